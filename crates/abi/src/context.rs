@@ -1,0 +1,37 @@
+//! The words that rewritten code reaches through `%gs`, and how it leaves for the core.
+//!
+//! At each exit the registers and live flags are the program's own, except as said below.
+
+/// Byte offsets from the `%gs` base. Each slot is eight bytes.
+pub mod slot {
+    /// Negative while the program may run. A tick adds [`charge`](super::charge) to it.
+    pub const COUNTER: u32 = 0;
+    /// The original address that an indirect branch is looking up.
+    pub const TARGET: u32 = 8;
+    /// The program's `r11` during a lookup.
+    pub const LOOKUP_SPILL: u32 = 16;
+    /// Four slots that one rewritten instruction or tick may use as it likes.
+    pub const SCRATCH: [u32; 4] = [24, 32, 40, 48];
+    /// Where rewritten code goes on after an exit. Code writes the low four bytes only.
+    pub const RESUME: u32 = 56;
+    /// Jumped through when a tick finds the counter at or above zero, with `RESUME` set.
+    pub const ON_TICK: u32 = 64;
+    /// Jumped through for `syscall`, with `RESUME` set and the original return address in `rcx`.
+    pub const ON_SYSCALL: u32 = 72;
+    /// Jumped through when no landing pad matches `TARGET`, with `r11` in `LOOKUP_SPILL`.
+    /// An empty table entry jumps to address zero in the same state.
+    pub const ON_MISS: u32 = 80;
+    /// The first offset that is the platform's own.
+    pub const END: u32 = 128;
+}
+
+/// The counter holds instructions above this bit and ticks below it, so one `add` counts both.
+pub const TICK_BITS: u32 = 20;
+
+/// The most instructions that run between two ticks. A `rep` string counts as one.
+pub const MAX_TICK_DISTANCE: u32 = 152;
+
+/// What a tick that stands for this many instructions (at least one) adds to the counter.
+pub const fn charge(instructions: u32) -> i32 {
+    (instructions << TICK_BITS | 1) as i32
+}

@@ -1,0 +1,10 @@
+//! All that crosses the trust boundary, and what rewritten code and the core agree on.
+
+#![no_std]
+#![forbid(unsafe_code)]
+
+extern crate alloc;
+
+pub mod context;
+pub mod layout;
+pub mod settings;
