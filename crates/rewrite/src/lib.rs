@@ -1,1 +1,38 @@
+//! x86-64 code in, code with ticks out.
+//!
+//! The stages, each of which reads only those before it: `elf` collects hints, `discover` finds
+//! instructions, `program` links them into a graph, `targets` chooses landing pads, `liveness`
+//! finds dead flags, `ticks` places and prices ticks, `emit` writes code and `image` stores it.
+
 #![no_std]
+#![forbid(unsafe_code)]
+
+extern crate alloc;
+
+mod bits;
+mod decode;
+mod discover;
+mod elf;
+mod emit;
+mod error;
+mod flags;
+mod fragment;
+mod image;
+mod liveness;
+mod odds;
+mod program;
+mod segment;
+mod targets;
+mod ticks;
+mod x86;
+
+pub use error::Error;
+pub use fragment::{FRAGMENT_WINDOW, Surroundings, rewrite_fragment};
+pub use image::{FORMAT_VERSION, Image, Origin, Retired};
+pub use segment::rewrite_segment;
+
+/// The largest executable segment that can be rewritten, in bytes.
+pub const MAX_SEGMENT_SIZE: u64 = 256 << 20;
+
+/// Addresses below this fit a sign-extended 32-bit field.
+const NEAR_LIMIT: u64 = 1 << 31;

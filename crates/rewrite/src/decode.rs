@@ -1,0 +1,162 @@
+//! Decodes original code, and sorts instructions by how they must be translated.
+
+use iced_x86::{
+    Code, Decoder, DecoderError, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind,
+    Register,
+};
+
+/// Original bytes and their address.
+#[derive(Clone, Copy)]
+pub struct Text<'a> {
+    pub base: u64,
+    pub bytes: &'a [u8],
+}
+
+impl Text<'_> {
+    pub fn address(&self, offset: usize) -> u64 {
+        self.base.wrapping_add(offset as u64)
+    }
+
+    pub fn offset(&self, address: u64) -> Option<usize> {
+        let offset = address.wrapping_sub(self.base);
+        (offset < self.bytes.len() as u64).then_some(offset as usize)
+    }
+}
+
+/// Decodes at any offset of a text.
+pub struct Reader<'a> {
+    text: Text<'a>,
+    decoder: Decoder<'a>,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(text: Text<'a>) -> Self {
+        let decoder = Decoder::new(64, text.bytes, DecoderOptions::NONE);
+        Self { text, decoder }
+    }
+
+    /// `None` if the bytes run out. An undecodable byte is an invalid instruction of length one.
+    pub fn at(&mut self, offset: usize) -> Option<Instruction> {
+        self.decoder.set_position(offset).ok()?;
+        self.decoder.set_ip(self.text.address(offset));
+        let mut instruction = self.decoder.decode();
+        match self.decoder.last_error() {
+            DecoderError::None => {}
+            DecoderError::NoMoreBytes => return None,
+            _ => {
+                instruction = Instruction::default();
+                instruction.set_len(1);
+                instruction.set_ip(self.text.address(offset));
+            }
+        }
+        Some(instruction)
+    }
+
+    /// Where the displacement lies within the instruction that was decoded last.
+    pub fn displacement_offset(&self, instruction: &Instruction) -> usize {
+        let offsets = self.decoder.get_constant_offsets(instruction);
+        offsets.displacement_offset()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// Runs anywhere as it is.
+    Plain,
+    /// Plain but for a `rip`-relative operand.
+    Relative,
+    /// Does nothing, and is left out.
+    Nop,
+    /// Filler that nothing reaches. It has no translation.
+    Padding,
+    /// `jcc`.
+    Branch,
+    /// `jrcxz` and `loop*`, which have no long form.
+    CountBranch,
+    Jump,
+    /// `xbegin`, which always aborts.
+    Transaction,
+    Call,
+    /// A call of the next instruction, which only pushes its address.
+    CallNext,
+    IndirectJump,
+    IndirectCall,
+    Return,
+    Syscall,
+    /// Raises a signal that points after the instruction.
+    Trap,
+    /// Always faults.
+    Halt,
+    /// Invalid, or a way out of rewritten code. Becomes `ud2`.
+    Forbidden,
+    /// Stands for an instruction whose translation is at this address.
+    Bridge(u32),
+}
+
+impl Kind {
+    pub fn of(instruction: &Instruction) -> Self {
+        if uses_gs(instruction) {
+            return Self::Forbidden;
+        }
+        match instruction.code() {
+            Code::INVALID => Self::Forbidden,
+            Code::Jmp_rel8_64 | Code::Jmp_rel32_64 => Self::Jump,
+            Code::Call_rel32_64 if instruction.near_branch64() == instruction.next_ip() => {
+                Self::CallNext
+            }
+            Code::Call_rel32_64 => Self::Call,
+            Code::Jmp_rm64 => Self::IndirectJump,
+            Code::Call_rm64 => Self::IndirectCall,
+            Code::Retnq | Code::Retnq_imm16 => Self::Return,
+            Code::Syscall => Self::Syscall,
+            Code::Xbegin_rel16 | Code::Xbegin_rel32 => Self::Transaction,
+            Code::Xabort_imm8 | Code::Xend => Self::Plain,
+            Code::Int3 | Code::Int1 => Self::Trap,
+            Code::Int_imm8 => match instruction.immediate8() {
+                3 | 4 => Self::Trap,
+                0x80 => Self::Forbidden,
+                _ => Self::Halt,
+            },
+            Code::Hlt => Self::Halt,
+            Code::Endbr64 => Self::Nop,
+            code if code.mnemonic() == Mnemonic::Nop => Self::Nop,
+            code if code.is_jcc_short_or_near() => Self::Branch,
+            code if code.is_jcx_short() || code.is_loop() || code.is_loopcc() => Self::CountBranch,
+            code if code.flow_control() != FlowControl::Next => Self::Forbidden,
+            _ if instruction.is_ip_rel_memory_operand() => Self::Relative,
+            _ => Self::Plain,
+        }
+    }
+
+    /// Whether the next instruction can run with no lookup in between.
+    pub fn falls_through(self) -> bool {
+        use Kind::*;
+        matches!(
+            self,
+            Plain | Relative | Nop | Branch | CountBranch | CallNext | Syscall | Trap
+        )
+    }
+
+    pub fn has_target(self) -> bool {
+        use Kind::*;
+        matches!(self, Branch | CountBranch | Jump | Transaction | Call)
+    }
+
+    pub fn is_call(self) -> bool {
+        matches!(self, Self::Call | Self::IndirectCall)
+    }
+}
+
+/// Whether the instruction uses or changes the `%gs` base, which is the core's.
+fn uses_gs(instruction: &Instruction) -> bool {
+    use Mnemonic::*;
+    instruction.segment_prefix() == Register::GS
+        || match instruction.mnemonic() {
+            Rdgsbase | Wrgsbase | Lgs => true,
+            Mov | Pop => {
+                instruction.op0_kind() == OpKind::Register
+                    && instruction.op0_register() == Register::GS
+            }
+            _ => false,
+        }
+}

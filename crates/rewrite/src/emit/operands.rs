@@ -1,0 +1,133 @@
+//! Operands that name original addresses.
+
+use abi::context::slot;
+use iced_x86::{Decoder, DecoderOptions, Instruction, InstructionInfoFactory, Register};
+
+use super::Emitter;
+use crate::NEAR_LIMIT;
+use crate::image::{Relocation, State};
+use crate::program::Node;
+use crate::x86::{self, R11};
+
+impl Emitter<'_> {
+    pub(super) fn decode(&mut self, node: &Node) -> Instruction {
+        self.reader.at(node.offset as usize).unwrap_or_default()
+    }
+
+    /// Whether original addresses change when the image is linked.
+    fn is_segment(&self) -> bool {
+        self.out.draft.fixed_at == 0
+    }
+
+    /// Whether rewritten code can reach an original address relative to itself.
+    fn is_near(&self, address: u64) -> bool {
+        address < NEAR_LIMIT
+    }
+
+    /// Loads an original address, leaving the flags alone.
+    pub(super) fn load_address(&mut self, register: u8, address: u64) {
+        let (high, low) = (register >> 3, register & 7);
+        if address < NEAR_LIMIT {
+            self.out.put(&[0x40 | high, 0xb8 | low]);
+            self.out.put_relocated(address as u32, Relocation::Original);
+        } else if self.is_segment() {
+            // Out of the module's reach, so count from the segment: lea r, [r + distance].
+            let base = self.program.text.base;
+            let distance = address.wrapping_sub(base) as i64;
+            self.load_address(register, base);
+            for part in [distance / 2, distance - distance / 2] {
+                self.out
+                    .put(&[0x48 | high << 2 | high, 0x8d, 0x80 | low << 3 | low]);
+                self.out.put(&(part as i32).to_le_bytes());
+            }
+        } else {
+            self.out.put(&[0x48 | high, 0xb8 | low]);
+            self.out.put(&address.to_le_bytes());
+        }
+    }
+
+    /// A displacement to `address` in an instruction that ends `after` bytes later.
+    fn put_displacement(&mut self, address: u64, after: usize) {
+        let end = self.out.here() + 4 + after as u32;
+        self.out
+            .put_relocated((address as u32).wrapping_sub(end), Relocation::Relative);
+    }
+
+    /// Copies an instruction that has a `rip`-relative operand.
+    pub(super) fn relative(&mut self, node: &Node) {
+        let instruction = self.decode(node);
+        let bytes = self.program.bytes(node);
+        let field = self.reader.displacement_offset(&instruction);
+        let address = instruction.ip_rel_memory_address();
+        if self.is_near(address) {
+            let rest = &bytes[field + 4..];
+            self.out.put(&bytes[..field]);
+            self.put_displacement(address, rest.len());
+            return self.out.put(rest);
+        }
+        let Some((register, rebased)) = rebase(&instruction, bytes, field - 1) else {
+            return self.out.put(x86::UD2);
+        };
+        x86::store(self.out.code(), slot::SCRATCH[0], register);
+        self.load_address(register, instruction.next_ip());
+        self.out.mark(node.offset, State::Borrowed(register));
+        self.out.put(&rebased[..bytes.len()]);
+        x86::load(self.out.code(), register, slot::SCRATCH[0]);
+    }
+
+    /// Loads the operand of an indirect jump or call into `r11`, which has been spilled.
+    pub(super) fn load_branch_operand(&mut self, node: &Node) {
+        let instruction = self.decode(node);
+        let bytes = self.program.bytes(node);
+        let opcode = bytes
+            .iter()
+            .position(|&byte| byte == 0xff)
+            .unwrap_or_default();
+        let (prefixes, modrm, rest) = (&bytes[..opcode], bytes[opcode + 1], &bytes[opcode + 2..]);
+        let relative = instruction
+            .is_ip_rel_memory_operand()
+            .then(|| instruction.ip_rel_memory_address());
+        let is_far = relative.is_some_and(|address| !self.is_near(address));
+        if is_far {
+            self.load_address(R11, instruction.next_ip());
+        }
+        self.out.mark(node.offset, State::Lookup);
+        if instruction.segment_prefix() == Register::FS {
+            self.out.put(&[0x64]);
+        }
+        if prefixes.contains(&0x67) {
+            self.out.put(&[0x67]);
+        }
+        if is_far {
+            // mov r11, [r11 + displacement]
+            self.out.put(&[0x4d, 0x8b, 0x9b]);
+            return self.out.put(rest);
+        }
+        let rex = prefixes.last().filter(|&byte| byte & 0xf0 == 0x40);
+        let index_and_base = rex.map_or(0, |rex| rex & 3);
+        self.out
+            .put(&[0x4c | index_and_base, 0x8b, modrm & 0xc7 | (R11 & 7) << 3]);
+        match relative {
+            Some(address) => self.put_displacement(address, 0),
+            None => self.out.put(rest),
+        }
+    }
+}
+
+/// The same instruction with a register that it does not use in place of `rip`.
+fn rebase(instruction: &Instruction, bytes: &[u8], modrm: usize) -> Option<(u8, [u8; 15])> {
+    let mut factory = InstructionInfoFactory::new();
+    let used = factory.info(instruction).used_registers();
+    [6, 7, 5, 3, 1].into_iter().find_map(|base| {
+        let mut rebased = [0; 15];
+        rebased[..bytes.len()].copy_from_slice(bytes);
+        rebased[modrm] = 0x80 | bytes[modrm] & 0x38 | base;
+        // A prefix may extend the register's number, so the decoder says which one it is.
+        let decoded = Decoder::new(64, &rebased, DecoderOptions::NONE).decode();
+        let register = decoded.memory_base().full_register();
+        let is_used = used
+            .iter()
+            .any(|used| used.register().full_register() == register);
+        (register.is_gpr64() && !is_used).then(|| (register.number() as u8, rebased))
+    })
+}

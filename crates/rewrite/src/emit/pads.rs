@@ -1,0 +1,157 @@
+//! Ticks, landing pads, and the chains of pads that share a lookup-table entry.
+
+use alloc::vec::Vec;
+
+use abi::context::{charge, slot};
+
+use super::assembler::{Assembler, Destination, Saved, Stub};
+use super::{Emitter, PAD_SIZE};
+use crate::NEAR_LIMIT;
+use crate::image::{Chained, Entry, Relocation};
+use crate::program::{Pad, Program};
+use crate::x86::{self, R11, RAX};
+
+struct ChainedPad {
+    node: u32,
+    is_head: bool,
+    next: Option<Destination>,
+}
+
+/// All pads, in address order. Their labels follow those of the instructions.
+pub struct Chains {
+    pads: Vec<ChainedPad>,
+    first_label: usize,
+}
+
+impl Chains {
+    pub fn new(program: &Program, table_entry: &mut dyn FnMut(u64) -> u32) -> Self {
+        let first_label = program.nodes.len();
+        let mut pads: Vec<_> = (0..first_label)
+            .filter(|&index| program.nodes[index].pad != Pad::None)
+            .map(|index| ChainedPad {
+                node: index as u32,
+                is_head: false,
+                next: None,
+            })
+            .collect();
+        let node = |pad: &ChainedPad| &program.nodes[pad.node as usize];
+        let granule = |pad: &ChainedPad| program.address(node(pad)) / 4;
+        let mut label = first_label;
+        for chain in pads.chunk_by_mut(|a, b| granule(a) == granule(b)) {
+            // Built from the tail, so that the most used pad comes first.
+            let mut order = [0, 1, 2, 3];
+            let order = &mut order[..chain.len()];
+            order.sort_by_key(|&position| node(&chain[position]).pad);
+            let older = table_entry(program.address(node(&chain[0])));
+            let mut next = (older != 0).then_some(Destination::Absolute(older));
+            for &position in order.iter() {
+                chain[position].next = next;
+                next = Some(Destination::Label((label + position) as u32));
+            }
+            chain[order[order.len() - 1]].is_head = true;
+            label += chain.len();
+        }
+        Self { pads, first_label }
+    }
+
+    pub fn label_count(&self) -> usize {
+        self.first_label + self.pads.len()
+    }
+
+    /// The label of an instruction's pad, and the next pad in its chain.
+    fn of(&self, index: usize) -> (u32, Option<Destination>) {
+        let position = self.pads.partition_point(|pad| (pad.node as usize) < index);
+        (
+            (self.first_label + position) as u32,
+            self.pads[position].next,
+        )
+    }
+
+    /// Lists the pads, which have all been written, in the image.
+    pub fn publish(&self, program: &Program, out: &mut Assembler) {
+        let at = out.draft.fixed_at;
+        for (label, link) in (self.first_label as u32..).zip(&self.pads) {
+            let source = program.nodes[link.node as usize].offset.into();
+            let pad = out.label(label).unwrap_or_default().into();
+            if link.is_head {
+                out.draft.entries.push(Entry { source, pad });
+            }
+            if at != 0 {
+                let next = match link.next {
+                    Some(Destination::Absolute(address)) => address,
+                    Some(Destination::Label(next)) => at + out.label(next).unwrap_or_default(),
+                    _ => 0,
+                };
+                out.draft.chained.push(Chained {
+                    source,
+                    pad,
+                    next: next.into(),
+                });
+            }
+        }
+    }
+}
+
+impl Emitter<'_> {
+    /// A pad that falls through with plain program state. It ticks unless its instruction does.
+    pub(super) fn pad(&mut self, index: usize) {
+        let (label, next) = self.chains.of(index);
+        self.out.reserve(PAD_SIZE);
+        self.out.bind(label);
+        // Even where flags are dead: they may be live at a target that this pad turns away.
+        self.out.put(x86::RAX_TO_R11);
+        self.out.put(x86::FLAGS_TO_AX);
+        self.check_target(self.program.address(&self.program.nodes[index]), next);
+        let resume = Destination::Label(index as u32);
+        let ticks = !self.plan.ticks[index];
+        if self.live[index] {
+            if ticks {
+                self.count(index, Saved::InPad, resume);
+            }
+            self.out.put(x86::FLAGS_FROM_AX);
+        }
+        self.out.put(x86::RAX_FROM_R11);
+        x86::load(self.out.code(), R11, slot::LOOKUP_SPILL);
+        if ticks && !self.live[index] {
+            self.count(index, Saved::Nowhere, resume);
+        }
+    }
+
+    fn check_target(&mut self, address: u64, next: Option<Destination>) {
+        const COMPARE: u8 = 7;
+        let miss = Stub::Miss { next };
+        if address < NEAR_LIMIT {
+            x86::on_slot(self.out.code(), true, 0x81, COMPARE, slot::TARGET);
+            self.out.put_relocated(address as u32, Relocation::Original);
+            return self.out.branch_to_stub(x86::JUMP_IF_UNEQUAL, miss);
+        }
+        for (slot, half) in [(slot::TARGET, address), (slot::TARGET + 4, address >> 32)] {
+            x86::on_slot(self.out.code(), false, 0x81, COMPARE, slot);
+            self.out.put(&(half as u32).to_le_bytes());
+            self.out.branch_to_stub(x86::JUMP_IF_UNEQUAL, miss);
+        }
+    }
+
+    pub(super) fn tick(&mut self, index: usize) {
+        // Adding and branching take 19 bytes, and restoring the flags 12.
+        let (saved, size) = match self.live[index] {
+            true => (Saved::InTick, 19 + 12),
+            false => (Saved::Nowhere, 19),
+        };
+        if saved == Saved::InTick {
+            x86::store(self.out.code(), slot::SCRATCH[0], RAX);
+            self.out.put(x86::FLAGS_TO_AX);
+        }
+        self.count(index, saved, Destination::Offset(self.out.here() + size));
+        self.out.restore_flags(saved);
+    }
+
+    fn count(&mut self, index: usize, saved: Saved, resume: Destination) {
+        const ADD: u8 = 0;
+        x86::on_slot(self.out.code(), true, 0x81, ADD, slot::COUNTER);
+        self.out
+            .put(&charge(self.plan.instructions(index)).to_le_bytes());
+        self.out
+            .branch_to_stub(x86::JUMP_IF_NOT_NEGATIVE, Stub::Tick { saved, resume });
+    }
+}

@@ -1,0 +1,189 @@
+//! Branches, calls and returns.
+
+use abi::context::slot;
+use abi::layout::TABLE;
+
+use super::assembler::{Destination, Stub};
+use super::{Emitter, PAD_SIZE, PROLOGUE_SIZE, TICK_SIZE, TRANSFER_SIZE};
+use crate::NEAR_LIMIT;
+use crate::decode::Kind;
+use crate::image::{Relocation, State};
+use crate::program::{Link, Node, Pad};
+use crate::x86::{self, R11};
+
+/// The most that one instruction asks a page for.
+const LARGEST_ROOM: usize = PROLOGUE_SIZE + TICK_SIZE + TRANSFER_SIZE + PAD_SIZE;
+
+impl Emitter<'_> {
+    pub(super) fn branch(&mut self, index: usize) {
+        let node = &self.program.nodes[index];
+        // The decoder numbers conditions as the opcodes do, but from one.
+        let condition = (node.condition as u8).wrapping_sub(1) & 0xf;
+        match (node.kind, node.target.get()) {
+            (Kind::Branch | Kind::Jump, Some(target)) => {
+                let (short, near) = match node.kind {
+                    Kind::Branch => (0x70 | condition, &[0x0f, 0x80 | condition][..]),
+                    _ => (x86::SHORT_JUMP, x86::JUMP),
+                };
+                let to = Destination::Label(target as u32);
+                match self.is_close(index, target) {
+                    true => self.out.short_branch(short, to),
+                    false => self.out.branch(near, to),
+                }
+            }
+            (Kind::Branch, None) => self.jump_unless(node, 0x70 | condition ^ 1),
+            (Kind::CountBranch, _) => {
+                // When taken, it hops over the jump that skips the real one.
+                self.out
+                    .put(&self.program.bytes(node)[..usize::from(node.len) - 1]);
+                self.out.put(&[2]);
+                self.jump_unless(node, x86::SHORT_JUMP);
+            }
+            (kind, _) => {
+                if kind == Kind::Transaction {
+                    // mov eax, 0: aborted, and a retry will not help.
+                    self.out.put(&[0xb8, 0, 0, 0, 0]);
+                }
+                let address = self.target_address(node);
+                self.jump(node.target, address);
+            }
+        }
+    }
+
+    /// Jumps to the target of `node` unless the short branch `skip` is taken.
+    fn jump_unless(&mut self, node: &Node, skip: u8) {
+        self.out.put(&[skip, 0]);
+        let start = self.out.here() as usize;
+        let address = self.target_address(node);
+        self.jump(node.target, address);
+        let code = self.out.code();
+        code[start - 1] = (code.len() - start) as u8;
+    }
+
+    /// Whether a two-byte branch written now surely reaches `target`.
+    fn is_close(&self, index: usize, target: usize) -> bool {
+        if let Some(offset) = self.out.label(target as u32) {
+            return self.out.here() + 2 - offset <= 128;
+        }
+        if !self.deferred.is_empty() || target - index > 64 {
+            return false;
+        }
+        let nodes = &self.program.nodes;
+        let mut distance = 0;
+        for (between, node) in (index..).zip(&nodes[index..=target]) {
+            let has_extras = node.pad > Pad::Cold || node.called;
+            if between > index && has_extras {
+                return false;
+            }
+            if between == target {
+                break;
+            }
+            if node.kind.falls_through() && node.next.get() != Some(between + 1) {
+                return false;
+            }
+            distance += match node.kind {
+                _ if between == index => 0,
+                _ if self.plan.ticks[between] => return false,
+                Kind::Plain => node.len.into(),
+                Kind::Nop | Kind::Padding => 0,
+                Kind::Branch | Kind::Jump if node.target.get().is_some() => 6,
+                _ => return false,
+            };
+        }
+        distance <= 127 && self.out.fits(2 + distance + LARGEST_ROOM)
+    }
+
+    fn target_address(&mut self, node: &Node) -> u64 {
+        self.decode(node).near_branch_target()
+    }
+
+    /// Goes to an instruction of this unit, or else looks `address` up.
+    pub(super) fn jump(&mut self, link: Link, address: u64) {
+        if let Some(index) = link.get() {
+            return self.out.branch(x86::JUMP, Destination::Label(index as u32));
+        }
+        self.spill();
+        self.load_address(R11, address);
+        self.look_up();
+        self.out.put(x86::JUMP_TO_R11);
+    }
+
+    pub(super) fn indirect_jump(&mut self, node: &Node) {
+        self.spill();
+        self.load_branch_operand(node);
+        self.look_up();
+        self.out.put(x86::JUMP_TO_R11);
+    }
+
+    /// Pushes the original return address for the program, then calls for the predictor's sake.
+    pub(super) fn call(&mut self, node: &Node) {
+        if let Some(target) = node.target.get() {
+            self.push_return_address(node, State::Pushed);
+            self.out.mark(node.offset, State::Pushed);
+            return self
+                .out
+                .branch(x86::CALL, Destination::Prologue(target as u32));
+        }
+        self.spill();
+        if node.kind == Kind::IndirectCall {
+            self.load_branch_operand(node);
+        } else {
+            let address = self.target_address(node);
+            self.load_address(R11, address);
+        }
+        self.look_up();
+        self.out.mark(node.offset, State::Lookup);
+        self.push_return_address(node, State::LookupPushed);
+        self.out.mark(node.offset, State::LookupPushed);
+        self.out.branch_to_stub(x86::CALL, Stub::Dispatch);
+    }
+
+    /// `pushed` is the state once the stack pointer has moved.
+    pub(super) fn push_return_address(&mut self, node: &Node, pushed: State) {
+        let address = self.program.next_address(node);
+        self.out.put(&[0x68]);
+        if address < NEAR_LIMIT {
+            return self.out.put_relocated(address as u32, Relocation::Original);
+        }
+        let bytes = address.to_le_bytes();
+        self.out.put(&bytes[..4]);
+        self.out.mark(node.offset, pushed);
+        // mov dword [rsp + 4], high half
+        self.out.put(&[0xc7, 0x44, 0x24, 0x04]);
+        self.out.put(&bytes[4..]);
+    }
+
+    pub(super) fn ret(&mut self, node: &Node) {
+        self.spill();
+        self.out.mark(node.offset, State::Same);
+        self.out.put(x86::STACK_TO_R11);
+        self.look_up();
+        self.out.mark(node.offset, State::Lookup);
+        self.out.put(x86::STACK_FROM_R11);
+        // The original, with any count of bytes to pop.
+        match (node.len > 2)
+            .then(|| self.decode(node))
+            .filter(|ret| ret.op_count() == 1)
+        {
+            Some(ret) => {
+                self.out.put(&[0xc2]);
+                self.out.put(&ret.immediate16().to_le_bytes());
+            }
+            None => self.out.put(&[x86::RET]),
+        }
+    }
+
+    fn spill(&mut self) {
+        x86::store(self.out.code(), slot::LOOKUP_SPILL, R11);
+    }
+
+    /// Turns the original address in `r11` into the first pad to try, leaving the flags alone.
+    fn look_up(&mut self) {
+        x86::store(self.out.code(), slot::TARGET, R11);
+        // rorx r11, r11, 2; lea r11d, [r11 * 4]; mov r11d, [r11 + TABLE]
+        self.out.put(&[0xc4, 0x43, 0xfb, 0xf0, 0xdb, 0x02]);
+        self.out.put(&[0x46, 0x8d, 0x1c, 0x9d, 0, 0, 0, 0]);
+        self.out.put(&[0x45, 0x8b, 0x9b]);
+        self.out.put(&(TABLE.start as u32).to_le_bytes());
+    }
+}

@@ -1,0 +1,84 @@
+//! Translates a little code on demand.
+
+use alloc::{vec, vec::Vec};
+
+use abi::layout::CODE;
+
+use crate::bits::Bits;
+use crate::decode::{Kind, Text};
+use crate::emit::{self, Placement};
+use crate::program::{Pad, Program};
+use crate::ticks::Plan;
+use crate::{Error, discover, liveness};
+
+/// A fragment stands for at most this many bytes, from its entry on.
+pub const FRAGMENT_WINDOW: usize = 2048;
+
+/// The address space that a fragment joins.
+pub trait Surroundings {
+    /// Copies executable original bytes, and returns how many were available.
+    fn code(&mut self, address: u64, buffer: &mut [u8]) -> usize;
+    /// The lookup table's entry for `address`, or zero. New pads chain to it.
+    fn table_entry(&mut self, address: u64) -> u32;
+    /// This instruction's place in a segment image that is already loaded.
+    fn translated(&mut self, address: u64) -> Option<u32>;
+}
+
+/// Translates from `entry`, and returns a serialized [`Image`](crate::Image) that links with
+/// bias 0 at `at`, a 16-aligned address in [`CODE`].
+pub fn rewrite_fragment(
+    entry: u64,
+    at: u32,
+    around: &mut dyn Surroundings,
+) -> Result<Vec<u8>, Error> {
+    if !CODE.contains(&at.into()) || !at.is_multiple_of(16) {
+        return Err(Error::BadPlacement);
+    }
+    let mut window;
+    let mut program = if let Some(place) = around.translated(entry) {
+        bridge(entry, place)
+    } else {
+        window = vec![0; FRAGMENT_WINDOW.min((u64::MAX - entry) as usize)];
+        let available = around.code(entry, &mut window);
+        window.truncate(available);
+        if window.is_empty() {
+            return Err(Error::NoCode(entry));
+        }
+        let text = Text {
+            base: entry,
+            bytes: &window,
+        };
+        Program::new(text, discover::from_entry(text), |_| {})
+    };
+    program.want_pad(entry, Pad::Likely);
+    let live = liveness::live_flags(&program);
+    let plan = Plan::new(&program, &live, Some(0));
+    let table_entry = &mut |address| around.table_entry(address);
+    let draft = emit::emit(
+        &program,
+        &live,
+        &plan,
+        Placement::Fragment { at, table_entry },
+    )?;
+    let ends = program
+        .nodes
+        .iter()
+        .map(|node| node.offset + u32::from(node.len));
+    Ok(draft.serialize(entry, ends.max().unwrap_or(0)))
+}
+
+/// One stand-in instruction at `entry` that goes on at `place`.
+fn bridge(entry: u64, place: u32) -> Program<'static> {
+    let mut starts = Bits::new(1);
+    starts.insert(0);
+    let mut program = Program::new(
+        Text {
+            base: entry,
+            bytes: &[0x90],
+        },
+        starts,
+        |_| {},
+    );
+    program.nodes[0].kind = Kind::Bridge(place);
+    program
+}

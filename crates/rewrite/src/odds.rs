@@ -1,0 +1,14 @@
+//! Guesses how often each conditional branch is taken.
+
+use iced_x86::ConditionCode;
+
+use crate::program::Program;
+
+pub fn taken(program: &Program, index: usize, heads: &[bool]) -> f32 {
+    let node = &program.nodes[index];
+    match node.target.get() {
+        Some(target) if target <= index && heads[target] => 0.85,
+        _ if node.condition == ConditionCode::e => 0.3,
+        _ => 0.4,
+    }
+}

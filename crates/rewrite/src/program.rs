@@ -1,0 +1,129 @@
+//! The instructions of one unit of rewriting, in address order, as a graph.
+
+use alloc::vec::Vec;
+
+use iced_x86::{ConditionCode, Instruction};
+
+use crate::bits::{Bits, Ranked};
+use crate::decode::{Kind, Reader, Text};
+use crate::flags::Effect;
+
+/// The index of a node, or none where control leaves the unit.
+#[derive(Clone, Copy)]
+pub struct Link(u32);
+
+impl Link {
+    fn new(index: Option<usize>) -> Self {
+        Self(index.map_or(u32::MAX, |index| index as u32))
+    }
+
+    pub fn get(self) -> Option<usize> {
+        (self.0 != u32::MAX).then_some(self.0 as usize)
+    }
+}
+
+/// How much an instruction needs a landing pad.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Pad {
+    None,
+    /// Seldom used, so kept off the pages of the code.
+    Cold,
+    Likely,
+    ReturnSite,
+}
+
+#[derive(Clone, Copy)]
+pub struct Node {
+    pub offset: u32,
+    pub len: u8,
+    pub kind: Kind,
+    pub condition: ConditionCode,
+    pub effect: Effect,
+    /// The instruction that follows in memory.
+    pub next: Link,
+    /// Where a direct branch or call goes.
+    pub target: Link,
+    pub pad: Pad,
+    /// Whether a direct call goes here.
+    pub called: bool,
+}
+
+impl Node {
+    /// The instructions that can run next with no landing pad in between.
+    pub fn successors(&self) -> [Option<usize>; 2] {
+        let next = self.next.get().filter(|_| self.kind.falls_through());
+        [next, self.target.get()]
+    }
+}
+
+pub struct Program<'a> {
+    pub text: Text<'a>,
+    pub nodes: Vec<Node>,
+    starts: Ranked,
+}
+
+impl<'a> Program<'a> {
+    /// Decodes at each start, and shows every instruction to `visit`. Return sites get pads.
+    pub fn new(text: Text<'a>, starts: Bits, mut visit: impl FnMut(&Instruction)) -> Self {
+        let starts = Ranked::new(starts);
+        let mut reader = Reader::new(text);
+        let mut nodes = Vec::with_capacity(starts.len);
+        for offset in starts.bits.iter() {
+            let instruction = reader.at(offset).unwrap_or_default();
+            visit(&instruction);
+            let kind = Kind::of(&instruction);
+            let len = instruction.len().max(1);
+            let target = kind.has_target().then(|| instruction.near_branch_target());
+            nodes.push(Node {
+                offset: offset as u32,
+                len: len as u8,
+                kind,
+                condition: instruction.condition_code(),
+                effect: Effect::of(&instruction),
+                next: Link::new(starts.rank(offset + len)),
+                target: Link::new(target.and_then(|at| starts.rank(text.offset(at)?))),
+                pad: Pad::None,
+                called: false,
+            });
+        }
+        for index in 0..nodes.len() {
+            let Node {
+                kind, next, target, ..
+            } = nodes[index];
+            if let Some(next) = next.get().filter(|_| kind.is_call()) {
+                nodes[next].pad = Pad::ReturnSite;
+            }
+            if let Some(target) = target.get().filter(|_| kind == Kind::Call) {
+                nodes[target].called = true;
+            }
+        }
+        Self {
+            text,
+            nodes,
+            starts,
+        }
+    }
+
+    pub fn index(&self, address: u64) -> Option<usize> {
+        self.starts.rank(self.text.offset(address)?)
+    }
+
+    pub fn address(&self, node: &Node) -> u64 {
+        self.text.address(node.offset as usize)
+    }
+
+    pub fn next_address(&self, node: &Node) -> u64 {
+        self.address(node).wrapping_add(node.len.into())
+    }
+
+    pub fn bytes(&self, node: &Node) -> &'a [u8] {
+        &self.text.bytes[node.offset as usize..][..node.len.into()]
+    }
+
+    /// Asks for a pad at `address`, if an instruction starts there.
+    pub fn want_pad(&mut self, address: u64, pad: Pad) {
+        if let Some(index) = self.index(address) {
+            self.nodes[index].pad = self.nodes[index].pad.max(pad);
+        }
+    }
+}

@@ -1,0 +1,42 @@
+//! Rewrites a whole executable segment.
+
+use alloc::vec::Vec;
+
+use crate::elf::Module;
+use crate::emit::{self, Placement};
+use crate::program::Program;
+use crate::targets::{self, References};
+use crate::ticks::Plan;
+use crate::{Error, discover, liveness};
+
+/// Rewrites the executable `PT_LOAD` segment of `elf` whose page-floored file offset is
+/// `file_offset`, and returns a serialized [`Image`](crate::Image). The result depends on the
+/// arguments alone. `progress` is told the work done and the total, in bytes of the segment.
+pub fn rewrite_segment(
+    elf: &[u8],
+    file_offset: u64,
+    progress: &mut dyn FnMut(u64, u64),
+) -> Result<Vec<u8>, Error> {
+    let module = Module::parse(elf)?;
+    let text = module.executable_segment(file_offset)?;
+    let total = text.bytes.len() as u64;
+    let mut report = |percent: u64| progress(total * percent / 100, total);
+
+    report(0);
+    let hints = module.hints();
+    let ranges = module.code_ranges(text);
+    let starts = discover::in_segment(text, &hints.starts, &hints.pointers, &ranges);
+    report(20);
+    let mut references = References::default();
+    let mut program = Program::new(text, starts, |instruction| references.note(instruction));
+    report(40);
+    targets::choose(&mut program, &module, &hints, &references);
+    let live = liveness::live_flags(&program);
+    report(50);
+    let plan = Plan::new(&program, &live, None);
+    report(65);
+    let draft = emit::emit(&program, &live, &plan, Placement::Segment)?;
+    let image = draft.serialize(text.base, total as u32);
+    report(100);
+    Ok(image)
+}

@@ -1,0 +1,134 @@
+//! Decides where ticks go and what each one charges.
+//!
+//! Every landing pad ticks, so only paths of direct transfers need care here.
+
+use alloc::{vec, vec::Vec};
+
+use abi::context::MAX_TICK_DISTANCE;
+
+use crate::decode::Kind;
+use crate::odds;
+use crate::program::Program;
+
+/// From this distance on, a place with dead flags is taken rather than risk a dearer tick.
+const EARLY_DISTANCE: u32 = MAX_TICK_DISTANCE - 16;
+
+/// How far a loop's tick may move from its head to find dead flags.
+const MAX_SLIDE: usize = 16;
+
+/// The charge for entering another image, whose next tick is at an unknown distance.
+const BRIDGE_CHARGE: f32 = 8.0;
+
+pub struct Plan {
+    /// Whether a tick precedes the instruction, however it is reached.
+    pub ticks: Vec<bool>,
+    expected: Vec<f32>,
+}
+
+impl Plan {
+    /// `entry` is an instruction that must have a tick.
+    pub fn new(program: &Program, live: &[bool], entry: Option<usize>) -> Self {
+        let count = program.nodes.len();
+        let mut ticks = vec![false; count];
+        if let Some(entry) = entry {
+            ticks[entry] = true;
+        }
+        let heads = walk(program, &ticks).heads;
+        for head in (0..count).filter(|&index| heads[index]) {
+            ticks[slide(program, live, head)] = true;
+        }
+
+        let mut longest = vec![0u8; count];
+        let mut expected = vec![0f32; count];
+        for index in walk(program, &ticks).postorder {
+            let index = index as usize;
+            let node = &program.nodes[index];
+            let onward = node.successors().map(|to| to.filter(|&to| !ticks[to]));
+            let [far_next, far_target] = onward.map(|to| to.map_or(0, |to| longest[to]));
+            let [next, target] = onward.map(|to| to.map_or(0.0, |to| expected[to]));
+            longest[index] = 1 + far_next.max(far_target);
+            expected[index] = match node.kind {
+                Kind::Branch | Kind::CountBranch => {
+                    1.0 + next + (target - next) * odds::taken(program, index, &heads)
+                }
+                Kind::Bridge(_) => BRIDGE_CHARGE,
+                _ => 1.0 + next + target,
+            };
+            let limit = if live[index] {
+                MAX_TICK_DISTANCE
+            } else {
+                EARLY_DISTANCE
+            };
+            ticks[index] |= u32::from(longest[index]) >= limit;
+        }
+        Self { ticks, expected }
+    }
+
+    /// The expected number of instructions from this one to the next tick.
+    pub fn instructions(&self, index: usize) -> u32 {
+        (self.expected[index] + 0.5) as u32
+    }
+}
+
+/// The first place with dead flags that every path from `head` passes, or else `head`.
+fn slide(program: &Program, live: &[bool], head: usize) -> usize {
+    let straight = core::iter::successors(Some(head), |&index| {
+        let node = &program.nodes[index];
+        node.successors()[0].filter(|_| !node.kind.has_target())
+    });
+    straight
+        .take(MAX_SLIDE)
+        .find(|&index| !live[index])
+        .unwrap_or(head)
+}
+
+struct Walk {
+    /// Successors come before their predecessors, but for back edges.
+    postorder: Vec<u32>,
+    /// The targets of back edges. Every cycle has one.
+    heads: Vec<bool>,
+}
+
+/// A depth-first search that ignores edges into `cut`.
+fn walk(program: &Program, cut: &[bool]) -> Walk {
+    #[derive(Clone, Copy, PartialEq)]
+    enum Visit {
+        New,
+        Open,
+        Done,
+    }
+    let count = program.nodes.len();
+    let mut walk = Walk {
+        postorder: Vec::with_capacity(count),
+        heads: vec![false; count],
+    };
+    let mut visits = vec![Visit::New; count];
+    let mut stack = Vec::new();
+    for root in 0..count {
+        if visits[root] == Visit::New {
+            stack.push(root as u32);
+        }
+        'deeper: while let Some(&top) = stack.last() {
+            visits[top as usize] = Visit::Open;
+            for to in program.nodes[top as usize]
+                .successors()
+                .into_iter()
+                .flatten()
+            {
+                match visits[to] {
+                    _ if cut[to] => {}
+                    Visit::New => {
+                        stack.push(to as u32);
+                        continue 'deeper;
+                    }
+                    Visit::Open => walk.heads[to] = true,
+                    Visit::Done => {}
+                }
+            }
+            visits[top as usize] = Visit::Done;
+            walk.postorder.push(top);
+            stack.pop();
+        }
+    }
+    walk
+}

@@ -1,0 +1,61 @@
+//! The few instructions that the rewriter adds, as bytes.
+
+use alloc::vec::Vec;
+
+pub const RAX: u8 = 0;
+pub const RCX: u8 = 1;
+pub const R11: u8 = 11;
+
+// Opcodes that a 32-bit displacement follows.
+pub const CALL: &[u8] = &[0xe8];
+pub const JUMP: &[u8] = &[0xe9];
+pub const JUMP_IF_UNEQUAL: &[u8] = &[0x0f, 0x85];
+pub const JUMP_IF_NOT_NEGATIVE: &[u8] = &[0x0f, 0x89];
+
+pub const SHORT_JUMP: u8 = 0xeb;
+pub const NOP: u8 = 0x90;
+pub const RET: u8 = 0xc3;
+pub const INT3: u8 = 0xcc;
+pub const UD2: &[u8] = &[0x0f, 0x0b];
+
+/// `lahf; seto al`
+pub const FLAGS_TO_AX: &[u8] = &[0x9f, 0x0f, 0x90, 0xc0];
+/// `add al, 0x7f; sahf`
+pub const FLAGS_FROM_AX: &[u8] = &[0x04, 0x7f, 0x9e];
+/// `mov r11, rax`
+pub const RAX_TO_R11: &[u8] = &[0x49, 0x89, 0xc3];
+/// `mov rax, r11`
+pub const RAX_FROM_R11: &[u8] = &[0x4c, 0x89, 0xd8];
+/// `mov r11, [rsp]`
+pub const STACK_TO_R11: &[u8] = &[0x4c, 0x8b, 0x1c, 0x24];
+/// `mov [rsp], r11`
+pub const STACK_FROM_R11: &[u8] = &[0x4c, 0x89, 0x1c, 0x24];
+/// `jmp r11`
+pub const JUMP_TO_R11: &[u8] = &[0x41, 0xff, 0xe3];
+/// `lea rsp, [rsp + 8]`
+pub const DROP_WORD: &[u8] = &[0x48, 0x8d, 0x64, 0x24, 0x08];
+/// The start of a `nop` whose operand is the next five bytes.
+pub const SKIP_FIVE: &[u8] = &[0x0f, 0x1f, 0x84];
+
+/// An instruction on `gs:[slot]`. `field` is a register, or the rest of the opcode.
+pub fn on_slot(code: &mut Vec<u8>, wide: bool, opcode: u8, field: u8, slot: u32) {
+    code.push(0x65);
+    if wide {
+        code.push(0x48 | (field >> 3) << 2);
+    }
+    code.extend([opcode, (field & 7) << 3 | 4, 0x25]);
+    code.extend(slot.to_le_bytes());
+}
+
+pub fn store(code: &mut Vec<u8>, slot: u32, register: u8) {
+    on_slot(code, true, 0x89, register, slot);
+}
+
+pub fn load(code: &mut Vec<u8>, register: u8, slot: u32) {
+    on_slot(code, true, 0x8b, register, slot);
+}
+
+/// `jmp gs:[slot]`
+pub fn exit(code: &mut Vec<u8>, slot: u32) {
+    on_slot(code, false, 0xff, 4, slot);
+}
