@@ -1,0 +1,44 @@
+//! All that the defence knows of the platform under it.
+
+use oblivious::{Frame, OutOfMemory, PageOps};
+
+/// A virtual page and the frame behind it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Mapping {
+    /// The virtual address, shifted right by 12.
+    pub page: u64,
+    pub frame: Frame,
+}
+
+/// What the exit sensor saw since it was last read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reading {
+    Exact {
+        exited: bool,
+    },
+    /// Time-stamp cycles for which the program ran.
+    Cycles(u64),
+}
+
+/// Frames, mappings and an exit sensor.
+///
+/// The defence uses [`PageOps`] only on frames that are not mapped, and maps only
+/// frames that were written.
+pub trait Machine: PageOps {
+    /// The first of `count` consecutive zero frames. They are never freed.
+    fn allocate(&mut self, count: u32) -> Result<Frame, OutOfMemory>;
+    /// Maps pages, each with the protection that the platform has on record.
+    fn map(&mut self, mappings: &[Mapping]) -> Result<(), OutOfMemory>;
+    fn unmap(&mut self, mappings: &[Mapping]) -> Result<(), OutOfMemory>;
+    /// The most pages that can be mapped at once; at least 64.
+    fn mapping_limit(&self) -> usize;
+    fn sense(&mut self) -> Reading;
+}
+
+/// The active region that a page lives in. The host can tell a fetch from a load,
+/// so mixing code with data would hide nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Region {
+    Code,
+    Data,
+}

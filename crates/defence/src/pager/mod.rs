@@ -1,0 +1,290 @@
+//! Keeps each page in a random slot of an active region, or in the ORAM.
+//!
+//! Oblivious: no branch or address depends on a page's number. The host learns the
+//! slot that serves a request, and whether the page was resident, in the ORAM or new.
+
+mod ageing;
+mod region;
+mod set;
+mod thrashing;
+
+use core::ops::Range;
+
+use abi::settings::{Rerandomize, Settings};
+use oblivious::{Frame, Oram, PAGE_LIMIT, below};
+use rand_chacha::ChaCha12Rng;
+use rand_core::SeedableRng;
+
+use crate::machine::{Machine, Region};
+use crate::report::{Error, Stats};
+use region::ActiveRegion;
+use thrashing::Thrashing;
+
+/// Slots that a region starts with.
+const FIRST_SLOTS: usize = 8_192;
+/// The latest faults, whose pages stay mapped: one instruction can need this many.
+const PROTECTED_FAULTS: u64 = 40;
+/// Random draws in search of an unmapped victim, before a mapped one will do.
+const VICTIM_DRAWS: usize = 8;
+
+pub struct Pager {
+    /// Indexed by [`Region`].
+    regions: [ActiveRegion; 2],
+    pool: Oram,
+    rng: ChaCha12Rng,
+    method: Rerandomize,
+    resident_limit: usize,
+    /// Whether pages were loaded since the last [`Self::settle`].
+    unsettled: bool,
+    thrashing: Thrashing,
+    pub stats: Stats,
+}
+
+impl Pager {
+    pub fn new(settings: &Settings, seed: [u8; 32]) -> Self {
+        let resident_limit = settings
+            .resident
+            .map_or(usize::MAX, |bytes| (bytes >> 12) as usize);
+        let slots = resident_limit.saturating_mul(2).min(FIRST_SLOTS);
+        Self {
+            regions: [ActiveRegion::new(slots), ActiveRegion::new(slots)],
+            pool: Oram::default(),
+            rng: ChaCha12Rng::from_seed(seed),
+            method: settings.rerandomize,
+            resident_limit,
+            unsettled: false,
+            thrashing: Thrashing::default(),
+            stats: Stats::default(),
+        }
+    }
+
+    pub fn reseed(&mut self, seed: [u8; 32]) {
+        self.rng = ChaCha12Rng::from_seed(seed);
+    }
+
+    pub fn begins_thrashing(&mut self) -> bool {
+        self.thrashing.begins(self.stats.instructions)
+    }
+
+    pub fn page_in(
+        &mut self,
+        m: &mut impl Machine,
+        page: u64,
+        region: Region,
+    ) -> Result<bool, Error> {
+        let slot = self.locate(m, page, region)?;
+        if self.regions[region as usize].mapped().contains(slot) {
+            return Ok(false);
+        }
+        while self.mapped() >= mapping_limit(m) {
+            self.thin_mappings(m)?;
+        }
+        self.stats.page_ins += 1;
+        self.regions[region as usize].fault_in(m, slot, self.stats.page_ins)?;
+        Ok(true)
+    }
+
+    pub fn open(
+        &mut self,
+        m: &mut impl Machine,
+        page: u64,
+        region: Region,
+    ) -> Result<Frame, Error> {
+        let slot = self.locate(m, page, region)?;
+        let region = &mut self.regions[region as usize];
+        region.unmap(m, &[slot])?;
+        region.touch(slot);
+        Ok(region.mapping(slot).frame)
+    }
+
+    pub fn load(
+        &mut self,
+        m: &mut impl Machine,
+        page: u64,
+        region: Region,
+    ) -> Result<Frame, Error> {
+        check(page)?;
+        let slot = self.admit(m, page, region)?;
+        self.unsettled = true;
+        let region = &mut self.regions[region as usize];
+        region.touch(slot);
+        Ok(region.mapping(slot).frame)
+    }
+
+    pub fn settle(&mut self, m: &mut impl Machine) -> Result<(), Error> {
+        if !core::mem::take(&mut self.unsettled) {
+            return Ok(());
+        }
+        if self.method == Rerandomize::Evict {
+            return self.evict_touched(m);
+        }
+        for region in &mut self.regions {
+            self.stats.pages_permuted += region.shuffle(m, &mut self.rng)?.len() as u64;
+        }
+        Ok(())
+    }
+
+    pub fn rerandomize(&mut self, m: &mut impl Machine) -> Result<(), Error> {
+        self.stats.rerandomizations += 1;
+        if self.method == Rerandomize::Evict {
+            return self.evict_touched(m);
+        }
+        for index in 0..self.regions.len() {
+            let slots = self.regions[index].shuffle(m, &mut self.rng)?;
+            let room = mapping_limit(m).saturating_sub(self.mapped());
+            self.stats.pages_permuted += slots.len() as u64;
+            self.stats.page_outs += self.regions[index].remap(m, &slots, room)? as u64;
+        }
+        Ok(())
+    }
+
+    pub fn unmap_range(&mut self, m: &mut impl Machine, pages: Range<u64>) -> Result<(), Error> {
+        for region in &mut self.regions {
+            let slots = region.find_mapped(clip(&pages));
+            region.unmap(m, &slots)?;
+        }
+        Ok(())
+    }
+
+    pub fn discard(&mut self, m: &mut impl Machine, pages: Range<u64>) -> Result<(), Error> {
+        for region in &mut self.regions {
+            let slots = region.find_all(clip(&pages));
+            region.unmap(m, &slots)?;
+            slots.into_iter().for_each(|slot| region.release(slot));
+        }
+        self.pool.discard(clip(&pages));
+        Ok(())
+    }
+
+    pub fn relocate(
+        &mut self,
+        m: &mut impl Machine,
+        pages: Range<u64>,
+        to: u64,
+    ) -> Result<(), Error> {
+        if pages.is_empty() {
+            return Ok(());
+        }
+        check(pages.end - 1)?;
+        check(to.saturating_add(pages.end - 1 - pages.start))?;
+        self.unmap_range(m, pages.clone())?;
+        for region in &mut self.regions {
+            region.renumber(pages.clone(), to);
+        }
+        self.pool.relocate(pages, to);
+        Ok(())
+    }
+
+    fn held(&self) -> usize {
+        self.regions.iter().map(|region| region.held().len()).sum()
+    }
+
+    fn mapped(&self) -> usize {
+        self.regions
+            .iter()
+            .map(|region| region.mapped().len())
+            .sum()
+    }
+
+    /// The slot of `page`, after making it resident.
+    fn locate(&mut self, m: &mut impl Machine, page: u64, region: Region) -> Result<usize, Error> {
+        check(page)?;
+        if let Some(slot) = self.regions[region as usize].find(page) {
+            return Ok(slot);
+        }
+        let crowded = self.held() >= self.resident_limit;
+        let slot = self.admit(m, page, region)?;
+        let frame = self.regions[region as usize].mapping(slot).frame;
+        if self.pool.fetch(m, &mut self.rng, page, frame) {
+            self.stats.oram_reads += 1;
+            if crowded {
+                self.thrashing.note_miss();
+            }
+        } else {
+            m.zero(frame);
+        }
+        Ok(slot)
+    }
+
+    fn admit(&mut self, m: &mut impl Machine, page: u64, region: Region) -> Result<usize, Error> {
+        if self.held() >= self.resident_limit {
+            let (region, slot) = self.choose_victim();
+            self.page_out(m, region, slot)?;
+        }
+        Ok(self.regions[region as usize].admit(m, &mut self.rng, page)?)
+    }
+
+    /// A random resident page, unmapped if one turns up soon.
+    fn choose_victim(&mut self) -> (usize, usize) {
+        let mut draws = 0;
+        loop {
+            let held = self.held() as u32;
+            let index =
+                usize::from(below(&mut self.rng, held) as usize >= self.regions[0].held().len());
+            let region = &self.regions[index];
+            let slot = region.held().choose(&mut self.rng);
+            draws += 1;
+            let acceptable = draws > VICTIM_DRAWS || !region.mapped().contains(slot);
+            if acceptable && !is_protected(region, slot, &self.stats) {
+                return (index, slot);
+            }
+        }
+    }
+
+    fn page_out(&mut self, m: &mut impl Machine, region: usize, slot: usize) -> Result<(), Error> {
+        let region = &mut self.regions[region];
+        region.unmap(m, &[slot])?;
+        let leaving = region.mapping(slot);
+        self.pool.reserve(|count| m.allocate(count))?;
+        self.pool
+            .store(m, &mut self.rng, leaving.page, leaving.frame)?;
+        region.release(slot);
+        self.stats.oram_writes += 1;
+        self.stats.page_outs += 1;
+        Ok(())
+    }
+
+    fn evict_touched(&mut self, m: &mut impl Machine) -> Result<(), Error> {
+        for region in 0..self.regions.len() {
+            let slots = self.regions[region].touched().to_vec();
+            self.regions[region].unmap(m, &slots)?;
+            for slot in slots {
+                self.page_out(m, region, slot)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Unmaps a random quarter of the mapped pages.
+    fn thin_mappings(&mut self, m: &mut impl Machine) -> Result<(), Error> {
+        for region in &mut self.regions {
+            let mut slots = region.mapped().to_vec();
+            slots.retain(|&slot| {
+                below(&mut self.rng, 4) == 0 && !is_protected(region, slot, &self.stats)
+            });
+            region.unmap(m, &slots)?;
+        }
+        Ok(())
+    }
+}
+
+fn is_protected(region: &ActiveRegion, slot: usize, stats: &Stats) -> bool {
+    region.faulted_at(slot) > stats.page_ins.saturating_sub(PROTECTED_FAULTS)
+}
+
+fn mapping_limit(m: &impl Machine) -> usize {
+    m.mapping_limit().max(PROTECTED_FAULTS as usize + 1)
+}
+
+fn check(page: u64) -> Result<(), Error> {
+    if page < PAGE_LIMIT {
+        Ok(())
+    } else {
+        Err(Error::PageOutOfRange)
+    }
+}
+
+/// The part of `pages` that can be held.
+fn clip(pages: &Range<u64>) -> Range<u64> {
+    pages.start.min(PAGE_LIMIT)..pages.end.min(PAGE_LIMIT)
+}
