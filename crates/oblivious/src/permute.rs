@@ -2,10 +2,9 @@
 //! every branch and address depends only on the frames given.
 //!
 //! The network takes about `n log2 n - n` page swaps. Its switches are set by
-//! vector scans, whose quadratic cost overtakes the swaps near 50,000 pages.
+//! vector scans, whose quadratic cost overtakes the swaps at some 20,000 pages.
 
 use alloc::vec;
-use alloc::vec::Vec;
 
 use rand_core::CryptoRng;
 
@@ -45,14 +44,17 @@ pub fn permute(
 ) {
     assert_eq!(frames.len(), tags.len());
     let simd = Simd::best();
+    // Scans run faster over rows that do not straddle cache lines.
+    let mut buffer = vec![0_u32; tags.len().next_multiple_of(2 * ROW) + ROW];
+    let skip = buffer.as_ptr().addr().wrapping_neg() / size_of::<u32>() % ROW;
+    let ranks = &mut buffer[skip..];
     // Giving each page a uniform rank among those before it gives a uniform order.
-    let mut ranks = vec![0; tags.len().next_multiple_of(2 * ROW)];
     for page in 0..tags.len() {
         let rank = below(rng, page as u32 + 1);
         simd.make_room(&mut ranks[..page.next_multiple_of(ROW)], rank);
         ranks[page] = rank;
     }
-    for (tag, &rank) in tags.iter_mut().zip(&ranks) {
+    for (tag, &rank) in tags.iter_mut().zip(&*ranks) {
         tag.route = u64::from(rank);
     }
     Network {
@@ -68,7 +70,7 @@ struct Network<'a, M, R> {
     memory: &'a mut M,
     rng: &'a mut R,
     simd: Simd,
-    scratch: Vec<u32>,
+    scratch: &'a mut [u32],
 }
 
 impl<M: PageOps, R: CryptoRng> Network<'_, M, R> {

@@ -1,0 +1,130 @@
+//! A machine that enforces its side of the contract.
+#![allow(dead_code)]
+
+use std::collections::HashMap;
+
+use abi::settings::Settings;
+use pageblind_defence::*;
+
+#[derive(Clone)]
+pub struct Mock {
+    /// `None` until the frame is written.
+    frames: Vec<Option<Box<Page>>>,
+    is_mapped: Vec<bool>,
+    pub mapped: HashMap<u64, Frame>,
+    pub limit: usize,
+    pub frame_limit: usize,
+    pub reading: Reading,
+}
+
+impl Mock {
+    pub fn new() -> Self {
+        Self {
+            frames: Vec::new(),
+            is_mapped: Vec::new(),
+            mapped: HashMap::new(),
+            limit: 50_000,
+            frame_limit: usize::MAX,
+            reading: Reading::Exact { exited: false },
+        }
+    }
+
+    pub fn allocated(&self) -> usize {
+        self.frames.len()
+    }
+
+    /// The page as the program sees it, after a fault if need be.
+    pub fn access(&mut self, defence: &mut Defence, page: u64) -> &mut Page {
+        if !self.mapped.contains_key(&page) {
+            assert!(defence.page_in(self, page, region(page)).unwrap());
+        }
+        self.frames[self.mapped[&page].0 as usize].as_mut().unwrap()
+    }
+}
+
+impl PageMemory for Mock {
+    fn page(&mut self, frame: Frame) -> &mut Page {
+        assert!(
+            !self.is_mapped[frame.0 as usize],
+            "a mapped frame has no alias"
+        );
+        self.frames[frame.0 as usize].get_or_insert_with(|| Box::new(Page([0; 4096])))
+    }
+
+    fn pair(&mut self, a: Frame, b: Frame) -> (&mut Page, &mut Page) {
+        self.page(a);
+        self.page(b);
+        let [a, b] = self
+            .frames
+            .get_disjoint_mut([a.0 as usize, b.0 as usize])
+            .unwrap();
+        (a.as_mut().unwrap(), b.as_mut().unwrap())
+    }
+}
+
+impl Machine for Mock {
+    fn allocate(&mut self, count: u32) -> Result<Frame, OutOfMemory> {
+        let first = self.frames.len();
+        if first + count as usize > self.frame_limit {
+            return Err(OutOfMemory);
+        }
+        self.frames.resize(first + count as usize, None);
+        self.is_mapped.resize(self.frames.len(), false);
+        Ok(Frame(first as u32))
+    }
+
+    fn map(&mut self, mappings: &[Mapping]) -> Result<(), OutOfMemory> {
+        for &Mapping { page, frame } in mappings {
+            assert!(
+                self.frames[frame.0 as usize].is_some(),
+                "mapped before it was written"
+            );
+            assert!(!std::mem::replace(
+                &mut self.is_mapped[frame.0 as usize],
+                true
+            ));
+            assert_eq!(self.mapped.insert(page, frame), None);
+        }
+        assert!(self.mapped.len() <= self.limit);
+        Ok(())
+    }
+
+    fn unmap(&mut self, mappings: &[Mapping]) -> Result<(), OutOfMemory> {
+        for &Mapping { page, frame } in mappings {
+            assert_eq!(self.mapped.remove(&page), Some(frame));
+            self.is_mapped[frame.0 as usize] = false;
+        }
+        Ok(())
+    }
+
+    fn mapping_limit(&self) -> usize {
+        self.limit
+    }
+
+    fn sense(&mut self) -> Reading {
+        self.reading
+    }
+}
+
+pub fn region(page: u64) -> Region {
+    if page % 4 == 1 {
+        Region::Code
+    } else {
+        Region::Data
+    }
+}
+
+pub fn start(adjust: impl FnOnce(&mut Settings)) -> (Defence, Mock) {
+    let mut settings = Settings::default();
+    adjust(&mut settings);
+    validate(&settings).unwrap();
+    (Defence::new(&settings, [7; 32]), Mock::new())
+}
+
+pub fn rerandomize(defence: &mut Defence, mock: &mut Mock) {
+    let before = defence.stats().rerandomizations;
+    defence
+        .tick(mock, Settings::default().rerandomize_every, 1)
+        .unwrap();
+    assert_eq!(defence.stats().rerandomizations, before + 1);
+}
