@@ -1,0 +1,9 @@
+//! Runs code natively and rewritten, and feeds the rewriter real and damaged files.
+
+mod cpu;
+mod elf;
+mod files;
+mod generate;
+mod generated;
+mod machine;
+mod special;
