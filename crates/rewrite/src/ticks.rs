@@ -16,6 +16,9 @@ const EARLY_DISTANCE: u32 = MAX_TICK_DISTANCE - 16;
 /// How far a loop's tick may move from its head to find dead flags.
 const MAX_SLIDE: usize = 16;
 
+/// The most by which the two sides of a branch may differ in instructions to the next tick.
+const MAX_IMBALANCE: f32 = 24.0;
+
 /// The charge for entering another image, whose next tick is at an unknown distance.
 const BRIDGE_CHARGE: f32 = 8.0;
 
@@ -38,30 +41,74 @@ impl Plan {
             ticks[slide(program, live, head)] = true;
         }
 
+        let postorder = walk(program, &ticks).postorder;
+        let postorder = postorder.iter().map(|&index| index as usize);
+        let mut plan = Self {
+            ticks,
+            expected: vec![0.0; count],
+        };
+        for index in postorder.clone() {
+            plan.even_out(program, live, index);
+            plan.estimate(program, &heads, index);
+        }
         let mut longest = vec![0u8; count];
-        let mut expected = vec![0f32; count];
-        for index in walk(program, &ticks).postorder {
-            let index = index as usize;
-            let node = &program.nodes[index];
-            let onward = node.successors().map(|to| to.filter(|&to| !ticks[to]));
-            let [far_next, far_target] = onward.map(|to| to.map_or(0, |to| longest[to]));
-            let [next, target] = onward.map(|to| to.map_or(0.0, |to| expected[to]));
-            longest[index] = 1 + far_next.max(far_target);
-            expected[index] = match node.kind {
-                Kind::Branch | Kind::CountBranch => {
-                    1.0 + next + (target - next) * odds::taken(program, index, &heads)
-                }
-                Kind::Bridge(_) => BRIDGE_CHARGE,
-                _ => 1.0 + next + target,
-            };
+        for index in postorder {
+            let onward = plan
+                .onward(program, index)
+                .map(|to| to.map_or(0, |to| longest[to]));
+            longest[index] = 1 + onward[0].max(onward[1]);
             let limit = if live[index] {
                 MAX_TICK_DISTANCE
             } else {
                 EARLY_DISTANCE
             };
-            ticks[index] |= u32::from(longest[index]) >= limit;
+            plan.ticks[index] |= u32::from(longest[index]) >= limit;
+            plan.estimate(program, &heads, index);
         }
-        Self { ticks, expected }
+        plan
+    }
+
+    /// The successors that are reached with no tick.
+    fn onward(&self, program: &Program, index: usize) -> [Option<usize>; 2] {
+        program.nodes[index]
+            .successors()
+            .map(|to| to.filter(|&to| !self.ticks[to]))
+    }
+
+    fn expected_onward(&self, program: &Program, index: usize) -> [f32; 2] {
+        self.onward(program, index)
+            .map(|to| to.map_or(0.0, |to| self.expected[to]))
+    }
+
+    /// Where a wrong guess at a branch would cost much, lets the longer side pay for itself.
+    fn even_out(&mut self, program: &Program, live: &[bool], index: usize) {
+        let [Some(next), Some(target)] = program.nodes[index].successors() else {
+            return;
+        };
+        let [after_next, after_target] = self.expected_onward(program, index);
+        if (after_next - after_target).abs() > MAX_IMBALANCE {
+            let place = slide(
+                program,
+                live,
+                if after_next > after_target {
+                    next
+                } else {
+                    target
+                },
+            );
+            self.ticks[place] |= !live[place];
+        }
+    }
+
+    fn estimate(&mut self, program: &Program, heads: &[bool], index: usize) {
+        let [next, target] = self.expected_onward(program, index);
+        self.expected[index] = match program.nodes[index].kind {
+            Kind::Branch | Kind::CountBranch => {
+                1.0 + next + (target - next) * odds::taken(program, index, heads)
+            }
+            Kind::Bridge(_) => BRIDGE_CHARGE,
+            _ => 1.0 + next + target,
+        };
     }
 
     /// The expected number of instructions from this one to the next tick.
