@@ -5,6 +5,9 @@
 
 extern crate alloc;
 
+pub mod calls;
 pub mod context;
+pub mod launch;
 pub mod layout;
 pub mod settings;
+pub mod status;

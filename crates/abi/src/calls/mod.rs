@@ -1,0 +1,186 @@
+//! The system calls that go to the host: what to copy each way, and what a reply may be.
+
+mod commands;
+mod files;
+mod network;
+mod tasks;
+
+pub use syscalls::{Errno, Sysno};
+
+/// One forwarded call, or one command of a call such as `ioctl`.
+#[derive(Clone, Copy, Debug)]
+pub struct Call {
+    pub number: Sysno,
+    pub command: Option<Command>,
+    pub args: &'static [Arg],
+    pub reply: Reply,
+    pub blocks: Blocks,
+}
+
+/// Narrows an entry to calls whose argument `index` is `value`.
+#[derive(Clone, Copy, Debug)]
+pub struct Command {
+    pub index: usize,
+    pub value: u32,
+    pub name: &'static str,
+}
+
+/// How one argument crosses. A null pointer crosses as null. Indices name other arguments.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Arg {
+    Int,
+    Fd,
+    /// A process or thread id. The host knows a program's threads as one.
+    Task,
+    /// A clock id, which may name a thread.
+    Clock,
+    Path,
+    /// A string that is not looked up as a path.
+    Text,
+    In(Len),
+    Out(Len),
+    InOut(Len),
+    /// Written by the host unless the reply is zero.
+    Found(Len),
+    /// Written by the host for as many items as the reply counts.
+    Filled(Len, Content),
+    /// A `timespec` from the host.
+    Time,
+    /// Two new descriptors from the host.
+    FdPair,
+    /// A buffer whose size the host reads and writes through the `Size` argument at this index.
+    Sized(usize),
+    Size,
+    /// An `iovec` array to send, with its count at this index.
+    Gather(usize),
+    /// An `iovec` array to fill.
+    Scatter(usize),
+    SendMessage,
+    ReceiveMessage,
+    /// A `pollfd` array, with its count at this index.
+    Polls(usize),
+    /// An `fd_set` with as many bits as the first argument says.
+    FdSet,
+    /// A signal mask for the time of the call. It stays inside.
+    Mask,
+    /// A pointer to a `Mask` and its size.
+    MaskPair,
+}
+
+/// The size of a buffer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Len {
+    Fixed(usize),
+    /// As many bytes as the argument at this index says.
+    Bytes(usize),
+    /// As many items as the `int` argument at this index says, each of this size.
+    Items(usize, usize),
+}
+
+/// The form that the bytes of a `Filled` buffer must have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Content {
+    Opaque,
+    /// Ends in a NUL.
+    Terminated,
+    /// Directory entries whose names begin at this offset.
+    Entries(usize),
+    /// `epoll` events, whose data points into the program only if the program said so.
+    Events,
+}
+
+/// What a reply that is not an error number may be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reply {
+    Zero,
+    /// At most what the call's buffers hold.
+    Count,
+    /// A `Count`, or the size needed if the buffer is empty.
+    CountOrSize,
+    /// A `Count`, or the datagram's size if the flags at this index have `MSG_TRUNC`.
+    Received(usize),
+    /// At most the argument at this index.
+    AtMost(usize),
+    /// A descriptor that is not open yet.
+    NewFd,
+    /// The descriptor at this index.
+    SameFd(usize),
+    /// Not negative, and fits an `int`.
+    Small,
+    /// Fits an `unsigned int`.
+    Unsigned,
+    Any,
+}
+
+/// Whether a call may wait for something that another thread of the program does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Blocks {
+    Never,
+    Maybe,
+    /// Unless the first argument is a regular file or is non-blocking.
+    OnFd,
+    /// Until something is ready, or the milliseconds at this index pass.
+    Millis(usize),
+    /// Until something is ready, or the time that this index points to passes.
+    Until(usize),
+}
+
+const fn call(number: Sysno, args: &'static [Arg], reply: Reply) -> Call {
+    Call {
+        number,
+        command: None,
+        args,
+        reply,
+        blocks: Blocks::Never,
+    }
+}
+
+impl Call {
+    const fn blocks(self, blocks: Blocks) -> Self {
+        Self { blocks, ..self }
+    }
+
+    fn matches(&self, args: &[u64; 6]) -> bool {
+        self.command
+            .is_none_or(|command| args[command.index] as u32 == command.value)
+    }
+}
+
+const GROUPS: [&[Call]; 4] = [files::CALLS, network::CALLS, tasks::CALLS, commands::CALLS];
+
+/// For each call number, its entries. Those of one number stand together in their group.
+static BY_NUMBER: [&[Call]; Sysno::table_size()] = {
+    let mut index: [&[Call]; Sysno::table_size()] = [&[]; Sysno::table_size()];
+    let mut group = 0;
+    while group < GROUPS.len() {
+        let mut rest = GROUPS[group];
+        while let [first, ..] = rest {
+            let number = first.number as usize;
+            let mut count = 1;
+            while count < rest.len() && rest[count].number as usize == number {
+                count += 1;
+            }
+            assert!(
+                index[number].is_empty(),
+                "a call's entries must stand together"
+            );
+            (index[number], rest) = rest.split_at(count);
+        }
+        group += 1;
+    }
+    index
+};
+
+/// A call's entries: none if it is not forwarded, several if it takes commands.
+pub fn entries(number: Sysno) -> &'static [Call] {
+    BY_NUMBER[number as usize]
+}
+
+/// The entry for a call with these arguments.
+pub fn find(number: Sysno, args: &[u64; 6]) -> Option<&'static Call> {
+    entries(number).iter().find(|call| call.matches(args))
+}
+
+pub fn all() -> impl Iterator<Item = &'static Call> {
+    GROUPS.into_iter().flatten()
+}

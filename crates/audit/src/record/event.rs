@@ -1,0 +1,109 @@
+//! What a recorded program did, in order.
+
+use std::{ops::Range, path::PathBuf};
+
+/// Addresses are the program's own, except those called rewritten: they are in the production
+/// image, which has no probes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Event {
+    /// One instruction starts. Its accesses follow. A `rep` string repeats it for each element.
+    Instruction {
+        address: u64,
+        length: u8,
+        rewritten: u32,
+        flow: Flow,
+    },
+    /// Data that the last instruction read or wrote. It may cross a page.
+    Access {
+        address: u64,
+        size: u32,
+        write: bool,
+    },
+    /// An access that only rewritten code makes: to the lookup table, or a landing pad's fetch.
+    Overhead {
+        address: u64,
+        kind: Kind,
+    },
+    /// A tick of the production image, and the instructions that it charges.
+    Tick {
+        instructions: u32,
+    },
+    /// The shield read or wrote the program's memory.
+    Copy {
+        address: u64,
+        size: u32,
+        write: bool,
+    },
+    Rare(Box<Rare>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flow {
+    Next,
+    /// A jump, conditional or not, direct or not.
+    Branch,
+    Call,
+    Return,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Kind {
+    Execute,
+    Read,
+    Write,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Rare {
+    /// A call has returned. `on_host` has what the host saw of it, if it was forwarded.
+    SystemCall {
+        number: u32,
+        on_host: Option<HostCall>,
+    },
+    /// New memory, which replaces what was there.
+    Map {
+        range: Range<u64>,
+        writable: bool,
+        accessible: bool,
+        shared: bool,
+        file: bool,
+    },
+    Protect {
+        range: Range<u64>,
+        writable: bool,
+        accessible: bool,
+    },
+    Unmap(Range<u64>),
+    /// The pages get their first contents again.
+    Reset(Range<u64>),
+    Move {
+        from: Range<u64>,
+        to: Range<u64>,
+    },
+    /// The shield wrote these pages of rewritten code or of the lookup table.
+    Install(Range<u64>),
+    /// Code of a file is mapped: the file's addresses plus `bias` are the program's.
+    Module {
+        path: PathBuf,
+        bias: u64,
+        code: Range<u64>,
+    },
+    /// Code at this address was translated on demand.
+    Translation(u64),
+    /// Another thread runs from here on.
+    Thread(u32),
+    /// A handler starts for this signal.
+    Signal(u8),
+    /// All memory is gone, and another program starts.
+    Exec,
+    /// A child process started. It is not recorded.
+    Fork,
+}
+
+/// A forwarded call, without the contents of its buffers.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct HostCall {
+    /// Its arguments that are numbers; zero for pointers.
+    pub args: [u64; 6],
+    pub reply: i64,
+}

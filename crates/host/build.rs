@@ -1,0 +1,58 @@
+//! Builds the freestanding core, which the launcher embeds.
+
+use std::{env, fs, path::PathBuf, process::Command};
+
+const TARGET: &str = "x86_64-unknown-linux-gnu";
+const SOURCES: [&str; 8] = [
+    "Cargo.toml",
+    "Cargo.lock",
+    "crates/abi",
+    "crates/oblivious",
+    "crates/rewrite",
+    "crates/defence",
+    "crates/shield",
+    "crates/process",
+];
+
+fn main() {
+    let variable = |name: &str| PathBuf::from(env::var_os(name).expect("cargo sets it"));
+    let root = variable("CARGO_MANIFEST_DIR").join("../..");
+    let out = variable("OUT_DIR");
+    // Beside the profiles' own folders, so that checks, tests and releases share one build.
+    let target_dir = out
+        .ancestors()
+        .nth(4)
+        .expect("OUT_DIR is deep in the target folder")
+        .join("image");
+
+    let mut cargo = Command::new(variable("CARGO"));
+    cargo.current_dir(&root).args([
+        "build",
+        "--locked",
+        "--profile=core",
+        "--package=pageblind-process",
+        "--features=image",
+    ]);
+    cargo
+        .args(["--target", TARGET, "--target-dir"])
+        .arg(&target_dir);
+    // The outer build's flags and lints are for a hosted program.
+    cargo
+        .env("CARGO_ENCODED_RUSTFLAGS", "")
+        .env_remove("RUSTC_WORKSPACE_WRAPPER");
+    assert!(
+        cargo.status().expect("cargo runs").success(),
+        "the core did not build"
+    );
+
+    let core =
+        fs::read(target_dir.join(TARGET).join("core/pageblind-core")).expect("cargo built it");
+    fs::write(out.join("core"), &core).expect("OUT_DIR is writable");
+    println!(
+        "cargo::rustc-env=CORE_ID={}",
+        &blake3::hash(&core).to_hex()[..16]
+    );
+    for source in SOURCES {
+        println!("cargo::rerun-if-changed={}", root.join(source).display());
+    }
+}

@@ -1,0 +1,7 @@
+//! The launcher: checks the machine, prepares the rewrite cache, and starts the core.
+
+pub mod cache;
+mod launcher;
+mod machine;
+
+pub use launcher::Launcher;

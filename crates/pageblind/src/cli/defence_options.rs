@@ -1,0 +1,102 @@
+//! The options that tune a defence.
+
+use clap::{
+    Args,
+    builder::{PossibleValuesParser, TypedValueParser},
+};
+use pageblind::{OnAlarm, Preset, Rerandomize, Settings};
+
+#[derive(Args)]
+pub struct DefenceOptions {
+    /// How shuffle moves the pages in use: among themselves, or through the ORAM
+    #[arg(long, help_heading = PAGING, value_name = "HOW", default_value = "permute")]
+    #[arg(value_parser = choice([("permute", Rerandomize::Permute), ("evict", Rerandomize::Evict)]))]
+    rerandomize: Rerandomize,
+    /// Instructions between shuffle's rerandomizations while there is no alarm
+    #[arg(long, help_heading = PAGING, value_name = "N", value_parser = count)]
+    #[arg(default_value_t = Settings::default().rerandomize_every)]
+    rerandomize_every: u64,
+    /// Have shuffle keep all but SIZE of the program in the ORAM, such as 64MiB [default: no limit]
+    #[arg(long, help_heading = PAGING, value_name = "SIZE", value_parser = size)]
+    resident: Option<u64>,
+
+    /// Samples in the sliding window over which the exit rate is taken
+    #[arg(long, help_heading = ALARM, value_name = "W", default_value_t = Settings::default().window)]
+    window: u32,
+    /// Exits an instruction at which a window is alarmed
+    #[arg(long, help_heading = ALARM, value_name = "RATE", default_value_t = Settings::default().alarm_rate)]
+    alarm_rate: f64,
+    /// While alarmed, rerandomize ALPHA times the exit rate squared an instruction
+    #[arg(long, help_heading = ALARM, default_value_t = Settings::default().alpha)]
+    alpha: f64,
+    /// Alarmed windows in a row before --on-alarm applies; 0 for never
+    #[arg(long, help_heading = ALARM, value_name = "G", default_value_t = Settings::default().grace)]
+    grace: u64,
+    /// What follows the grace: one line on stderr, or a stop with status 123 [default: report]
+    #[arg(long, help_heading = ALARM, value_name = "WHAT")]
+    #[arg(value_parser = choice([("report", OnAlarm::Report), ("stop", OnAlarm::Stop)]))]
+    on_alarm: Option<OnAlarm>,
+}
+
+const PAGING: &str = "Paging";
+const ALARM: &str = "Alarm";
+
+impl DefenceOptions {
+    pub fn settings(&self, preset: Preset) -> Settings {
+        let mut settings = Settings::default();
+        settings.preset = preset;
+        settings.rerandomize = self.rerandomize;
+        settings.rerandomize_every = self.rerandomize_every;
+        settings.resident = self.resident;
+        settings.window = self.window;
+        settings.alarm_rate = self.alarm_rate;
+        settings.alpha = self.alpha;
+        settings.grace = self.grace;
+        settings.on_alarm = self.on_alarm;
+        settings
+    }
+}
+
+pub fn preset() -> impl TypedValueParser<Value = Preset> {
+    choice([
+        ("none", Preset::None),
+        ("pin", Preset::Pin),
+        ("shuffle", Preset::Shuffle),
+    ])
+}
+
+fn choice<T: Copy + Send + Sync + 'static, const N: usize>(
+    choices: [(&'static str, T); N],
+) -> impl TypedValueParser<Value = T> {
+    let value = move |name: String| {
+        choices
+            .iter()
+            .find(|(own, _)| *own == name)
+            .map(|&(_, value)| value)
+            .ok_or("unknown")
+    };
+    PossibleValuesParser::new(choices.map(|(name, _)| name)).try_map(value)
+}
+
+/// Bytes. `32M` is binary, as in `ulimit` and `dd`; `32MB` is decimal.
+fn size(text: &str) -> Result<u64, String> {
+    let decimal = text.trim_end().ends_with(['B', 'b']);
+    let units = if decimal {
+        parse_size::Config::new().with_decimal()
+    } else {
+        parse_size::Config::new().with_binary()
+    };
+    units
+        .parse_size(text.trim())
+        .map_err(|_| "expected a size such as 4096, 32M or \"32 MiB\"".into())
+}
+
+/// A number, which may be written `100_000`, `100k`, `2M` or `2e6`.
+fn count(text: &str) -> Result<u64, String> {
+    let plain = parse_size::Config::new()
+        .with_decimal()
+        .with_byte_suffix(parse_size::ByteSuffix::Deny);
+    plain
+        .parse_size(text.trim())
+        .map_err(|_| "expected a number such as 100000, 100k or 2M".into())
+}

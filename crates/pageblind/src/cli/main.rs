@@ -1,0 +1,57 @@
+//! The command line.
+
+// Rust's own `main` ignores SIGPIPE and reopens closed stdio, and the program would inherit both.
+#![no_main]
+
+mod defence_options;
+mod run;
+
+use std::{
+    ffi::c_int,
+    io::{self, Write},
+};
+
+use clap::{Parser, error::ErrorKind};
+use pageblind::status;
+
+/// Runs unmodified Linux programs so that a confidential VM's host learns little from the pages
+/// they touch.
+#[derive(Parser)]
+#[command(name = "pageblind", version)]
+enum Command {
+    Run(run::Options),
+}
+
+// SAFETY: nothing else defines `main`.
+#[unsafe(no_mangle)]
+extern "C" fn main() -> c_int {
+    let failure = match Command::try_parse() {
+        Ok(Command::Run(options)) => options.exec().to_string(),
+        Err(error)
+            if !error.use_stderr()
+                || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand =>
+        {
+            _ = error.print().and_then(|()| io::stdout().flush());
+            return if error.use_stderr() {
+                status::FAILED.into()
+            } else {
+                0
+            };
+        }
+        Err(error) => one_line(&error),
+    };
+    _ = writeln!(io::stderr(), "pageblind: {failure}");
+    status::FAILED.into()
+}
+
+/// clap's message and tips, without its usage text.
+fn one_line(error: &clap::Error) -> String {
+    let text = error.to_string();
+    let paragraphs = text
+        .split("\n\n")
+        .take_while(|part| !part.starts_with("Usage:") && !part.starts_with("For more"));
+    let paragraphs: Vec<String> = paragraphs
+        .map(|part| part.split_whitespace().collect::<Vec<_>>().join(" "))
+        .collect();
+    paragraphs.join("; ").trim_start_matches("error: ").into()
+}

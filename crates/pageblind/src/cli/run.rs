@@ -1,0 +1,65 @@
+//! `pageblind run`.
+
+use std::{ffi::OsString, io, path::PathBuf};
+
+use clap::Args;
+use pageblind::{Cache, Preset, Run};
+
+use crate::defence_options::{DefenceOptions, preset};
+
+/// Runs a program under a defence
+#[derive(Args)]
+#[command(after_help = "Example:\n  pageblind run -- sqlite3 test.db < script.sql")]
+pub struct Options {
+    /// none: the shield and ticks alone; pin: no demand paging; shuffle: pages keep moving
+    #[arg(long, visible_alias = "defense", value_parser = preset(), default_value = "shuffle")]
+    defence: Preset,
+    /// Write the run's counts to FILE as JSON
+    #[arg(long, value_name = "FILE")]
+    stats: Option<PathBuf>,
+    /// Print nothing but errors
+    #[arg(short, long)]
+    quiet: bool,
+    /// Keep rewritten code in DIR [default: $XDG_CACHE_HOME/pageblind or ~/.cache/pageblind]
+    #[arg(long, value_name = "DIR")]
+    cache_dir: Option<PathBuf>,
+    /// Rewrite all code afresh and keep none
+    #[arg(long, conflicts_with = "cache_dir")]
+    no_cache: bool,
+    /// Fix all randomness, the program's getrandom included; this voids the defence
+    #[arg(long, value_name = "N")]
+    insecure_seed: Option<u64>,
+    #[command(flatten)]
+    tuning: DefenceOptions,
+    /// The program and its arguments
+    #[arg(
+        value_name = "PROGRAM",
+        required = true,
+        trailing_var_arg = true,
+        help_heading = "Arguments"
+    )]
+    command: Vec<OsString>,
+}
+
+impl Options {
+    /// Returns only if the run cannot start.
+    pub fn exec(self) -> io::Error {
+        let cache = if self.no_cache {
+            Cache::Off
+        } else {
+            self.cache_dir.map_or(Cache::User, Cache::In)
+        };
+        let mut run = Run::new(&self.command[0]);
+        run.args(&self.command[1..])
+            .settings(self.tuning.settings(self.defence))
+            .cache(cache)
+            .quiet(self.quiet);
+        if let Some(file) = self.stats {
+            run.stats(file);
+        }
+        if let Some(seed) = self.insecure_seed {
+            run.insecure_seed(seed);
+        }
+        run.exec()
+    }
+}

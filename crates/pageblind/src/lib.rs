@@ -1,0 +1,22 @@
+//! Runs unmodified Linux x86-64 programs so that the host of a confidential VM learns little from
+//! the pages they touch.
+//!
+//! ```
+//! use pageblind::{Preset, Run, Settings};
+//!
+//! let mut settings = Settings::default();
+//! settings.preset = Preset::Shuffle;
+//! let output = Run::new("echo").arg("hello").settings(settings).command()?.output()?;
+//! assert_eq!(output.stdout, b"hello\n");
+//! # Ok::<(), std::io::Error>(())
+//! ```
+
+#![forbid(unsafe_code)]
+
+mod run;
+
+pub use abi::{
+    settings::{OnAlarm, Preset, Rerandomize, Settings},
+    status,
+};
+pub use run::{Cache, Run};

@@ -1,0 +1,61 @@
+//! Copies that survive a fault.
+
+use core::arch::global_asm;
+
+use abi::layout::PAGE_SIZE;
+
+use crate::sys;
+
+global_asm!(
+    ".globl pageblind_copy, pageblind_copy_moves, pageblind_copy_returns",
+    "pageblind_copy:",
+    "mov rcx, rdx",
+    "xor eax, eax",
+    "pageblind_copy_moves:",
+    "rep movsb",
+    "pageblind_copy_returns:",
+    "ret",
+);
+
+unsafe extern "C" {
+    /// Gives zero, unless the signal handler cuts it short.
+    fn pageblind_copy(to: u64, from: u64, length: u64) -> u64;
+    safe static pageblind_copy_moves: u8;
+    safe static pageblind_copy_returns: u8;
+}
+
+/// Where a copy that faulted at `rip` goes on, with a result other than zero.
+pub fn recovery(rip: u64) -> Option<u64> {
+    (rip == sys::address(&pageblind_copy_moves)).then(|| sys::address(&pageblind_copy_returns))
+}
+
+/// An error is the first address that was not read.
+pub fn read(address: u64, bytes: &mut [u8]) -> Result<(), u64> {
+    let to = sys::address_mut(bytes);
+    // SAFETY: it writes within `bytes`, and reading may fault.
+    by_page(address, bytes.len(), |done, length| unsafe {
+        pageblind_copy(to + done, address + done, length)
+    })
+}
+
+/// # Safety
+/// The destination must be the program's memory, which Rust does not use.
+pub unsafe fn write(address: u64, bytes: &[u8]) -> Result<(), u64> {
+    // SAFETY: it reads within `bytes`, and the caller vouches for the rest.
+    by_page(address, bytes.len(), |done, length| unsafe {
+        pageblind_copy(address + done, sys::address(bytes) + done, length)
+    })
+}
+
+/// A fault then says exactly how far the copy got.
+fn by_page(address: u64, length: usize, mut copy: impl FnMut(u64, u64) -> u64) -> Result<(), u64> {
+    let mut done = 0;
+    while done < length as u64 {
+        let part = (PAGE_SIZE - (address + done) % PAGE_SIZE).min(length as u64 - done);
+        if copy(done, part) != 0 {
+            return Err(address + done);
+        }
+        done += part;
+    }
+    Ok(())
+}

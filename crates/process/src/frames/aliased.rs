@@ -1,0 +1,108 @@
+//! Frames as pages of a memfd, with one mapping for each that is in use.
+
+use core::ops::Range;
+
+use abi::{
+    calls::{Errno, Sysno},
+    layout::PAGE_SIZE,
+};
+use defence::Mapping;
+use linux_raw_sys::general::{
+    MAP_FIXED, MAP_POPULATE, MAP_SHARED, MFD_CLOEXEC, SEEK_DATA, SEEK_HOLE,
+};
+
+use super::{Hidden, descriptor, home, protection};
+use crate::sys::{self, FRAMES, READ_WRITE, address};
+
+/// Well below Linux's default of 65,530 mappings a process.
+pub const MAPPING_LIMIT: usize = 50_000;
+
+pub fn open() -> Result<(), Errno> {
+    descriptor::adopt(create()?)
+}
+
+pub fn add_homes(homes: Range<u64>) -> Result<(), Errno> {
+    sys::plain(
+        Sysno::ftruncate,
+        [descriptor::word(), homes.end - FRAMES.start],
+    )?;
+    show(homes.clone(), homes.start, READ_WRITE.into(), 0)
+}
+
+pub fn map(hidden: &Hidden, mappings: &[Mapping]) -> Result<(), Errno> {
+    mappings.iter().try_for_each(|mapping| {
+        let at = mapping.page * PAGE_SIZE;
+        show(
+            at..at + PAGE_SIZE,
+            home(mapping.frame),
+            protection(*hidden.get(&at).ok_or(Errno::EFAULT)?),
+            MAP_POPULATE,
+        )
+    })
+}
+
+pub fn unmap(mappings: &[Mapping]) -> Result<(), Errno> {
+    mappings.iter().try_for_each(|mapping| {
+        super::unmap(&(mapping.page * PAGE_SIZE..(mapping.page + 1) * PAGE_SIZE))
+    })
+}
+
+/// A new memfd with the frames as they are now. Those never touched stay holes.
+pub fn copy(homes: &Range<u64>) -> Result<u64, Errno> {
+    let fill = |copy: u64| {
+        sys::plain(Sysno::ftruncate, [copy, homes.end - homes.start])?;
+        let seek = |from: u64, whence: u32| {
+            sys::plain(Sysno::lseek, [descriptor::word(), from, whence.into()])
+        };
+        let mut done = 0;
+        while let Ok(start) = seek(done, SEEK_DATA) {
+            let length = seek(start, SEEK_HOLE)? - start;
+            // SAFETY: it reads frames at home.
+            done = start
+                + unsafe { sys::raw(Sysno::pwrite64, [copy, homes.start + start, length, start]) }?;
+        }
+        Ok(copy)
+    };
+    let copy = create()?;
+    fill(copy).inspect_err(|_| _ = sys::plain(Sysno::close, [copy]))
+}
+
+/// Switches to a copy of the frames.
+pub fn adopt(copy: u64, homes: Range<u64>) -> Result<(), Errno> {
+    descriptor::close();
+    descriptor::adopt(copy)?;
+    if homes.is_empty() {
+        Ok(())
+    } else {
+        add_homes(homes)
+    }
+}
+
+fn create() -> Result<u64, Errno> {
+    // SAFETY: it reads the name.
+    unsafe {
+        sys::raw(
+            Sysno::memfd_create,
+            [address(c"pageblind-frames"), MFD_CLOEXEC.into()],
+        )
+    }
+}
+
+fn show(at: Range<u64>, home: u64, protection: u64, flags: u32) -> Result<(), Errno> {
+    let flags = (flags | MAP_SHARED | MAP_FIXED).into();
+    // SAFETY: `at` is the program's hidden memory, or the frames' own homes.
+    unsafe {
+        sys::raw(
+            Sysno::mmap,
+            [
+                at.start,
+                at.end - at.start,
+                protection,
+                flags,
+                descriptor::word(),
+                home - FRAMES.start,
+            ],
+        )
+    }
+    .map(drop)
+}

@@ -1,0 +1,175 @@
+//! The pager's frames, and mapping them at the program's addresses.
+//!
+//! Every frame has a home in the core's part of the address space, where the pager works on it.
+
+mod aliased;
+pub mod descriptor;
+mod moved;
+
+use core::ops::Range;
+
+use abi::{
+    calls::{Errno, Sysno},
+    layout::PAGE_SIZE,
+};
+use defence::{Frame, Mapping};
+use linux_raw_sys::general::{PROT_EXEC, PROT_READ, PROT_WRITE};
+use moved::Moved;
+use rangemap::RangeMap;
+use shield::Access;
+
+use crate::sys::{self, FRAMES};
+
+/// The program's hidden memory, and what each part allows.
+type Hidden = RangeMap<u64, Access>;
+
+enum Method {
+    Moved(Moved),
+    /// Slower, but needs nothing that a container forbids.
+    Aliased,
+}
+
+#[derive(Default)]
+pub struct Frames {
+    /// Chosen at the first hidden memory.
+    method: Option<Method>,
+    count: u32,
+    hidden: Hidden,
+}
+
+impl Frames {
+    pub fn allocate(&mut self, count: u32) -> Result<Frame, Errno> {
+        let total = self
+            .count
+            .checked_add(count)
+            .filter(|&total| home(Frame(total)) <= FRAMES.end)
+            .ok_or(Errno::ENOMEM)?;
+        let homes = home(Frame(self.count))..home(Frame(total));
+        match self.method()? {
+            _ if count == 0 => {}
+            Method::Moved(_) => moved::add_homes(homes)?,
+            Method::Aliased => aliased::add_homes(homes)?,
+        }
+        Ok(Frame(core::mem::replace(&mut self.count, total)))
+    }
+
+    pub fn holds(&self, frame: Frame) -> bool {
+        frame.0 < self.count
+    }
+
+    pub fn mapping_limit(&self) -> usize {
+        if matches!(self.method, Some(Method::Moved(_))) {
+            u32::MAX as usize
+        } else {
+            aliased::MAPPING_LIMIT
+        }
+    }
+
+    pub fn map(&mut self, mappings: &[Mapping]) -> Result<(), Errno> {
+        match &mut self.method {
+            Some(Method::Moved(moved)) => moved.map(&self.hidden, mappings),
+            _ => aliased::map(&self.hidden, mappings),
+        }
+    }
+
+    pub fn unmap(&mut self, mappings: &[Mapping]) -> Result<(), Errno> {
+        match &mut self.method {
+            Some(Method::Moved(moved)) => moved.unmap(&self.hidden, mappings),
+            _ => aliased::unmap(mappings),
+        }
+    }
+
+    /// Gives all hidden memory its true protection. It must come before anything touches it.
+    #[inline]
+    pub fn seal(&mut self) {
+        if let Some(Method::Moved(moved)) = &mut self.method {
+            moved.seal();
+        }
+    }
+
+    pub fn create(&mut self, range: Range<u64>, access: Access) -> Result<(), Errno> {
+        self.seal();
+        match self.method()? {
+            Method::Moved(_) => moved::reserve(&range, access)?,
+            Method::Aliased => unmap(&range)?,
+        }
+        self.hidden.insert(range, access);
+        Ok(())
+    }
+
+    pub fn protect(&mut self, range: Range<u64>, access: Access) -> Result<(), Errno> {
+        self.seal();
+        let hidden = self.hidden.contains_key(&range.start);
+        if !(hidden && matches!(self.method, Some(Method::Aliased))) {
+            protect(&range, access)?;
+        }
+        if hidden {
+            self.hidden.insert(range, access);
+        }
+        Ok(())
+    }
+
+    /// `range` is about to hold something else, or nothing.
+    pub fn forget(&mut self, range: Range<u64>) {
+        self.seal();
+        self.hidden.remove(range);
+    }
+
+    /// Forks with `fork`, and gives the child frames of its own.
+    pub fn fork(&mut self, fork: impl FnOnce() -> Result<u32, Errno>) -> Result<u32, Errno> {
+        self.seal();
+        let homes = FRAMES.start..home(Frame(self.count));
+        let copy = matches!(self.method, Some(Method::Aliased))
+            .then(|| aliased::copy(&homes))
+            .transpose()?;
+        let forked = fork();
+        let own = match (forked, copy) {
+            (Ok(0), Some(copy)) => aliased::adopt(copy, homes),
+            (Ok(0), None) if self.method.is_some() => moved::reopen(&self.hidden, homes),
+            (_, Some(copy)) => sys::plain(Sysno::close, [copy]).map(drop).or(Ok(())),
+            (_, None) => Ok(()),
+        };
+        if let Err(errno) = own {
+            sys::abort(format_args!(
+                "cannot give a forked process its memory: {errno}"
+            ));
+        }
+        forked
+    }
+
+    fn method(&mut self) -> Result<&Method, Errno> {
+        let method = match self.method.take() {
+            Some(method) => method,
+            None if moved::open().is_ok() => Method::Moved(Moved::default()),
+            None => aliased::open().map(|()| Method::Aliased)?,
+        };
+        Ok(self.method.insert(method))
+    }
+}
+
+pub fn home(frame: Frame) -> u64 {
+    FRAMES.start + u64::from(frame.0) * PAGE_SIZE
+}
+
+pub fn protection(access: Access) -> u64 {
+    (u32::from(access.read) * PROT_READ
+        | u32::from(access.write) * PROT_WRITE
+        | u32::from(access.execute) * PROT_EXEC)
+        .into()
+}
+
+fn protect(range: &Range<u64>, access: Access) -> Result<(), Errno> {
+    // SAFETY: the range is the program's.
+    unsafe {
+        sys::raw(
+            Sysno::mprotect,
+            [range.start, range.end - range.start, protection(access)],
+        )
+    }
+    .map(drop)
+}
+
+pub fn unmap(range: &Range<u64>) -> Result<(), Errno> {
+    // SAFETY: the range is the program's.
+    unsafe { sys::raw(Sysno::munmap, [range.start, range.end - range.start]) }.map(drop)
+}

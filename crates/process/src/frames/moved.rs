@@ -1,0 +1,177 @@
+//! Frames as anonymous pages, which `UFFDIO_MOVE` (Linux 6.8) takes from home and back.
+//!
+//! A page that is away faults with `SIGBUS`. Linux moves pages only between writable mappings,
+//! so other memory is made writable for a move and sealed again before the program runs.
+
+use alloc::vec::Vec;
+use core::ops::Range;
+
+use abi::{
+    calls::{Errno, Sysno},
+    layout::PAGE_SIZE,
+};
+use defence::Mapping;
+use linux_raw_sys::general::{
+    MADV_NOHUGEPAGE, MADV_POPULATE_WRITE, MAP_FIXED, O_CLOEXEC, UFFD_FEATURE_MOVE,
+    UFFD_FEATURE_SIGBUS, UFFD_USER_MODE_ONLY,
+};
+use shield::Access;
+
+use super::{Hidden, descriptor, home, protect, protection};
+use crate::sys::{self, PRIVATE_ZEROS, abort, address_mut};
+
+const API_VERSION: u64 = 0xaa;
+const UFFDIO_API: u64 = 0xc018_aa3f;
+const UFFDIO_REGISTER: u64 = 0xc020_aa00;
+const UFFDIO_MOVE: u64 = 0xc028_aa05;
+const MISSING_PAGES_FAULT: u64 = 1;
+/// Registers a range as a place to move to, and leaves its first touches to Linux.
+const WRITE_PROTECTED_PAGES_FAULT: u64 = 2;
+const DONT_WAKE: u64 = 1;
+
+#[derive(Default)]
+pub struct Moved {
+    /// Memory that is writable for now, with its true protection.
+    unsealed: Vec<(Range<u64>, Access)>,
+}
+
+impl Moved {
+    pub fn map(&mut self, hidden: &Hidden, mappings: &[Mapping]) -> Result<(), Errno> {
+        mappings.iter().try_for_each(|mapping| {
+            self.unseal(hidden, mapping.page * PAGE_SIZE)?;
+            move_page(home(mapping.frame), mapping.page * PAGE_SIZE)
+        })
+    }
+
+    pub fn unmap(&mut self, hidden: &Hidden, mappings: &[Mapping]) -> Result<(), Errno> {
+        mappings.iter().try_for_each(|mapping| {
+            self.unseal(hidden, mapping.page * PAGE_SIZE)?;
+            move_page(mapping.page * PAGE_SIZE, home(mapping.frame))
+        })
+    }
+
+    #[inline]
+    pub fn seal(&mut self) {
+        while let Some((range, access)) = self.unsealed.pop() {
+            if let Err(errno) = protect(&range, access) {
+                abort(format_args!("cannot protect the program's memory: {errno}"));
+            }
+        }
+    }
+
+    fn unseal(&mut self, hidden: &Hidden, address: u64) -> Result<(), Errno> {
+        let (range, &access) = hidden.get_key_value(&address).ok_or(Errno::EFAULT)?;
+        if access != Access::WRITE
+            && !self
+                .unsealed
+                .iter()
+                .any(|(open, _)| open.contains(&address))
+        {
+            protect(range, Access::WRITE)?;
+            self.unsealed.push((range.clone(), access));
+        }
+        Ok(())
+    }
+}
+
+pub fn open() -> Result<(), Errno> {
+    // Faults in user mode are all that is needed, and that takes no privilege.
+    descriptor::adopt(sys::plain(
+        Sysno::userfaultfd,
+        [(O_CLOEXEC | UFFD_USER_MODE_ONLY).into()],
+    )?)?;
+    control(
+        UFFDIO_API,
+        &mut [
+            API_VERSION,
+            (UFFD_FEATURE_SIGBUS | UFFD_FEATURE_MOVE).into(),
+            0,
+        ],
+    )
+    .inspect_err(|_| descriptor::close())
+}
+
+/// A forked child keeps the memory but not its registration.
+pub fn reopen(hidden: &Hidden, homes: Range<u64>) -> Result<(), Errno> {
+    descriptor::close();
+    open()?;
+    if !homes.is_empty() {
+        register(&homes, WRITE_PROTECTED_PAGES_FAULT)?;
+    }
+    hidden
+        .iter()
+        .try_for_each(|(range, _)| register(range, MISSING_PAGES_FAULT))
+}
+
+pub fn add_homes(homes: Range<u64>) -> Result<(), Errno> {
+    create(&homes, Access::WRITE)?;
+    // SAFETY: advice on memory that is not in use yet. Kernels without huge pages refuse it.
+    _ = unsafe {
+        sys::raw(
+            Sysno::madvise,
+            [homes.start, homes.end - homes.start, MADV_NOHUGEPAGE.into()],
+        )
+    };
+    register(&homes, WRITE_PROTECTED_PAGES_FAULT)
+}
+
+pub fn reserve(range: &Range<u64>, access: Access) -> Result<(), Errno> {
+    create(range, access)?;
+    register(range, MISSING_PAGES_FAULT)
+}
+
+fn create(range: &Range<u64>, access: Access) -> Result<(), Errno> {
+    let flags = (PRIVATE_ZEROS | MAP_FIXED).into();
+    // SAFETY: the range is the program's, or homes that have no frames yet.
+    unsafe {
+        sys::raw(
+            Sysno::mmap,
+            [
+                range.start,
+                range.end - range.start,
+                protection(access),
+                flags,
+                u64::MAX,
+                0,
+            ],
+        )
+    }
+    .map(drop)
+}
+
+fn register(range: &Range<u64>, mode: u64) -> Result<(), Errno> {
+    control(
+        UFFDIO_REGISTER,
+        &mut [range.start, range.end - range.start, mode, 0],
+    )
+}
+
+fn move_page(from: u64, to: u64) -> Result<(), Errno> {
+    for _ in 0..1000 {
+        match control(UFFDIO_MOVE, &mut [to, from, PAGE_SIZE, DONT_WAKE, 0]) {
+            Err(Errno::EAGAIN | Errno::EINTR) => {}
+            Err(Errno::EBUSY) => {
+                // SAFETY: it changes no byte. The page is shared since a fork, and this copies it.
+                unsafe {
+                    sys::raw(
+                        Sysno::madvise,
+                        [from, PAGE_SIZE, MADV_POPULATE_WRITE.into()],
+                    )
+                }?;
+            }
+            moved => return moved,
+        }
+    }
+    Err(Errno::EBUSY)
+}
+
+fn control(command: u64, argument: &mut [u64]) -> Result<(), Errno> {
+    // SAFETY: each use passes its command's structure. The pager touches no frame that is away.
+    unsafe {
+        sys::raw(
+            Sysno::ioctl,
+            [descriptor::word(), command, address_mut(argument)],
+        )
+    }
+    .map(drop)
+}

@@ -1,0 +1,13 @@
+/* Above every address that a program can map. */
+ENTRY(_start)
+SECTIONS {
+    . = 0x710000000000 + SIZEOF_HEADERS;
+    .rodata : { *(.rodata .rodata.* .data.rel.ro .data.rel.ro.*) }
+    .got : { *(.got .got.*) }
+    . = ALIGN(4096);
+    .text : { *(.text .text.*) }
+    . = ALIGN(4096);
+    .data : { *(.data .data.*) }
+    .bss : { *(.bss .bss.*) }
+    /DISCARD/ : { *(.eh_frame .eh_frame_hdr .gcc_except_table* .note.*) }
+}

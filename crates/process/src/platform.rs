@@ -1,0 +1,309 @@
+//! The traits that the shield and the defence know this platform by.
+
+use alloc::vec::Vec;
+use core::{ops::Range, sync::atomic::AtomicU64};
+
+use abi::{
+    calls::{Errno, Sysno},
+    layout::{PAGE_SIZE, PROGRAM},
+};
+use defence::{Frame, Machine, Mapping, OutOfMemory, Page, PageMemory, Reading};
+use linux_raw_sys::general::*;
+use shield::{
+    Access, Advice, Backing, Completion, Cpu, Disposition, Exit, Outcome, Platform, Ran, Request,
+    SignalInfo, View,
+};
+
+use crate::{
+    call, copy, entropy,
+    frames::{self, Frames, descriptor},
+    highway::{self, Highway},
+    signals::{self, CAUGHT},
+    spawn::{self, Exec},
+    switch::{self, Switch},
+    sys,
+};
+
+pub struct Process {
+    switch: Switch,
+    frames: Frames,
+    highway: Highway,
+    exec: Exec,
+    inherited_signals: (u64, u64),
+}
+
+impl Process {
+    pub fn new() -> Result<Self, Errno> {
+        Ok(Self {
+            switch: Switch::new()?,
+            inherited_signals: signals::install()?,
+            frames: Frames::default(),
+            highway: Highway::default(),
+            exec: Exec::default(),
+        })
+    }
+
+    fn home(&self, frame: Frame) -> *mut Page {
+        assert!(
+            self.frames.holds(frame),
+            "the pager names only frames that it was given"
+        );
+        frames::home(frame) as *mut Page
+    }
+}
+
+/// The start and length of a range that is the program's, so that calls on it cannot harm the core.
+fn programs(range: &Range<u64>) -> Result<[u64; 2], Errno> {
+    let inside =
+        PROGRAM.start <= range.start && range.start < range.end && range.end <= PROGRAM.end;
+    inside
+        .then(|| [range.start, range.end - range.start])
+        .ok_or(Errno::EINVAL)
+}
+
+impl PageMemory for Process {
+    fn page(&mut self, frame: Frame) -> &mut Page {
+        // SAFETY: a frame's home is mapped for good, and only `self` lends it.
+        unsafe { &mut *self.home(frame) }
+    }
+
+    fn pair(&mut self, a: Frame, b: Frame) -> (&mut Page, &mut Page) {
+        assert_ne!(a, b, "a pair is two frames");
+        // SAFETY: as above, and they differ.
+        unsafe { (&mut *self.home(a), &mut *self.home(b)) }
+    }
+}
+
+impl Machine for Process {
+    fn allocate(&mut self, count: u32) -> Result<Frame, OutOfMemory> {
+        self.frames.allocate(count).map_err(|_| OutOfMemory)
+    }
+
+    fn map(&mut self, mappings: &[Mapping]) -> Result<(), OutOfMemory> {
+        self.frames.map(mappings).map_err(|_| OutOfMemory)
+    }
+
+    fn unmap(&mut self, mappings: &[Mapping]) -> Result<(), OutOfMemory> {
+        self.frames.unmap(mappings).map_err(|_| OutOfMemory)
+    }
+
+    fn mapping_limit(&self) -> usize {
+        self.frames.mapping_limit()
+    }
+
+    fn sense(&mut self) -> Reading {
+        Reading::Cycles(self.switch.take_cycles())
+    }
+}
+
+impl Platform for Process {
+    #[inline]
+    fn run(&mut self, cpu: &mut Cpu, at: u32, budget: u32) -> Ran {
+        self.frames.seal();
+        self.switch.run(cpu, at, budget)
+    }
+
+    fn slot(&self, offset: u32) -> u64 {
+        switch::get(offset)
+    }
+
+    fn vector_features(&self) -> u64 {
+        switch::vector_features()
+    }
+
+    fn entropy(&mut self) -> [u8; 32] {
+        entropy::seed()
+    }
+
+    fn copy_in(&mut self, address: u64, bytes: &mut [u8]) -> Result<(), u64> {
+        self.frames.seal();
+        copy::read(address, bytes)
+    }
+
+    fn copy_out(&mut self, address: u64, bytes: &[u8]) -> Result<(), u64> {
+        programs(&(address..address.saturating_add(bytes.len() as u64))).map_err(|_| address)?;
+        self.frames.seal();
+        // SAFETY: the destination is the program's.
+        unsafe { copy::write(address, bytes) }
+    }
+
+    fn create(&mut self, range: Range<u64>, access: Access, backing: Backing) -> Result<(), Errno> {
+        let [start, length] = programs(&range)?;
+        let Backing::Plain { shared, file } = backing else {
+            return self.frames.create(range, access);
+        };
+        let (source, (fd, offset)) = file.map_or((MAP_ANONYMOUS, (-1, 0)), |file| (0, file));
+        let flags =
+            source | MAP_FIXED | MAP_NORESERVE | if shared { MAP_SHARED } else { MAP_PRIVATE };
+        self.frames.seal();
+        // SAFETY: the range is the program's.
+        unsafe {
+            sys::raw(
+                Sysno::mmap,
+                [
+                    start,
+                    length,
+                    frames::protection(access),
+                    flags.into(),
+                    fd as u64,
+                    offset,
+                ],
+            )
+        }?;
+        self.frames.forget(range);
+        Ok(())
+    }
+
+    fn protect(&mut self, range: Range<u64>, access: Access) -> Result<(), Errno> {
+        programs(&range)?;
+        self.frames.protect(range, access)
+    }
+
+    fn release(&mut self, range: Range<u64>) -> Result<(), Errno> {
+        programs(&range)?;
+        self.frames.forget(range.clone());
+        frames::unmap(&range)
+    }
+
+    fn relocate(&mut self, from: Range<u64>, to: Range<u64>) -> Result<(), Errno> {
+        let ([old, old_length], [new, new_length]) = (programs(&from)?, programs(&to)?);
+        let flags = if old == new {
+            0
+        } else {
+            MREMAP_MAYMOVE | MREMAP_FIXED
+        };
+        // SAFETY: both ranges are the program's.
+        unsafe {
+            sys::raw(
+                Sysno::mremap,
+                [old, old_length, new_length, flags.into(), new],
+            )
+        }
+        .map(drop)
+    }
+
+    fn advise(&mut self, range: Range<u64>, advice: Advice) -> Result<(), Errno> {
+        let [start, length] = programs(&range)?;
+        let (number, argument) = match advice {
+            Advice::Populate { write: true } => (Sysno::madvise, MADV_POPULATE_WRITE),
+            Advice::Populate { write: false } => (Sysno::madvise, MADV_POPULATE_READ),
+            Advice::Reset => (Sysno::madvise, MADV_DONTNEED_LOCKED),
+            Advice::Remove => (Sysno::madvise, MADV_REMOVE),
+            Advice::Sync(flags) => (Sysno::msync, flags),
+            Advice::Lock => (Sysno::mlock, 0),
+            Advice::Unlock => (Sysno::munlock, 0),
+            Advice::LockAll => {
+                return sys::plain(
+                    Sysno::mlockall,
+                    [(MCL_CURRENT | MCL_FUTURE | MCL_ONFAULT).into()],
+                )
+                .map(drop);
+            }
+            Advice::UnlockAll => return sys::plain(Sysno::munlockall, []).map(drop),
+        };
+        // SAFETY: the range is the program's.
+        unsafe { sys::raw(number, [start, length, argument.into()]) }.map(drop)
+    }
+
+    fn open_view(&mut self, fd: i32, offset: u64, length: u64) -> Result<View, Errno> {
+        sys::map_own(length, PROT_READ, MAP_PRIVATE, fd, offset)
+            .map(|handle| View { handle, length })
+    }
+
+    fn read_view(&mut self, view: View, offset: u64, bytes: &mut [u8]) -> bool {
+        let within =
+            offset.saturating_add(bytes.len() as u64) <= view.length.next_multiple_of(PAGE_SIZE);
+        within && copy::read(view.handle + offset, bytes).is_ok()
+    }
+
+    fn close_view(&mut self, view: View) {
+        // SAFETY: `open_view` mapped it, and nothing borrows from it.
+        _ = unsafe { sys::raw(Sysno::munmap, [view.handle, view.length]) };
+    }
+
+    #[inline]
+    fn call(&mut self, request: &mut Request, interruptible: bool) -> Outcome {
+        static NEVER: AtomicU64 = AtomicU64::new(0);
+        let words = call::words(request);
+        loop {
+            // SAFETY: the call table lets a call point only into its request, with room enough.
+            let outcome =
+                unsafe { call::unless(if interruptible { &CAUGHT } else { &NEVER }, &words) }
+                    .into();
+            if interruptible || matches!(outcome, Outcome::Replied(_)) {
+                return outcome;
+            }
+        }
+    }
+
+    fn submit(&mut self, ticket: u32, request: Request) -> Result<(), Errno> {
+        self.highway.submit(ticket, request)
+    }
+
+    fn complete(&mut self) -> Option<Completion> {
+        if spawn::borrows_memory() {
+            None
+        } else {
+            self.highway.complete()
+        }
+    }
+
+    fn cancel(&mut self, ticket: u32) {
+        self.highway.cancel(ticket);
+    }
+
+    fn wait(&mut self, nanoseconds: Option<u64>) {
+        if spawn::borrows_memory() {
+            highway::sleep(nanoseconds)
+        } else {
+            self.highway.wait(nanoseconds)
+        }
+    }
+
+    fn identity_changed(&mut self) {
+        if !spawn::borrows_memory() {
+            self.highway.retire_workers();
+        }
+    }
+
+    fn own_descriptor(&self) -> Option<i32> {
+        descriptor::get()
+    }
+
+    fn move_own_descriptor(&mut self) -> Result<(), Errno> {
+        descriptor::adopt(descriptor::word())
+    }
+
+    fn inherited_signals(&mut self) -> (u64, u64) {
+        self.inherited_signals
+    }
+
+    fn dispose(&mut self, signal: u8, disposition: Disposition, flags: u64) {
+        signals::dispose(signal.into(), disposition, flags);
+    }
+
+    fn block_signals(&mut self, mask: u64) {
+        signals::block(mask);
+    }
+
+    #[inline]
+    fn take_signal(&mut self) -> Option<SignalInfo> {
+        signals::take()
+    }
+
+    fn fork(&mut self, exit_signal: u8) -> Result<u32, Errno> {
+        let pid = self.frames.fork(|| spawn::fork(exit_signal))?;
+        if pid == 0 {
+            self.highway.forget_workers();
+        }
+        Ok(pid)
+    }
+
+    fn vfork(exit_signal: u8, child: &mut dyn FnMut() -> Exit) -> Result<u32, Errno> {
+        spawn::vfork(exit_signal, child)
+    }
+
+    fn exec(&mut self, arguments: &[Vec<u8>], environment: &[Vec<u8>]) -> Errno {
+        self.exec.run(arguments, environment)
+    }
+}

@@ -1,0 +1,195 @@
+//! The one handler for every signal that the core catches.
+
+use core::{
+    arch::global_asm,
+    sync::atomic::{AtomicU64, Ordering::SeqCst},
+};
+
+use abi::{
+    calls::{Errno, Sysno},
+    layout::CODE,
+};
+use linux_raw_sys::general::*;
+use shield::{Disposition, SignalInfo, Trap};
+
+use crate::{
+    call, copy, switch,
+    sys::{self, abort, address, address_mut},
+};
+
+/// Ends a worker's call. It is one of [`FAULTS`], so it is always caught.
+pub const CANCEL: u32 = SIGBUS;
+/// The core needs these at all times, whatever the program does with them.
+const FAULTS: u64 = bit(SIGSEGV) | bit(SIGBUS) | bit(SIGILL) | bit(SIGFPE) | bit(SIGTRAP);
+const STACK_SIZE: u64 = 64 << 10;
+const DEFAULT: u64 = 0;
+const IGNORE: u64 = 1;
+
+/// The signals that were caught and not yet taken.
+pub static CAUGHT: AtomicU64 = AtomicU64::new(0);
+/// One place a signal is enough, since a caught one stays blocked until it is taken.
+static INFORMATION: [[AtomicU64; 16]; 64] = [const { [const { AtomicU64::new(0) }; 16] }; 64];
+
+/// Linux's `ucontext`.
+#[repr(C)]
+struct Context {
+    head: [u64; 5],
+    r8_to_rdx: [u64; 13],
+    rax: u64,
+    rcx: u64,
+    rsp: u64,
+    rip: u64,
+    flags_and_segments: [u64; 2],
+    error: u64,
+    vector: u64,
+    tail: [u64; 11],
+    mask: u64,
+}
+
+global_asm!(".globl pageblind_restorer", "pageblind_restorer:", "mov eax, {}", "syscall", const Sysno::rt_sigreturn as u32);
+
+unsafe extern "C" {
+    safe static pageblind_restorer: u8;
+}
+
+pub const fn bit(signal: u32) -> u64 {
+    1 << (signal.wrapping_sub(1) % 64)
+}
+
+/// Starts catching faults, on a stack of their own. Gives what was blocked, and what was ignored.
+pub fn install() -> Result<(u64, u64), Errno> {
+    let stack = [sys::allocate(STACK_SIZE)?, 0, STACK_SIZE];
+    // SAFETY: it reads `stack`, which describes new memory.
+    unsafe { sys::raw(Sysno::sigaltstack, [address(&stack), 0]) }?;
+    let mut ignored = 0;
+    for signal in 1..=64 {
+        let catch = (FAULTS & bit(signal) != 0).then(|| action(handle as *const () as u64, 0));
+        ignored |= if exchange(signal, catch) == IGNORE {
+            bit(signal)
+        } else {
+            0
+        };
+    }
+    Ok((block(u64::MAX), ignored))
+}
+
+pub fn dispose(signal: u32, disposition: Disposition, flags: u64) {
+    let handler = match disposition {
+        _ if FAULTS & bit(signal) != 0 => return,
+        Disposition::Default => DEFAULT,
+        Disposition::Ignore => IGNORE,
+        Disposition::Catch => handle as *const () as u64,
+    };
+    exchange(signal, Some(action(handler, flags)));
+}
+
+/// Gives the mask before.
+pub fn block(mask: u64) -> u64 {
+    // A signal that waits to be taken must not be caught again.
+    set_mask((mask | CAUGHT.load(SeqCst)) & !FAULTS)
+}
+
+pub fn set_mask(mask: u64) -> u64 {
+    let mut before = 0_u64;
+    // SAFETY: it reads and writes one word each.
+    _ = unsafe {
+        sys::raw(
+            Sysno::rt_sigprocmask,
+            [
+                SIG_SETMASK.into(),
+                address(&mask),
+                address_mut(&mut before),
+                8,
+            ],
+        )
+    };
+    before
+}
+
+pub fn take() -> Option<SignalInfo> {
+    let index = CAUGHT.load(SeqCst).trailing_zeros() as usize;
+    let words = INFORMATION
+        .get(index)?
+        .each_ref()
+        .map(|word| word.load(SeqCst));
+    CAUGHT.fetch_and(!(1 << index), SeqCst);
+    Some(information(words))
+}
+
+pub fn information([signal, code, fields @ ..]: [u64; 16]) -> SignalInfo {
+    SignalInfo {
+        signal: signal as i32,
+        errno: (signal >> 32) as i32,
+        code: code as i32,
+        padding: 0,
+        fields,
+    }
+}
+
+/// Lets `signal` end the process.
+pub fn expose(signal: u32) {
+    exchange(signal, Some(action(DEFAULT, 0)));
+    set_mask(!bit(signal));
+}
+
+fn action(handler: u64, flags: u64) -> [u64; 4] {
+    let own = SA_SIGINFO | SA_ONSTACK | SA_RESTART | SA_RESTORER;
+    [
+        handler,
+        flags | u64::from(own),
+        address(&pageblind_restorer),
+        u64::MAX,
+    ]
+}
+
+/// Gives the handler before.
+fn exchange(signal: u32, new: Option<[u64; 4]>) -> u64 {
+    let mut before = [0_u64; 4];
+    // SAFETY: both are a `struct sigaction`, and the handler is ours or none.
+    _ = unsafe {
+        sys::raw(
+            Sysno::rt_sigaction,
+            [
+                signal.into(),
+                new.as_ref().map_or(0, address),
+                address_mut(&mut before),
+                8,
+            ],
+        )
+    };
+    before[0]
+}
+
+extern "C" fn handle(signal: u32, words: &[u64; 16], context: &mut Context) {
+    let (code, rip) = (words[1] as i32, context.rip);
+    if FAULTS & bit(signal) != 0 && code > 0 {
+        if CODE.contains(&rip) || rip == 0 {
+            let trap = Trap {
+                signal: signal as u8,
+                code,
+                address: words[2],
+                vector: context.vector,
+                error: context.error,
+            };
+            context.rip = switch::leave_after_trap(rip, trap);
+        } else if let Some(recovery) = copy::recovery(rip) {
+            (context.rip, context.rax) = (recovery, 1);
+        } else {
+            abort(format_args!(
+                "internal error: signal {signal} at {rip:#x}, for address {:#x}",
+                words[2]
+            ));
+        }
+        return;
+    }
+    context.rip = call::cut_short(rip, context.rcx);
+    if signal == CANCEL && sys::plain(Sysno::gettid, []) != sys::plain(Sysno::getpid, []) {
+        return;
+    }
+    INFORMATION[bit(signal).trailing_zeros() as usize]
+        .iter()
+        .zip(words)
+        .for_each(|(to, &word)| to.store(word, SeqCst));
+    CAUGHT.fetch_or(bit(signal), SeqCst);
+    context.mask |= bit(signal) & !FAULTS;
+}

@@ -1,0 +1,252 @@
+//! Entering rewritten code, and the ways back from it.
+
+use core::{
+    arch::{
+        asm, global_asm,
+        x86_64::{_rdtsc, _xgetbv},
+    },
+    mem::offset_of,
+};
+
+use abi::{
+    calls::Errno,
+    context::{TICK_BITS, slot},
+    layout::PAGE_SIZE,
+};
+use shield::{Cpu, Ran, Stop, Trap, VECTOR_FEATURES};
+
+use crate::sys;
+
+/// The platform's own slots.
+const CORE_STACK: u32 = slot::END;
+const CORE_RESUME: u32 = slot::END + 8;
+const CPU: u32 = slot::END + 16;
+const FEATURES: u32 = slot::END + 24;
+const REASON: u32 = slot::END + 32;
+const SAVED_RDI: u32 = slot::END + 40;
+const CORE_MXCSR: u32 = slot::END + 48;
+/// Five slots: a [`Trap`]'s fields, in order.
+const TRAP: u32 = slot::END + 56;
+
+const TICK: u64 = 0;
+const SYSCALL: u64 = 1;
+const MISS: u64 = 2;
+const TRAPPED: u64 = 3;
+
+/// What a fault's trip through the kernel may take without counting as a gap.
+const FAULT_CYCLES: u64 = 40_000;
+
+global_asm!(
+    r"
+    .globl pageblind_enter, pageblind_on_tick, pageblind_on_syscall, pageblind_on_miss, pageblind_on_trap
+    .p2align 5
+pageblind_enter:
+    mov gs:[{core_stack}], rsp
+    mov gs:[{cpu}], rdi
+    mov eax, gs:[{features}]
+    xor edx, edx
+    xrstor64 [rdi]
+    /* popf is slow, and would let the program set the trap flag on the core. */
+    mov ecx, [rdi + {flags}]
+    test ch, 4
+    jz 1f
+    std
+1:  mov ah, cl
+    and ch, 8
+    add ch, 0x78
+    sahf
+    .set place, 0
+    .irp register, rax, rcx, rdx, rbx, rsp, rbp, rsi, none, r8, r9, r10, r11, r12, r13, r14, r15
+    .ifnc \register, none
+    mov \register, [rdi + {gpr} + place]
+    .endif
+    .set place, place + 8
+    .endr
+    mov rdi, [rdi + {gpr} + 56]
+    jmp qword ptr gs:[{resume}]
+
+pageblind_on_miss:
+    mov r11, gs:[{lookup_spill}]
+    mov qword ptr gs:[{reason}], {miss}
+    jmp 2f
+pageblind_on_trap:
+    mov qword ptr gs:[{reason}], {trapped}
+    jmp 2f
+pageblind_on_tick:
+    mov qword ptr gs:[{reason}], {tick}
+    jmp 2f
+pageblind_on_syscall:
+    mov qword ptr gs:[{reason}], {syscall}
+2:  mov gs:[{saved_rdi}], rdi
+    mov rdi, gs:[{cpu}]
+    .set place, 0
+    .irp register, rax, rcx, rdx, rbx, rsp, rbp, rsi, none, r8, r9, r10, r11, r12, r13, r14, r15
+    .ifnc \register, none
+    mov [rdi + {gpr} + place], \register
+    .endif
+    .set place, place + 8
+    .endr
+    mov rax, gs:[{saved_rdi}]
+    mov [rdi + {gpr} + 56], rax
+    mov rsp, gs:[{core_stack}]
+    pushfq
+    pop rax
+    /* The core runs without the direction and alignment-check flags. */
+    test eax, 0x40400
+    jz 3f
+    push 0x202
+    popfq
+3:  and eax, 0xed7
+    mov [rdi + {flags}], rax
+    mov eax, gs:[{features}]
+    xor edx, edx
+    xsaveopt64 [rdi]
+    vzeroupper
+    ldmxcsr gs:[{core_mxcsr}]
+    jmp qword ptr gs:[{core_resume}]
+",
+    core_stack = const CORE_STACK, core_resume = const CORE_RESUME, core_mxcsr = const CORE_MXCSR,
+    cpu = const CPU, features = const FEATURES, reason = const REASON, saved_rdi = const SAVED_RDI,
+    resume = const slot::RESUME, lookup_spill = const slot::LOOKUP_SPILL,
+    gpr = const offset_of!(Cpu, gpr), flags = const offset_of!(Cpu, flags),
+    tick = const TICK, syscall = const SYSCALL, miss = const MISS, trapped = const TRAPPED,
+);
+
+unsafe extern "C" {
+    safe static pageblind_on_tick: u8;
+    safe static pageblind_on_syscall: u8;
+    safe static pageblind_on_miss: u8;
+    safe static pageblind_on_trap: u8;
+}
+
+/// The virtual CPU.
+pub struct Switch {
+    fs_base: u64,
+    /// Time-stamp cycles that the program has run since the last reading.
+    cycles: u64,
+}
+
+impl Switch {
+    /// Gives `%gs` its page. Nothing else in this module works before.
+    pub fn new() -> Result<Self, Errno> {
+        let page = sys::allocate(PAGE_SIZE)?;
+        // SAFETY: the launcher checked for FSGSBASE and XSAVE, and the core has no other use for %gs.
+        let enabled = unsafe {
+            asm!("wrgsbase {}", in(reg) page, options(nostack, preserves_flags));
+            _xgetbv(0)
+        };
+        set(FEATURES, enabled & VECTOR_FEATURES);
+        set(CORE_MXCSR, 0x1f80);
+        set(slot::ON_TICK, sys::address(&pageblind_on_tick));
+        set(slot::ON_SYSCALL, sys::address(&pageblind_on_syscall));
+        set(slot::ON_MISS, sys::address(&pageblind_on_miss));
+        Ok(Self {
+            fs_base: 0,
+            cycles: 0,
+        })
+    }
+
+    #[inline]
+    pub fn run(&mut self, cpu: &mut Cpu, at: u32, budget: u32) -> Ran {
+        let counter = (u64::from(budget) << TICK_BITS).wrapping_neg();
+        set(slot::COUNTER, counter);
+        set(slot::RESUME, at.into());
+        // SAFETY: rewritten code leaves only by the four ways above. Each saves the program's
+        // registers in `cpu` and comes back to the label with the core's stack. The shield keeps
+        // the %fs base canonical and the vector state valid, and the core never uses %fs.
+        let cycles = unsafe {
+            if cpu.fs_base != self.fs_base {
+                asm!("wrfsbase {}", in(reg) cpu.fs_base, options(nostack, preserves_flags));
+            }
+            let started = _rdtsc();
+            // Jumps, so that the program's return predictions survive.
+            asm!(
+                "push rbx", "push rbp",
+                "lea rax, [rip + 2f]", "mov gs:[{core_resume}], rax",
+                "jmp pageblind_enter",
+                "2:", "pop rbp", "pop rbx",
+                core_resume = const CORE_RESUME,
+                inout("rdi") &raw mut *cpu => _,
+                out("r12") _, out("r13") _, out("r14") _, out("r15") _,
+                clobber_abi("C"),
+            );
+            asm!("rdfsbase {}", out(reg) cpu.fs_base, options(nomem, nostack, preserves_flags));
+            _rdtsc().wrapping_sub(started)
+        };
+        self.fs_base = cpu.fs_base;
+
+        let stop = match get(REASON) {
+            TICK => Stop::Tick,
+            SYSCALL => Stop::Syscall,
+            MISS => Stop::Miss(get(slot::TARGET)),
+            _ => {
+                let [signal, code, address, vector, error] =
+                    [0, 8, 16, 24, 32].map(|field| get(TRAP + field));
+                Stop::Trap(Trap {
+                    signal: signal as u8,
+                    code: code as i32,
+                    address,
+                    vector,
+                    error,
+                })
+            }
+        };
+        let excused = if matches!(stop, Stop::Tick | Stop::Syscall) {
+            0
+        } else {
+            FAULT_CYCLES
+        };
+        self.cycles = self.cycles.saturating_add(cycles.saturating_sub(excused));
+        let charged = get(slot::COUNTER).wrapping_sub(counter);
+        Ran {
+            stop,
+            resume: get(slot::RESUME) as u32,
+            instructions: charged >> TICK_BITS,
+            ticks: charged % (1 << TICK_BITS),
+        }
+    }
+
+    pub fn take_cycles(&mut self) -> u64 {
+        core::mem::take(&mut self.cycles)
+    }
+}
+
+pub fn vector_features() -> u64 {
+    get(FEATURES)
+}
+
+/// Where a signal handler sends rewritten code that trapped at `rip`.
+pub fn leave_after_trap(rip: u64, trap: Trap) -> u64 {
+    if rip == 0 {
+        return sys::address(&pageblind_on_miss);
+    }
+    set(slot::RESUME, rip);
+    let fields = [
+        trap.signal.into(),
+        trap.code as u64,
+        trap.address,
+        trap.vector,
+        trap.error,
+    ];
+    (TRAP..)
+        .step_by(8)
+        .zip(fields)
+        .for_each(|(offset, field)| set(offset, field));
+    sys::address(&pageblind_on_trap)
+}
+
+pub fn get(offset: u32) -> u64 {
+    let value;
+    // SAFETY: it stays within the page at %gs.
+    unsafe {
+        asm!("mov {}, gs:[{}]", out(reg) value, in(reg) u64::from(offset & 0xff8), options(nostack, preserves_flags))
+    };
+    value
+}
+
+fn set(offset: u32, value: u64) {
+    // SAFETY: it stays within the page at %gs, which Rust does not otherwise know.
+    unsafe {
+        asm!("mov gs:[{}], {}", in(reg) u64::from(offset & 0xff8), in(reg) value, options(nostack, preserves_flags))
+    };
+}

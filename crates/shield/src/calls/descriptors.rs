@@ -1,0 +1,77 @@
+//! Forwarded calls that need a hand: they could reach the platform's own descriptor, or hold
+//! more than the table can describe.
+
+use abi::calls::{self, Errno, Sysno};
+use linux_raw_sys::net::{SO_ATTACH_FILTER, SO_ATTACH_REUSEPORT_CBPF, SOL_SOCKET};
+
+use crate::{
+    error::{Result, ensure},
+    platform::Platform,
+    relay::Step,
+    state::Shield,
+};
+
+const CLOSE_RANGE_UNSHARE: u32 = 2;
+
+impl<P: Platform> Shield<P> {
+    pub(super) fn duplicate(&mut self, number: Sysno, args: [u64; 6]) -> Result<Step> {
+        if self.space.platform.own_descriptor() == Some(args[1] as i32)
+            && args[0] as i32 != args[1] as i32
+        {
+            self.space.platform.move_own_descriptor()?;
+        }
+        self.forward_as(number, args)
+    }
+
+    pub(super) fn close_range(&mut self, args: [u64; 6]) -> Result<()> {
+        let (first, last) = (args[0] as u32, args[1] as u32);
+        // The Highway's workers must keep sharing the table.
+        let flags = args[2] as u32 & !CLOSE_RANGE_UNSHARE;
+        ensure(first <= last, Errno::EINVAL)?;
+        let own = self
+            .space
+            .platform
+            .own_descriptor()
+            .map(|own| own as u32)
+            .filter(|own| (first..=last).contains(own));
+        let parts = match own {
+            Some(own) => [
+                own.checked_sub(1).map(|below| (first, below)),
+                Some((own + 1, last)),
+            ],
+            None => [Some((first, last)), None],
+        };
+        for (first, last) in parts
+            .into_iter()
+            .flatten()
+            .filter(|(first, last)| first <= last)
+        {
+            let args = [first.into(), last.into(), flags.into(), 0, 0, 0];
+            self.forward_now(
+                calls::find(Sysno::close_range, &args).ok_or(Errno::ENOSYS)?,
+                args,
+            )?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn setsockopt(&mut self, args: [u64; 6]) -> Result<Step> {
+        let holds_pointer = args[1] as u32 == SOL_SOCKET
+            && matches!(args[2] as u32, SO_ATTACH_FILTER | SO_ATTACH_REUSEPORT_CBPF);
+        ensure(!holds_pointer, Errno::ENOPROTOOPT)?;
+        self.forward_as(Sysno::setsockopt, args)
+    }
+
+    /// `sendmmsg` and `recvmmsg` may stop after any message, so they do after the first.
+    pub(super) fn one_message(
+        &mut self,
+        single: Sysno,
+        [fd, messages, count, flags, ..]: [u64; 6],
+    ) -> Result<Step> {
+        const WAIT_FOR_ONE: u64 = 0x1_0000;
+        if count as u32 == 0 {
+            return Ok(Step::Return(0));
+        }
+        self.forward_as(single, [fd, messages, flags & !WAIT_FOR_ONE, 0, 0, 0])
+    }
+}

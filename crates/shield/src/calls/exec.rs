@@ -1,0 +1,135 @@
+//! `execve`: check the new program here, where an error can still be returned, then start a new
+//! core for it.
+
+use alloc::{format, vec::Vec};
+
+use abi::{
+    calls::{Errno, Sysno},
+    launch::{self, Handover, Launch, Program},
+};
+use linux_raw_sys::general::{AT_EMPTY_PATH, AT_FDCWD, AT_SYMLINK_NOFOLLOW, F_SETFD};
+
+use crate::{
+    error::{Result, ensure},
+    host::{self, file},
+    loader::find::Executable,
+    platform::Platform,
+    signal::COUNT,
+    state::Shield,
+};
+
+/// Linux's limits: for one string, and for all of them under the largest stack.
+const LONGEST_STRING: usize = 128 << 10;
+const MOST_BYTES: usize = 6 << 20;
+
+impl<P: Platform> Shield<P> {
+    pub(super) fn execve(&mut self, [path, arguments, environment, ..]: [u64; 6]) -> Result<()> {
+        self.execveat([AT_FDCWD as u64, path, arguments, environment, 0, 0])
+    }
+
+    pub(super) fn execveat(
+        &mut self,
+        [directory, path, arguments, environment, flags, _]: [u64; 6],
+    ) -> Result<()> {
+        let (directory, flags) = (directory as i32, flags as u32);
+        ensure(
+            flags & !(AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW) == 0,
+            Errno::EINVAL,
+        )?;
+        let mut path = self.space.path(path)?;
+        if path.is_empty() && flags & AT_EMPTY_PATH != 0 {
+            file::status(&mut self.space.platform, directory)?;
+            path = format!("/proc/self/fd/{directory}").into();
+        } else if directory != AT_FDCWD && !path.is_empty() && !path.starts_with(b"/") {
+            path = [format!("/proc/self/fd/{directory}/").as_bytes(), &path].concat();
+        }
+        let (arguments, environment) = (self.strings(arguments)?, self.strings(environment)?);
+
+        let real = self.task.identity.real_path(&path);
+        let executable = Executable::open(&mut self.space.platform, real, &path, arguments)
+            .map_err(|failure| failure.error)?;
+        let fd = executable.program.fd;
+        executable
+            .interpreter
+            .iter()
+            .for_each(|interpreter| file::close(&mut self.space.platform, interpreter.fd));
+        self.exec_strings = [executable.arguments, environment];
+        drop((executable.program, executable.interpreter));
+
+        let failure = self.start_core(fd, path);
+        file::close(&mut self.space.platform, fd);
+        self.masks_changed()?;
+        failure
+    }
+
+    /// Returns only if it fails.
+    fn start_core(&mut self, fd: i32, path: Vec<u8>) -> Result<()> {
+        host::simple(
+            &mut self.space.platform,
+            Sysno::fcntl,
+            [fd as u64, F_SETFD.into(), 0],
+        )?;
+        self.hold_signals()?;
+        let first = self.task.is_first;
+        let counts = if first {
+            self.counts()
+        } else {
+            Default::default()
+        };
+        let handover = Handover {
+            fd,
+            path,
+            signal_mask: self.task.thread().mask,
+            counts,
+            console: self.console.file,
+        };
+        let launch = Launch {
+            program: Program::Executed(handover),
+            stats_file: self.launch.stats_file.clone().filter(|_| first),
+            insecure_seed: self.random.next_insecure_seed(),
+            ..self.launch.clone()
+        };
+        let entry = [
+            launch::PREFIX,
+            &serde_json::to_vec(&launch).map_err(|_| Errno::EINVAL)?,
+        ]
+        .concat();
+        drop(launch);
+        self.exec_strings[1].push(entry);
+
+        // Waiting signals outlive an `execve`, so the host gets them back.
+        let waiting = core::mem::take(&mut self.task.signals.pending).set()
+            | core::mem::take(&mut self.task.thread().pending).set();
+        for signal in (1..=u64::from(COUNT)).filter(|signal| waiting >> (signal - 1) & 1 != 0) {
+            host::simple(
+                &mut self.space.platform,
+                Sysno::kill,
+                [self.task.identity.pid.into(), signal],
+            )?;
+        }
+        Err(self
+            .space
+            .platform
+            .exec(&self.exec_strings[0], &self.exec_strings[1])
+            .into())
+    }
+
+    fn strings(&mut self, mut array: u64) -> Result<Vec<Vec<u8>>> {
+        let (mut strings, mut total) = (Vec::new(), 0);
+        while let Some(address) = self
+            .space
+            .get_unless_null::<u64>(array)?
+            .filter(|&address| address != 0)
+        {
+            let string = self.space.string(address, LONGEST_STRING)?;
+            total += string.len() + 9;
+            ensure(
+                string.len() < LONGEST_STRING && total <= MOST_BYTES,
+                Errno::E2BIG,
+            )?;
+            strings.push(string);
+            array += 8;
+        }
+        Ok(strings)
+    }
+}

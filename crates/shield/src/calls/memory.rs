@@ -1,0 +1,349 @@
+//! Memory calls.
+
+use core::ops::Range;
+
+use abi::{
+    calls::Errno,
+    layout::{PAGE_SIZE, PROGRAM, page_ceil, page_floor},
+};
+use linux_raw_sys::{auxvec::AT_BASE, general::*};
+
+use crate::{
+    cpu::RCX,
+    error::{Result, ensure, recover},
+    host,
+    memory::{NewMapping, OnFork, Space, Zone},
+    platform::{Access, Advice, Platform},
+    state::Shield,
+};
+
+/// Linux refuses one private mapping that could never be backed. Smaller ones need no look.
+const SURELY_FITS: u64 = 1 << 30;
+/// Linux aligns large mappings for huge pages, and allocators have come to like it.
+const HUGE_PAGE: u64 = 2 << 20;
+
+impl<P: Platform> Shield<P> {
+    pub(super) fn brk(&mut self, wanted: u64) -> Result<u64> {
+        let (Some(old), Some(new)) = (page_ceil(self.heap.end), page_ceil(wanted)) else {
+            return Ok(self.heap.end);
+        };
+        let changed = if wanted < self.heap.start || new > PROGRAM.end {
+            Err(Errno::ENOMEM)
+        } else if new < old {
+            recover(self.unmap(new..old))?
+        } else if new > old {
+            recover(self.grow_heap(old..new))?
+        } else {
+            Ok(())
+        };
+        if changed.is_ok() {
+            self.heap.end = wanted;
+        }
+        Ok(self.heap.end)
+    }
+
+    fn grow_heap(&mut self, range: Range<u64>) -> Result<()> {
+        ensure(self.space.is_free(&range), Errno::ENOMEM)?;
+        self.ensure_could_fit(range.end - range.start)?;
+        self.space.map(
+            range,
+            NewMapping {
+                access: Access::WRITE,
+                ..NewMapping::default()
+            },
+        )
+    }
+
+    pub(super) fn mmap(
+        &mut self,
+        [address, length, protection, flags, fd, offset]: [u64; 6],
+    ) -> Result<u64> {
+        let (flags, access) = (flags as u32, access(protection)?);
+        ensure(length > 0 && offset % PAGE_SIZE == 0, Errno::EINVAL)?;
+        ensure(
+            matches!(
+                flags & MAP_TYPE,
+                MAP_PRIVATE | MAP_SHARED | MAP_SHARED_VALIDATE
+            ),
+            Errno::EINVAL,
+        )?;
+        ensure(flags & MAP_HUGETLB == 0, Errno::ENOMEM)?;
+        ensure(flags & MAP_SYNC == 0, Errno::EOPNOTSUPP)?;
+        let length = page_ceil(length)
+            .filter(|&length| length < PROGRAM.end)
+            .ok_or(Errno::ENOMEM)?;
+        let shared = flags & MAP_TYPE != MAP_PRIVATE;
+        let file = (flags & MAP_ANONYMOUS == 0).then_some((fd as i32, offset));
+        ensure(
+            file.is_none() || self.space.platform.own_descriptor() != Some(fd as i32),
+            Errno::EBADF,
+        )?;
+        if access.write && file.is_none() && flags & MAP_NORESERVE == 0 {
+            self.ensure_could_fit(length)?;
+        }
+
+        let start = if flags & (MAP_FIXED | MAP_FIXED_NOREPLACE) != 0 {
+            let range = Self::range(address, length)?;
+            ensure(Space::<P>::is_programs(&range), Errno::ENOMEM)?;
+            ensure(
+                flags & MAP_FIXED_NOREPLACE == 0 || self.space.is_free(&range),
+                Errno::EEXIST,
+            )?;
+            address
+        } else {
+            let library = flags & MAP_DENYWRITE != 0
+                || file.is_some() && access.execute
+                || self.called_by_loader();
+            self.place(page_floor(address), length, flags & MAP_32BIT != 0, library)?
+        };
+        let range = start..start + length;
+        self.forget_code(&range)?;
+        self.space.map(
+            range.clone(),
+            NewMapping {
+                access,
+                shared,
+                file,
+            },
+        )?;
+        if let Some(file) = file.filter(|_| access.execute && !access.write && !shared) {
+            self.leave_code()?;
+            self.code
+                .add_module(&mut self.space, &self.console, range, file)?;
+        }
+        Ok(start)
+    }
+
+    pub(super) fn munmap(&mut self, [address, length, ..]: [u64; 6]) -> Result<()> {
+        let range = Self::range(address, length)?;
+        ensure(length > 0 && Space::<P>::is_programs(&range), Errno::EINVAL)?;
+        self.unmap(range)
+    }
+
+    pub(super) fn mprotect(&mut self, [address, length, protection, ..]: [u64; 6]) -> Result<()> {
+        let access = access(protection & !u64::from(PROT_GROWSDOWN))?;
+        let Some(mut range) = self.mapped_range(address, length)? else {
+            return Ok(());
+        };
+        if protection as u32 & PROT_GROWSDOWN != 0 {
+            ensure(self.stack.contains(&address), Errno::EINVAL)?;
+            range.start = self.stack.start;
+        }
+        // Code that stays executable and unwritable keeps its translation.
+        if !access.execute || access.write {
+            self.forget_code(&range)?;
+        }
+        self.space.protect(&range, access)
+    }
+
+    pub(super) fn mremap(
+        &mut self,
+        [address, old_length, new_length, flags, target, _]: [u64; 6],
+    ) -> Result<u64> {
+        let (may_move, fixed) = (
+            flags as u32 & MREMAP_MAYMOVE != 0,
+            flags as u32 & MREMAP_FIXED != 0,
+        );
+        let known = flags as u32 & !(MREMAP_MAYMOVE | MREMAP_FIXED) == 0;
+        ensure(
+            known && (may_move || !fixed) && old_length > 0 && new_length > 0,
+            Errno::EINVAL,
+        )?;
+        let old = Self::range(address, old_length)?;
+        ensure(
+            Space::<P>::is_programs(&old) && self.space.is_mapped(&old),
+            Errno::EFAULT,
+        )?;
+        let in_place = Self::range(address, new_length)?;
+        let length = in_place.end - address;
+        let kept = address..old.end.min(in_place.end);
+        if length > old_length {
+            self.ensure_could_fit(length - old_length)?;
+        }
+
+        let new = if fixed {
+            let new = Self::range(target, length)?;
+            ensure(
+                Space::<P>::is_programs(&new) && (new.end <= old.start || new.start >= old.end),
+                Errno::EINVAL,
+            )?;
+            self.unmap(new.clone())?;
+            new
+        } else if in_place.end <= old.end
+            || Space::<P>::is_programs(&in_place) && self.space.is_free(&(old.end..in_place.end))
+        {
+            in_place
+        } else {
+            ensure(may_move, Errno::ENOMEM)?;
+            let start = self.place(0, length, false, false)?;
+            start..start + length
+        };
+        if kept.end < old.end {
+            self.unmap(kept.end..old.end)?;
+        }
+        if new != kept {
+            self.forget_code(&kept)?;
+            self.space.relocate(kept, new.clone())?;
+        }
+        Ok(new.start)
+    }
+
+    pub(super) fn madvise(&mut self, [address, length, advice, ..]: [u64; 6]) -> Result<()> {
+        let Some(range) = self.mapped_range(address, length)? else {
+            return Ok(());
+        };
+        match advice as u32 {
+            MADV_DONTNEED | MADV_DONTNEED_LOCKED => {
+                self.forget_code(&range)?;
+                self.space.reset(&range)
+            }
+            MADV_REMOVE => self.space.advise_shared(&range, Advice::Remove),
+            MADV_WIPEONFORK => self.space.set_on_fork(&range, OnFork::Wipe),
+            MADV_DONTFORK => self.space.set_on_fork(&range, OnFork::Drop),
+            MADV_KEEPONFORK | MADV_DOFORK => self.space.set_on_fork(&range, OnFork::Keep),
+            // Linux is free to do nothing for these, and no core file is ever written.
+            MADV_NORMAL | MADV_RANDOM | MADV_SEQUENTIAL | MADV_WILLNEED | MADV_FREE | MADV_COLD
+            | MADV_PAGEOUT | MADV_HUGEPAGE | MADV_NOHUGEPAGE | MADV_MERGEABLE
+            | MADV_UNMERGEABLE | MADV_DONTDUMP | MADV_DODUMP => Ok(()),
+            _ => Err(Errno::EINVAL.into()),
+        }
+    }
+
+    pub(super) fn msync(&mut self, [address, length, flags, ..]: [u64; 6]) -> Result<()> {
+        let flags = flags as u32;
+        ensure(
+            flags & !(MS_ASYNC | MS_SYNC | MS_INVALIDATE) == 0
+                && flags & (MS_ASYNC | MS_SYNC) != MS_ASYNC | MS_SYNC,
+            Errno::EINVAL,
+        )?;
+        self.mapped_range(address, length)?.map_or(Ok(()), |range| {
+            self.space.advise_shared(&range, Advice::Sync(flags))
+        })
+    }
+
+    pub(super) fn mlock(&mut self, [address, length, ..]: [u64; 6]) -> Result<()> {
+        let Some(range) = self.mapped_range(
+            page_floor(address),
+            length.saturating_add(address % PAGE_SIZE),
+        )?
+        else {
+            return Ok(());
+        };
+        let advice = if self.space.defence.hides_pages() {
+            Advice::LockAll
+        } else {
+            Advice::Lock
+        };
+        Ok(self.space.platform.advise(range, advice)?)
+    }
+
+    pub(super) fn munlock(&mut self, [address, length, ..]: [u64; 6]) -> Result<()> {
+        match self.mapped_range(
+            page_floor(address),
+            length.saturating_add(address % PAGE_SIZE),
+        )? {
+            Some(range) if !self.space.defence.hides_pages() => {
+                Ok(self.space.platform.advise(range, Advice::Unlock)?)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn mlockall(&mut self, [flags, ..]: [u64; 6]) -> Result<()> {
+        let flags = flags as u32 & !MCL_ONFAULT;
+        ensure(
+            flags != 0 && flags & !(MCL_CURRENT | MCL_FUTURE) == 0,
+            Errno::EINVAL,
+        )?;
+        Ok(self.space.platform.advise(PROGRAM, Advice::LockAll)?)
+    }
+
+    pub(super) fn munlockall(&mut self) -> Result<()> {
+        Ok(self.space.platform.advise(PROGRAM, Advice::UnlockAll)?)
+    }
+
+    pub(super) fn unmap(&mut self, range: Range<u64>) -> Result<()> {
+        self.forget_code(&range)?;
+        self.space.unmap(range)
+    }
+
+    fn place(&self, hint: u64, length: u64, low: bool, library: bool) -> Result<u64> {
+        let hinted = hint..hint.saturating_add(length);
+        if Space::<P>::is_programs(&hinted) && self.space.is_free(&hinted) {
+            return Ok(hint);
+        }
+        let near = || {
+            self.space
+                .find(Zone::Near, length, PAGE_SIZE)
+                .filter(|_| low || library)
+        };
+        let alignment = if length % HUGE_PAGE == 0 {
+            HUGE_PAGE
+        } else {
+            PAGE_SIZE
+        };
+        let far = || {
+            self.space
+                .find(Zone::Far, length, alignment)
+                .filter(|_| !low)
+        };
+        Ok(if low || library {
+            near().or_else(far)
+        } else {
+            far()
+        }
+        .ok_or(Errno::ENOMEM)?)
+    }
+
+    /// The loader reserves room for some libraries with a mapping that looks like any other.
+    fn called_by_loader(&self) -> bool {
+        let file = |address: u64| Some(self.space.area(address)?.file.as_ref()?.file.id);
+        let loader = self
+            .auxv
+            .iter()
+            .find(|[key, _]| *key == u64::from(AT_BASE))
+            .and_then(|&[_, base]| file(base));
+        loader.is_some() && loader == file(self.task.threads[self.task.current].cpu.gpr[RCX])
+    }
+
+    fn ensure_could_fit(&mut self, length: u64) -> Result<()> {
+        let mut figure = |name: &str| host::memory_figure(&mut self.space.platform, name);
+        let fits = length <= SURELY_FITS
+            || figure("MemTotal")
+                .zip(figure("SwapTotal"))
+                .is_none_or(|(ram, swap)| length <= ram.saturating_add(swap));
+        ensure(fits, Errno::ENOMEM)
+    }
+
+    /// `None` for no pages at all.
+    fn mapped_range(&self, address: u64, length: u64) -> Result<Option<Range<u64>>> {
+        let range = Self::range(address, length)?;
+        ensure(
+            range.is_empty() || Space::<P>::is_programs(&range) && self.space.is_mapped(&range),
+            Errno::ENOMEM,
+        )?;
+        Ok((!range.is_empty()).then_some(range))
+    }
+
+    fn range(address: u64, length: u64) -> Result<Range<u64>> {
+        let end = address.checked_add(length).and_then(page_ceil);
+        Ok(address
+            ..end
+                .filter(|_| address % PAGE_SIZE == 0)
+                .ok_or(Errno::EINVAL)?)
+    }
+}
+
+/// On x86-64, whatever can be written or executed can be read.
+fn access(protection: u64) -> Result<Access> {
+    let protection = protection as u32;
+    ensure(
+        protection & !(PROT_READ | PROT_WRITE | PROT_EXEC) == 0,
+        Errno::EINVAL,
+    )?;
+    Ok(Access {
+        read: protection != 0,
+        write: protection & PROT_WRITE != 0,
+        execute: protection & PROT_EXEC != 0,
+    })
+}

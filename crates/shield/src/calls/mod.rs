@@ -1,0 +1,162 @@
+//! The system calls that are served inside, wholly or in part.
+
+mod descriptors;
+mod exec;
+mod memory;
+mod proc;
+mod signals;
+mod spawn;
+mod threads;
+
+use alloc::format;
+
+use abi::calls::{self, Errno, Sysno};
+
+use crate::{
+    cpu::RAX,
+    error::{Result, recover},
+    platform::Platform,
+    relay::Step,
+    state::Shield,
+};
+
+/// Lists each call once, for the dispatch and for the compatibility page.
+macro_rules! served {
+    (|$shield:ident, $args:ident| $($($call:ident)|+ => $handler:expr, $note:literal;)*) => {
+        /// The calls that the shield serves itself, each with how it differs from Linux's.
+        pub const SERVED: &[(Sysno, &str)] = &[$($((Sysno::$call, $note)),+),*];
+
+        fn serve<P: Platform>($shield: &mut Shield<P>, number: Sysno, $args: [u64; 6]) -> Option<Result<Step>> {
+            Some(match number {
+                $($(Sysno::$call)|+ => $handler.map(Step::from),)*
+                _ => return None,
+            })
+        }
+    };
+}
+
+served! { |s, a|
+    brk => s.brk(a[0]), "";
+    mmap => s.mmap(a), "Shared mappings are not hidden. No huge pages, and no `MAP_GROWSDOWN`.";
+    munmap => s.munmap(a), "";
+    mprotect => s.mprotect(a), "";
+    mremap => s.mremap(a), "No `MREMAP_DONTUNMAP`, and no copy of a shared mapping.";
+    madvise => s.madvise(a), "Hints are accepted and not passed on.";
+    msync => s.msync(a), "";
+    mlock | mlock2 => s.mlock(a), "For hidden memory it locks all memory, or fails.";
+    munlock => s.munlock(a), "Hidden memory stays locked.";
+    mlockall => s.mlockall(a), "Pages are locked as they are first touched.";
+    munlockall => s.munlockall(), "";
+    membarrier => threads::membarrier(a), "Private barriers only.";
+
+    rt_sigaction => s.sigaction(a), "";
+    rt_sigprocmask => s.sigprocmask(a), "";
+    rt_sigpending => s.sigpending(a), "";
+    rt_sigsuspend => s.sigsuspend(a), "";
+    rt_sigtimedwait => s.sigtimedwait(a), "";
+    rt_sigreturn => s.sigreturn(), "";
+    sigaltstack => s.sigaltstack(a), "";
+    pause => s.pause(), "";
+    tkill => s.signal_task(Sysno::tkill, a), "Only the first thread can be named from outside.";
+    tgkill => s.signal_task(Sysno::tgkill, a), "Only the first thread can be named from outside.";
+    rt_tgsigqueueinfo => s.signal_task(Sysno::rt_tgsigqueueinfo, a), "";
+    timer_create => s.timer_create(a), "";
+
+    clone => s.clone(a), "Threads, `fork` and `vfork`. No namespaces.";
+    clone3 => s.clone3(a), "As `clone`.";
+    fork => s.fork_plain(false), "";
+    vfork => s.fork_plain(true), "The parent's other threads wait too.";
+    execve => s.execve(a), "Set-user-ID bits and file capabilities have no effect.";
+    execveat => s.execveat(a), "As `execve`.";
+    exit => s.exit_thread(a[0]), "";
+    exit_group => threads::exit_group(a[0]), "";
+    futex => s.futex(a), "No priority inheritance. Between processes, only wait and wake.";
+    gettid => s.gettid(), "Threads after the first have ids that only this process knows.";
+    set_tid_address => s.set_tid_address(a[0]), "";
+    set_robust_list => s.set_robust_list(a), "";
+    get_robust_list => s.get_robust_list(a), "Of this process only.";
+    sched_yield => s.yield_now(), "";
+    nanosleep => s.nanosleep(a), "";
+    clock_nanosleep => s.clock_nanosleep(a), "No CPU clocks. Setting the clock does not move a sleep's end.";
+    arch_prctl => s.arch_prctl(a), "The `%fs` base only: `%gs` is pageblind's.";
+    prctl => s.prctl(a), "Thread names are kept inside.";
+    getrandom => s.getrandom(a), "From the CPU, not the host.";
+
+    dup2 => s.duplicate(Sysno::dup2, a), "";
+    dup3 => s.duplicate(Sysno::dup3, a), "";
+    close_range => s.close_range(a), "";
+    setsockopt => s.setsockopt(a), "No options that hold pointers, such as socket filters.";
+    sendmmsg => s.one_message(Sysno::sendmsg, a), "Sends one message a call.";
+    recvmmsg => s.one_message(Sysno::recvmsg, a), "Receives one message a call.";
+    open => s.open(Sysno::open, 0, a), "`/proc/self/{exe,maps,auxv}` describe the program.";
+    openat => s.open(Sysno::openat, 1, a), "`/proc/self/{exe,maps,auxv}` describe the program.";
+    readlink => s.readlink(Sysno::readlink, 0, a), "`/proc/self/exe` names the program.";
+    readlinkat => s.readlink(Sysno::readlinkat, 1, a), "`/proc/self/exe` names the program.";
+}
+
+impl From<u64> for Step {
+    fn from(value: u64) -> Self {
+        Self::Return(value)
+    }
+}
+
+impl From<()> for Step {
+    fn from((): ()) -> Self {
+        Self::Return(0)
+    }
+}
+
+impl<P: Platform> Shield<P> {
+    /// Serves the call that the current thread made.
+    pub fn system_call(&mut self) -> Result<()> {
+        self.system_calls += 1;
+        let cpu = &self.task.thread().cpu;
+        let (number, args) = (cpu.gpr[RAX] as u32, cpu.syscall_arguments());
+        let step = match Sysno::new(number as usize) {
+            Some(number) => {
+                serve(self, number, args).unwrap_or_else(|| self.forward_or_decline(number, args))
+            }
+            None => self.decline(&format!("system call {number}"), Errno::ENOSYS),
+        };
+        match recover(step)? {
+            Ok(Step::Return(value)) => self.task.thread().finish(Ok(value)),
+            Ok(Step::Handled) => {}
+            Err(errno) => self.task.thread().finish(Err(errno)),
+        }
+        Ok(())
+    }
+
+    fn forward_or_decline(&mut self, number: Sysno, args: [u64; 6]) -> Result<Step> {
+        use Sysno as S;
+        if let Some(call) = calls::find(number, &args) {
+            let step = self.forward(call, args);
+            let command = call.command.map(|command| command.name);
+            if matches!(
+                number,
+                S::setuid | S::setgid | S::setreuid | S::setregid | S::setresuid | S::setresgid
+            ) || matches!(number, S::setfsuid | S::setfsgid | S::setgroups | S::capset)
+                || command == Some("PR_CAPBSET_DROP")
+            {
+                self.space.platform.identity_changed();
+            }
+            return step;
+        }
+        match calls::entries(number).first().and_then(|call| call.command) {
+            // Programs probe for commands, and Linux refuses them in the same way.
+            Some(_) if number == S::ioctl => Err(Errno::ENOTTY.into()),
+            Some(_) => Err(Errno::EINVAL.into()),
+            // Every glibc program tries this, and does without.
+            None if number == S::rseq => Err(Errno::ENOSYS.into()),
+            None => self.decline(&format!("system call {number}"), Errno::ENOSYS),
+        }
+    }
+
+    fn decline(&mut self, what: &str, errno: Errno) -> Result<Step> {
+        let note = format!(
+            "{what} is not supported; the program gets {}",
+            errno.name().unwrap_or("an error")
+        );
+        self.console.note(&mut self.space.platform, note);
+        Err(errno.into())
+    }
+}

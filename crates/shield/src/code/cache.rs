@@ -1,0 +1,118 @@
+//! Rewritten segments on disk, by the hash of their file.
+//!
+//! An entry is a checksum and an image. The checksum is keyed with the entry's name, so an entry
+//! that is cut short, damaged or misplaced fails it and is made again. That is all the locking
+//! there is: concurrent runs write the same bytes.
+
+use alloc::{format, vec, vec::Vec};
+
+use abi::calls::{Errno, Sysno};
+use blake3::{Hash, Hasher, OUT_LEN};
+use linux_raw_sys::general::{
+    O_CREAT, O_EXCL, O_NOFOLLOW, O_NONBLOCK, O_RDONLY, O_WRONLY, RLIMIT_FSIZE,
+};
+
+use crate::{
+    error::{Result, ensure, recover},
+    host::{self, Own, file},
+    platform::Platform,
+};
+
+const LARGEST_ENTRY: u64 = 2 << 30;
+const WRITABLE_BY_OTHERS: u32 = 0o022;
+
+pub struct Cache {
+    directory: Vec<u8>,
+}
+
+impl Cache {
+    pub fn new(directory: Vec<u8>) -> Self {
+        Self { directory }
+    }
+
+    pub fn key(elf: &[u8], segment_offset: u64) -> Hash {
+        hasher(segment_offset).update(elf).finalize()
+    }
+
+    /// The same key, without holding the file in memory.
+    pub fn key_of_file(
+        platform: &mut impl Platform,
+        fd: i32,
+        size: u64,
+        segment_offset: u64,
+    ) -> Result<Hash> {
+        let mut hasher = hasher(segment_offset);
+        let mut chunk = vec![0; file::CHUNK];
+        for offset in (0..size).step_by(file::CHUNK) {
+            let count = file::read_at(platform, fd, offset, &mut chunk)?;
+            hasher.update(&chunk[..count]);
+        }
+        Ok(hasher.finalize())
+    }
+
+    pub fn load(&self, platform: &mut impl Platform, key: Hash) -> Result<Option<Vec<u8>>> {
+        let flags = O_RDONLY | O_NOFOLLOW | O_NONBLOCK;
+        let image = file::with(platform, &self.path(key), flags, 0, |platform, fd| {
+            let status = file::status(platform, fd)?;
+            let owned =
+                status.owner == 0 || status.owner == host::simple(platform, Sysno::geteuid, [])?;
+            let trusted = owned && status.mode & WRITABLE_BY_OTHERS == 0;
+            ensure(
+                trusted && status.is_regular() && status.size <= LARGEST_ENTRY,
+                Errno::EPERM,
+            )?;
+            let checksum = file::read(platform, fd, 0, OUT_LEN)?;
+            let image = file::read(platform, fd, OUT_LEN as u64, status.size as usize)?;
+            ensure(
+                blake3::keyed_hash(key.as_bytes(), &image) == *checksum,
+                Errno::EIO,
+            )?;
+            Ok(image)
+        });
+        Ok(recover(image)?.ok())
+    }
+
+    /// A cache that cannot be written only costs time.
+    pub fn store(&self, platform: &mut impl Platform, key: Hash, image: &[u8]) -> Result<()> {
+        // Passing the limit would send the program a SIGXFSZ.
+        if host::limit(platform, RLIMIT_FSIZE)? < (OUT_LEN + image.len()) as u64 {
+            return Ok(());
+        }
+        let path = self.path(key);
+        _ = recover(host::call(
+            platform,
+            Sysno::unlink,
+            &mut [Own::Path(&path)],
+            0,
+        ))?;
+        _ = recover(file::with(
+            platform,
+            &path,
+            O_WRONLY | O_CREAT | O_EXCL,
+            0o644,
+            |platform, fd| {
+                file::write_all(
+                    platform,
+                    fd,
+                    blake3::keyed_hash(key.as_bytes(), image).as_bytes(),
+                )?;
+                file::write_all(platform, fd, image)
+            },
+        ))?;
+        Ok(())
+    }
+
+    fn path(&self, key: Hash) -> Vec<u8> {
+        [
+            &self.directory,
+            format!("/{key}-{}", rewrite::FORMAT_VERSION).as_bytes(),
+        ]
+        .concat()
+    }
+}
+
+fn hasher(segment_offset: u64) -> Hasher {
+    let mut key = [0; 32];
+    key[..8].copy_from_slice(&segment_offset.to_le_bytes());
+    Hasher::new_keyed(&key)
+}

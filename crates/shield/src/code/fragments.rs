@@ -1,0 +1,216 @@
+//! Code translated on demand: targets that the rewriter missed, and code made at run time.
+
+use alloc::{
+    collections::{BTreeMap, BTreeSet},
+    vec::Vec,
+};
+use core::ops::Range;
+
+use abi::layout::{PAGE_SIZE, REFILL_RET_OFFSET, page_floor, table_entry};
+use rewrite::{Origin, Surroundings};
+
+use super::{modules::Modules, unit::Unit};
+use crate::{
+    error::{Error, Result, recover},
+    memory::{Owner, Space},
+    platform::{Access, Platform},
+};
+
+/// More than any one fragment takes.
+const MARGIN: u64 = 4 << 20;
+const LONGEST_INSTRUCTION: u64 = 15;
+const RET: u8 = 0xc3;
+
+pub struct Fragments {
+    room: Range<u64>,
+    /// Room is used once: a dropped fragment's landing pads stay in their chains, as jumps.
+    next: u64,
+    units: BTreeMap<u32, Unit>,
+    /// Each page of original code, with each fragment made from it.
+    by_page: BTreeSet<(u64, u32)>,
+    /// What table entries held before a fragment first took them.
+    replaced_entries: BTreeMap<u64, u32>,
+    /// The last fragment that nothing links to.
+    unwatched: Option<Unit>,
+}
+
+impl Fragments {
+    pub fn new(room: Range<u64>) -> Self {
+        Self {
+            next: room.start,
+            room,
+            units: BTreeMap::new(),
+            by_page: BTreeSet::new(),
+            replaced_entries: BTreeMap::new(),
+            unwatched: None,
+        }
+    }
+
+    /// Translates from `original`. An unwatched fragment is as short as can be, and runs once.
+    pub fn add<P: Platform>(
+        &mut self,
+        space: &mut Space<P>,
+        modules: &Modules,
+        original: u64,
+        watched: bool,
+    ) -> Result<Option<u32>> {
+        let at = self.next as u32;
+        let window = if watched {
+            0..u64::MAX
+        } else {
+            original..original.saturating_add(LONGEST_INSTRUCTION)
+        };
+        let mut around = Around {
+            space,
+            modules,
+            window,
+            failure: None,
+        };
+        let bytes = rewrite::rewrite_fragment(original, at, &mut around);
+        around.failure.map_or(Ok(()), Err)?;
+        let Ok(bytes) = bytes else { return Ok(None) };
+
+        let unit = Unit::new(bytes, 0, at)?;
+        let entry = unit.translated(original);
+        let end = u64::from(unit.code.end);
+        space.patch(at.into(), &unit.linked()?)?;
+        if end.next_multiple_of(PAGE_SIZE) != self.next.next_multiple_of(PAGE_SIZE) {
+            space.patch(page_floor(end - 1) + REFILL_RET_OFFSET, &[RET])?;
+        }
+        self.next = end.next_multiple_of(16);
+        if !watched {
+            self.unwatched = Some(unit);
+            return Ok(entry);
+        }
+
+        for (original, pad) in unit.entries()? {
+            let slot = table_entry(original);
+            self.replaced_entries
+                .entry(slot)
+                .or_insert(space.get(slot)?);
+            space.patch(slot, &pad.to_le_bytes())?;
+        }
+        let pages = source_pages(&unit);
+        space.watch(&pages)?;
+        self.by_page
+            .extend(pages.step_by(PAGE_SIZE as usize).map(|page| (page, at)));
+        self.units.insert(at, unit);
+        Ok(entry)
+    }
+
+    pub fn remove<P: Platform>(&mut self, space: &mut Space<P>, range: &Range<u64>) -> Result<()> {
+        let doomed: Vec<u32> = self.made_from(range).collect();
+        // Newest first, since newer pads stand before older ones in a chain.
+        for unit in doomed.iter().rev().filter_map(|at| self.units.remove(at)) {
+            for page in source_pages(&unit).step_by(PAGE_SIZE as usize) {
+                self.by_page.remove(&(page, unit.code.start));
+            }
+            for retired in unit.image()?.retire(unit.code.start) {
+                let slot = table_entry(retired.original);
+                if space.get::<u32>(slot)? == retired.pad {
+                    space.patch(slot, &retired.next.to_le_bytes())?;
+                } else {
+                    space.patch(retired.pad.into(), &retired.patch)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn drop_all<P: Platform>(&mut self, space: &mut Space<P>) -> Result<()> {
+        if self.next == self.room.start {
+            return Ok(());
+        }
+        for (&slot, entry) in &self.replaced_entries {
+            space.patch(slot, &entry.to_le_bytes())?;
+        }
+        space.clear(self.room.start..self.next.next_multiple_of(PAGE_SIZE))?;
+        *self = Self::new(self.room.clone());
+        Ok(())
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.room.end - self.next < MARGIN
+    }
+
+    pub fn covers(&self, range: &Range<u64>) -> bool {
+        self.made_from(range).next().is_some()
+    }
+
+    pub fn translated(&self, original: u64) -> Option<u32> {
+        let page = page_floor(original)..page_floor(original).saturating_add(PAGE_SIZE);
+        self.made_from(&page)
+            .find_map(|at| self.units.get(&at)?.translated(original))
+    }
+
+    pub fn origin(&self, at: u32) -> Option<Origin> {
+        let below = self.units.range(..=at).next_back().map(|(_, unit)| unit);
+        below
+            .into_iter()
+            .chain(&self.unwatched)
+            .find_map(|unit| unit.origin(at))
+    }
+
+    fn made_from(&self, pages: &Range<u64>) -> impl Iterator<Item = u32> {
+        self.by_page
+            .range((pages.start, 0)..(pages.end, 0))
+            .map(|&(_, at)| at)
+    }
+}
+
+fn source_pages(unit: &Unit) -> Range<u64> {
+    page_floor(unit.source.start)..unit.source.end.next_multiple_of(PAGE_SIZE)
+}
+
+/// What the rewriter may see of the running program.
+struct Around<'a, P> {
+    space: &'a mut Space<P>,
+    modules: &'a Modules,
+    window: Range<u64>,
+    failure: Option<Error>,
+}
+
+impl<P: Platform> Around<'_, P> {
+    fn read(&mut self, address: u64, buffer: &mut [u8]) -> bool {
+        match recover(self.space.read(address, buffer)) {
+            Ok(read) => read.is_ok(),
+            Err(end) => {
+                self.failure = Some(end);
+                false
+            }
+        }
+    }
+}
+
+impl<P: Platform> Surroundings for Around<'_, P> {
+    fn code(&mut self, address: u64, buffer: &mut [u8]) -> usize {
+        let mut done = 0;
+        while done < buffer.len() {
+            let at = address.saturating_add(done as u64);
+            let executable = self.space.area(at).is_some_and(|area| {
+                area.owner == Owner::Program && area.access.allows(Access::EXECUTE)
+            });
+            if !executable || !self.window.contains(&at) {
+                break;
+            }
+            let length = (PAGE_SIZE - at % PAGE_SIZE)
+                .min(self.window.end - at)
+                .min((buffer.len() - done) as u64) as usize;
+            if !self.read(at, &mut buffer[done..done + length]) {
+                break;
+            }
+            done += length;
+        }
+        done
+    }
+
+    fn table_entry(&mut self, address: u64) -> u32 {
+        let mut entry = [0; 4];
+        self.read(table_entry(address), &mut entry);
+        u32::from_le_bytes(entry)
+    }
+
+    fn translated(&mut self, address: u64) -> Option<u32> {
+        self.modules.translated(address)
+    }
+}

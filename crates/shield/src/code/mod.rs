@@ -1,0 +1,124 @@
+//! The rewritten code of a running program.
+//!
+//! Whoever calls a method that drops code must first move every thread out of it.
+
+mod cache;
+mod fragments;
+mod modules;
+mod unit;
+
+use core::ops::Range;
+
+use abi::layout::CODE;
+pub use cache::Cache;
+use fragments::Fragments;
+use modules::Modules;
+use rewrite::Origin;
+
+use crate::{error::Result, host::Console, memory::Space, platform::Platform};
+
+/// The top of the room for rewritten code is for fragments, the rest for modules.
+const FRAGMENTS_START: u64 = CODE.end - (128 << 20);
+
+#[derive(Clone, Copy, Default)]
+pub struct Counts {
+    pub modules_rewritten: u64,
+    pub modules_cached: u64,
+    /// The host can tell when one of these happens, and roughly for which code.
+    pub translated_on_demand: u64,
+}
+
+/// Why an original address must be found.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Entry {
+    /// A thread starts or goes on there.
+    Direct,
+    /// A thread goes on there after a fault.
+    Faulted,
+    /// A lookup missed it, so it needs a landing pad.
+    Missed,
+    /// The instruction there writes to its own page, which must stay unwatched this once.
+    Unwatched,
+}
+
+pub struct Code {
+    modules: Modules,
+    fragments: Fragments,
+    pub counts: Counts,
+}
+
+impl Code {
+    pub fn new(cache: Option<Cache>, random: u64) -> Self {
+        Self {
+            modules: Modules::new(cache, CODE.start..FRAGMENTS_START, random),
+            fragments: Fragments::new(FRAGMENTS_START..CODE.end),
+            counts: Counts::default(),
+        }
+    }
+
+    /// Rewrites a file's executable segment, just mapped at `range`. Drops all fragments.
+    pub fn add_module<P: Platform>(
+        &mut self,
+        space: &mut Space<P>,
+        console: &Console,
+        range: Range<u64>,
+        (fd, offset): (i32, u64),
+    ) -> Result<()> {
+        self.fragments.drop_all(space)?;
+        self.modules
+            .add(space, console, &mut self.counts, range, fd, offset)
+    }
+
+    /// Where to run the instruction at `original`; `None` if the program may not execute it.
+    pub fn enter<P: Platform>(
+        &mut self,
+        space: &mut Space<P>,
+        original: u64,
+        entry: Entry,
+    ) -> Result<Option<u32>> {
+        if matches!(entry, Entry::Direct | Entry::Faulted)
+            && let Some(at) = self
+                .modules
+                .translated(original)
+                .or_else(|| self.fragments.translated(original))
+        {
+            return Ok(Some(at));
+        }
+        let at = self
+            .fragments
+            .add(space, &self.modules, original, entry != Entry::Unwatched)?;
+        self.counts.translated_on_demand += u64::from(at.is_some());
+        Ok(at)
+    }
+
+    pub fn origin(&self, at: u32) -> Option<Origin> {
+        if u64::from(at) >= FRAGMENTS_START {
+            self.fragments.origin(at)
+        } else {
+            self.modules.origin(at)
+        }
+    }
+
+    pub fn covers(&self, range: &Range<u64>) -> bool {
+        self.modules.covers(range) || self.fragments.covers(range)
+    }
+
+    /// Drops all that was translated from `range`.
+    pub fn forget<P: Platform>(&mut self, space: &mut Space<P>, range: &Range<u64>) -> Result<()> {
+        if self.modules.covers(range) {
+            // Fragments jump into modules, and chain to their landing pads.
+            self.fragments.drop_all(space)?;
+            self.modules.remove(space, range)
+        } else {
+            self.fragments.remove(space, range)
+        }
+    }
+
+    pub fn needs_room(&self) -> bool {
+        self.fragments.is_full()
+    }
+
+    pub fn make_room<P: Platform>(&mut self, space: &mut Space<P>) -> Result<()> {
+        self.fragments.drop_all(space)
+    }
+}

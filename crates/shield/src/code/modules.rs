@@ -1,0 +1,183 @@
+//! Executable segments of files, each rewritten whole.
+
+use alloc::{format, string::String, vec, vec::Vec};
+use core::ops::Range;
+
+use abi::layout::{NEAR, PAGE_SIZE, page_floor, table_entry};
+use rangemap::RangeSet;
+use rewrite::{Image, Origin};
+use zerocopy::IntoBytes;
+
+use super::{Cache, Counts, unit::Unit};
+use crate::{
+    error::Result,
+    host::{Console, file},
+    memory::Space,
+    platform::Platform,
+};
+
+/// A larger file is translated on demand.
+const LARGEST_FILE: u64 = 2 << 30;
+/// A smaller file is done before progress could be read.
+const PROGRESS_FROM: usize = 3 << 20;
+
+pub struct Modules {
+    cache: Option<Cache>,
+    room: Range<u64>,
+    /// Where the search for a place begins, so that code addresses differ between runs.
+    random_start: u64,
+    units: Vec<Unit>,
+}
+
+impl Modules {
+    pub fn new(cache: Option<Cache>, room: Range<u64>, random: u64) -> Self {
+        let random_start = room.start + page_floor(random % ((room.end - room.start) / 2));
+        Self {
+            cache,
+            room,
+            random_start,
+            units: Vec::new(),
+        }
+    }
+
+    /// What is no ELF segment, or finds no room, is left to be translated on demand.
+    pub fn add<P: Platform>(
+        &mut self,
+        space: &mut Space<P>,
+        console: &Console,
+        counts: &mut Counts,
+        range: Range<u64>,
+        fd: i32,
+        offset: u64,
+    ) -> Result<()> {
+        if range.end > NEAR.end {
+            return Ok(());
+        }
+        let Some(bytes) = self.obtain(&mut space.platform, console, counts, fd, offset)? else {
+            return Ok(());
+        };
+        let Ok(image) = Image::parse(&bytes) else {
+            return Ok(());
+        };
+        let bias = range.start.wrapping_sub(page_floor(image.source().start));
+        let Some(at) = self.find_room(image.code_len().into()) else {
+            return Ok(());
+        };
+        let unit = Unit::new(bytes, bias, at)?;
+        if unit.source.is_empty() || unit.source.end > range.end {
+            return Ok(());
+        }
+
+        let table = table_pages(&unit);
+        let mut entries = vec![0_u32; (table.end - table.start) as usize / 4];
+        for (original, pad) in unit.entries()? {
+            if let Some(entry) =
+                entries.get_mut(table_entry(original).wrapping_sub(table.start) as usize / 4)
+            {
+                *entry = pad;
+            }
+        }
+        space.install(at.into(), &unit.linked()?)?;
+        space.clear(table.clone())?;
+        space.install(table.start, entries.as_bytes())?;
+        self.units.push(unit);
+        Ok(())
+    }
+
+    pub fn remove<P: Platform>(&mut self, space: &mut Space<P>, range: &Range<u64>) -> Result<()> {
+        for unit in self.units.extract_if(.., |unit| unit.overlaps(range)) {
+            space.clear(table_pages(&unit))?;
+            space.clear(unit.code.start.into()..unit.code.end.into())?;
+        }
+        Ok(())
+    }
+
+    pub fn covers(&self, range: &Range<u64>) -> bool {
+        self.units.iter().any(|unit| unit.overlaps(range))
+    }
+
+    pub fn translated(&self, original: u64) -> Option<u32> {
+        self.units.iter().find_map(|unit| unit.translated(original))
+    }
+
+    pub fn origin(&self, at: u32) -> Option<Origin> {
+        self.units.iter().find_map(|unit| unit.origin(at))
+    }
+
+    fn find_room(&self, length: u64) -> Option<u32> {
+        let used = self.units.iter().filter(|unit| !unit.code.is_empty());
+        let used: RangeSet<u64> = used
+            .map(|unit| unit.code.start.into()..unit.code.end.into())
+            .collect();
+        let first_fit =
+            |within: &Range<u64>| used.gaps(within).find(|gap| gap.end - gap.start >= length);
+        let gap =
+            first_fit(&(self.random_start..self.room.end)).or_else(|| first_fit(&self.room))?;
+        Some(gap.start as u32)
+    }
+
+    /// The segment's image, from the cache or from the rewriter.
+    fn obtain(
+        &self,
+        platform: &mut impl Platform,
+        console: &Console,
+        counts: &mut Counts,
+        fd: i32,
+        offset: u64,
+    ) -> Result<Option<Vec<u8>>> {
+        let size = file::status(platform, fd)?.size;
+        if size > LARGEST_FILE || file::read(platform, fd, 0, 4)? != object::elf::ELFMAG {
+            return Ok(None);
+        }
+        if let Some(cache) = &self.cache {
+            let key = Cache::key_of_file(platform, fd, size, offset)?;
+            if let Some(image) = cache.load(platform, key)? {
+                counts.modules_cached += 1;
+                return Ok(Some(image));
+            }
+        }
+        let elf = file::read(platform, fd, 0, size as usize)?;
+        let Some(image) = rewrite_with_progress(platform, console, fd, &elf, offset) else {
+            return Ok(None);
+        };
+        counts.modules_rewritten += 1;
+        if let Some(cache) = &self.cache {
+            // Keyed by the bytes that were rewritten, in case the file changed meanwhile.
+            cache.store(platform, Cache::key(&elf, offset), &image)?;
+        }
+        Ok(Some(image))
+    }
+}
+
+fn rewrite_with_progress(
+    platform: &mut impl Platform,
+    console: &Console,
+    fd: i32,
+    elf: &[u8],
+    offset: u64,
+) -> Option<Vec<u8>> {
+    if elf.len() < PROGRESS_FROM || !console.shows_progress(platform) {
+        return rewrite::rewrite_segment(elf, offset, &mut |_, _| ()).ok();
+    }
+    let path = file::name(platform, fd).unwrap_or_default();
+    let name =
+        String::from_utf8_lossy(path.rsplit(|&byte| byte == b'/').next().unwrap_or_default());
+    let mut shown = None;
+    let image = rewrite::rewrite_segment(elf, offset, &mut |done, total| {
+        let percent = done.saturating_mul(100) / total.max(1);
+        if shown.replace(percent) != Some(percent) {
+            console.progress(
+                platform,
+                &format!("pageblind: rewriting {name:.50} {percent}%"),
+            );
+        }
+    });
+    console.progress(platform, "");
+    image.ok()
+}
+
+/// The table has a page for each page of original code.
+fn table_pages(unit: &Unit) -> Range<u64> {
+    table_entry(page_floor(unit.source.start))
+        ..table_entry(unit.source.end.next_multiple_of(PAGE_SIZE))
+}

@@ -1,0 +1,81 @@
+//! One piece of rewritten code at its place in memory.
+
+use alloc::{format, vec, vec::Vec};
+use core::ops::Range;
+
+use abi::status;
+use rewrite::{Image, Origin};
+
+use crate::error::{Error, Result};
+
+pub struct Unit {
+    bytes: Vec<u8>,
+    bias: u64,
+    /// Where the rewritten code is.
+    pub code: Range<u32>,
+    /// The original code that it stands for.
+    pub source: Range<u64>,
+}
+
+impl Unit {
+    pub fn new(bytes: Vec<u8>, bias: u64, at: u32) -> Result<Self> {
+        let image = Image::parse(&bytes).map_err(broken)?;
+        let source = image.source().start.wrapping_add(bias)..image.source().end.wrapping_add(bias);
+        Ok(Self {
+            code: at..at.saturating_add(image.code_len()),
+            source,
+            bytes,
+            bias,
+        })
+    }
+
+    pub fn image(&self) -> Result<Image<'_>> {
+        Image::parse(&self.bytes).map_err(broken)
+    }
+
+    pub fn linked(&self) -> Result<Vec<u8>> {
+        let mut code = vec![0; self.code.len()];
+        self.image()?
+            .link(self.bias, self.code.start, &mut code)
+            .map_err(broken)?;
+        Ok(code)
+    }
+
+    /// Each original address that has a landing pad, and that pad.
+    pub fn entries(&self) -> Result<impl Iterator<Item = (u64, u32)>> {
+        let place =
+            |(original, pad): (u64, u32)| (original.wrapping_add(self.bias), self.code.start + pad);
+        Ok(self.image()?.entries().map(place))
+    }
+
+    pub fn overlaps(&self, range: &Range<u64>) -> bool {
+        self.source.start < range.end && range.start < self.source.end
+    }
+
+    pub fn translated(&self, original: u64) -> Option<u32> {
+        self.source.contains(&original).then_some(())?;
+        Some(
+            self.code.start
+                + self
+                    .image()
+                    .ok()?
+                    .translated(original.wrapping_sub(self.bias))?,
+        )
+    }
+
+    pub fn origin(&self, at: u32) -> Option<Origin> {
+        self.code.contains(&at).then_some(())?;
+        let origin = self.image().ok()?.origin(at - self.code.start)?;
+        Some(Origin {
+            address: origin.address.wrapping_add(self.bias),
+            ..origin
+        })
+    }
+}
+
+fn broken(error: rewrite::Error) -> Error {
+    Error::stop(
+        status::FAILED,
+        format!("cannot load rewritten code: {error}"),
+    )
+}

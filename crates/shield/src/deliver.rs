@@ -1,0 +1,240 @@
+//! Taking signals from the host, choosing a thread for each, and running handlers.
+
+use abi::calls::{Errno, Sysno};
+use linux_raw_sys::general::{
+    SA_NODEFER, SA_RESETHAND, SA_RESTART, SI_TIMER, SI_USER, SIGPIPE, SIGSEGV, SIGXFSZ,
+};
+
+use crate::{
+    error::{Error, Result, recover},
+    host::{self, NANOSECONDS},
+    platform::{Exit, Platform, SignalInfo, Trap},
+    signal::{
+        Action, Effect, bit,
+        frame::{self, Interrupted},
+    },
+    state::Shield,
+    thread::{Position, State, Wait},
+};
+
+impl<P: Platform> Shield<P> {
+    /// Takes what the host has caught.
+    pub fn receive_signals(&mut self) -> Result<()> {
+        while self.receive_caught()? {
+            self.masks_changed()?;
+        }
+        Ok(())
+    }
+
+    /// Takes what the host has caught, and leaves it blocked there. Says if there was any.
+    pub fn receive_caught(&mut self) -> Result<bool> {
+        let mut any = false;
+        while let Some(info) = self.space.platform.take_signal() {
+            any = true;
+            self.task.signals.host_mask = None;
+            match self.addressee(&info) {
+                Some(index) => self.signal_thread(index, info)?,
+                None => self.task.signals.pending.push(info),
+            }
+        }
+        Ok(any)
+    }
+
+    /// Hands out the signals that a thread can take now, and has the host block what none can.
+    pub fn masks_changed(&mut self) -> Result<()> {
+        // Linux prefers the first thread too, and programs rely on it.
+        for index in 0..self.task.threads.len() {
+            while let Some(info) = self
+                .task
+                .signals
+                .pending
+                .take(!self.task.threads[index].blocked())
+            {
+                self.signal_thread(index, info)?;
+            }
+        }
+        let mask = self
+            .task
+            .threads
+            .iter()
+            .fold(u64::MAX, |mask, thread| mask & thread.blocked());
+        if self.task.signals.host_mask.replace(mask) != Some(mask) {
+            self.space.platform.block_signals(mask);
+        }
+        Ok(())
+    }
+
+    /// Queues a signal for one thread, and ends that thread's wait if the signal does anything.
+    pub fn signal_thread(&mut self, index: usize, info: SignalInfo) -> Result<()> {
+        let signal = info.signal as u8;
+        let thread = &mut self.task.threads[index];
+        if let State::Waiting(Wait::Signal { set, info: address }, _) = thread.state
+            && set & bit(signal) != 0
+        {
+            thread.finish(
+                recover(self.space.put_unless_null(address, info))?.map(|()| signal.into()),
+            );
+            return Ok(());
+        }
+        if thread.mask & bit(signal) != 0 {
+            thread.pending.push(info);
+            return Ok(());
+        }
+        if self.takes_handler(signal)?.is_some() {
+            self.task.threads[index].pending.push(info);
+            self.interrupt(index)?;
+        }
+        Ok(())
+    }
+
+    /// Runs the handlers that the current thread has waiting.
+    pub fn deliver_signals(&mut self) -> Result<()> {
+        loop {
+            let thread = self.task.thread();
+            let Some(info) = thread.pending.take(!thread.mask) else {
+                break;
+            };
+            if let Some(action) = self.takes_handler(info.signal as u8)? {
+                self.enter_handler(action, info, Trap::default())?;
+            }
+        }
+        let thread = self.task.thread();
+        if core::mem::take(&mut thread.interrupted) {
+            thread.restart();
+        }
+        if let Some(mask) = thread.saved_mask.take() {
+            thread.mask = mask;
+            self.masks_changed()?;
+            return self.deliver_signals();
+        }
+        Ok(())
+    }
+
+    /// Gives the current thread a fault of its own, which cannot be blocked or ignored.
+    pub fn force(&mut self, trap: Trap) -> Result<()> {
+        match self.task.signals.effect(trap.signal) {
+            Effect::Handle(action) if self.task.thread().mask & bit(trap.signal) == 0 => self
+                .enter_handler(
+                    action,
+                    SignalInfo::new(trap.signal, trap.code, trap.address),
+                    trap,
+                ),
+            _ => Err(Error::exit(Exit::Signal(trap.signal))),
+        }
+    }
+
+    /// The host knows one thread, so it cannot say for which of ours a signal is.
+    fn addressee(&self, info: &SignalInfo) -> Option<usize> {
+        let sender = info.fields[0] as u32;
+        match (info.code, info.signal as u32) {
+            (SI_TIMER, _) => self
+                .task
+                .index_of(*self.task.signals.timer_threads.get(&sender)?),
+            (code, SIGPIPE | SIGXFSZ)
+                if code == SI_USER as i32 && sender == self.task.identity.pid =>
+            {
+                Some(self.task.current)
+            }
+            _ => None,
+        }
+    }
+
+    /// Does what a signal does, unless that is to run a handler.
+    fn takes_handler(&mut self, signal: u8) -> Result<Option<Action>> {
+        match self.task.signals.effect(signal) {
+            Effect::Handle(action) => return Ok(Some(action)),
+            Effect::Kill => return Err(Error::exit(Exit::Signal(signal))),
+            Effect::Stop => {
+                let signals = &mut self.task.signals;
+                signals.set_action(&mut self.space.platform, signal, signals.action(signal));
+                _ = recover(host::simple(
+                    &mut self.space.platform,
+                    Sysno::kill,
+                    [self.task.identity.pid.into(), signal.into()],
+                ))?;
+            }
+            Effect::Nothing => {}
+        }
+        Ok(None)
+    }
+
+    fn interrupt(&mut self, index: usize) -> Result<()> {
+        let thread = &mut self.task.threads[index];
+        match &mut thread.state {
+            State::Runnable
+            | State::Exited
+            | State::Calling {
+                cancelled: true, ..
+            } => {}
+            State::Calling { cancelled, .. } => {
+                *cancelled = true;
+                self.space.platform.cancel(thread.id);
+            }
+            State::Waiting(Wait::Futex { .. }, None) => {
+                (thread.state, thread.interrupted) = (State::Runnable, true)
+            }
+            &mut State::Waiting(Wait::Sleep { left }, Some(deadline)) if left != 0 => {
+                let time = deadline.saturating_sub(host::now(&mut self.space.platform)?);
+                let written = recover(
+                    self.space
+                        .put(left, [time / NANOSECONDS, time % NANOSECONDS]),
+                )?;
+                thread.finish(written.and(Err(Errno::EINTR)));
+            }
+            State::Waiting(..) => thread.finish(Err(Errno::EINTR)),
+        }
+        Ok(())
+    }
+
+    fn enter_handler(&mut self, action: Action, info: SignalInfo, trap: Trap) -> Result<()> {
+        let signal = info.signal as u8;
+        let thread = self.task.thread();
+        if core::mem::take(&mut thread.interrupted) {
+            if action.has(SA_RESTART) {
+                thread.restart()
+            } else {
+                thread.finish(Err(Errno::EINTR))
+            }
+        }
+        let rip = self.original_address(self.task.current)?;
+        let thread = self.task.thread();
+        let interrupted = Interrupted {
+            rip,
+            mask: thread.saved_mask.take().unwrap_or(thread.mask),
+        };
+        let pushed = frame::push(
+            &mut self.space,
+            &mut thread.cpu,
+            &mut thread.alternate_stack,
+            interrupted,
+            action,
+            (info, trap),
+        );
+        if recover(pushed)?.is_err() {
+            let segv = SIGSEGV as u8;
+            return if signal == segv {
+                Err(Error::exit(Exit::Signal(segv)))
+            } else {
+                self.force(Trap::general())
+            };
+        }
+        thread.position = Position::Original(action.handler);
+        thread.mask |= action.mask
+            | if action.has(SA_NODEFER) {
+                0
+            } else {
+                bit(signal)
+            };
+        if action.has(SA_RESETHAND) {
+            self.task.signals.set_action(
+                &mut self.space.platform,
+                signal,
+                Action {
+                    handler: 0,
+                    ..action
+                },
+            );
+        }
+        self.masks_changed()
+    }
+}

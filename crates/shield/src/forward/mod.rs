@@ -1,0 +1,50 @@
+//! Forwarding a call: stage a private copy of its arguments, ask the host, check, collect.
+
+mod collect;
+mod known;
+mod message;
+mod stage;
+
+use alloc::vec::Vec;
+
+use abi::calls::{Call, Content};
+pub use known::Known;
+pub use message::MESSAGE_SIZE;
+
+/// A call on its way, and where the parts of its reply belong.
+pub struct Staged {
+    pub call: &'static Call,
+    /// As the program gave them.
+    pub args: [u64; 6],
+    /// The signal mask for the time of the call.
+    pub mask: Option<u64>,
+    /// The most that the reply may count.
+    capacity: u64,
+    outputs: Vec<Output>,
+}
+
+/// Bytes of the request at `at` that go to the program's address `to`.
+#[derive(Clone, Copy)]
+struct Place {
+    to: u64,
+    at: usize,
+    length: usize,
+}
+
+enum Output {
+    Whole(Place),
+    /// Also after an interruption, which updates timeouts.
+    Always(Place),
+    IfFound(Place),
+    /// With the size of one item.
+    Filled(Place, usize, Content),
+    Time(Place),
+    FdPair(Place),
+    /// A buffer, and the `socklen_t` that says how much of it counts.
+    Sized(Place, Place),
+    /// Consecutive parts, filled as far as the reply counts.
+    Scatter(Vec<Place>),
+    /// Control messages, and the `msghdr` that describes them.
+    Control(Place, Place),
+    Polls(Place),
+}

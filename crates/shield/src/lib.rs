@@ -1,0 +1,38 @@
+//! Linux as the program sees it.
+//!
+//! Memory, threads, futexes and signals are served here. Other calls are copied to the host,
+//! whose replies are checked. All that the shield knows of the machine is [`Platform`].
+
+#![no_std]
+#![forbid(unsafe_code)]
+
+extern crate alloc;
+
+mod calls;
+mod code;
+mod cpu;
+mod deliver;
+mod error;
+mod forward;
+mod futex;
+mod host;
+mod identity;
+mod loader;
+mod memory;
+mod platform;
+mod random;
+mod relay;
+mod request;
+mod run;
+mod schedule;
+mod signal;
+mod start;
+mod state;
+mod stats;
+mod thread;
+
+pub use calls::SERVED;
+pub use cpu::{Cpu, VECTOR_FEATURES};
+pub use platform::*;
+pub use request::Request;
+pub use start::{Boot, run};

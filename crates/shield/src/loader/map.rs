@@ -1,0 +1,77 @@
+//! Mapping an ELF file's segments.
+
+use alloc::{format, vec};
+
+use abi::{
+    calls::Errno,
+    layout::{CODE, PAGE_SIZE, TABLE, page_floor},
+};
+
+use super::{Failure, elf::Elf};
+use crate::{
+    code::Code,
+    host::Console,
+    memory::{NewMapping, Space, Zone},
+    platform::Platform,
+};
+
+/// Gives what was added to the file's addresses.
+pub fn map<P: Platform>(
+    space: &mut Space<P>,
+    code: &mut Code,
+    console: &Console,
+    elf: &Elf,
+) -> Result<u64, Failure> {
+    let wanted = elf.span();
+    let length = wanted.end - wanted.start;
+    let start = if elf.relocatable {
+        let place = |zone: Zone| space.find(zone, length, elf.alignment);
+        place(Zone::Near)
+            .or_else(|| place(Zone::Far))
+            .ok_or_else(|| Failure::new(Errno::ENOMEM, "it is too large".into()))?
+    } else if Space::<P>::is_programs(&wanted) && space.is_free(&wanted) {
+        wanted.start
+    } else {
+        let why = format!(
+            "it must load at {wanted:#x?}, and pageblind keeps {:#x}..{:#x}",
+            CODE.start, TABLE.end
+        );
+        return Err(Failure::new(Errno::ENOMEM, why));
+    };
+    let bias = start.wrapping_sub(wanted.start);
+
+    for segment in &elf.segments {
+        let address = segment.address.wrapping_add(bias);
+        let file_end = address + segment.file_size;
+        let end = (address + segment.memory_size).next_multiple_of(PAGE_SIZE);
+        let mut zeros_start = page_floor(address);
+        let new = NewMapping {
+            access: segment.access,
+            ..NewMapping::default()
+        };
+        if segment.file_size > 0 {
+            zeros_start = file_end.next_multiple_of(PAGE_SIZE);
+            let range = page_floor(address)..zeros_start;
+            let file = (elf.fd, page_floor(segment.offset));
+            code.forget(space, &range)?;
+            space.map(
+                range.clone(),
+                NewMapping {
+                    file: Some(file),
+                    ..new
+                },
+            )?;
+            if segment.access.execute && !segment.access.write {
+                code.add_module(space, console, range, file)?;
+            }
+            if segment.access.write && segment.memory_size > segment.file_size {
+                space.write(file_end, &vec![0; (zeros_start - file_end) as usize])?;
+            }
+        }
+        if zeros_start < end {
+            code.forget(space, &(zeros_start..end))?;
+            space.map(zeros_start..end, new)?;
+        }
+    }
+    Ok(bias)
+}

@@ -1,0 +1,173 @@
+//! Reading and writing the program's memory.
+
+use alloc::vec::Vec;
+use core::ops::Range;
+
+use abi::{
+    calls::Errno,
+    layout::{PAGE_SIZE, PROGRAM, page_floor},
+};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use super::{Space, pages};
+use crate::{
+    error::{Result, ensure},
+    platform::{Access, Advice, Platform},
+};
+
+const PAGE: usize = PAGE_SIZE as usize;
+const PATH_MAX: usize = 4096;
+
+impl<P: Platform> Space<P> {
+    pub fn read(&mut self, address: u64, bytes: &mut [u8]) -> Result<()> {
+        self.copy(address, bytes.len(), Access::READ, |platform, done| {
+            platform.copy_in(address + done as u64, &mut bytes[done..])
+        })
+    }
+
+    pub fn write(&mut self, address: u64, bytes: &[u8]) -> Result<()> {
+        self.copy(address, bytes.len(), Access::WRITE, |platform, done| {
+            platform.copy_out(address + done as u64, &bytes[done..])
+        })
+    }
+
+    pub fn get<T: FromBytes + IntoBytes>(&mut self, address: u64) -> Result<T> {
+        let mut value = T::new_zeroed();
+        self.read(address, value.as_mut_bytes())?;
+        Ok(value)
+    }
+
+    pub fn get_unless_null<T: FromBytes + IntoBytes>(&mut self, address: u64) -> Result<Option<T>> {
+        (address != 0).then(|| self.get(address)).transpose()
+    }
+
+    pub fn put<T: IntoBytes + Immutable>(&mut self, address: u64, value: T) -> Result<()> {
+        self.write(address, value.as_bytes())
+    }
+
+    pub fn put_unless_null<T: IntoBytes + Immutable>(
+        &mut self,
+        address: u64,
+        value: T,
+    ) -> Result<()> {
+        if address == 0 {
+            Ok(())
+        } else {
+            self.put(address, value)
+        }
+    }
+
+    /// A string without its NUL, cut at `limit` bytes.
+    pub fn string(&mut self, address: u64, limit: usize) -> Result<Vec<u8>> {
+        let mut string = Vec::new();
+        while string.len() < limit {
+            let at = address.saturating_add(string.len() as u64);
+            let mut buffer = [0; 256];
+            let length = buffer
+                .len()
+                .min(PAGE - at as usize % PAGE)
+                .min(limit - string.len());
+            self.read(at, &mut buffer[..length])?;
+            let end = buffer[..length].iter().position(|&byte| byte == 0);
+            string.extend_from_slice(&buffer[..end.unwrap_or(length)]);
+            if end.is_some() {
+                break;
+            }
+        }
+        Ok(string)
+    }
+
+    pub fn path(&mut self, address: u64) -> Result<Vec<u8>> {
+        let path = self.string(address, PATH_MAX)?;
+        ensure(path.len() < PATH_MAX, Errno::ENAMETOOLONG)?;
+        Ok(path)
+    }
+
+    /// How many of `length` bytes from `address` allow an access.
+    pub fn extent(&self, address: u64, length: u64, need: Access) -> u64 {
+        let mut end = address;
+        while end - address < length {
+            match self.areas.get_key_value(&end) {
+                Some((range, area)) if area.access.allows(need) => end = range.end,
+                _ => break,
+            }
+        }
+        length.min(end - address)
+    }
+
+    /// Retries `attempt` from the page of each fault that paging can mend.
+    fn copy(
+        &mut self,
+        address: u64,
+        length: usize,
+        need: Access,
+        mut attempt: impl FnMut(&mut P, usize) -> core::result::Result<(), u64>,
+    ) -> Result<()> {
+        if length == 0 {
+            return Ok(());
+        }
+        let end = address.saturating_add(length as u64);
+        ensure(
+            address >= PROGRAM.start && end <= PROGRAM.end,
+            Errno::EFAULT,
+        )?;
+        let mut done = 0;
+        while let Err(fault) = attempt(&mut self.platform, done) {
+            ensure(
+                (address..end).contains(&fault) && self.resolve(fault, need)?.is_none(),
+                Errno::EFAULT,
+            )?;
+            done = page_floor(fault).saturating_sub(address) as usize;
+        }
+        Ok(())
+    }
+
+    /// Writes to rewritten code or the lookup table, which the program cannot.
+    pub fn patch(&mut self, mut address: u64, mut bytes: &[u8]) -> Result<()> {
+        let area = self.areas.get(&address).ok_or(Errno::EFAULT)?.clone();
+        if !area.is_hidden() {
+            let range =
+                page_floor(address)..(address + bytes.len() as u64).next_multiple_of(PAGE_SIZE);
+            self.platform.protect(range.clone(), Access::WRITE)?;
+            if bytes.len() > PAGE {
+                self.platform
+                    .advise(range.clone(), Advice::Populate { write: true })?;
+            }
+            let copied = self.platform.copy_out(address, bytes);
+            self.platform.protect(range, area.real_access())?;
+            return Ok(copied.map_err(|_| Errno::EFAULT)?);
+        }
+        while !bytes.is_empty() {
+            let offset = address as usize % PAGE;
+            let (part, rest) = bytes.split_at(bytes.len().min(PAGE - offset));
+            let frame =
+                self.defence
+                    .open(&mut self.platform, address / PAGE_SIZE, area.region())?;
+            self.platform.page(frame).0[offset..offset + part.len()].copy_from_slice(part);
+            address += part.len() as u64;
+            bytes = rest;
+        }
+        Ok(())
+    }
+
+    /// Fills whole pages of rewritten code or of the lookup table that are clear.
+    pub fn install(&mut self, address: u64, bytes: &[u8]) -> Result<()> {
+        let area = self.areas.get(&address).ok_or(Errno::EFAULT)?.clone();
+        if !area.is_hidden() {
+            return self.patch(address, bytes);
+        }
+        let addresses = (address..).step_by(PAGE);
+        addresses
+            .zip(bytes.chunks_exact(PAGE))
+            .try_for_each(|(at, page)| self.load_page(at, &area, page))
+    }
+
+    /// Zeroes whole pages of rewritten code or of the lookup table.
+    pub fn clear(&mut self, range: Range<u64>) -> Result<()> {
+        if self.defence.hides_pages() {
+            Ok(self.defence.discard(&mut self.platform, pages(&range))?)
+        } else {
+            Ok(self.platform.advise(range, Advice::Reset)?)
+        }
+    }
+}

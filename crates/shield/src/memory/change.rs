@@ -1,0 +1,301 @@
+//! Mapping, unmapping and changing areas. Ranges are whole pages of the program's own.
+
+use alloc::{rc::Rc, vec::Vec};
+use core::ops::Range;
+
+use abi::{calls::Errno, layout::PROGRAM};
+
+use super::{
+    Area, OnFork, Owner, Placement, Space,
+    area::{Content, FileSpan, MappedFile},
+    backing, pages,
+};
+use crate::{
+    error::{Result, ensure},
+    host::{self, file},
+    platform::{Access, Advice, Platform},
+};
+
+/// Smaller allocations are not worth a look at the host's free memory.
+const LARGE: u64 = 16 << 20;
+
+#[derive(Clone, Copy, Default)]
+pub struct NewMapping {
+    pub access: Access,
+    pub shared: bool,
+    /// A descriptor and an offset.
+    pub file: Option<(i32, u64)>,
+}
+
+impl<P: Platform> Space<P> {
+    /// Replaces what is in `range`.
+    pub fn map(&mut self, range: Range<u64>, new: NewMapping) -> Result<()> {
+        let placement = if new.shared {
+            Placement::Shared
+        } else {
+            self.private_placement()
+        };
+        let mut area = Area::new(new.access, placement, Owner::Program);
+        self.ensure_room(&range, &area)?;
+        if let Some((fd, offset)) = new.file {
+            let file = self.open_file(fd, offset, range.end - range.start, area.is_hidden())?;
+            area.content = if area.is_hidden() {
+                Content::Unread
+            } else {
+                Content::Ready
+            };
+            area.file = Some(FileSpan {
+                file,
+                base: range.start,
+            });
+        }
+        self.unmap_hidden(&range)?;
+        self.platform.create(
+            range.clone(),
+            area.real_access(),
+            backing(placement, new.file),
+        )?;
+        self.forget(&range)?;
+        self.pin(&range, &area);
+        self.areas.insert(range, area);
+        Ok(())
+    }
+
+    pub fn unmap(&mut self, range: Range<u64>) -> Result<()> {
+        self.forget(&range)?;
+        Ok(self.platform.release(range)?)
+    }
+
+    pub fn protect(&mut self, range: &Range<u64>, access: Access) -> Result<()> {
+        let opened: Vec<_> = self
+            .pieces(range)
+            .into_iter()
+            .filter(|(_, area)| !area.access.allows(access))
+            .collect();
+        for (piece, area) in &opened {
+            self.ensure_room(
+                piece,
+                &Area {
+                    access,
+                    ..area.clone()
+                },
+            )?;
+        }
+        self.change(range, |area| (area.access, area.watched) = (access, false))?;
+        for (piece, area) in opened {
+            self.pin(&piece, &Area { access, ..area });
+        }
+        Ok(())
+    }
+
+    /// Has the first write to each writable page of `range` reported.
+    pub fn watch(&mut self, range: &Range<u64>) -> Result<()> {
+        self.change(range, |area| area.watched = area.access.write)
+    }
+
+    pub fn set_on_fork(&mut self, range: &Range<u64>, on_fork: OnFork) -> Result<()> {
+        let anonymous = |area: &Area| area.file.is_none() && area.placement != Placement::Shared;
+        let wipeable = self
+            .areas
+            .overlapping(range)
+            .all(|(_, area)| anonymous(area));
+        ensure(on_fork != OnFork::Wipe || wipeable, Errno::EINVAL)?;
+        self.change(range, |area| area.on_fork = on_fork)
+    }
+
+    /// Gives private pages their first contents again: zeros, or the file's.
+    pub fn reset(&mut self, range: &Range<u64>) -> Result<()> {
+        for (piece, area) in self.pieces(range) {
+            if !area.is_hidden() {
+                self.platform.advise(piece.clone(), Advice::Reset)?;
+                self.pin(&piece, &area);
+                continue;
+            }
+            self.defence.discard(&mut self.platform, pages(&piece))?;
+            if area.file.is_some() {
+                self.areas.insert(
+                    piece,
+                    Area {
+                        content: Content::Unread,
+                        ..area
+                    },
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// Applies `advice` to the parts of `range` that other processes share.
+    pub fn advise_shared(&mut self, range: &Range<u64>, advice: Advice) -> Result<()> {
+        for (piece, area) in self.pieces(range) {
+            if area.placement == Placement::Shared {
+                self.platform.advise(piece, advice)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Moves `from` to the free place `to`, which is no smaller, or grows it where it is.
+    pub fn relocate(&mut self, from: Range<u64>, to: Range<u64>) -> Result<()> {
+        self.change(&from, |area| area.watched = false)?;
+        let pieces = self.pieces(&from);
+        let (_, last) = pieces.last().ok_or(Errno::EFAULT)?.clone();
+        let alike = |area: &Area| (area.access, area.placement) == (last.access, last.placement);
+        ensure(
+            self.is_mapped(&from) && pieces.iter().all(|(_, area)| alike(area)),
+            Errno::EFAULT,
+        )?;
+        let shift = to.start.wrapping_sub(from.start);
+        let added = from.end.wrapping_add(shift)..to.end;
+        self.ensure_room(&added, &last)?;
+
+        if !last.is_hidden() {
+            self.platform.relocate(from.clone(), to)?;
+        } else if shift == 0 {
+            self.platform.create(
+                added.clone(),
+                last.real_access(),
+                backing(last.placement, None),
+            )?;
+        } else {
+            self.platform.create(
+                to.clone(),
+                last.real_access(),
+                backing(last.placement, None),
+            )?;
+            self.defence.unmap_range(&mut self.platform, pages(&from))?;
+            self.defence
+                .relocate(&mut self.platform, pages(&from), pages(&to).start)?;
+            self.platform.release(from.clone())?;
+        }
+
+        let shifted = |mut area: Area| {
+            area.file
+                .iter_mut()
+                .for_each(|span| span.base = span.base.wrapping_add(shift));
+            area
+        };
+        self.areas.remove(from);
+        for (piece, area) in pieces {
+            self.areas.insert(
+                piece.start.wrapping_add(shift)..piece.end.wrapping_add(shift),
+                shifted(area),
+            );
+        }
+        if !added.is_empty() {
+            let unread = last.is_hidden() && last.file.is_some();
+            let area = Area {
+                content: if unread {
+                    Content::Unread
+                } else {
+                    Content::Ready
+                },
+                ..shifted(last)
+            };
+            self.pin(&added, &area);
+            self.areas.insert(added, area);
+        }
+        Ok(())
+    }
+
+    /// Takes every hidden page out of the page tables, as a fork needs.
+    pub fn unmap_all_hidden(&mut self) -> Result<()> {
+        self.unmap_hidden(&PROGRAM)
+    }
+
+    pub(super) fn change(&mut self, range: &Range<u64>, change: impl Fn(&mut Area)) -> Result<()> {
+        for (piece, mut area) in self.pieces(range) {
+            let before = area.real_access();
+            change(&mut area);
+            if area.real_access() != before {
+                self.unmap_hidden(&piece)?;
+                self.platform.protect(piece.clone(), area.real_access())?;
+            }
+            self.areas.insert(piece, area);
+        }
+        Ok(())
+    }
+
+    fn holds_hidden_pages(&self, range: &Range<u64>) -> bool {
+        self.areas
+            .overlapping(range)
+            .any(|(_, area)| area.is_hidden() && area.content == Content::Ready)
+    }
+
+    fn unmap_hidden(&mut self, range: &Range<u64>) -> Result<()> {
+        if self.holds_hidden_pages(range) {
+            self.defence.unmap_range(&mut self.platform, pages(range))?;
+        }
+        Ok(())
+    }
+
+    /// Drops the areas in `range`, their hidden pages, and the files that nothing shows now.
+    fn forget(&mut self, range: &Range<u64>) -> Result<()> {
+        if self.holds_hidden_pages(range) {
+            self.defence.discard(&mut self.platform, pages(range))?;
+        }
+        self.areas.remove(range.clone());
+        for file in self
+            .viewed
+            .extract_if(.., |file| Rc::strong_count(file) == 1)
+        {
+            file.view
+                .into_iter()
+                .for_each(|view| self.platform.close_view(view));
+        }
+        Ok(())
+    }
+
+    fn open_file(
+        &mut self,
+        fd: i32,
+        offset: u64,
+        length: u64,
+        hidden: bool,
+    ) -> Result<Rc<MappedFile>> {
+        let id = file::status(&mut self.platform, fd)?.id;
+        let name = file::name(&mut self.platform, fd).unwrap_or_default();
+        let view = hidden
+            .then(|| self.platform.open_view(fd, offset, length))
+            .transpose()?;
+        let file = Rc::new(MappedFile {
+            id,
+            name,
+            offset,
+            view,
+        });
+        if hidden {
+            self.viewed.push(file.clone());
+        }
+        Ok(file)
+    }
+
+    fn pins(&self, area: &Area) -> bool {
+        self.defence.pins_memory() && area.access.read && area.placement == Placement::Plain
+    }
+
+    /// Pinning more than the host has free would only wake its out-of-memory killer.
+    fn ensure_room(&mut self, range: &Range<u64>, area: &Area) -> Result<()> {
+        let length = range.end - range.start;
+        if length < LARGE || !self.pins(area) {
+            return Ok(());
+        }
+        let free = host::memory_figure(&mut self.platform, "MemAvailable");
+        ensure(
+            free.is_none_or(|free| length < free / 10 * 9),
+            Errno::ENOMEM,
+        )
+    }
+
+    fn pin(&mut self, range: &Range<u64>, area: &Area) {
+        if self.pins(area) {
+            // A mapping may reach past the end of its file, where there is nothing to back.
+            _ = self.platform.advise(
+                range.clone(),
+                Advice::Populate {
+                    write: area.access.write,
+                },
+            );
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! The program's address space.
+
+mod access;
+mod area;
+mod change;
+mod fault;
+mod place;
+
+use alloc::{rc::Rc, vec::Vec};
+use core::ops::Range;
+
+use abi::layout::{CODE, PAGE_SIZE, TABLE};
+use area::MappedFile;
+pub use area::{Area, OnFork, Owner, Placement};
+pub use change::NewMapping;
+use defence::Defence;
+pub use fault::Refusal;
+pub use place::Zone;
+use place::Zones;
+use rand_core::Rng;
+use rangemap::RangeMap;
+
+use crate::{
+    error::Result,
+    platform::{Access, Backing, Platform},
+};
+
+/// The address space, with the platform and the defence that realise it.
+pub struct Space<P> {
+    pub platform: P,
+    pub defence: Defence,
+    areas: RangeMap<u64, Area>,
+    zones: Zones,
+    /// Files with a view, which is closed once no area shows them.
+    viewed: Vec<Rc<MappedFile>>,
+    /// Pages were loaded in a known order, and have not moved since.
+    unsettled: bool,
+    /// Watched pages that were written, whose translations are now wrong.
+    written_code: Vec<Range<u64>>,
+}
+
+impl<P: Platform> Space<P> {
+    pub fn new(platform: P, defence: Defence, random: &mut impl Rng) -> Self {
+        Self {
+            platform,
+            defence,
+            areas: RangeMap::new(),
+            zones: Zones::new(random),
+            viewed: Vec::new(),
+            unsettled: false,
+            written_code: Vec::new(),
+        }
+    }
+
+    /// Makes room for rewritten code and its lookup table.
+    pub fn reserve_own_areas(&mut self) -> Result<()> {
+        for (range, access, owner) in [
+            (CODE, Access::EXECUTE, Owner::Code),
+            (TABLE, Access::READ, Owner::Table),
+        ] {
+            let area = Area::new(access, self.private_placement(), owner);
+            self.platform
+                .create(range.clone(), access, backing(area.placement, None))?;
+            self.areas.insert(range, area);
+        }
+        Ok(())
+    }
+
+    pub fn area(&self, address: u64) -> Option<&Area> {
+        self.areas.get(&address)
+    }
+
+    /// The program's own areas, in order.
+    pub fn areas(&self) -> impl Iterator<Item = (&Range<u64>, &Area)> {
+        self.areas
+            .iter()
+            .filter(|(_, area)| area.owner == Owner::Program)
+    }
+
+    pub fn is_free(&self, range: &Range<u64>) -> bool {
+        !self.areas.overlaps(range)
+    }
+
+    pub fn is_mapped(&self, range: &Range<u64>) -> bool {
+        self.areas.gaps(range).next().is_none()
+    }
+
+    pub fn take_written_code(&mut self) -> Option<Range<u64>> {
+        self.written_code.pop()
+    }
+
+    /// Moves freshly loaded pages, so that the program's first touches do not name them.
+    pub fn settle(&mut self) -> Result<()> {
+        if core::mem::take(&mut self.unsettled) {
+            self.defence.settle(&mut self.platform)?;
+        }
+        Ok(())
+    }
+
+    fn private_placement(&self) -> Placement {
+        if self.defence.hides_pages() {
+            Placement::Hidden
+        } else {
+            Placement::Plain
+        }
+    }
+
+    /// The areas in `range`, cut to it.
+    fn pieces(&self, range: &Range<u64>) -> Vec<(Range<u64>, Area)> {
+        let cut = |piece: &Range<u64>| piece.start.max(range.start)..piece.end.min(range.end);
+        self.areas
+            .overlapping(range)
+            .map(|(piece, area)| (cut(piece), area.clone()))
+            .collect()
+    }
+}
+
+fn backing(placement: Placement, file: Option<(i32, u64)>) -> Backing {
+    match placement {
+        Placement::Hidden => Backing::Hidden,
+        Placement::Plain => Backing::Plain {
+            shared: false,
+            file,
+        },
+        Placement::Shared => Backing::Plain { shared: true, file },
+    }
+}
+
+fn pages(range: &Range<u64>) -> Range<u64> {
+    range.start / PAGE_SIZE..range.end / PAGE_SIZE
+}

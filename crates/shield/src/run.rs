@@ -1,0 +1,191 @@
+//! The main loop: run a thread, and see to why it stopped.
+
+use alloc::{format, string::String};
+
+use abi::status;
+use defence::Event;
+use linux_raw_sys::general::{
+    BUS_ADRERR, SEGV_ACCERR, SEGV_MAPERR, SIGBUS, SIGFPE, SIGILL, SIGSEGV,
+};
+
+use crate::{
+    code::Entry,
+    cpu::R11,
+    error::{Error, Result},
+    memory::Refusal,
+    platform::{Access, Exit, Platform, Stop, Trap},
+    state::Shield,
+    thread::Position,
+};
+
+/// What a system call takes from its thread's slice, so that a loop of them gives way too.
+const CALL_COST: u64 = 2000;
+
+impl<P: Platform> Shield<P> {
+    /// Runs the program until the process ends.
+    pub fn run_to_end(&mut self) -> Exit {
+        let end = loop {
+            if let Err(error) = self.step() {
+                break error.into_end();
+            }
+        };
+        if let Some(message) = &end.message {
+            self.console.error(&mut self.space.platform, message);
+        }
+        // Other processes may wait for the mutexes that die here.
+        (0..self.task.threads.len()).for_each(|index| _ = self.release_robust_futexes(index));
+        self.write_stats();
+        end.exit
+    }
+
+    fn step(&mut self) -> Result<()> {
+        self.schedule()?;
+        self.deliver_signals()?;
+        let mut entry = Entry::Direct;
+        // A thread that stopped within an instruction goes on before any other runs.
+        while let Some(next) = self.run_thread(entry)? {
+            entry = next;
+        }
+        if self.unreported.0 >= self.space.defence.interval().into() {
+            self.sample()?;
+        }
+        Ok(())
+    }
+
+    /// Runs the current thread once. Says how to enter it again, if that must happen at once.
+    fn run_thread(&mut self, mut entry: Entry) -> Result<Option<Entry>> {
+        while let Some(page) = self.space.take_written_code() {
+            let interrupted = self.task.thread().position;
+            self.forget_code(&page)?;
+            if interrupted != self.task.thread().position && entry == Entry::Faulted {
+                entry = Entry::Unwatched;
+            }
+        }
+        let at = match self.task.thread().position {
+            Position::Rewritten(at) => at,
+            Position::Original(address) => match self.enter(address, entry)? {
+                Some(at) => at,
+                None => return self.refuse_fetch(address).map(|()| None),
+            },
+        };
+        self.space.settle()?;
+
+        let budget = u64::from(self.space.defence.interval())
+            .saturating_sub(self.unreported.0)
+            .max(1);
+        let thread = &mut self.task.threads[self.task.current];
+        let ran = self.space.platform.run(&mut thread.cpu, at, budget as u32);
+        thread.position = Position::Rewritten(ran.resume);
+        self.unreported.0 += ran.instructions;
+        self.unreported.1 += ran.ticks;
+        self.task.slice = self.task.slice.saturating_sub(ran.instructions);
+        match ran.stop {
+            Stop::Tick => Ok(None),
+            Stop::Syscall => {
+                thread.cpu.gpr[R11] = thread.cpu.flags;
+                self.task.slice = self.task.slice.saturating_sub(CALL_COST);
+                self.system_call().map(|()| None)
+            }
+            Stop::Miss(target) => {
+                thread.position = Position::Original(target);
+                Ok(Some(Entry::Missed))
+            }
+            Stop::Trap(trap) => self.trap(trap),
+        }
+    }
+
+    fn enter(&mut self, address: u64, entry: Entry) -> Result<Option<u32>> {
+        if self.code.needs_room() {
+            self.leave_code()?;
+            self.code.make_room(&mut self.space)?;
+        }
+        self.code.enter(&mut self.space, address, entry)
+    }
+
+    fn trap(&mut self, mut trap: Trap) -> Result<Option<Entry>> {
+        if trap.vector == Trap::PAGE_FAULT {
+            let (write, execute) = (trap.error & Trap::WRITE != 0, trap.error & Trap::FETCH != 0);
+            match self.space.resolve(
+                trap.address,
+                Access {
+                    read: true,
+                    write,
+                    execute,
+                },
+            )? {
+                None => return Ok(Some(Entry::Faulted)),
+                Some(refusal) => trap = refused(trap, refusal),
+            }
+        }
+        let address = self.original_address(self.task.current)?;
+        if matches!(trap.signal.into(), SIGILL | SIGFPE) {
+            trap.address = address;
+        }
+        self.force(trap).map(|()| None)
+    }
+
+    /// The program jumped to where it has no code.
+    fn refuse_fetch(&mut self, address: u64) -> Result<()> {
+        let refusal = match self.space.area(address) {
+            None => Refusal::Unmapped,
+            Some(area) if area.access.execute && area.file.is_some() => Refusal::PastEndOfFile,
+            Some(_) => Refusal::Forbidden,
+        };
+        self.force(refused(
+            Trap {
+                address,
+                vector: Trap::PAGE_FAULT,
+                error: Trap::FETCH,
+                ..Trap::default()
+            },
+            refusal,
+        ))
+    }
+
+    /// Tells the defence what ran, and acts on what it finds.
+    fn sample(&mut self) -> Result<()> {
+        let (instructions, ticks) = core::mem::take(&mut self.unreported);
+        let alarm = |rate: f64| {
+            format!(
+                "{rate:.4} exits an instruction (the alarm is at {})",
+                self.launch.settings.alarm_rate
+            )
+        };
+        let note: String =
+            match self
+                .space
+                .defence
+                .tick(&mut self.space.platform, instructions, ticks)?
+            {
+                None => return Ok(()),
+                Some(Event::Stop { rate }) => {
+                    return Err(Error::stop(
+                        status::ALARM,
+                        format!("stopped: {}", alarm(rate)),
+                    ));
+                }
+                Some(Event::Alarm { rate }) => format!(
+                    "alarm: {}; the host may be watching, or is busy",
+                    alarm(rate)
+                ),
+                Some(Event::Thrashing) => {
+                    "the program is thrashing; a larger --resident would speed it up".into()
+                }
+            };
+        self.console.note(&mut self.space.platform, note);
+        Ok(())
+    }
+}
+
+fn refused(trap: Trap, refusal: Refusal) -> Trap {
+    let (signal, code) = match refusal {
+        Refusal::Unmapped => (SIGSEGV, SEGV_MAPERR),
+        Refusal::Forbidden => (SIGSEGV, SEGV_ACCERR),
+        Refusal::PastEndOfFile => (SIGBUS, BUS_ADRERR),
+    };
+    Trap {
+        signal: signal as u8,
+        code: code as i32,
+        ..trap
+    }
+}

@@ -1,0 +1,117 @@
+//! A thread of the program.
+
+use alloc::boxed::Box;
+
+use abi::calls::Errno;
+
+use crate::{
+    cpu::{Cpu, RAX, RCX},
+    forward::Staged,
+    signal::{Queue, frame::AlternateStack},
+};
+
+const SYSCALL_LENGTH: u64 = 2;
+
+pub struct Thread {
+    pub id: u32,
+    pub cpu: Box<Cpu>,
+    pub position: Position,
+    pub state: State,
+    /// A signal cut its call short: the call fails, or starts again if the handler asks for that.
+    pub interrupted: bool,
+
+    pub mask: u64,
+    /// The mask to go back to after a call that waits with another.
+    pub saved_mask: Option<u64>,
+    pub pending: Queue,
+    pub alternate_stack: AlternateStack,
+
+    pub name: [u8; 16],
+    /// A futex to clear and wake when the thread ends.
+    pub clear_id: u64,
+    pub robust_list: u64,
+}
+
+/// The instruction pointer.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Position {
+    Rewritten(u32),
+    Original(u64),
+}
+
+pub enum State {
+    Runnable,
+    /// In a call that is served inside, at most until a time of the monotonic clock.
+    Waiting(Wait, Option<u64>),
+    /// In a call that went over the Highway.
+    Calling {
+        staged: Box<Staged>,
+        cancelled: bool,
+    },
+    Exited,
+}
+
+#[derive(Clone, Copy)]
+pub enum Wait {
+    /// `turn` orders the waiters of one futex.
+    Futex { address: u64, bits: u32, turn: u64 },
+    /// With the address for the time that is left.
+    Sleep { left: u64 },
+    /// For any signal that runs a handler.
+    Pause,
+    /// For one of `set`, with the address for its information.
+    Signal { set: u64, info: u64 },
+}
+
+impl Thread {
+    pub fn new(id: u32, cpu: Cpu, position: Position, mask: u64, name: [u8; 16]) -> Self {
+        Self {
+            id,
+            cpu: Box::new(cpu),
+            position,
+            state: State::Runnable,
+            interrupted: false,
+            mask,
+            saved_mask: None,
+            pending: Queue::default(),
+            alternate_stack: AlternateStack::default(),
+            name,
+            clear_id: 0,
+            robust_list: 0,
+        }
+    }
+
+    pub fn is_runnable(&self) -> bool {
+        matches!(self.state, State::Runnable)
+    }
+
+    /// The signals that it neither takes nor waits for.
+    pub fn blocked(&self) -> u64 {
+        match self.state {
+            State::Waiting(Wait::Signal { set, .. }, _) => self.mask & !set,
+            State::Exited => u64::MAX,
+            _ => self.mask,
+        }
+    }
+
+    /// Ends its system call.
+    pub fn finish(&mut self, result: Result<u64, Errno>) {
+        self.cpu.gpr[RAX] = result.unwrap_or_else(|errno| -i64::from(errno.into_raw()) as u64);
+        self.state = State::Runnable;
+    }
+
+    /// Has it make its system call again.
+    pub fn restart(&mut self) {
+        self.position = Position::Original(self.cpu.gpr[RCX].wrapping_sub(SYSCALL_LENGTH));
+        self.state = State::Runnable;
+    }
+}
+
+/// A name as Linux keeps it: at most fifteen bytes.
+pub fn name(text: &[u8]) -> [u8; 16] {
+    let mut name = [0; 16];
+    name.iter_mut()
+        .zip(text.iter().take(15))
+        .for_each(|(to, from)| *to = *from);
+    name
+}
