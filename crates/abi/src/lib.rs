@@ -5,6 +5,7 @@
 
 extern crate alloc;
 
+pub mod access_map;
 pub mod calls;
 pub mod context;
 pub mod launch;

@@ -34,6 +34,11 @@ pub enum Event {
         size: u32,
         write: bool,
     },
+    /// With `blur`: the access map now holds this page number as the most recent. The two
+    /// writes to the map follow as `Overhead`.
+    Note {
+        page: u64,
+    },
     Rare(Box<Rare>),
 }
 

@@ -1,5 +1,12 @@
 //! Running a program with probes, and reading back all that it did.
 
 mod event;
+mod recording;
+mod subject;
 
 pub use event::*;
+pub use recording::Recording;
+pub use subject::{Ending, Error, Subject};
+
+/// Where events place the `%gs` base, and so the access map: above all of the program's memory.
+pub const CONTEXT_BASE: u64 = abi::layout::PROGRAM.end;
