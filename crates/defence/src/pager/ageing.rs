@@ -4,11 +4,11 @@
 //! of the last share faulted back, which the host saw too, so no page is singled out.
 
 /// What keeping a page mapped costs per period, over what a fault adds.
-const KEEP_OVER_FAULT: f64 = 0.6;
+const KEEP_OVER_FAULT: f64 = 0.4;
 /// Always leaving some out keeps the estimate alive.
 const LEAST_SHARE: f64 = 1.0 / 64.0;
 /// The weight that a period's counts keep in the next.
-const MEMORY: f64 = 0.5;
+const MEMORY: f64 = 0.75;
 
 #[derive(Default)]
 pub struct Ageing {
@@ -17,9 +17,11 @@ pub struct Ageing {
 }
 
 impl Ageing {
-    /// Notes a fault on a page that the last rerandomization left out.
-    pub fn note_return(&mut self) {
-        self.returned += 1.0;
+    /// Notes a fault on a page that was left out, after this many whole periods away.
+    ///
+    /// It counts as in use for the part of the fault's cost that being away did not save.
+    pub fn note_return(&mut self, periods: u64) {
+        self.returned += (1.0 - periods as f64 * KEEP_OVER_FAULT).max(0.0);
     }
 
     /// How many of `pages` to leave out now.
@@ -28,7 +30,7 @@ impl Ageing {
     /// lingers `1 / q` periods. The sum is least where `q` is the ratio of idle pages
     /// to those in use, times the ratio of the costs.
     pub fn leave_out(&mut self, pages: usize) -> usize {
-        let idle = self.aged - self.returned + 0.25;
+        let idle = (self.aged - self.returned).max(0.0) + 0.25;
         let share = (KEEP_OVER_FAULT * idle / (self.returned + 1.0)).clamp(LEAST_SHARE, 1.0);
         let count = ((share * pages as f64) as usize + 1).min(pages);
         self.aged = self.aged * MEMORY + count as f64;

@@ -131,8 +131,8 @@ impl ActiveRegion {
         self.touched.insert(slot);
         self.mapped.insert(slot);
         self.slots[slot].faulted_at = fault;
-        if core::mem::take(&mut self.slots[slot].aged_in) == self.permutations {
-            self.ageing.note_return();
+        if let aged_in @ 1.. = core::mem::take(&mut self.slots[slot].aged_in) {
+            self.ageing.note_return(self.permutations - aged_in);
         }
         Ok(())
     }

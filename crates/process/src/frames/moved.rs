@@ -38,14 +38,14 @@ pub struct Moved {
 impl Moved {
     pub fn map(&mut self, hidden: &Hidden, mappings: &[Mapping]) -> Result<(), Errno> {
         mappings.iter().try_for_each(|mapping| {
-            self.unseal(hidden, mapping.page * PAGE_SIZE)?;
+            self.unseal(hidden, mapping.page * PAGE_SIZE, mappings.len())?;
             move_page(home(mapping.frame), mapping.page * PAGE_SIZE)
         })
     }
 
     pub fn unmap(&mut self, hidden: &Hidden, mappings: &[Mapping]) -> Result<(), Errno> {
         mappings.iter().try_for_each(|mapping| {
-            self.unseal(hidden, mapping.page * PAGE_SIZE)?;
+            self.unseal(hidden, mapping.page * PAGE_SIZE, mappings.len())?;
             move_page(mapping.page * PAGE_SIZE, home(mapping.frame))
         })
     }
@@ -59,7 +59,8 @@ impl Moved {
         }
     }
 
-    fn unseal(&mut self, hidden: &Hidden, address: u64) -> Result<(), Errno> {
+    /// Linux walks all of a range to change it, which pays only for a batch of pages.
+    fn unseal(&mut self, hidden: &Hidden, address: u64, batch: usize) -> Result<(), Errno> {
         let (range, &access) = hidden.get_key_value(&address).ok_or(Errno::EFAULT)?;
         if access != Access::WRITE
             && !self
@@ -67,8 +68,13 @@ impl Moved {
                 .iter()
                 .any(|(open, _)| open.contains(&address))
         {
-            protect(range, Access::WRITE)?;
-            self.unsealed.push((range.clone(), access));
+            let range = if batch == 1 {
+                address..address + PAGE_SIZE
+            } else {
+                range.clone()
+            };
+            protect(&range, Access::WRITE)?;
+            self.unsealed.push((range, access));
         }
         Ok(())
     }
