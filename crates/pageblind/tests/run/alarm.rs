@@ -1,0 +1,153 @@
+//! The exit sensor and the rate policy, against real interruptions.
+
+use std::{
+    thread::sleep,
+    time::{Duration, Instant},
+};
+
+use crate::support::{Folder, Launch, Running, data};
+
+/// Single-steps a running child until it ends or `enough` holds, which is asked now and then.
+fn single_step(running: &Running, enough: impl Fn() -> bool) {
+    let pid = running.id();
+    // SAFETY: the child is this test's own, and `waitpid` writes only `status`.
+    unsafe {
+        assert_eq!(
+            libc::ptrace(libc::PTRACE_SEIZE, pid, 0, libc::PTRACE_O_TRACEEXIT),
+            0
+        );
+        assert_eq!(libc::ptrace(libc::PTRACE_INTERRUPT, pid, 0, 0), 0);
+        for steps in 1_u64.. {
+            let mut status = 0;
+            assert_eq!(libc::waitpid(pid, &mut status, 0), pid);
+            let signal = Some(libc::WSTOPSIG(status))
+                .filter(|&signal| signal != libc::SIGTRAP)
+                .unwrap_or(0);
+            if status >> 16 == libc::PTRACE_EVENT_EXIT || steps % 10_000 == 0 && enough() {
+                assert_eq!(libc::ptrace(libc::PTRACE_DETACH, pid, 0, signal), 0);
+                return;
+            }
+            assert!(steps < 50_000_000, "no alarm: {}", running.stderr());
+            assert_eq!(libc::ptrace(libc::PTRACE_SINGLESTEP, pid, 0, signal), 0);
+        }
+    }
+}
+
+/// On the tracer's CPU, where a step is quickest.
+fn spinner(folder: &Folder, options: &[&str]) -> Running {
+    // SAFETY: the set is valid, and it binds only this test's thread and its children.
+    unsafe {
+        let mut set = std::mem::zeroed();
+        libc::CPU_SET(libc::sched_getcpu() as usize, &mut set);
+        libc::sched_setaffinity(0, size_of_val(&set), &set);
+    }
+    let mut running = folder
+        .compile("spin.c", &["-static"])
+        .shielded(&[options, &["--stats", "stats"]].concat(), &["./spin"])
+        .start();
+    running.wait_for_output("\n");
+    running
+}
+
+#[test]
+fn single_stepping_stops_the_program() {
+    let folder = Folder::new();
+    let running = spinner(&folder, &["--defence", "none", "--on-alarm", "stop"]);
+    single_step(&running, || false);
+    let ended = running.end();
+    ended.assert_refused(123, "exits an instruction");
+    let rate: f64 = ended
+        .stderr
+        .split_whitespace()
+        .find_map(|word| word.parse().ok())
+        .unwrap();
+    assert!(
+        rate > 0.003 && folder.count("alarms") > 0 && folder.count("exits") > 900,
+        "{}",
+        ended.stderr
+    );
+}
+
+/// The tracer steps through each rerandomization too, so the grace is short.
+#[test]
+fn an_alarm_rerandomizes_and_is_reported_once() {
+    let folder = Folder::new();
+    let options = [
+        "--defence",
+        "shuffle",
+        "--rerandomize-every",
+        "1000000G",
+        "--window",
+        "10",
+        "--grace",
+        "30",
+    ];
+    let running = spinner(&folder, &options);
+    single_step(&running, || running.stderr().ends_with('\n'));
+    running.signal(libc::SIGTERM);
+    let ended = running.end();
+    assert!(
+        ended.stderr.starts_with("pageblind: alarm: ") && ended.stderr.lines().count() == 1,
+        "{}",
+        ended.stderr
+    );
+    assert!(folder.count("rerandomizations") > 0);
+}
+
+#[test]
+fn the_normal_rate_follows_the_instruction_count() {
+    let folder = Folder::new();
+    let options = ["--defence", "shuffle", "--alpha", "0", "--stats", "stats"];
+    folder
+        .compile("spin.c", &[])
+        .compare(&options, &["./spin", "20"]);
+    // The loop has about eight instructions, and one tick.
+    assert!((20_000_000..21_000_000).contains(&folder.count("ticks")));
+    assert!((120_000_000..200_000_000).contains(&folder.count("instructions")));
+    assert!(
+        (folder.count("instructions") / 2_000_000).abs_diff(folder.count("rerandomizations")) <= 2
+    );
+}
+
+fn survives_a_stop(time: Duration) {
+    let folder = Folder::new();
+    folder.compile("spin.c", &[]);
+    let words = ["sh", "-c", "echo started; exec ./spin 300"];
+    let mut running = folder.shielded(&[], &words).start();
+    running.wait_for_output("started");
+    running.signal(libc::SIGSTOP);
+    sleep(time);
+    running.signal(libc::SIGCONT);
+    running
+        .end()
+        .assert_like(&folder.native(&words).end(), "after SIGSTOP");
+}
+
+#[test]
+fn a_short_stop_does_no_harm() {
+    survives_a_stop(Duration::from_millis(300));
+}
+
+#[test]
+#[ignore = "takes half a minute"]
+fn endures_a_long_stop() {
+    survives_a_stop(Duration::from_secs(30));
+}
+
+#[test]
+#[ignore = "takes ten minutes"]
+fn endures_a_busy_neighbour() {
+    let folder = Folder::new();
+    let mut neighbour = spinner(&folder, &["--defence", "none"]);
+    folder.write("text", data::text(1 << 20));
+    let script = "import bz2, time
+text, end = open('text', 'rb').read(), time.time() + 600
+while time.time() < end: assert bz2.decompress(bz2.compress(text)) == text
+print('whole')";
+    let started = Instant::now();
+    let ended = folder.shielded(&[], &["python3", "-c", script]).end();
+    assert_eq!(ended.success(), "whole\n");
+    assert!(started.elapsed().as_secs() >= 600);
+    neighbour.wait_for_output("\n");
+    eprintln!("its stderr: {:?}", ended.stderr);
+}

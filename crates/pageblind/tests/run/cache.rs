@@ -1,0 +1,153 @@
+//! The rewrite cache.
+
+use std::{
+    fs::{self, Permissions},
+    os::unix::fs::PermissionsExt,
+    path::PathBuf,
+    thread::sleep,
+    time::Duration,
+};
+
+use crate::support::{Folder, Launch, PAGEBLIND};
+
+const OPTIONS: [&str; 4] = ["--cache-dir", "cache", "--stats", "stats"];
+const WORDS: [&str; 3] = ["sqlite3", ":memory:", "SELECT 6 * 7"];
+
+fn entries(folder: &Folder) -> Vec<PathBuf> {
+    let inside = |path: PathBuf| {
+        fs::read_dir(path)
+            .unwrap()
+            .map(|entry| entry.unwrap().path())
+    };
+    let mut entries: Vec<_> = inside(folder.path("cache")).flat_map(inside).collect();
+    entries.sort();
+    entries
+}
+
+/// How many modules were rewritten, and how many came from the cache.
+fn run(folder: &Folder) -> (u64, u64) {
+    assert_eq!(folder.shielded(&OPTIONS, &WORDS).end().success(), "42\n");
+    (
+        folder.count("modules_rewritten"),
+        folder.count("modules_cached"),
+    )
+}
+
+#[test]
+fn damaged_entries_are_made_again_to_the_byte() {
+    let folder = Folder::new();
+    let (modules, cached) = run(&folder);
+    assert!(modules >= 6 && cached == 0);
+    assert_eq!(run(&folder), (0, modules));
+
+    let entries = entries(&folder);
+    let whole: Vec<_> = entries
+        .iter()
+        .map(|entry| fs::read(entry).unwrap())
+        .collect();
+    let mut flipped = whole[0].clone();
+    flipped[whole[0].len() / 2] ^= 1;
+    fs::write(&entries[0], flipped).unwrap();
+    fs::write(&entries[1], &whole[1][..whole[1].len() - 1]).unwrap();
+    fs::write(&entries[2], "").unwrap();
+    fs::write(&entries[3], &whole[0]).unwrap();
+    fs::set_permissions(&entries[4], Permissions::from_mode(0o666)).unwrap();
+    fs::remove_file(&entries[5]).unwrap();
+    folder.native(&["mkfifo"]).arg(&entries[5]).end().success();
+
+    assert_eq!(run(&folder), (6, modules - 6));
+    assert!(
+        entries
+            .iter()
+            .zip(whole)
+            .all(|(entry, whole)| fs::read(entry).unwrap() == whole)
+    );
+}
+
+#[test]
+fn concurrent_and_killed_runs_leave_it_sound() {
+    let folder = Folder::new();
+    for milliseconds in [10, 30, 60, 100, 150, 250] {
+        let running = folder.shielded(&OPTIONS[..2], &WORDS).start();
+        sleep(Duration::from_millis(milliseconds));
+        drop(running);
+    }
+    run(&folder);
+    fs::remove_dir_all(folder.path("cache")).unwrap();
+    for running in [(); 6].map(|()| folder.shielded(&OPTIONS[..2], &WORDS).start()) {
+        assert_eq!(running.end().success(), "42\n");
+    }
+    assert_eq!(run(&folder), (0, entries(&folder).len() as u64));
+}
+
+#[test]
+fn a_changed_program_is_rewritten() {
+    let folder = Folder::new();
+    for program in ["true", "false"] {
+        folder
+            .native(&["cp", "-p", &format!("/usr/bin/{program}"), "program"])
+            .end()
+            .success();
+        folder.compare(&OPTIONS, &["./program"]);
+        assert!(folder.count("modules_rewritten") > 0);
+    }
+}
+
+#[test]
+fn it_works_without_one() {
+    let folder = Folder::new();
+    let mut homeless = folder.shielded(&[], &["echo", "hello"]);
+    assert_eq!(
+        homeless
+            .env_remove("HOME")
+            .env_remove("XDG_CACHE_HOME")
+            .end()
+            .success(),
+        "hello\n"
+    );
+    assert_eq!(homeless.env("HOME", "/dev/null").end().success(), "hello\n");
+    folder.compare(&["--no-cache", "--stats", "stats"], &["echo", "hello"]);
+    assert_eq!(folder.count("modules_cached"), 0);
+    let cramped = "ulimit -f 8000; exec \"$0\" run --defence none --cache-dir cache -- echo hello";
+    assert_eq!(
+        folder
+            .native(&["sh", "-c", cramped, PAGEBLIND])
+            .end()
+            .success(),
+        "hello\n"
+    );
+}
+
+#[test]
+fn a_folder_that_others_can_write_is_refused() {
+    let folder = Folder::new();
+    run(&folder);
+    fs::set_permissions(
+        entries(&folder)[0].parent().unwrap(),
+        Permissions::from_mode(0o777),
+    )
+    .unwrap();
+    folder
+        .shielded(&OPTIONS, &WORDS)
+        .end()
+        .assert_refused(125, "another user");
+}
+
+#[test]
+fn only_a_terminal_shows_progress() {
+    let folder = Folder::new();
+    let on_terminal = |options: &str| {
+        let command =
+            format!("{PAGEBLIND} run --defence none --no-cache {options} -- openssl version");
+        folder
+            .native(&["script", "-qec", &command, "/dev/null"])
+            .end()
+            .success()
+    };
+    assert!(on_terminal("").contains("rewriting libcrypto"));
+    assert!(!on_terminal("--quiet").contains("rewriting"));
+    folder.compare(
+        &["--defence", "none", "--no-cache"],
+        &["openssl", "version"],
+    );
+}

@@ -1,0 +1,10 @@
+//! `pageblind run`, as its users see it.
+
+mod alarm;
+mod cache;
+mod crashes;
+mod memory;
+mod programs;
+mod refusals;
+mod starting;
+mod support;

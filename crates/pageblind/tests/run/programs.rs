@@ -1,0 +1,177 @@
+//! Debian's own programs give what they give natively, however they are defended.
+
+use crate::support::{Folder, Launch, data, forbid};
+
+const CRAMPED: [&str; 3] = ["--quiet", "--resident", "1MiB"];
+const EVICTING: [&str; 4] = ["--rerandomize", "evict", "--rerandomize-every", "100000"];
+
+/// `prepare` fills the folder, with inputs of about the size that it is given.
+fn check(words: &[&str], prepare: impl Fn(&Folder, usize)) {
+    let folder = Folder::new();
+    prepare(&folder, 400_000);
+    assert!(
+        !folder
+            .compare_under_each_defence(words)
+            .success()
+            .is_empty()
+    );
+
+    prepare(&folder, 8_000);
+    for options in [&CRAMPED[..], &EVICTING] {
+        folder
+            .compare(
+                &[options, &["--defence", "shuffle", "--stats", "stats"]].concat(),
+                words,
+            )
+            .success();
+        assert!(folder.count("oram_reads") > 0, "{options:?}");
+    }
+    // Without userfaultfd, as in most containers, frames are mapped another way.
+    let contained = forbid(
+        &mut folder.shielded(&["--defence", "shuffle"], words),
+        libc::SYS_userfaultfd,
+    )
+    .end();
+    contained.assert_like(&folder.native(words).end(), "without userfaultfd");
+}
+
+fn text(folder: &Folder, size: usize) {
+    folder.write("stdin", data::text(size));
+}
+
+fn packed(packer: &str) -> impl Fn(&Folder, usize) {
+    move |folder, size| {
+        text(folder, size);
+        folder.write("stdin", folder.native(&[packer]).end().stdout);
+    }
+}
+
+#[test]
+fn gzip() {
+    check(&["gzip", "-n"], text);
+    check(&["gzip", "-d"], packed("gzip"));
+}
+
+#[test]
+fn bzip2() {
+    check(&["bzip2"], text);
+    check(&["bzip2", "-d"], packed("bzip2"));
+}
+
+#[test]
+fn xz() {
+    check(&["xz"], text);
+    check(&["xz", "-d"], packed("xz"));
+}
+
+#[test]
+fn sha256sum() {
+    check(&["sha256sum"], text);
+}
+
+#[test]
+fn grep() {
+    check(&["grep", "-nE", r"\b(e|t)[a-z]+n .*h"], text);
+    // PCRE compiles the pattern to machine code.
+    check(&["grep", "-cP", r"(\w)\1.*?e\b"], text);
+}
+
+#[test]
+fn sqlite3() {
+    check(&["sqlite3", "test.db"], |folder, size| {
+        _ = folder.write("stdin", data::sql(size / 20))
+    });
+}
+
+#[test]
+fn djpeg() {
+    check(&["djpeg", "picture.jpg"], |folder, size| {
+        data::jpeg(&folder.path("picture.jpg"), size.isqrt())
+    });
+}
+
+#[test]
+fn openssl_dgst() {
+    check(&["openssl", "dgst", "-sha512"], text);
+}
+
+#[test]
+fn openssl_enc() {
+    let key = "000102030405060708090a0b0c0d0e0f";
+    check(
+        &["openssl", "enc", "-aes-128-cbc", "-K", key, "-iv", key],
+        text,
+    );
+}
+
+#[test]
+fn perl() {
+    let script = r#"use List::Util "max"; $n{$_}++ for map { split } <>; print "$_ $n{$_}\n" for sort keys %n; print max values %n"#;
+    check(&["perl", "-e", script], text);
+}
+
+#[test]
+fn python3() {
+    let script = "import json, ssl, hashlib; print(json.dumps([ssl.OPENSSL_VERSION, hashlib.sha3_256(b'x').hexdigest()]))";
+    check(&["python3", "-c", script], |_, _| ());
+}
+
+#[test]
+fn static_busybox() {
+    check(
+        &[
+            "busybox",
+            "awk",
+            "{ n[$1] += NF } END { for (word in n) print word, n[word] }",
+        ],
+        text,
+    );
+}
+
+#[test]
+fn exceptions_across_a_library() {
+    check(&["./catcher"], |folder, _| {
+        folder
+            .compile("thrower.cpp", &["-shared", "-fPIC"])
+            .compile("catcher.cpp", &["./thrower"]);
+    });
+}
+
+#[test]
+fn failures_pass_through() {
+    let folder = Folder::new();
+    let native = folder.compare_under_each_defence(&["grep", "word", "no-such-file"]);
+    assert_eq!(native.status.code(), Some(2));
+    assert!(native.stderr.contains("no-such-file"));
+}
+
+#[test]
+fn each_kind_of_executable() {
+    for flags in [
+        &["-pie"][..],
+        &["-no-pie"],
+        &["-static"],
+        &["-static-pie"],
+        &["-Wl,-z,noseparate-code,-z,max-page-size=0x200000", "-s"],
+    ] {
+        let folder = Folder::new();
+        assert!(
+            folder
+                .compile("code.c", flags)
+                .compare_under_each_defence(&["./code"])
+                .success()
+                .contains("done")
+        );
+    }
+}
+
+#[test]
+fn code_that_the_rewriter_missed_is_translated_and_counted() {
+    let folder = Folder::new();
+    folder
+        .compile("code.c", &[])
+        .compare(&["--stats", "stats"], &["./code"]);
+    assert!(folder.count("translated_on_demand") > 0);
+    folder.compare(&["--stats", "stats"], &["gzip", "-n"]);
+    assert_eq!(folder.count("translated_on_demand"), 0);
+}
