@@ -65,7 +65,7 @@ pub fn preset() -> impl TypedValueParser<Value = Preset> {
     ])
 }
 
-fn choice<T: Copy + Send + Sync + 'static, const N: usize>(
+pub fn choice<T: Copy + Send + Sync + 'static, const N: usize>(
     choices: [(&'static str, T); N],
 ) -> impl TypedValueParser<Value = T> {
     let value = move |name: String| {

@@ -5,6 +5,8 @@
 
 mod defence_options;
 mod run;
+mod trace;
+mod trace_options;
 
 use std::{
     ffi::c_int,
@@ -20,28 +22,30 @@ use pageblind::status;
 #[command(name = "pageblind", version)]
 enum Command {
     Run(run::Options),
+    Trace(trace::Options),
 }
 
 // SAFETY: nothing else defines `main`.
 #[unsafe(no_mangle)]
 extern "C" fn main() -> c_int {
+    let failed = match std::env::args_os().nth(1) {
+        Some(name) if name == "audit" || name == "trace" => trace_options::ERROR,
+        _ => status::FAILED,
+    };
     let failure = match Command::try_parse() {
         Ok(Command::Run(options)) => options.exec().to_string(),
+        Ok(Command::Trace(options)) => return trace_options::conclude(|| options.execute()),
         Err(error)
             if !error.use_stderr()
                 || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand =>
         {
             _ = error.print().and_then(|()| io::stdout().flush());
-            return if error.use_stderr() {
-                status::FAILED.into()
-            } else {
-                0
-            };
+            return if error.use_stderr() { failed.into() } else { 0 };
         }
         Err(error) => one_line(&error),
     };
     _ = writeln!(io::stderr(), "pageblind: {failure}");
-    status::FAILED.into()
+    failed.into()
 }
 
 /// clap's message and tips, without its usage text.

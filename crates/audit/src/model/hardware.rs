@@ -1,0 +1,336 @@
+//! The machine under the defence: page tables, a TLB, an exit sensor, and the host beneath them.
+
+use std::ops::Range;
+
+use defence::{Choice, Frame, Machine, Mapping, Mask, OutOfMemory, PageOps, Reading};
+use rustc_hash::FxHashMap;
+
+use super::{
+    Config, Observer, SYSTEM_FRAME, Seen, Sensor, Sight,
+    observer::{Host, Walk},
+    tlb::Tlb,
+};
+use crate::record::Kind;
+
+// The cycle model of the time stamp. An instruction takes one cycle.
+/// The cheapest exit that the sensor allows for, which is the host's best case.
+const EXIT_CYCLES: u64 = 1_500;
+/// A first touch that the guest's kernel serves.
+pub const DEMAND_FAULT_CYCLES: u64 = 2_500;
+/// Delivering a fault to the pager.
+pub const PAGER_FAULT_CYCLES: u64 = 10_000;
+
+/// Pages of the program are below this.
+pub const PAGES: u64 = 1 << 36;
+/// The system reaches each frame at this page plus its number.
+const DIRECT: u64 = 1 << 37;
+/// Holds the counter that ticks add to.
+const CONTEXT_FRAME: u64 = 2;
+const FIRST_PAGER_FRAME: u64 = 16;
+
+/// A page that an instruction needs.
+pub type Need = (u64, Kind);
+
+/// The guest's page tables lack this page.
+pub struct Absent(pub u64);
+
+pub struct Hardware {
+    tlb: Tlb,
+    frames: FxHashMap<u64, u64>,
+    allocated: u32,
+    /// What the running instruction has touched. It touches it all again after a fault.
+    needs: Vec<Need>,
+    /// Instructions of the program, of its rewritten code and of the system.
+    steps: u64,
+    in_system: bool,
+    pub instructions: u64,
+
+    sensor: Sensor,
+    exited: bool,
+    sensed_at: u64,
+    /// Cycles since the last reading, beyond one an instruction.
+    pub delay: u64,
+
+    host: Host,
+    watching: bool,
+    /// The instruction at which the host next wakes.
+    deadline: u64,
+    /// Instructions that the host did not watch, up to `paused_at`.
+    unwatched: u64,
+    paused_at: u64,
+    pub exits: u64,
+    pub seen: Vec<Seen>,
+}
+
+impl Hardware {
+    pub fn new(config: &Config) -> Self {
+        let host = Host::new(config);
+        Self {
+            tlb: Tlb::new(config.tlb),
+            frames: FxHashMap::default(),
+            allocated: 0,
+            needs: Vec::new(),
+            steps: 0,
+            in_system: false,
+            instructions: 0,
+            sensor: config.sensor,
+            exited: false,
+            sensed_at: 0,
+            delay: 0,
+            deadline: host.period,
+            host,
+            watching: true,
+            unwatched: 0,
+            paused_at: 0,
+            exits: 0,
+            seen: Vec::new(),
+        }
+    }
+
+    pub fn watch(&mut self, watching: bool) {
+        if std::mem::replace(&mut self.watching, watching) == watching {
+            return;
+        }
+        if watching {
+            self.unwatched += self.instructions - self.paused_at;
+            self.deadline = self.instructions.saturating_add(self.host.period);
+            self.host.revoke();
+            match self.host.observer {
+                Observer::AccessedBits | Observer::Sibling => self.tlb.flush(),
+                _ => self.exit(),
+            }
+        } else {
+            (self.paused_at, self.deadline) = (self.instructions, u64::MAX);
+        }
+    }
+
+    /// An instruction of the program starts.
+    #[inline(always)]
+    pub fn start_instruction(&mut self) {
+        self.instructions += 1;
+        self.steps += 1;
+        self.in_system = false;
+        self.needs.clear();
+        if self.instructions >= self.deadline {
+            self.wake_host();
+        }
+    }
+
+    /// An instruction that only rewritten code has starts.
+    #[inline]
+    pub fn start_overhead(&mut self) {
+        self.in_system = false;
+        self.step();
+    }
+
+    /// A tick adds to its counter.
+    #[inline]
+    pub fn tick(&mut self) {
+        self.start_overhead();
+        _ = self.touch(DIRECT | CONTEXT_FRAME, Kind::Write);
+    }
+
+    /// A piece of the shield's or the kernel's work starts.
+    pub fn start_system(&mut self) {
+        self.in_system = true;
+        self.step();
+        _ = self.touch(DIRECT | SYSTEM_FRAME, Kind::Execute);
+    }
+
+    /// The running instruction accesses `page`.
+    #[inline(always)]
+    pub fn touch(&mut self, page: u64, kind: Kind) -> Result<(), Absent> {
+        self.needs.push((page, kind));
+        if self.tlb.hits(page, kind) {
+            return Ok(());
+        }
+        self.translate_from(self.needs.len() - 1)
+    }
+
+    /// Serves a guest fault with `handler`, and starts the instruction again.
+    pub fn interrupted<E>(
+        &mut self,
+        handler: impl FnOnce(&mut Self) -> Result<(), E>,
+    ) -> Result<Result<(), Absent>, E> {
+        let (needs, in_system) = (std::mem::take(&mut self.needs), self.in_system);
+        self.start_system();
+        handler(self)?;
+        self.step();
+        (self.needs, self.in_system) = (needs, in_system);
+        Ok(self.translate_from(0))
+    }
+
+    /// Whether an exact sensor would end the run at the next tick.
+    #[inline]
+    pub fn exit_is_flagged(&self) -> bool {
+        self.exited && self.sensor == Sensor::Exact
+    }
+
+    /// An exit that the program asked for, which no sensor holds against the host.
+    pub fn call_host(&mut self) {
+        self.tlb.flush();
+    }
+
+    pub fn show(&mut self, kind: Sight, frame: u64) {
+        if self.watching {
+            let clock = self.instructions - self.unwatched;
+            self.seen.push(Seen { clock, kind, frame });
+        }
+    }
+
+    /// The kernel gives a page that the pager does not hold its frame, and fills it.
+    ///
+    /// The frame is the same in every run, which stands for a host that has learnt the layout.
+    pub fn back(&mut self, page: u64) {
+        const ODD: u64 = 0x9_e377_9b97;
+        let mixed = page.wrapping_mul(ODD) % PAGES;
+        let frame = PAGES | (mixed ^ mixed >> 18);
+        if self.frames.insert(page, frame).is_none() {
+            self.work_on(&[(frame, Kind::Write)]);
+        }
+    }
+
+    /// Takes away the frames that [`Self::back`] gave.
+    pub fn release(&mut self, pages: Range<u64>) {
+        let backed = |page: &u64| self.frames.get(page).is_some_and(|&frame| frame >= PAGES);
+        let found: Vec<u64> = if pages.end - pages.start < self.frames.len() as u64 {
+            pages.filter(backed).collect()
+        } else {
+            let known = self.frames.keys().copied();
+            known
+                .filter(|page| pages.contains(page) && backed(page))
+                .collect()
+        };
+        found.into_iter().for_each(|page| self.remove(page));
+    }
+
+    /// The shield writes one of the pager's frames.
+    pub fn write(&mut self, frame: Frame) {
+        self.work_on(&[(number(frame), Kind::Write)]);
+    }
+
+    fn remove(&mut self, page: u64) {
+        self.frames.remove(&page);
+        self.tlb.invalidate(page);
+    }
+
+    fn work_on(&mut self, frames: &[(u64, Kind)]) {
+        self.start_system();
+        for &(frame, kind) in frames {
+            _ = self.touch(DIRECT | frame, kind);
+        }
+    }
+
+    #[inline]
+    fn step(&mut self) {
+        self.steps += 1;
+        self.needs.clear();
+        if self.host.observer == Observer::SingleStep && self.watching {
+            self.exit();
+        }
+    }
+
+    fn wake_host(&mut self) {
+        self.deadline = self.instructions.saturating_add(self.host.period);
+        if self.host.wake() {
+            self.exit();
+        }
+        match self.host.observer {
+            Observer::Interrupt => self.show(Sight::Interrupt, 0),
+            Observer::Sibling => self.tlb.flush(),
+            _ => {}
+        }
+    }
+
+    fn exit(&mut self) {
+        self.tlb.flush();
+        self.exits += 1;
+        self.exited = true;
+        // The time stamp is read only around the program.
+        if !self.in_system {
+            self.delay += EXIT_CYCLES;
+        }
+    }
+
+    /// Walks the page tables for the running instruction's needs, from the `next`th on.
+    fn translate_from(&mut self, mut next: usize) -> Result<(), Absent> {
+        while let Some(&(page, kind)) = self.needs.get(next) {
+            next += 1;
+            if self.tlb.hits(page, kind) {
+                continue;
+            }
+            let frame = match page.checked_sub(DIRECT) {
+                Some(frame) => frame,
+                None => *self.frames.get(&page).ok_or(Absent(page))?,
+            };
+            let walk = match self.watching {
+                true => self.host.walk(frame, kind, self.steps),
+                false => Walk::Unseen,
+            };
+            if walk != Walk::Unseen {
+                self.show(kind.into(), frame);
+            }
+            if walk == Walk::Fault {
+                self.exit();
+                next = 0;
+            } else {
+                self.tlb.fill(page, kind);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn number(frame: Frame) -> u64 {
+    FIRST_PAGER_FRAME + u64::from(frame.0)
+}
+
+impl PageOps for Hardware {
+    fn zero(&mut self, frame: Frame) {
+        self.write(frame);
+    }
+
+    fn copy(&mut self, from: Frame, to: Frame, _: Mask) {
+        self.work_on(&[(number(from), Kind::Read), (number(to), Kind::Write)]);
+    }
+
+    fn swap_if(&mut self, a: Frame, b: Frame, _: Choice, _: Mask) {
+        self.work_on(&[(number(a), Kind::Write), (number(b), Kind::Write)]);
+    }
+}
+
+impl Machine for Hardware {
+    fn allocate(&mut self, count: u32) -> Result<Frame, OutOfMemory> {
+        let end = self.allocated.checked_add(count).ok_or(OutOfMemory)?;
+        Ok(Frame(std::mem::replace(&mut self.allocated, end)))
+    }
+
+    fn map(&mut self, mappings: &[Mapping]) -> Result<(), OutOfMemory> {
+        let entries = mappings.iter().map(|m| (m.page, number(m.frame)));
+        self.frames.extend(entries);
+        Ok(())
+    }
+
+    fn unmap(&mut self, mappings: &[Mapping]) -> Result<(), OutOfMemory> {
+        for mapping in mappings {
+            self.remove(mapping.page);
+            // The frame was away from its home while it was mapped.
+            self.tlb.invalidate(DIRECT | number(mapping.frame));
+        }
+        Ok(())
+    }
+
+    fn mapping_limit(&self) -> usize {
+        u32::MAX as usize
+    }
+
+    fn sense(&mut self) -> Reading {
+        let ran = self.instructions - std::mem::replace(&mut self.sensed_at, self.instructions);
+        let cycles = ran + std::mem::take(&mut self.delay);
+        let exited = std::mem::take(&mut self.exited);
+        match self.sensor {
+            Sensor::Exact => Reading::Exact { exited },
+            Sensor::Timestamp => Reading::Cycles(cycles),
+        }
+    }
+}

@@ -1,0 +1,209 @@
+//! Hosts that watch a guest. They get frames, kinds of access and a clock, never virtual pages.
+
+use rustc_hash::FxHashMap;
+
+use super::{Config, Sensor};
+use crate::record::Kind;
+
+/// Instructions between two evictions of the whole TLB by a sibling.
+const SIBLING_PERIOD: u64 = 32;
+/// Faults that `low-exit` spends on choosing frames.
+const SURVEY_FAULTS: u32 = 256;
+/// It keeps this many frames of code, and as many of data.
+const WATCHED: usize = 4;
+/// It surveys again once its frames have been silent for this many instructions.
+const PATIENCE: u64 = 50_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Observer {
+    /// Revokes every frame that the running instruction does not need.
+    PageFault,
+    /// Interrupts after each instruction and reads the accessed bits.
+    SingleStep,
+    /// Takes page faults on a few frames only.
+    LowExit,
+    /// Interrupts just too rarely for an alarm, and polls the accessed bits between.
+    Interrupt,
+    /// Polls the accessed bits, so it sees every TLB miss. Causes no exit.
+    AccessedBits,
+    /// The same, and evicts the TLB from the other hyperthread.
+    Sibling,
+}
+
+impl Observer {
+    pub const ALL: [Self; 6] = [
+        Self::PageFault,
+        Self::SingleStep,
+        Self::LowExit,
+        Self::Interrupt,
+        Self::AccessedBits,
+        Self::Sibling,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::PageFault => "page-fault",
+            Self::SingleStep => "single-step",
+            Self::LowExit => "low-exit",
+            Self::Interrupt => "interrupt",
+            Self::AccessedBits => "accessed-bits",
+            Self::Sibling => "sibling",
+        }
+    }
+}
+
+/// What a page-table walk comes to.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Walk {
+    Unseen,
+    Seen,
+    /// Seen through a fault: an exit, after which the instruction starts again.
+    Fault,
+}
+
+/// An observer at work.
+pub struct Host {
+    pub observer: Observer,
+    /// Instructions between the calls of [`Self::wake`].
+    pub period: u64,
+    grants: Grants,
+    focus: Focus,
+}
+
+impl Host {
+    pub fn new(config: &Config) -> Self {
+        let period = match config.observer {
+            Observer::SingleStep => 1,
+            Observer::Interrupt => config.period.unwrap_or_else(|| quiet_period(config)),
+            Observer::Sibling => config.period.unwrap_or(SIBLING_PERIOD),
+            Observer::LowExit if config.watched.is_empty() => PATIENCE,
+            _ => u64::MAX,
+        };
+        Self {
+            observer: config.observer,
+            period: period.max(1),
+            grants: Grants::default(),
+            focus: Focus {
+                frames: config.watched.clone(),
+                ..Focus::default()
+            },
+        }
+    }
+
+    /// Takes back every frame. The caller flushes the TLB.
+    pub fn revoke(&mut self) {
+        self.grants = Grants::default();
+    }
+
+    /// The period is over. True if the host interrupts the guest.
+    pub fn wake(&mut self) -> bool {
+        match self.observer {
+            Observer::SingleStep | Observer::Interrupt => true,
+            Observer::LowExit if !std::mem::take(&mut self.focus.heard) => {
+                self.focus = Focus::default();
+                self.revoke();
+                true
+            }
+            _ => false,
+        }
+    }
+
+    /// `step` changes whenever the guest has made progress, which a host can count.
+    #[inline]
+    pub fn walk(&mut self, frame: u64, kind: Kind, step: u64) -> Walk {
+        let faults = match self.observer {
+            Observer::PageFault => self.grants.faults(frame, kind, step),
+            Observer::LowExit => {
+                let faults = self.focus.covers(frame) && self.grants.faults(frame, kind, step);
+                if faults {
+                    self.focus.note(frame, kind);
+                }
+                faults
+            }
+            _ => return Walk::Seen,
+        };
+        if faults { Walk::Fault } else { Walk::Unseen }
+    }
+}
+
+/// The fewest instructions between interrupts that keep the defence calm.
+fn quiet_period(config: &Config) -> u64 {
+    let settings = config.defence.clone().unwrap_or_default();
+    // Ticks only estimate instructions, and a time stamp also counts the program's own cycles.
+    let margin = match config.sensor {
+        Sensor::Exact => 1.1,
+        Sensor::Timestamp => 1.3,
+    };
+    (margin / settings.alarm_rate).ceil() as u64
+}
+
+/// The frames that a faulting host has left present.
+#[derive(Default)]
+struct Grants {
+    /// A bit for each [`Kind`] that is allowed.
+    allowed: FxHashMap<u64, u8>,
+    code: Option<u64>,
+    step: u64,
+}
+
+impl Grants {
+    fn faults(&mut self, frame: u64, kind: Kind, step: u64) -> bool {
+        let bit = |kind| 1 << kind as u8;
+        if self.allowed.get(&frame).unwrap_or(&0) & bit(kind) != 0 {
+            return false;
+        }
+        // Without progress the guest needs all that it has faulted on. A fault on data shows
+        // that the code's frame is still the same.
+        if std::mem::replace(&mut self.step, step) != step {
+            self.allowed.clear();
+            if let Some(code) = self.code.filter(|_| kind != Kind::Execute) {
+                self.allowed.insert(code, bit(Kind::Execute));
+            }
+        }
+        let allowed = self.allowed.entry(frame).or_default();
+        *allowed |= bit(kind);
+        match kind {
+            Kind::Execute => self.code = Some(frame),
+            Kind::Write => *allowed |= bit(Kind::Read),
+            Kind::Read => {}
+        }
+        true
+    }
+}
+
+/// The frames that `low-exit` watches: all during a survey, then the rarest that recurred.
+#[derive(Default)]
+struct Focus {
+    frames: Vec<u64>,
+    /// Faults of the survey, by whether they were fetches and by frame.
+    counts: FxHashMap<(bool, u64), u32>,
+    surveyed: u32,
+    heard: bool,
+}
+
+impl Focus {
+    fn covers(&self, frame: u64) -> bool {
+        self.frames.is_empty() || self.frames.contains(&frame)
+    }
+
+    fn note(&mut self, frame: u64, kind: Kind) {
+        self.heard = true;
+        if !self.frames.is_empty() {
+            return;
+        }
+        *self
+            .counts
+            .entry((kind == Kind::Execute, frame))
+            .or_default() += 1;
+        self.surveyed += 1;
+        if self.surveyed == SURVEY_FAULTS {
+            let mut ranked: Vec<_> = self.counts.drain().collect();
+            ranked.sort_by_key(|&(key, count)| (count == 1, count, key));
+            for code in [true, false] {
+                let class = ranked.iter().filter(|((fetch, _), _)| *fetch == code);
+                self.frames
+                    .extend(class.take(WATCHED).map(|((_, frame), _)| frame));
+            }
+        }
+    }
+}

@@ -1,0 +1,253 @@
+//! Plays the shield's part: runs recorded events on the hardware, and drives the defence.
+
+use abi::layout::PAGE_SIZE;
+use defence::{Defence, Error, Stats};
+
+use super::{
+    Config, Seen, Sight,
+    hardware::{Absent, Hardware, PAGES},
+    space::Space,
+};
+use crate::record::{Event, HostCall, Kind, Rare};
+
+/// Events between two deliveries of what was seen. One event can set off a whole rerandomization.
+const DELIVERY: usize = 1024;
+
+/// How a replay has gone so far.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Summary {
+    pub instructions: u64,
+    /// Exits that the observer caused.
+    pub exits: u64,
+    /// The instruction at which the defence stopped the program.
+    pub stopped_at: Option<u64>,
+    /// Whether the defence reported an alarm that outlasted its grace.
+    pub alarmed: bool,
+    /// `None` for the native program.
+    pub stats: Option<Stats>,
+}
+
+/// One run on the model machine. Its memory follows the program's, not the run's length.
+pub struct Replay {
+    hardware: Hardware,
+    space: Space,
+    rewritten: bool,
+    /// Instructions and ticks that the defence has not been told of.
+    unreported: (u64, u64),
+    interval: u64,
+    unsettled: bool,
+    stopped_at: Option<u64>,
+    alarmed: bool,
+}
+
+impl Replay {
+    /// The settings must have passed [`defence::validate`].
+    pub fn new(config: &Config) -> Self {
+        let mut seed = [0; 32];
+        seed[..8].copy_from_slice(&config.seed.to_le_bytes());
+        let defence = config.defence.as_ref();
+        let defence = defence.map(|settings| Defence::new(settings, seed));
+        Self {
+            hardware: Hardware::new(config),
+            rewritten: defence.is_some(),
+            unreported: (0, 0),
+            interval: defence.as_ref().map_or(0, Defence::interval).into(),
+            space: Space::new(defence),
+            unsettled: false,
+            stopped_at: None,
+            alarmed: false,
+        }
+    }
+
+    /// Starts or pauses the observer, which watches from the first event unless paused.
+    pub fn watch(&mut self, watching: bool) {
+        self.hardware.watch(watching);
+    }
+
+    /// Runs `events`, and gives `sink` what the observer sees. Does nothing after a stop.
+    pub fn feed(&mut self, events: &[Event], mut sink: impl FnMut(&[Seen])) -> Result<(), Error> {
+        for events in events.chunks(DELIVERY) {
+            self.run(events)?;
+            if !self.hardware.seen.is_empty() {
+                sink(&self.hardware.seen);
+                self.hardware.seen.clear();
+            }
+        }
+        Ok(())
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        self.stopped_at.is_some()
+    }
+
+    pub fn summary(&self) -> Summary {
+        Summary {
+            instructions: self.hardware.instructions,
+            exits: self.hardware.exits,
+            stopped_at: self.stopped_at,
+            alarmed: self.alarmed,
+            stats: self.space.defence.as_ref().map(Defence::stats),
+        }
+    }
+
+    fn run(&mut self, events: &[Event]) -> Result<(), Error> {
+        if self.is_stopped() {
+            return Ok(());
+        }
+        for event in events {
+            match *event {
+                Event::Instruction {
+                    address,
+                    length,
+                    rewritten,
+                    ..
+                } => {
+                    if self.unsettled {
+                        self.settle()?;
+                    }
+                    self.hardware.start_instruction();
+                    if self.rewritten {
+                        self.touch(page(rewritten.into()), Kind::Execute)?;
+                    } else {
+                        self.access(address, length.into(), Kind::Execute)?;
+                    }
+                }
+                Event::Access {
+                    address,
+                    size,
+                    write,
+                } => self.access(address, size, data(write))?,
+                Event::Overhead { address, kind } if self.rewritten => {
+                    self.hardware.start_overhead();
+                    self.touch(page(address), kind)?;
+                }
+                Event::Tick { instructions } if self.rewritten => {
+                    self.hardware.tick();
+                    self.unreported.0 += u64::from(instructions);
+                    self.unreported.1 += 1;
+                    if self.unreported.0 >= self.interval || self.hardware.exit_is_flagged() {
+                        self.sample()?;
+                        if self.is_stopped() {
+                            break;
+                        }
+                    }
+                }
+                Event::Overhead { .. } | Event::Tick { .. } | Event::Note { .. } => {}
+                Event::Copy {
+                    address,
+                    size,
+                    write,
+                } => self.copy(address, size, data(write))?,
+                Event::Rare(ref rare) => self.rare(rare)?,
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn access(&mut self, address: u64, size: u32, kind: Kind) -> Result<(), Error> {
+        self.touch(page(address), kind)?;
+        if address % PAGE_SIZE + u64::from(size) > PAGE_SIZE {
+            for page in pages(address, size).skip(1) {
+                self.touch(page, kind)?;
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn touch(&mut self, page: u64, kind: Kind) -> Result<(), Error> {
+        match self.hardware.touch(page, kind) {
+            Ok(()) => Ok(()),
+            Err(absent) => self.fault(absent),
+        }
+    }
+
+    #[cold]
+    fn fault(&mut self, absent: Absent) -> Result<(), Error> {
+        let mut attempt = Err(absent);
+        while let Err(Absent(page)) = attempt {
+            attempt = self.hardware.interrupted(|m| self.space.resolve(m, page))?;
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn copy(&mut self, address: u64, size: u32, kind: Kind) -> Result<(), Error> {
+        // The time stamp does not run while the shield does.
+        let delay = self.hardware.delay;
+        for page in pages(address, size) {
+            self.hardware.start_system();
+            self.touch(page, kind)?;
+        }
+        self.hardware.delay = delay;
+        Ok(())
+    }
+
+    #[cold]
+    fn settle(&mut self) -> Result<(), Error> {
+        self.unsettled = false;
+        self.space.settle(&mut self.hardware)
+    }
+
+    #[cold]
+    fn rare(&mut self, rare: &Rare) -> Result<(), Error> {
+        match rare {
+            Rare::SystemCall { number, on_host } => self.system_call(*number, on_host.as_ref()),
+            Rare::Signal(_) | Rare::Thread(_) => self.hardware.start_system(),
+            Rare::Translation(_) if self.rewritten => self.hardware.start_system(),
+            _ => {
+                self.unsettled |= matches!(rare, Rare::Install(_));
+                self.space.apply(&mut self.hardware, rare)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn system_call(&mut self, number: u32, on_host: Option<&HostCall>) {
+        let m = &mut self.hardware;
+        m.start_system();
+        if on_host.is_some() || !self.rewritten {
+            m.show(Sight::Call, number.into());
+        }
+        if let Some(HostCall { args, reply }) = on_host {
+            let used = args.iter().rposition(|&arg| arg != 0).map_or(0, |i| i + 1);
+            for &arg in &args[..used] {
+                m.show(Sight::Argument, arg);
+            }
+            m.show(Sight::Reply, *reply as u64);
+            m.call_host();
+        }
+    }
+
+    /// Tells the defence what ran, and acts on what it finds.
+    fn sample(&mut self) -> Result<(), Error> {
+        let Some(defence) = &mut self.space.defence else {
+            return Ok(());
+        };
+        let (instructions, ticks) = std::mem::take(&mut self.unreported);
+        self.hardware.start_system();
+        match defence.tick(&mut self.hardware, instructions, ticks)? {
+            Some(defence::Event::Stop { .. }) => self.stopped_at = Some(self.hardware.instructions),
+            Some(defence::Event::Alarm { .. }) => self.alarmed = true,
+            _ => {}
+        }
+        self.interval = defence.interval().into();
+        Ok(())
+    }
+}
+
+fn data(write: bool) -> Kind {
+    if write { Kind::Write } else { Kind::Read }
+}
+
+/// Wild addresses, which the program would fault on, wrap around.
+#[inline(always)]
+fn page(address: u64) -> u64 {
+    address / PAGE_SIZE % PAGES
+}
+
+fn pages(address: u64, size: u32) -> impl Iterator<Item = u64> {
+    let count = (address % PAGE_SIZE + u64::from(size)).div_ceil(PAGE_SIZE);
+    (0..count).map(move |index| (page(address) + index) % PAGES)
+}

@@ -1,0 +1,104 @@
+//! One recorded run of the program under audit, with its client if it is a server.
+
+use std::os::unix::process::ExitStatusExt;
+
+use rustix::process::Signal;
+
+use crate::{
+    Error, Result,
+    client::{Client, Driver},
+    record::{self, Ending, Event, Recording, Subject},
+};
+
+/// What to run.
+#[derive(Clone)]
+pub struct Target {
+    pub subject: Subject,
+    pub client: Option<Client>,
+    /// Take an exit status other than 0 as a normal end.
+    pub any_status: bool,
+}
+
+impl Target {
+    pub fn new(subject: Subject) -> Self {
+        Self {
+            subject,
+            client: None,
+            any_status: false,
+        }
+    }
+
+    pub fn start(&self) -> Result<Run<'_>> {
+        let recording = Recording::start(&self.subject).map_err(|error| self.failed(error))?;
+        let drive = |client: &Client| client.drive(recording.pid(), self.subject.show_output);
+        Ok(Run {
+            driver: self.client.as_ref().map(drive),
+            recording,
+            target: self,
+        })
+    }
+
+    fn failed(&self, error: record::Error) -> Error {
+        let name = self.name();
+        match (&error, self.subject.timeout) {
+            (record::Error::Timeout { .. }, Some(limit)) => Error::new(format!(
+                "{name} did not end within {limit:?}; --timeout sets the limit"
+            )),
+            _ => Error::new(format!("cannot record {name}: {error}")),
+        }
+    }
+
+    fn name(&self) -> String {
+        let program = self.subject.command.first();
+        program.map_or_else(String::new, |name| name.display().to_string())
+    }
+}
+
+/// A running [`Target`]. Dropping it ends the program.
+pub struct Run<'a> {
+    // Dropped first: it must not signal a process that was reaped.
+    driver: Option<Driver>,
+    recording: Recording,
+    target: &'a Target,
+}
+
+impl Run<'_> {
+    /// Replaces `events` with the next ones. False at the end.
+    pub fn next_batch(&mut self, events: &mut Vec<Event>) -> Result<bool> {
+        events.clear();
+        let more = self.recording.next_batch(events);
+        more.map_err(|error| self.target.failed(error))
+    }
+
+    /// Fails if the program did.
+    pub fn finish(mut self) -> Result<Ending> {
+        let target = self.target;
+        let driven = self.driver.as_mut().map_or(Ok(()), Driver::finish);
+        let ending = self
+            .recording
+            .finish()
+            .map_err(|error| target.failed(error))?;
+        let (status, name) = (ending.status, target.name());
+        let terminated = target.client.is_some() && status.signal() == Some(Signal::TERM.as_raw());
+        if status.success() || terminated {
+            return driven.map(|()| ending);
+        }
+        let said = String::from_utf8_lossy(ending.stderr_tail.as_ref()).into_owned();
+        let last = said.lines().rfind(|line| !line.trim().is_empty());
+        // The shield's own failure is never a normal end.
+        if let Some(cause) = last.and_then(|line| line.strip_prefix("pageblind: "))
+            && status.code() >= Some(abi::status::MALFORMED_REPLY.into())
+        {
+            return Err(Error::new(cause));
+        }
+        if target.any_status && status.code().is_some() {
+            return driven.map(|()| ending);
+        }
+        // What the program said is left out: it may quote the secret.
+        let hint = match status.code() {
+            Some(_) => "--show-output shows why, and --any-status accepts it",
+            None => "--show-output shows what it said",
+        };
+        Err(Error::new(format!("{name} failed ({status}); {hint}")))
+    }
+}

@@ -1,0 +1,151 @@
+//! The options that `trace` and `audit` share: what to record, and on which model machine.
+
+use std::{
+    ffi::{OsString, c_int},
+    io::{self, Write},
+    path::PathBuf,
+    time::Duration,
+};
+
+use audit::{
+    Client, Error, Result, Target,
+    model::{Config, Observer, Sensor, TlbShape},
+    record::Subject,
+};
+use clap::{
+    Args,
+    builder::{PossibleValuesParser, TypedValueParser},
+};
+use pageblind::Preset;
+
+use crate::defence_options::{DefenceOptions, choice, preset};
+
+/// The status of `trace` and `audit` after any error.
+pub const ERROR: u8 = 2;
+
+const MODEL: &str = "Model";
+const RECORDING: &str = "Recording";
+
+/// A defence's name, and its preset unless it is `native`.
+#[derive(Clone, PartialEq)]
+pub struct NamedDefence {
+    pub name: String,
+    preset: Option<Preset>,
+}
+
+#[derive(Args)]
+pub struct ModelOptions {
+    /// How the defence learns of exits; run has only the time stamp
+    #[arg(long, help_heading = MODEL, default_value = "timestamp")]
+    #[arg(value_parser = choice(Sensor::ALL.map(|sensor| (sensor.name(), sensor))))]
+    pub sensor: Sensor,
+    /// The TLB's shape
+    #[arg(long, help_heading = MODEL, value_name = "SETSxWAYS", default_value_t)]
+    pub tlb: TlbShape,
+    /// Instructions between the moves of interrupt and sibling [default: their own choice]
+    #[arg(long, help_heading = MODEL, value_name = "N")]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..))]
+    period: Option<u64>,
+    /// Seeds the defence, the program's randomness and made-up secrets
+    #[arg(long, help_heading = MODEL, value_name = "N", default_value_t = 0)]
+    pub seed: u64,
+    #[command(flatten)]
+    tuning: DefenceOptions,
+}
+
+impl ModelOptions {
+    pub fn config(&self, defence: &NamedDefence, observer: Observer) -> Result<Config> {
+        let settings = defence.preset.map(|preset| self.tuning.settings(preset));
+        if let Some(settings) = &settings {
+            defence::validate(settings).map_err(Error::new)?;
+        }
+        Ok(Config {
+            sensor: self.sensor,
+            tlb: self.tlb,
+            period: self.period,
+            seed: self.seed,
+            ..Config::new(settings, observer)
+        })
+    }
+}
+
+#[derive(Args)]
+pub struct RecordingOptions {
+    /// The program is a server: once it listens, run COMMAND, then send the server SIGTERM
+    #[arg(long, help_heading = RECORDING, value_name = "COMMAND", value_parser = Client::parse)]
+    client: Option<Client>,
+    /// Give up on a run after this long; 0 for never
+    #[arg(long, help_heading = RECORDING, value_name = "SECONDS", default_value = "120")]
+    #[arg(value_parser = seconds)]
+    timeout: Duration,
+    /// Accept a program that exits with a status other than 0
+    #[arg(long, help_heading = RECORDING)]
+    any_status: bool,
+    /// Pass the program's output through
+    #[arg(long, help_heading = RECORDING)]
+    show_output: bool,
+    /// Let the program see the true time
+    #[arg(long, help_heading = RECORDING)]
+    real_time: bool,
+    /// Keep rewritten code in DIR [default: $XDG_CACHE_HOME/pageblind or ~/.cache/pageblind]
+    #[arg(long, help_heading = RECORDING, value_name = "DIR")]
+    cache_dir: Option<PathBuf>,
+    /// The program and its arguments
+    #[arg(
+        value_name = "PROGRAM",
+        required = true,
+        trailing_var_arg = true,
+        help_heading = "Arguments"
+    )]
+    command: Vec<OsString>,
+}
+
+impl RecordingOptions {
+    pub fn target(self, random_seed: u64) -> Target {
+        let mut subject = Subject::new(self.command);
+        subject.random_seed = random_seed;
+        subject.timeout = Some(self.timeout).filter(|limit| !limit.is_zero());
+        subject.show_output = self.show_output;
+        subject.fixed_time = !self.real_time;
+        subject.cache_dir = self.cache_dir.or(subject.cache_dir);
+        Target {
+            subject,
+            client: self.client,
+            any_status: self.any_status,
+        }
+    }
+}
+
+/// `native`, and every preset of `run`.
+pub fn defence() -> impl TypedValueParser<Value = NamedDefence> {
+    let presets = preset();
+    let names = presets.possible_values().into_iter().flatten();
+    let names: Vec<_> = ["native".into()].into_iter().chain(names).collect();
+    PossibleValuesParser::new(names).map(|name| NamedDefence {
+        preset: preset()
+            .parse_ref(&clap::Command::default(), None, name.as_ref())
+            .ok(),
+        name,
+    })
+}
+
+pub fn observer() -> impl TypedValueParser<Value = Observer> {
+    choice(Observer::ALL.map(|observer| (observer.name(), observer)))
+}
+
+/// Runs a command that gives a status, and reports its error.
+pub fn conclude(command: impl FnOnce() -> Result<u8>) -> c_int {
+    let outcome = command().and_then(|status| Ok(io::stdout().flush().map(|()| status)?));
+    let status = outcome.unwrap_or_else(|error| {
+        _ = writeln!(io::stderr(), "pageblind: {error}");
+        ERROR
+    });
+    status.into()
+}
+
+fn seconds(text: &str) -> std::result::Result<Duration, &'static str> {
+    let number = text.strip_suffix('s').unwrap_or(text).parse().ok();
+    number
+        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
+        .ok_or("expected seconds, such as 30 or 0.5")
+}
