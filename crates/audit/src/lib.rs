@@ -2,12 +2,20 @@
 //! the host could tell.
 
 mod client;
+mod digest;
 mod error;
+mod judge;
 pub mod model;
 pub mod record;
+pub mod report;
+mod secrets;
+mod sites;
 mod target;
 pub mod trace;
 
 pub use client::Client;
 pub use error::{Error, Result};
+pub use judge::Audit;
+pub use secrets::Secret;
+pub use sites::{Granularity, Scope};
 pub use target::{Run, Target};

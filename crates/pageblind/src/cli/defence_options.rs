@@ -79,7 +79,7 @@ pub fn choice<T: Copy + Send + Sync + 'static, const N: usize>(
 }
 
 /// Bytes. `32M` is binary, as in `ulimit` and `dd`; `32MB` is decimal.
-fn size(text: &str) -> Result<u64, String> {
+pub fn size(text: &str) -> Result<u64, String> {
     let decimal = text.trim_end().ends_with(['B', 'b']);
     let units = if decimal {
         parse_size::Config::new().with_decimal()

@@ -3,6 +3,7 @@
 // Rust's own `main` ignores SIGPIPE and reopens closed stdio, and the program would inherit both.
 #![no_main]
 
+mod audit;
 mod defence_options;
 mod run;
 mod trace;
@@ -22,6 +23,7 @@ use pageblind::status;
 #[command(name = "pageblind", version)]
 enum Command {
     Run(run::Options),
+    Audit(audit::Options),
     Trace(trace::Options),
 }
 
@@ -34,6 +36,7 @@ extern "C" fn main() -> c_int {
     };
     let failure = match Command::try_parse() {
         Ok(Command::Run(options)) => options.exec().to_string(),
+        Ok(Command::Audit(options)) => return trace_options::conclude(|| options.execute()),
         Ok(Command::Trace(options)) => return trace_options::conclude(|| options.execute()),
         Err(error)
             if !error.use_stderr()

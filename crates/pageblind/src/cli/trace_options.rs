@@ -11,6 +11,7 @@ use audit::{
     Client, Error, Result, Target,
     model::{Config, Observer, Sensor, TlbShape},
     record::Subject,
+    report::printable,
 };
 use clap::{
     Args,
@@ -137,7 +138,7 @@ pub fn observer() -> impl TypedValueParser<Value = Observer> {
 pub fn conclude(command: impl FnOnce() -> Result<u8>) -> c_int {
     let outcome = command().and_then(|status| Ok(io::stdout().flush().map(|()| status)?));
     let status = outcome.unwrap_or_else(|error| {
-        _ = writeln!(io::stderr(), "pageblind: {error}");
+        _ = writeln!(io::stderr(), "pageblind: {}", printable(&error.to_string()));
         ERROR
     });
     status.into()

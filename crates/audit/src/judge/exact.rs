@@ -1,0 +1,113 @@
+//! Audits a program that behaves the same whenever its secret is the same.
+
+use std::{collections::HashSet, hash::Hash};
+
+use abi::calls::Sysno;
+
+use super::Judge;
+use crate::{
+    Result,
+    report::Verdict,
+    sites::{Diff, Outline, Spool, Steps, findings},
+};
+
+/// Observers start this many instructions before runs first differ, as a host would that has
+/// profiled the program. An alarm raised earlier would only hide what follows.
+const LEAD: u64 = 64;
+
+impl Judge<'_> {
+    pub(super) fn compare_runs(&mut self) -> Result<()> {
+        let target = self.prepare("recording", 0, 0)?;
+        let granularity = self.audit.granularity;
+        let first = Steps::start(&target, &mut self.program, granularity)
+            .and_then(|mut steps| Ok((Spool::of(&mut steps)?, steps.finish()?)));
+        let (mut spool, first) = self.blame(0, first)?;
+
+        let mut control = Diff::default();
+        let again = self.compare_with_first(0, &mut spool, &mut control)?;
+        if (first.addresses, first.replayed, first.calls)
+            != (again.addresses, again.replayed, again.calls)
+        {
+            let found = findings(&self.program, &control.sites);
+            let place = found.first().map(|found| format!(", at {}", found.place));
+            self.doubt(format!(
+                "the program is not deterministic: two runs on one secret differ{}; \
+                 --fresh-random compares distributions instead",
+                place.unwrap_or_default()
+            ));
+            return Ok(());
+        }
+
+        let mut diff = Diff::default();
+        let mut outlines = vec![first];
+        let mut first_call = None;
+        for secret in 1..self.secrets.len() {
+            let mut outline = self.compare_with_first(secret, &mut spool, &mut diff)?;
+            let found = first_difference(&outlines[0], &outline);
+            first_call = first_call.into_iter().chain(found).min();
+            outline.first_calls = Vec::new();
+            outlines.push(outline);
+        }
+        outlines[0].first_calls.clear();
+        self.check_coverage(&outlines);
+        self.name_sites(&diff.sites);
+
+        self.report.addresses = verdict(outlines.iter().map(|outline| outline.addresses));
+        self.report.length = verdict(outlines.iter().map(|outline| outline.instructions));
+        self.report.calls = verdict(outlines.iter().map(|outline| outline.calls));
+        self.describe(&outlines);
+        self.report.first_differing_call = first_call.map(|(_, number)| {
+            Sysno::new(number as usize).map_or_else(|| number.to_string(), |call| call.to_string())
+        });
+
+        // One secret stands for all that the model cannot tell from it.
+        let mut known = HashSet::new();
+        let fresh = |&secret: &usize| known.insert(outlines[secret].replayed);
+        let classes: Vec<usize> = (0..outlines.len()).filter(fresh).collect();
+        let start = diff.agreed.unwrap_or(0).saturating_sub(LEAD);
+        let end = self.report.instructions[1];
+        self.observe(&classes, start..end)
+    }
+
+    pub(super) fn describe(&mut self, outlines: &[Outline]) {
+        let range = |figure: fn(&Outline) -> u64| {
+            let figures = || outlines.iter().map(figure);
+            [figures().min(), figures().max()].map(Option::unwrap_or_default)
+        };
+        self.report.instructions = range(|outline| outline.instructions);
+        self.report.call_counts = range(|outline| outline.call_count);
+    }
+
+    fn compare_with_first(
+        &mut self,
+        secret: usize,
+        first: &mut Spool,
+        diff: &mut Diff,
+    ) -> Result<Outline> {
+        let target = self.prepare("comparing", secret, 0)?;
+        let granularity = self.audit.granularity;
+        let outline =
+            Steps::start(&target, &mut self.program, granularity).and_then(|mut steps| {
+                diff.compare(&mut first.rewind()?, (secret, &mut steps), granularity)?;
+                steps.finish()
+            });
+        self.blame(secret, outline)
+    }
+}
+
+/// A host that sees `traces` sorts the secrets into as many classes as there are different ones.
+pub fn verdict<T: Eq + Hash>(traces: impl Iterator<Item = T>) -> Verdict {
+    let classes = traces.collect::<HashSet<T>>().len();
+    Verdict {
+        leaks: classes > 1,
+        bits: (classes.max(1) as f64).log2(),
+        p: None,
+    }
+}
+
+/// The index and number of the first call that differs.
+fn first_difference(a: &Outline, b: &Outline) -> Option<(usize, u32)> {
+    let (a, b) = (&a.first_calls, &b.first_calls);
+    let index = (0..a.len().max(b.len())).find(|&index| a.get(index) != b.get(index))?;
+    Some((index, a.get(index).or(b.get(index))?.0))
+}

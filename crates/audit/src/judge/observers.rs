@@ -1,0 +1,163 @@
+//! What each observer can tell under each defence.
+
+use std::ops::Range;
+
+use super::{
+    Judge,
+    exact::verdict,
+    features::{Features, TIMED},
+    lanes::{self, Kept, Lane},
+};
+use crate::{
+    Result,
+    digest::Digest,
+    model::Config,
+    report::{Cell, Plot},
+};
+
+/// Instructions that a statistical test watches. It goes on to the next only if it finds nothing.
+pub const WINDOWS: [u64; 3] = [100_000, 2_000_000, u64::MAX];
+
+impl Judge<'_> {
+    /// `secrets` are those that may look different, and `span` is where in the scope they may.
+    pub(super) fn observe(&mut self, secrets: &[usize], span: Range<u64>) -> Result<()> {
+        for (name, configs) in &self.audit.defences {
+            let mut cells: Vec<_> = configs
+                .iter()
+                .map(|c| Cell::new(c.observer.name()))
+                .collect();
+            let by_chance = self.audit.fresh_random || configs.iter().any(Config::is_randomised);
+            if secrets.len() > 1 && by_chance {
+                self.observe_samples(name, configs, secrets, span.clone(), &mut cells)?;
+            } else if secrets.len() > 1 || self.audit.plots {
+                self.observe_each(name, configs, secrets, span.start, &mut cells)?;
+            }
+            self.add_cells(name, cells);
+        }
+        Ok(())
+    }
+
+    /// Compares the traces themselves.
+    fn observe_each(
+        &mut self,
+        defence: &str,
+        configs: &[Config],
+        secrets: &[usize],
+        start: u64,
+        cells: &mut [Cell],
+    ) -> Result<()> {
+        let mut traces = vec![Vec::new(); configs.len()];
+        for (index, &secret) in secrets.iter().enumerate() {
+            let target = self.prepare(&format!("replaying {defence}"), secret, 0)?;
+            let lane = |config| Lane::new(config, self.kept(index < 2, secret, false));
+            let mut lanes: Vec<_> = configs.iter().map(lane).collect();
+            let outcome = lanes::replay(&target, &mut self.program, start..u64::MAX, &mut lanes);
+            self.blame(secret, outcome)?;
+            for ((lane, traces), cell) in lanes.into_iter().zip(&mut traces).zip(&mut *cells) {
+                traces.push((lane.kept.order, lane.kept.clocks));
+                describe(cell, lane);
+            }
+        }
+        for (cell, traces) in cells.iter_mut().zip(traces) {
+            cell.pages = verdict(traces.iter().map(|trace| trace.0));
+            cell.with_clock = verdict(traces.iter());
+        }
+        Ok(())
+    }
+
+    /// Tests runs of the first secret against runs of the others, each with its own randomness.
+    fn observe_samples(
+        &mut self,
+        defence: &str,
+        configs: &[Config],
+        secrets: &[usize],
+        span: Range<u64>,
+        cells: &mut [Cell],
+    ) -> Result<()> {
+        let plan = self.plan(secrets);
+        if secrets.len() > self.audit.runs + 1 {
+            let (used, all) = (self.audit.runs + 1, secrets.len());
+            self.note(format!(
+                "Under {defence}, --runs had room for {used} of the {all} secrets that differ."
+            ));
+        }
+        let mut open: Vec<usize> = (0..configs.len()).collect();
+        for length in WINDOWS {
+            let window = span.start..span.start.saturating_add(length);
+            let doing = match window.end <= span.end {
+                true => format!("testing {defence} on {length} instructions"),
+                false => format!("testing {defence} on the whole run"),
+            };
+            let mut samples = vec![vec![Vec::new(); plan.len()]; configs.len()];
+            open.iter()
+                .for_each(|&cell| cells[cell] = Cell::new(cells[cell].observer));
+            for runs in self.recordings(&plan) {
+                let secret = plan[runs[0]];
+                let draw = if self.audit.fresh_random { runs[0] } else { 0 };
+                let target = self.prepare(&doing, secret, draw as u64)?;
+                let pairs = || {
+                    runs.iter()
+                        .flat_map(|&run| open.iter().map(move |&c| (run, c)))
+                };
+                let lane = |(run, cell): (usize, usize)| {
+                    let mut config = configs[cell].clone();
+                    config.seed = Digest::of([config.seed, run as u64]);
+                    Lane::new(&config, self.kept(run % self.audit.runs == 0, secret, true))
+                };
+                let mut lanes: Vec<_> = pairs().map(lane).collect();
+                let outcome = lanes::replay(&target, &mut self.program, window.clone(), &mut lanes);
+                self.blame(secret, outcome)?;
+                for ((run, cell), lane) in pairs().zip(lanes) {
+                    samples[cell][run] = lane
+                        .kept
+                        .features
+                        .iter()
+                        .flat_map(Features::values)
+                        .collect();
+                    describe(&mut cells[cell], lane);
+                }
+            }
+            for &cell in &open {
+                let runs = &samples[cell];
+                let column = |feature| runs.iter().map(|run: &Vec<f64>| run[feature]).collect();
+                let columns: Vec<Vec<f64>> = (0..runs[0].len()).map(column).collect();
+                cells[cell].pages = self.test(&columns[..TIMED]).0;
+                cells[cell].with_clock = self.test(&columns).0;
+            }
+            open.retain(|&cell| !cells[cell].leaks());
+            if open.is_empty() || window.end > span.end {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// The runs of `plan` that can share a recording.
+    fn recordings(&self, plan: &[usize]) -> Vec<Vec<usize>> {
+        let runs = self.audit.runs;
+        if self.audit.fresh_random {
+            return (0..runs)
+                .flat_map(|run| [vec![run], vec![runs + run]])
+                .collect();
+        }
+        let mut order: Vec<usize> = (0..plan.len()).collect();
+        order.sort_by_key(|&run| plan[run]);
+        let groups = order.chunk_by(|&a, &b| plan[a] == plan[b]);
+        groups.map(<[usize]>::to_vec).collect()
+    }
+
+    fn kept(&self, plotted: bool, secret: usize, by_chance: bool) -> Kept {
+        Kept {
+            features: by_chance.then(Features::default),
+            plot: (plotted && self.audit.plots).then(|| Plot::new(&self.secrets[secret].name)),
+            ..Kept::default()
+        }
+    }
+}
+
+fn describe(cell: &mut Cell, lane: Lane) {
+    let summary = lane.replay.summary();
+    cell.stopped |= summary.stopped_at.is_some();
+    cell.alarmed |= summary.alarmed;
+    cell.plots.extend(lane.kept.plot);
+}

@@ -1,0 +1,238 @@
+//! What an audit found, and the forms in which it is written. None holds a byte of a secret.
+
+mod baseline;
+mod finding;
+mod html;
+mod plot;
+mod sarif;
+mod text;
+
+pub use baseline::Baseline;
+pub use finding::{Cause, Finding, Place};
+pub use plot::Plot;
+use serde::Serialize;
+pub use text::printable;
+
+use crate::Granularity;
+
+/// Of the JSON report.
+const VERSION: u32 = 1;
+
+/// Whether secrets can be told apart by one thing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+pub struct Verdict {
+    pub leaks: bool,
+    /// A lower bound on the min-entropy leakage.
+    pub bits: f64,
+    /// Corrected for all of the audit's comparisons. `None` where traces were compared exactly.
+    pub p: Option<f64>,
+}
+
+/// One observer under one defence.
+#[derive(Serialize)]
+pub struct Cell {
+    pub observer: &'static str,
+    /// By the order of frames alone.
+    pub pages: Verdict,
+    /// By that, and by when each was touched.
+    pub with_clock: Verdict,
+    /// The defence stopped a run. The verdicts are on all that was seen until then.
+    pub stopped: bool,
+    pub alarmed: bool,
+    #[serde(skip)]
+    pub plots: Vec<Plot>,
+}
+
+impl Cell {
+    pub(crate) fn new(observer: &'static str) -> Self {
+        Self {
+            observer,
+            pages: Verdict::default(),
+            with_clock: Verdict::default(),
+            stopped: false,
+            alarmed: false,
+            plots: Vec::new(),
+        }
+    }
+
+    pub fn leaks(&self) -> bool {
+        self.pages.leaks || self.with_clock.leaks
+    }
+}
+
+#[derive(Serialize)]
+pub struct Defence {
+    pub name: String,
+    pub observers: Vec<Cell>,
+}
+
+/// What was asked for.
+#[derive(Serialize)]
+pub struct Setup {
+    pub command: Vec<String>,
+    /// Their names.
+    pub secrets: Vec<String>,
+    pub functions: Vec<String>,
+    pub modules: Vec<String>,
+    pub granularity: Granularity,
+    pub sensor: &'static str,
+    pub tlb: String,
+    pub runs: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Conclusion {
+    NoLeakFound,
+    /// There are leaks, and the baseline has them all.
+    KnownLeaks,
+    Leak,
+    Inconclusive,
+}
+
+impl Conclusion {
+    pub fn status(self) -> u8 {
+        match self {
+            Self::NoLeakFound | Self::KnownLeaks => 0,
+            Self::Leak => 1,
+            Self::Inconclusive => 3,
+        }
+    }
+}
+
+#[derive(Serialize)]
+pub struct Report {
+    #[serde(flatten)]
+    pub setup: Setup,
+    /// The program's own addresses, at the audit's granularity.
+    pub addresses: Verdict,
+    pub length: Verdict,
+    /// The fewest and the most in a run's scope.
+    pub instructions: [u64; 2],
+    pub calls: Verdict,
+    pub call_counts: [u64; 2],
+    pub first_differing_call: Option<String>,
+    pub defences: Vec<Defence>,
+    pub findings: Vec<Finding>,
+    /// Why finding nothing would mean nothing.
+    pub doubt: Option<String>,
+    pub notes: Vec<String>,
+    #[serde(skip)]
+    baseline: Option<Baseline>,
+}
+
+impl Report {
+    pub(crate) fn new(setup: Setup) -> Self {
+        Self {
+            setup,
+            addresses: Verdict::default(),
+            length: Verdict::default(),
+            instructions: [0; 2],
+            calls: Verdict::default(),
+            call_counts: [0; 2],
+            first_differing_call: None,
+            defences: Vec::new(),
+            findings: Vec::new(),
+            doubt: None,
+            notes: Vec::new(),
+            baseline: None,
+        }
+    }
+
+    /// Marks what `baseline` holds as known.
+    pub fn accept(&mut self, baseline: Baseline) {
+        for finding in &mut self.findings {
+            finding.known = baseline.holds(&finding.fingerprint);
+        }
+        self.baseline = Some(baseline);
+    }
+
+    /// A baseline of all that leaks now.
+    pub fn to_baseline(&self) -> Baseline {
+        Baseline::new(self.leaks())
+    }
+
+    pub fn conclusion(&self) -> Conclusion {
+        if !self.new_leaks().is_empty() {
+            Conclusion::Leak
+        } else if self.doubt.is_some() {
+            Conclusion::Inconclusive
+        } else if self.channels().is_empty() {
+            Conclusion::NoLeakFound
+        } else {
+            Conclusion::KnownLeaks
+        }
+    }
+
+    pub fn to_json(&self) -> String {
+        #[derive(Serialize)]
+        struct Stored<'a> {
+            version: u32,
+            conclusion: Conclusion,
+            summary: String,
+            #[serde(flatten)]
+            report: &'a Report,
+        }
+        pretty(&Stored {
+            version: VERSION,
+            conclusion: self.conclusion(),
+            summary: self.summary(),
+            report: self,
+        })
+    }
+
+    /// The fingerprint and description of each way in which the host can tell secrets apart.
+    fn channels(&self) -> Vec<(String, String)> {
+        let mut channels = Vec::new();
+        for defence in &self.defences {
+            let name = &defence.name;
+            if defence.observers.iter().any(|cell| cell.pages.leaks) {
+                channels.push((format!("pages:{name}"), format!("pages under {name}")));
+            } else if defence.observers.iter().any(Cell::leaks) {
+                let what = format!("the timing of pages under {name}");
+                channels.push((format!("timing:{name}"), what));
+            }
+        }
+        // No defence hides offsets within a page, and nothing hides pages from the strongest host.
+        let granularity = self.setup.granularity;
+        let undefended = self.defences.iter().any(|defence| defence.name == "native");
+        let by_chance = undefended && self.addresses.p.is_some();
+        if self.addresses.leaks && (granularity != Granularity::Page || by_chance) {
+            channels.push((
+                "addresses".into(),
+                format!("addresses by {}", granularity.name()),
+            ));
+        }
+        for (verdict, name, what) in [
+            (self.length, "length", "the run's length"),
+            (self.calls, "calls", "system calls"),
+        ] {
+            channels.extend(verdict.leaks.then(|| (name.into(), what.into())));
+        }
+        channels
+    }
+
+    /// The channels, and the findings behind them.
+    fn leaks(&self) -> Vec<(String, String)> {
+        let mut leaks = self.channels();
+        if !leaks.is_empty() {
+            let entry = |f: &Finding| (f.fingerprint.clone(), f.place.to_string());
+            leaks.extend(self.findings.iter().map(entry));
+        }
+        leaks
+    }
+
+    fn new_leaks(&self) -> Vec<(String, String)> {
+        let mut leaks = self.leaks();
+        leaks.retain(|(fingerprint, _)| !self.is_known(fingerprint));
+        leaks
+    }
+
+    fn is_known(&self, fingerprint: &str) -> bool {
+        self.baseline.as_ref().is_some_and(|b| b.holds(fingerprint))
+    }
+}
+
+fn pretty(value: &impl Serialize) -> String {
+    serde_json::to_string_pretty(value).expect("reports have only string keys") + "\n"
+}

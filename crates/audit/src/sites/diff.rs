@@ -1,0 +1,187 @@
+//! Compares two runs in lockstep, and brings them together again after each branch that parts them.
+
+use rustc_hash::FxHashMap;
+
+use super::{
+    merge::{Path, merge_point},
+    program::Context,
+    steps::{Granularity, Source, Step},
+};
+use crate::{Result, digest::Digest, report::Cause};
+
+/// Steps of each run that may be held while looking for the place where they meet.
+const LOOK_AHEAD: usize = 1 << 18;
+/// How often that place is sought anew for one branch, when runs fail to meet there.
+const SEARCHES: u8 = 4;
+/// Later sites lose their calling context, which bounds memory.
+const MOST_SITES: usize = 1 << 17;
+
+/// An instruction that behaved differently.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Site {
+    pub address: u64,
+    pub cause: Cause,
+    pub context: Context,
+}
+
+/// For each site, the secrets (by index) that differ there from the first, and how many times.
+pub type Sites = FxHashMap<Site, Vec<(usize, u64)>>;
+
+#[derive(Default)]
+pub struct Diff {
+    pub sites: Sites,
+    /// Instructions in scope before any two runs first differed in a branch or a page.
+    pub agreed: Option<u64>,
+    merges: FxHashMap<u64, Merge>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Merge {
+    at: Option<u64>,
+    trusted: bool,
+    searches: u8,
+}
+
+impl Diff {
+    /// Compares the run of secret number `secret` with the first.
+    pub fn compare(
+        &mut self,
+        first: &mut dyn Source,
+        (secret, other): (usize, &mut dyn Source),
+        granularity: Granularity,
+    ) -> Result<()> {
+        let mut runs = [Cursor::new(first), Cursor::new(other)];
+        let mut last = [Step::default(); 2];
+        let mut agreed = 0;
+        while let (Some(a), Some(b)) = (runs[0].peek(0)?, runs[1].peek(0)?) {
+            if a.address != b.address || a.pages != b.pages {
+                self.agreed = Some(agreed.min(self.agreed.unwrap_or(u64::MAX)));
+            }
+            if a.address != b.address {
+                if self.realign(&mut runs, last, granularity.bits())? {
+                    // At the start of a stretch of the scope there is no branch to blame.
+                    let blamed = if last[1].address == 0 { b } else { last[1] };
+                    self.note(blamed, Cause::Code, secret);
+                }
+                continue;
+            }
+            if a.data != b.data {
+                self.note(b, Cause::Data, secret);
+            }
+            last = [a, b];
+            agreed += u64::from(a.address != 0);
+            runs.iter_mut().for_each(|run| run.next += 1);
+        }
+        Ok(())
+    }
+
+    fn note(&mut self, step: Step, cause: Cause, secret: usize) {
+        let mut site = Site {
+            address: step.address,
+            cause,
+            context: step.context,
+        };
+        if self.sites.len() >= MOST_SITES && !self.sites.contains_key(&site) {
+            site.context = 0;
+        }
+        let counts = self.sites.entry(site).or_default();
+        match counts.last_mut() {
+            Some((known, times)) if *known == secret => *times += 1,
+            _ => counts.push((secret, 1)),
+        }
+    }
+
+    /// Skips to where the runs meet. False if the two ways look alike at this granularity.
+    fn realign(&mut self, runs: &mut [Cursor; 2], branch: [Step; 2], bits: u32) -> Result<bool> {
+        let merge = self.merges.entry(branch[0].address).or_default();
+        if !merge.trusted && merge.searches < SEARCHES {
+            let paths = [
+                runs[0].path(branch[0].depth)?,
+                runs[1].path(branch[1].depth)?,
+            ];
+            merge.at = merge_point(branch[0].address, paths);
+            merge.searches += 1;
+        }
+        let mut skipped = [Digest::default(); 2];
+        for side in 0..2 {
+            // Depth zero, between stretches of the scope, is where all runs meet.
+            let depth = branch[side].depth.max(1);
+            let arrived = |step: &Step| step.depth == depth && Some(step.address) == merge.at;
+            runs[side].skip(&mut skipped[side], bits, |step| {
+                step.depth >= depth && !arrived(step)
+            })?;
+        }
+        merge.trusted = merge.at.is_some();
+        while let (Some(a), Some(b)) = (runs[0].peek(0)?, runs[1].peek(0)?)
+            && a.address != b.address
+        {
+            merge.trusted = false;
+            let depth = a.depth.max(b.depth);
+            for side in 0..2 {
+                runs[side].skip(&mut skipped[side], bits, |step| step.depth >= depth)?;
+            }
+        }
+        Ok(skipped[0] != skipped[1])
+    }
+}
+
+struct Cursor<'a> {
+    source: &'a mut dyn Source,
+    steps: Vec<Step>,
+    next: usize,
+}
+
+impl<'a> Cursor<'a> {
+    fn new(source: &'a mut dyn Source) -> Self {
+        Self {
+            source,
+            steps: Vec::new(),
+            next: 0,
+        }
+    }
+
+    #[inline(always)]
+    fn peek(&mut self, ahead: usize) -> Result<Option<Step>> {
+        if self.next + ahead >= self.steps.len() {
+            self.refill(ahead)?;
+        }
+        Ok(self.steps.get(self.next + ahead).copied())
+    }
+
+    #[cold]
+    fn refill(&mut self, ahead: usize) -> Result<()> {
+        if self.next >= self.steps.len() / 2 {
+            self.steps.drain(..std::mem::take(&mut self.next));
+        }
+        while self.next + ahead >= self.steps.len() && self.source.read(&mut self.steps)? {}
+        Ok(())
+    }
+
+    fn skip(&mut self, digest: &mut Digest, bits: u32, on: impl Fn(&Step) -> bool) -> Result<()> {
+        while let Some(step) = self.peek(0)?.filter(&on) {
+            digest.add(step.address >> bits);
+            digest.add(step.data.into());
+            self.next += 1;
+        }
+        Ok(())
+    }
+
+    fn path(&mut self, depth: u32) -> Result<Path> {
+        let mut addresses = Vec::new();
+        let mut returned = false;
+        for ahead in 0..LOOK_AHEAD {
+            match self.peek(ahead)? {
+                Some(step) if step.depth > depth => {}
+                Some(step) if step.depth == depth => addresses.push(step.address),
+                _ => {
+                    returned = true;
+                    break;
+                }
+            }
+        }
+        Ok(Path {
+            addresses,
+            returned,
+        })
+    }
+}

@@ -1,0 +1,219 @@
+//! A run as a stream of instructions in scope, and its outline.
+
+use std::hash::Hash;
+
+use serde::Serialize;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use super::{
+    program::{Context, Program},
+    tracker::Tracker,
+};
+use crate::{
+    Result, Run, Target,
+    digest::Digest,
+    record::{Event, Rare},
+};
+
+const PAGE_BITS: u32 = 12;
+/// Calls that an outline lists one by one.
+const LISTED_CALLS: usize = 1 << 14;
+
+/// How finely addresses are compared.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Granularity {
+    #[default]
+    Page,
+    /// A cache line of 64 bytes.
+    Line,
+    Byte,
+}
+
+impl Granularity {
+    pub const ALL: [Self; 3] = [Self::Page, Self::Line, Self::Byte];
+
+    pub fn name(self) -> &'static str {
+        ["page", "line", "byte"][self as usize]
+    }
+
+    /// The low bits of an address that it ignores.
+    pub(crate) fn bits(self) -> u32 {
+        [PAGE_BITS, 6, 0][self as usize]
+    }
+}
+
+/// One instruction. All zeros stand between two stretches of the scope.
+#[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Step {
+    pub address: u64,
+    /// Hashes of the data that it touched: at the audit's granularity, and by page.
+    pub data: u32,
+    pub pages: u32,
+    pub depth: u32,
+    pub context: Context,
+}
+
+/// Yields steps.
+pub trait Source {
+    /// Appends some, perhaps none. False at the end.
+    fn read(&mut self, steps: &mut Vec<Step>) -> Result<bool>;
+}
+
+/// The scope of one run, in little memory.
+#[derive(Clone, Default, PartialEq)]
+pub struct Outline {
+    pub instructions: u64,
+    /// The program's own addresses, at the audit's granularity.
+    pub addresses: Digest,
+    /// All that the model gets to know. Runs that agree here look alike to every observer.
+    pub replayed: Digest,
+    pub calls: Digest,
+    pub call_count: u64,
+    /// The first calls: each one's number, and `calls` after it.
+    pub first_calls: Vec<(u32, Digest)>,
+    pub forks: bool,
+    pub output: [u8; 32],
+}
+
+pub struct Steps<'a> {
+    run: Run<'a>,
+    events: Vec<Event>,
+    tracker: Tracker<'a>,
+    bits: u32,
+    /// The last instruction, whose accesses may still follow.
+    open: Option<Step>,
+    outline: Outline,
+    ended: bool,
+}
+
+impl<'a> Steps<'a> {
+    pub fn start(
+        target: &'a Target,
+        program: &'a mut Program,
+        granularity: Granularity,
+    ) -> Result<Self> {
+        Ok(Self {
+            run: target.start()?,
+            events: Vec::new(),
+            tracker: Tracker::new(program),
+            bits: granularity.bits(),
+            open: None,
+            outline: Outline::default(),
+            ended: false,
+        })
+    }
+
+    /// Reads what is left of the run.
+    pub fn finish(mut self) -> Result<Outline> {
+        let mut rest = Vec::new();
+        while self.read(&mut rest)? {
+            rest.clear();
+        }
+        self.outline.output = self.run.finish()?.stdout_hash;
+        Ok(self.outline)
+    }
+}
+
+impl Source for Steps<'_> {
+    fn read(&mut self, steps: &mut Vec<Step>) -> Result<bool> {
+        if self.ended {
+            return Ok(false);
+        }
+        if !self.run.next_batch(&mut self.events)? {
+            self.ended = true;
+            steps.extend(self.open.take());
+            return Ok(true);
+        }
+        let outline = &mut self.outline;
+        for event in &self.events {
+            if !self.tracker.follow(event) {
+                if let Some(last) = self.open.take() {
+                    steps.extend([last, Step::default()]);
+                }
+                continue;
+            }
+            match *event {
+                Event::Instruction {
+                    address,
+                    length,
+                    rewritten,
+                    ..
+                } => {
+                    let step = Step {
+                        address,
+                        depth: self.tracker.depth(),
+                        context: self.tracker.context(),
+                        ..Step::default()
+                    };
+                    if let Some(last) = self.open.replace(step) {
+                        steps.push(last);
+                    }
+                    outline.instructions += 1;
+                    outline
+                        .addresses
+                        .add(span(address, length.into(), self.bits));
+                    let moved = u64::from(rewritten >> PAGE_BITS) << 36;
+                    outline
+                        .replayed
+                        .add(span(address, length.into(), PAGE_BITS) ^ moved);
+                }
+                Event::Access {
+                    address,
+                    size,
+                    write,
+                } => {
+                    let kind = u64::from(write) << 63;
+                    let fine = span(address, size, self.bits) ^ kind;
+                    let coarse = span(address, size, PAGE_BITS) ^ kind;
+                    outline.addresses.add(!fine);
+                    outline.replayed.add(!coarse);
+                    if let Some(step) = &mut self.open {
+                        step.data = fold(step.data, fine);
+                        step.pages = fold(step.pages, coarse);
+                    }
+                }
+                Event::Overhead { address, .. } => outline.replayed.add(address >> PAGE_BITS),
+                Event::Tick { instructions } => outline.replayed.add(instructions.into()),
+                Event::Copy { address, size, .. } => {
+                    outline.replayed.add(span(address, size, PAGE_BITS));
+                }
+                Event::Note { page } => outline.replayed.add(page),
+                Event::Rare(ref rare) => outline.add(rare),
+            }
+        }
+        Ok(true)
+    }
+}
+
+impl Outline {
+    fn add(&mut self, rare: &Rare) {
+        match rare {
+            Rare::SystemCall { number, on_host } => {
+                (number, on_host).hash(&mut self.calls);
+                number.hash(&mut self.replayed);
+                self.call_count += 1;
+                if self.first_calls.len() < LISTED_CALLS {
+                    self.first_calls.push((*number, self.calls));
+                }
+            }
+            _ => {
+                self.forks |= *rare == Rare::Fork;
+                format!("{rare:?}").hash(&mut self.replayed);
+            }
+        }
+    }
+}
+
+/// The first unit that an access touches, and how many more.
+#[inline(always)]
+fn span(address: u64, size: u32, bits: u32) -> u64 {
+    let last = address.wrapping_add(size.saturating_sub(1).into());
+    address >> bits ^ (last >> bits).wrapping_sub(address >> bits) << 48
+}
+
+#[inline(always)]
+fn fold(hash: u32, word: u64) -> u32 {
+    (Digest::of([hash.into(), word]) >> 32) as u32
+}

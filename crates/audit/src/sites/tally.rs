@@ -1,0 +1,111 @@
+//! Figures for each instruction of a run, for programs whose runs differ by chance.
+//!
+//! They are averages, so an instruction that merely runs more often does not stand out.
+
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashMap;
+
+use super::{
+    diff::Site,
+    program::Context,
+    steps::{Source, Step},
+};
+use crate::{Result, digest::Digest, report::Cause};
+
+/// Random halves of all values, for each of which an instruction's share is taken.
+const HALVES: usize = 4;
+
+/// The values that one instruction gave: where it went next, or which data it touched.
+#[derive(Default)]
+struct Values {
+    count: u64,
+    in_half: [u64; HALVES],
+    first: u64,
+    /// Depends on their order, and is zero while all are the same.
+    order: i64,
+    context: Context,
+}
+
+impl Values {
+    fn add(&mut self, value: u64, context: Context) {
+        let hash = Digest::of([value]);
+        if self.count == 0 {
+            (self.first, self.context) = (value, context);
+        }
+        self.count += 1;
+        for (half, count) in self.in_half.iter_mut().enumerate() {
+            *count += hash >> (32 + half) & 1;
+        }
+        if value != self.first {
+            self.order += Digest::of([self.count, value]) as i64 >> 56;
+        }
+    }
+
+    fn figures(&self) -> [f32; HALVES + 2] {
+        let mut figures = [self.order as f32; HALVES + 2];
+        for (figure, &count) in figures.iter_mut().zip(&self.in_half) {
+            *figure = count as f32 / self.count as f32;
+        }
+        figures[HALVES] = (Digest::of([self.first]) >> 40) as f32;
+        figures
+    }
+}
+
+/// Covers the instructions that every run executed. Where runs part is always one of them.
+#[derive(Default)]
+pub struct Tally {
+    runs: usize,
+    sites: BTreeMap<(u64, Cause), (Context, Vec<[f32; HALVES + 2]>)>,
+}
+
+impl Tally {
+    pub fn add_run(&mut self, source: &mut impl Source) -> Result<()> {
+        let mut values: FxHashMap<(u64, Cause), Values> = FxHashMap::default();
+        let (mut steps, mut last) = (Vec::new(), Step::default());
+        while source.read(&mut steps)? {
+            for step in steps.drain(..) {
+                let mut add = |at: Step, cause, value| {
+                    let values = values.entry((at.address, cause)).or_default();
+                    values.add(value, at.context);
+                };
+                // Where a return goes follows from the call.
+                if last.address != 0 && step.depth >= last.depth {
+                    add(last, Cause::Code, step.address);
+                }
+                if step.data != 0 {
+                    add(step, Cause::Data, step.data.into());
+                }
+                last = step;
+            }
+        }
+        if self.runs == 0 {
+            let empty = |(&key, values): (_, &Values)| (key, (values.context, Vec::new()));
+            self.sites = values.iter().map(empty).collect();
+        }
+        self.runs += 1;
+        self.sites.retain(|key, (_, runs)| {
+            runs.extend(values.get(key).map(Values::figures));
+            runs.len() == self.runs
+        });
+        Ok(())
+    }
+
+    /// Each figure of each site that is not the same in all runs, with a value for each run.
+    pub fn columns(&self) -> (Vec<Site>, Vec<Vec<f64>>) {
+        let mut columns = (Vec::new(), Vec::new());
+        for (&(address, cause), &(context, ref runs)) in &self.sites {
+            for figure in (0..HALVES + 2).filter(|&i| runs.iter().any(|run| run[i] != runs[0][i])) {
+                columns.0.push(Site {
+                    address,
+                    cause,
+                    context,
+                });
+                columns
+                    .1
+                    .push(runs.iter().map(|run| run[figure].into()).collect());
+            }
+        }
+        columns
+    }
+}

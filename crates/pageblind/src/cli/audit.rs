@@ -1,0 +1,208 @@
+//! `pageblind audit`.
+
+use std::{
+    fs::{self, File},
+    io::{self, IsTerminal, Write},
+    path::{Path, PathBuf},
+};
+
+use audit::{
+    Audit, Error, Granularity, Result, Scope, Secret,
+    model::Observer,
+    report::{Baseline, Report},
+};
+use clap::{ArgGroup, Args};
+
+use crate::{
+    defence_options::{choice, size},
+    trace_options::{ModelOptions, NamedDefence, RecordingOptions, defence, observer},
+};
+
+const SECRETS: &str = "Secrets";
+const REPORTS: &str = "Reports";
+/// Seeds that `--vary-random` tries unless `--random-secrets` says otherwise.
+const NONCES: u32 = 8;
+
+/// Tells whether a host could tell secrets apart, and from which line
+#[derive(Args)]
+#[command(after_help = "\
+{} stands for the secret's file. Without it, the secret is standard input.
+Status: 0 no leak found, 1 a leak, 2 an error, 3 inconclusive.
+
+Example:
+  pageblind audit --secret a.jpg --secret b.jpg -- djpeg {}")]
+#[command(group = ArgGroup::new("making").args(["size", "vary_random"]))]
+pub struct Options {
+    /// native is the untouched program; may be repeated
+    #[arg(long, visible_alias = "defense", value_parser = defence(), default_value = "native")]
+    #[arg(value_delimiter = ',')]
+    defence: Vec<NamedDefence>,
+    /// How the host watches; may be repeated [default: all]
+    #[arg(long, value_parser = observer(), value_delimiter = ',')]
+    observer: Vec<Observer>,
+    /// Audit only this function and what it calls; may be repeated
+    #[arg(long, value_name = "SYM")]
+    function: Vec<String>,
+    /// Audit only this library and what it calls; may be repeated
+    #[arg(long, value_name = "LIB")]
+    module: Vec<String>,
+    /// Compare addresses by page, by cache line or by byte
+    #[arg(long, default_value = "page")]
+    #[arg(value_parser = choice(Granularity::ALL.map(|each| (each.name(), each))))]
+    granularity: Granularity,
+    /// Runs in each class of a statistical test, from 2 to 64
+    #[arg(long, value_name = "N", default_value_t = Audit::DEFAULT_RUNS)]
+    runs: usize,
+
+    /// A file, or a folder of them; may be repeated
+    #[arg(long, help_heading = SECRETS, value_name = "FILE")]
+    secret: Vec<PathBuf>,
+    /// Make up N secrets
+    #[arg(long, help_heading = SECRETS, value_name = "N", requires = "making")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=100_000))]
+    random_secrets: Option<u32>,
+    /// The size of each
+    #[arg(long, help_heading = SECRETS, value_name = "BYTES", value_parser = size)]
+    #[arg(requires = "random_secrets")]
+    size: Option<u64>,
+    /// The program's randomness is the secret, as a nonce is; one --secret may give a fixed input
+    #[arg(long, help_heading = SECRETS)]
+    vary_random: bool,
+    /// The program's randomness is new in each run, as blinding needs; compares distributions
+    #[arg(long, help_heading = SECRETS, conflicts_with = "vary_random")]
+    fresh_random: bool,
+
+    /// Accept the leaks that FILE lists
+    #[arg(long, help_heading = REPORTS, value_name = "FILE")]
+    baseline: Option<PathBuf>,
+    /// Write all that leaks now to the baseline
+    #[arg(long, help_heading = REPORTS, requires = "baseline")]
+    update_baseline: bool,
+    /// Write the whole report as JSON
+    #[arg(long, help_heading = REPORTS, value_name = "FILE")]
+    json: Option<PathBuf>,
+    /// Write the findings as SARIF 2.1.0
+    #[arg(long, help_heading = REPORTS, value_name = "FILE")]
+    sarif: Option<PathBuf>,
+    /// Write one page with plots of the traces
+    #[arg(long, help_heading = REPORTS, value_name = "FILE")]
+    html: Option<PathBuf>,
+
+    #[command(flatten)]
+    recording: RecordingOptions,
+    #[command(flatten)]
+    model: ModelOptions,
+}
+
+impl Options {
+    pub fn execute(self) -> Result<u8> {
+        let (secrets, defences) = (self.secrets()?, self.defences()?);
+        let (update, known) = match self.baseline {
+            Some(path) if self.update_baseline => (Some(path), None),
+            path => (None, path.as_deref().map(Baseline::read).transpose()?),
+        };
+        for path in [&self.json, &self.sarif, &self.html, &update]
+            .into_iter()
+            .flatten()
+        {
+            check_writable(path)?;
+        }
+        let audit = Audit {
+            target: self.recording.target(self.model.seed),
+            secrets,
+            defences,
+            scope: Scope {
+                functions: self.function,
+                modules: self.module,
+            },
+            granularity: self.granularity,
+            fresh_random: self.fresh_random,
+            runs: self.runs,
+            plots: self.html.is_some(),
+        };
+        let outcome = audit.run(&mut show_progress);
+        show_progress("");
+        let mut report = outcome?;
+
+        match (update, known) {
+            (Some(_), _) if report.doubt.is_some() => {
+                report.notes.push("The baseline was left as it was.".into());
+            }
+            (Some(path), _) => {
+                let baseline = report.to_baseline();
+                write(&path, baseline.to_json())?;
+                report
+                    .notes
+                    .push(format!("Wrote the baseline {}.", path.display()));
+                report.accept(baseline);
+            }
+            (None, Some(baseline)) => report.accept(baseline),
+            (None, None) => {}
+        }
+        let formats = [Report::to_json, Report::to_sarif, Report::to_html];
+        for (path, format) in [self.json, self.sarif, self.html].into_iter().zip(formats) {
+            path.map_or(Ok(()), |path| write(&path, format(&report)))?;
+        }
+        write!(io::stdout(), "{report}")?;
+        Ok(report.conclusion().status())
+    }
+
+    fn secrets(&self) -> Result<Vec<Secret>> {
+        let mut secrets = Secret::read_all(&self.secret)?;
+        let seed = self.model.seed;
+        if self.vary_random {
+            let count = self.random_secrets.unwrap_or(NONCES);
+            return match &secrets[..] {
+                [] => Secret::nonces(&[], count, seed),
+                [input] => Secret::nonces(&input.bytes, count, seed),
+                _ => Err(Error::new(
+                    "--vary-random takes at most one --secret, which stays fixed",
+                )),
+            };
+        }
+        if let Some((count, size)) = self.random_secrets.zip(self.size) {
+            secrets.extend(Secret::random(count, size, seed)?);
+        }
+        Ok(secrets)
+    }
+
+    fn defences(&self) -> Result<Vec<(String, Vec<audit::model::Config>)>> {
+        let asked =
+            |observer: &Observer| self.observer.is_empty() || self.observer.contains(observer);
+        let mut defences: Vec<(String, _)> = Vec::new();
+        for defence in &self.defence {
+            if defences.iter().all(|(name, _)| *name != defence.name) {
+                let observers = Observer::ALL.into_iter().filter(asked);
+                let configs = observers.map(|observer| self.model.config(defence, observer));
+                defences.push((defence.name.clone(), configs.collect::<Result<_>>()?));
+            }
+        }
+        Ok(defences)
+    }
+}
+
+/// Better to fail now than after a long audit.
+fn check_writable(path: &Path) -> Result<()> {
+    let existed = path.symlink_metadata().is_ok();
+    let opened = File::options().append(true).create(true).open(path);
+    opened
+        .and_then(|_| {
+            if existed {
+                Ok(())
+            } else {
+                fs::remove_file(path)
+            }
+        })
+        .map_err(|error| Error::file("write", path, error))
+}
+
+fn write(path: &Path, contents: String) -> Result<()> {
+    fs::write(path, contents).map_err(|error| Error::file("write", path, error))
+}
+
+/// Each line replaces the last, on a terminal only.
+fn show_progress(line: &str) {
+    if io::stderr().is_terminal() {
+        _ = write!(io::stderr(), "\r\x1b[K{line}");
+    }
+}
