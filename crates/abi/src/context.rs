@@ -21,9 +21,27 @@ pub mod slot {
     /// Jumped through when no landing pad matches `TARGET`, with `r11` in `LOOKUP_SPILL`.
     /// An empty table entry jumps to address zero in the same state.
     pub const ON_MISS: u32 = 80;
+    /// Traced code: the address of the trace's next word.
+    pub const CURSOR: u32 = 88;
+    /// Traced code: a [`Question`](crate::trace::Question), or zero for a real system call.
+    pub const QUESTION: u32 = 96;
+    /// Traced code: `eax` before the last `cpuid`.
+    pub const LEAF: u32 = 104;
+    /// The stamp that the [access map](crate::access_map)'s last notes count from.
+    pub const STAMP: u32 = 112;
+    /// The platform keeps [`INDEX_MASK`](crate::access_map::INDEX_MASK) here.
+    pub const INDEX_MASK: u32 = 120;
+    /// Eight slots in which a probe takes a vector apart.
+    pub const VECTOR: u32 = 128;
+    /// See [`PROBE_REGISTERS`](super::PROBE_REGISTERS).
+    pub const HOMES: [u32; 2] = [192, 200];
     /// The first offset that is the platform's own.
-    pub const END: u32 = 128;
+    pub const END: u32 = 256;
 }
+
+/// Probes work in `r9` and `r10`. While code with probes runs, the program's values are in these
+/// slots. The core enters with them in both places, and takes them from the slots at each exit.
+pub const PROBE_REGISTERS: [(u8, u32); 2] = [(9, slot::HOMES[0]), (10, slot::HOMES[1])];
 
 /// The counter holds instructions above this bit and ticks below it, so one `add` counts both.
 pub const TICK_BITS: u32 = 20;

@@ -20,6 +20,30 @@ pub struct Launch {
     pub stats_file: Option<Vec<u8>>,
     pub quiet: bool,
     pub insecure_seed: Option<u64>,
+    /// Only for the auditor. It voids the defence.
+    #[serde(default)]
+    pub record: Option<Record>,
+}
+
+/// How a program is recorded, and what its recording has made up so far.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Record {
+    /// The process that reads the [trace](crate::trace).
+    pub reader: u32,
+    /// The reader's descriptor for it. `None` in a child process, whose trace goes nowhere.
+    pub ring: Option<i32>,
+    /// Whether the production image keeps the [access map](crate::access_map).
+    pub blur: bool,
+    pub fixed_time: bool,
+    /// Nanoseconds of the made-up clock.
+    pub worked: u64,
+    pub rested: u64,
+    /// The real ids of the processes that have made-up ones.
+    pub ids: Vec<u32>,
+    /// The files that have made-up times and inodes.
+    pub files: Vec<FileId>,
+    /// So do files changed since this time, in nanoseconds from 1970.
+    pub new_since: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

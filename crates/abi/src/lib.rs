@@ -12,3 +12,4 @@ pub mod launch;
 pub mod layout;
 pub mod settings;
 pub mod status;
+pub mod trace;

@@ -3,5 +3,8 @@
 pub mod cache;
 mod launcher;
 mod machine;
+mod ring;
 
 pub use launcher::Launcher;
+pub use machine::state_component;
+pub use ring::Ring;

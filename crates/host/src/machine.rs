@@ -40,6 +40,14 @@ pub fn check() -> io::Result<()> {
     Ok(())
 }
 
+/// The offset and the size of a component in a standard `xsave` image. Zeros if the CPU lacks it.
+pub fn state_component(number: u32) -> (u32, u32) {
+    // SAFETY: every x86-64 CPU has `cpuid`. Newer compilers know that.
+    #[allow(unused_unsafe)]
+    let leaf = unsafe { std::arch::x86_64::__cpuid_count(0xd, number) };
+    (leaf.ebx, leaf.eax)
+}
+
 fn unsupported(why: String) -> io::Error {
     io::Error::new(io::ErrorKind::Unsupported, why)
 }

@@ -148,6 +148,7 @@ impl Run {
             stats_file: stats_file.transpose()?.map(bytes),
             quiet: self.quiet,
             insecure_seed: self.insecure_seed,
+            record: None,
         };
         let environment = self
             .environment

@@ -5,7 +5,9 @@ use core::{ops::Range, sync::atomic::AtomicU64};
 
 use abi::{
     calls::{Errno, Sysno},
+    context::slot,
     layout::{PAGE_SIZE, PROGRAM},
+    trace,
 };
 use defence::{Frame, Machine, Mapping, OutOfMemory, Page, PageMemory, Reading};
 use linux_raw_sys::general::*;
@@ -23,6 +25,10 @@ use crate::{
     switch::{self, Switch},
     sys,
 };
+
+/// Between the program's memory and the pager's frames.
+const SHARED_TRACE: u64 = sys::FRAMES.start - (2 << 30);
+const UNREAD_TRACE: u64 = sys::FRAMES.start - (1 << 30);
 
 pub struct Process {
     switch: Switch,
@@ -105,6 +111,29 @@ impl Platform for Process {
 
     fn slot(&self, offset: u32) -> u64 {
         switch::get(offset)
+    }
+
+    fn set_slot(&mut self, offset: u32, value: u64) {
+        if offset < slot::END {
+            switch::set(offset, value);
+        }
+    }
+
+    fn map_trace(&mut self, fd: Option<i32>) -> Result<&'static [AtomicU64], Errno> {
+        let (at, flags) = match fd {
+            Some(_) => (SHARED_TRACE, MAP_SHARED),
+            None => (UNREAD_TRACE, sys::PRIVATE_ZEROS),
+        };
+        let (length, fd) = (8 * trace::WORDS as u64, fd.unwrap_or(-1) as u64);
+        let (protection, flags) = (sys::READ_WRITE.into(), (flags | MAP_FIXED).into());
+        // SAFETY: only this maps there, always as many atomic words, and nothing unmaps them.
+        unsafe {
+            sys::raw(Sysno::mmap, [at, length, protection, flags, fd, 0])?;
+            Ok(core::slice::from_raw_parts(
+                at as *const AtomicU64,
+                trace::WORDS,
+            ))
+        }
     }
 
     fn vector_features(&self) -> u64 {

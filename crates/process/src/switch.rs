@@ -9,9 +9,9 @@ use core::{
 };
 
 use abi::{
+    access_map,
     calls::Errno,
     context::{TICK_BITS, slot},
-    layout::PAGE_SIZE,
 };
 use shield::{Cpu, Ran, Stop, Trap, VECTOR_FEATURES};
 
@@ -127,15 +127,16 @@ pub struct Switch {
 }
 
 impl Switch {
-    /// Gives `%gs` its page. Nothing else in this module works before.
+    /// Gives `%gs` its pages. Nothing else in this module works before.
     pub fn new() -> Result<Self, Errno> {
-        let page = sys::allocate(PAGE_SIZE)?;
+        let page = sys::allocate(access_map::EXTENT.end.into())?;
         // SAFETY: the launcher checked for FSGSBASE and XSAVE, and the core has no other use for %gs.
         let enabled = unsafe {
             asm!("wrgsbase {}", in(reg) page, options(nostack, preserves_flags));
             _xgetbv(0)
         };
         set(FEATURES, enabled & VECTOR_FEATURES);
+        set(slot::INDEX_MASK, access_map::INDEX_MASK);
         set(CORE_MXCSR, 0x1f80);
         set(slot::ON_TICK, sys::address(&pageblind_on_tick));
         set(slot::ON_SYSCALL, sys::address(&pageblind_on_syscall));
@@ -244,7 +245,7 @@ pub fn get(offset: u32) -> u64 {
     value
 }
 
-fn set(offset: u32, value: u64) {
+pub fn set(offset: u32, value: u64) {
     // SAFETY: it stays within the page at %gs, which Rust does not otherwise know.
     unsafe {
         asm!("mov gs:[{}], {}", in(reg) u64::from(offset & 0xff8), in(reg) value, options(nostack, preserves_flags))

@@ -21,7 +21,7 @@ fn main() -> Result<(), Box<dyn Error>> {
             let (mut bytes, mut seconds) = (Vec::new(), f64::MAX);
             for _ in 0..3 {
                 let start = Instant::now();
-                bytes = rewrite_segment(&file, offset, &mut |_, _| {})?;
+                bytes = rewrite_segment(&file, offset, Default::default(), &mut |_, _| {})?;
                 seconds = seconds.min(start.elapsed().as_secs_f64());
             }
             let image = Image::parse(&bytes)?;

@@ -137,6 +137,14 @@ impl Kind {
         )
     }
 
+    /// Whether the translation does what the original bytes say.
+    pub fn runs(self) -> bool {
+        !matches!(
+            self,
+            Self::Nop | Self::Padding | Self::Forbidden | Self::Bridge(_)
+        )
+    }
+
     pub fn has_target(self) -> bool {
         use Kind::*;
         matches!(self, Branch | CountBranch | Jump | Transaction | Call)

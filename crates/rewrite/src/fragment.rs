@@ -9,7 +9,7 @@ use crate::decode::{Kind, Text};
 use crate::emit::{self, Placement};
 use crate::program::{Pad, Program};
 use crate::ticks::Plan;
-use crate::{Error, discover, liveness};
+use crate::{Error, Options, discover, liveness};
 
 /// A fragment stands for at most this many bytes, from its entry on.
 pub const FRAGMENT_WINDOW: usize = 2048;
@@ -22,6 +22,10 @@ pub trait Surroundings {
     fn table_entry(&mut self, address: u64) -> u32;
     /// This instruction's place in a segment image that is already loaded.
     fn translated(&mut self, address: u64) -> Option<u32>;
+    /// Where a traced fragment's production code would go, if not where it goes itself.
+    fn production_at(&self) -> Option<u32> {
+        None
+    }
 }
 
 /// Translates from `entry`, and returns a serialized [`Image`](crate::Image) that links with
@@ -29,6 +33,7 @@ pub trait Surroundings {
 pub fn rewrite_fragment(
     entry: u64,
     at: u32,
+    options: Options,
     around: &mut dyn Surroundings,
 ) -> Result<Vec<u8>, Error> {
     if !CODE.contains(&at.into()) || !at.is_multiple_of(16) {
@@ -53,12 +58,18 @@ pub fn rewrite_fragment(
     program.want_pad(entry, Pad::Likely);
     let live = liveness::live_flags(&program);
     let plan = Plan::new(&program, &live, Some(0));
+    let production_at = around.production_at().unwrap_or(at);
     let table_entry = &mut |address| around.table_entry(address);
     let draft = emit::emit(
         &program,
         &live,
         &plan,
-        Placement::Fragment { at, table_entry },
+        options,
+        Placement::Fragment {
+            at,
+            production_at,
+            table_entry,
+        },
     )?;
     let ends = program
         .nodes

@@ -2,13 +2,15 @@
 //!
 //! The stages, each of which reads only those before it: `elf` collects hints, `discover` finds
 //! instructions, `program` links them into a graph, `targets` chooses landing pads, `liveness`
-//! finds dead flags, `ticks` places and prices ticks, `emit` writes code and `image` stores it.
+//! finds dead flags, `ticks` places and prices ticks, `survey` and `notes` plan probes, `emit`
+//! writes code and `image` stores it.
 
 #![no_std]
 #![forbid(unsafe_code)]
 
 extern crate alloc;
 
+mod accesses;
 mod bits;
 mod decode;
 mod discover;
@@ -19,9 +21,13 @@ mod flags;
 mod fragment;
 mod image;
 mod liveness;
+mod notes;
 mod odds;
+mod options;
 mod program;
+pub mod script;
 mod segment;
+mod survey;
 mod targets;
 mod ticks;
 mod x86;
@@ -29,6 +35,7 @@ mod x86;
 pub use error::Error;
 pub use fragment::{FRAGMENT_WINDOW, Surroundings, rewrite_fragment};
 pub use image::{FORMAT_VERSION, Image, Origin, Retired};
+pub use options::Options;
 pub use segment::rewrite_segment;
 
 /// The largest executable segment that can be rewritten, in bytes.

@@ -7,7 +7,7 @@ use crate::emit::{self, Placement};
 use crate::program::Program;
 use crate::targets::{self, References};
 use crate::ticks::Plan;
-use crate::{Error, discover, liveness};
+use crate::{Error, Options, discover, liveness};
 
 /// Rewrites the executable `PT_LOAD` segment of `elf` whose page-floored file offset is
 /// `file_offset`, and returns a serialized [`Image`](crate::Image). The result depends on the
@@ -15,6 +15,7 @@ use crate::{Error, discover, liveness};
 pub fn rewrite_segment(
     elf: &[u8],
     file_offset: u64,
+    options: Options,
     progress: &mut dyn FnMut(u64, u64),
 ) -> Result<Vec<u8>, Error> {
     let module = Module::parse(elf)?;
@@ -35,7 +36,7 @@ pub fn rewrite_segment(
     report(50);
     let plan = Plan::new(&program, &live, None);
     report(65);
-    let draft = emit::emit(&program, &live, &plan, Placement::Segment)?;
+    let draft = emit::emit(&program, &live, &plan, options, Placement::Segment)?;
     let image = draft.serialize(text.base, total as u32);
     report(100);
     Ok(image)

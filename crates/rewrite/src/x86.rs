@@ -4,6 +4,8 @@ use alloc::vec::Vec;
 
 pub const RAX: u8 = 0;
 pub const RCX: u8 = 1;
+pub const R9: u8 = 9;
+pub const R10: u8 = 10;
 pub const R11: u8 = 11;
 
 // Opcodes that a 32-bit displacement follows.
@@ -58,4 +60,35 @@ pub fn load(code: &mut Vec<u8>, register: u8, slot: u32) {
 /// `jmp gs:[slot]`
 pub fn exit(code: &mut Vec<u8>, slot: u32) {
     on_slot(code, false, 0xff, 4, slot);
+}
+
+/// `lea to, [base + index * scale + displacement]`
+pub fn lea(
+    code: &mut Vec<u8>,
+    to: u8,
+    base: Option<u8>,
+    index: Option<(u8, u8)>,
+    displacement: i32,
+) {
+    // These two numbers stand for no register.
+    let ((index, scale), base_field) = (index.unwrap_or((4, 1)), base.unwrap_or(5));
+    let (mode, len) = match base {
+        None => (0, 4),
+        Some(_) if i8::try_from(displacement).is_ok() => (0x40, 1),
+        Some(_) => (0x80, 4),
+    };
+    code.extend([
+        0x48 | to >> 3 << 2 | index >> 3 << 1 | base_field >> 3,
+        0x8d,
+    ]);
+    if index == 4 && base_field & 7 != 4 && base.is_some() {
+        code.push(mode | (to & 7) << 3 | base_field & 7);
+    } else {
+        let scale = scale.trailing_zeros() as u8;
+        code.extend([
+            mode | (to & 7) << 3 | 4,
+            scale << 6 | (index & 7) << 3 | base_field & 7,
+        ]);
+    }
+    code.extend(&displacement.to_le_bytes()[..len]);
 }

@@ -1,6 +1,9 @@
 //! Taking signals from the host, choosing a thread for each, and running handlers.
 
-use abi::calls::{Errno, Sysno};
+use abi::{
+    calls::{Errno, Sysno},
+    trace::Tag,
+};
 use linux_raw_sys::general::{
     SA_NODEFER, SA_RESETHAND, SA_RESTART, SI_TIMER, SI_USER, SIGPIPE, SIGSEGV, SIGXFSZ,
 };
@@ -29,7 +32,10 @@ impl<P: Platform> Shield<P> {
     /// Takes what the host has caught, and leaves it blocked there. Says if there was any.
     pub fn receive_caught(&mut self) -> Result<bool> {
         let mut any = false;
-        while let Some(info) = self.space.platform.take_signal() {
+        while let Some(mut info) = self.space.platform.take_signal() {
+            if let Some(recorder) = &self.recorder {
+                recorder.show_sender(&mut info);
+            }
             any = true;
             self.task.signals.host_mask = None;
             match self.addressee(&info) {
@@ -147,10 +153,11 @@ impl<P: Platform> Shield<P> {
             Effect::Stop => {
                 let signals = &mut self.task.signals;
                 signals.set_action(&mut self.space.platform, signal, signals.action(signal));
+                let pid = self.real_pid();
                 _ = recover(host::simple(
                     &mut self.space.platform,
                     Sysno::kill,
-                    [self.task.identity.pid.into(), signal.into()],
+                    [pid, signal.into()],
                 ))?;
             }
             Effect::Nothing => {}
@@ -174,12 +181,12 @@ impl<P: Platform> Shield<P> {
                 (thread.state, thread.interrupted) = (State::Runnable, true)
             }
             &mut State::Waiting(Wait::Sleep { left }, Some(deadline)) if left != 0 => {
-                let time = deadline.saturating_sub(host::now(&mut self.space.platform)?);
+                let time = deadline.saturating_sub(self.now()?);
                 let written = recover(
                     self.space
                         .put(left, [time / NANOSECONDS, time % NANOSECONDS]),
                 )?;
-                thread.finish(written.and(Err(Errno::EINTR)));
+                self.task.threads[index].finish(written.and(Err(Errno::EINTR)));
             }
             State::Waiting(..) => thread.finish(Err(Errno::EINTR)),
         }
@@ -188,6 +195,8 @@ impl<P: Platform> Shield<P> {
 
     fn enter_handler(&mut self, action: Action, info: SignalInfo, trap: Trap) -> Result<()> {
         let signal = info.signal as u8;
+        self.record_resumption();
+        self.space.record(Tag::Signal, &[signal.into()]);
         let thread = self.task.thread();
         if core::mem::take(&mut thread.interrupted) {
             if action.has(SA_RESTART) {

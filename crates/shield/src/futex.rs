@@ -7,7 +7,7 @@ use linux_raw_sys::general::*;
 
 use crate::{
     error::{Result, ensure},
-    host::{self, NANOSECONDS},
+    host::NANOSECONDS,
     memory::Placement,
     platform::Platform,
     relay::Step,
@@ -130,12 +130,10 @@ impl<P: Platform> Shield<P> {
             .saturating_add(nanoseconds);
         let duration = match clock {
             Some(CLOCK_MONOTONIC) => return Ok(Some(time)),
-            Some(clock) => time.saturating_sub(host::clock(&mut self.space.platform, clock)?),
+            Some(clock) => time.saturating_sub(self.clock(clock)?),
             None => time,
         };
-        Ok(Some(
-            host::now(&mut self.space.platform)?.saturating_add(duration),
-        ))
+        Ok(Some(self.now()?.saturating_add(duration)))
     }
 
     /// Wakes one waiter, wherever it waits.

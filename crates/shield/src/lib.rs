@@ -21,6 +21,7 @@ mod loader;
 mod memory;
 mod platform;
 mod random;
+mod record;
 mod relay;
 mod request;
 mod run;

@@ -1,7 +1,7 @@
 //! What the shield needs from the machine under it.
 
 use alloc::vec::Vec;
-use core::ops::Range;
+use core::{ops::Range, sync::atomic::AtomicU64};
 
 use abi::calls::Errno;
 use defence::{Machine, PageMemory};
@@ -16,6 +16,14 @@ pub trait Platform: Machine + PageMemory {
     fn run(&mut self, cpu: &mut Cpu, at: u32, budget: u32) -> Ran;
     /// A word of [`abi::context`], as the last run left it.
     fn slot(&self, offset: u32) -> u64;
+    /// Sets a word of [`abi::context`]. Only code with probes needs it.
+    fn set_slot(&mut self, _offset: u32, _value: u64) {
+        debug_assert!(false, "this platform cannot run probes");
+    }
+    /// Maps [`abi::trace::WORDS`] for good, aligned to a chunk: a file's, or else private ones.
+    fn map_trace(&mut self, _fd: Option<i32>) -> Result<&'static [AtomicU64], Errno> {
+        Err(Errno::ENOSYS)
+    }
     /// Those of [`VECTOR_FEATURES`](crate::VECTOR_FEATURES) that this CPU has.
     fn vector_features(&self) -> u64;
     /// Fresh randomness from the CPU.

@@ -33,8 +33,7 @@ impl<P: Platform> Shield<P> {
         self.forward(calls::find(number, &args).ok_or(Errno::EINVAL)?, args)
     }
 
-    /// Makes a call that never waits, and gives its result.
-    pub fn forward_now(&mut self, call: &'static Call, args: [u64; 6]) -> Result<u64> {
+    fn stage(&mut self, call: &'static Call, args: [u64; 6]) -> Result<Staged> {
         let staged = Staged::new(
             &mut self.space,
             &self.task.identity,
@@ -42,8 +41,20 @@ impl<P: Platform> Shield<P> {
             call,
             args,
         )?;
+        if let Some(recorder) = &self.recorder {
+            recorder.name_real_ids(&staged, &mut self.request);
+        }
+        Ok(staged)
+    }
+
+    /// Makes a call that never waits, and gives its result.
+    pub fn forward_now(&mut self, call: &'static Call, args: [u64; 6]) -> Result<u64> {
+        let staged = self.stage(call, args)?;
         match self.space.platform.call(&mut self.request, false) {
             Outcome::Replied(reply) => {
+                let mut request = core::mem::take(&mut self.request);
+                let reply = self.record_reply(self.task.current, &staged, &mut request, reply);
+                self.request = request;
                 staged.collect(&mut self.space, &mut self.task.known, &self.request, reply)
             }
             Outcome::NotStarted | Outcome::Interrupted => Err(Errno::EINTR.into()),
@@ -51,13 +62,7 @@ impl<P: Platform> Shield<P> {
     }
 
     pub fn forward(&mut self, call: &'static Call, args: [u64; 6]) -> Result<Step> {
-        let staged = Staged::new(
-            &mut self.space,
-            &self.task.identity,
-            &mut self.request,
-            call,
-            args,
-        )?;
+        let staged = self.stage(call, args)?;
         if let Some(mask) = staged.mask {
             self.wait_with_mask(mask)?;
             let thread = self.task.thread();
@@ -119,16 +124,20 @@ impl<P: Platform> Shield<P> {
         &mut self,
         index: usize,
         staged: &Staged,
-        request: Request,
+        mut request: Request,
         outcome: Outcome,
     ) -> Result<()> {
         let result = match outcome {
-            Outcome::Replied(reply) => Some(recover(staged.collect(
-                &mut self.space,
-                &mut self.task.known,
-                &request,
-                reply,
-            ))?),
+            Outcome::Replied(reply) => {
+                let reply = self.record_reply(index, staged, &mut request, reply);
+                let known = &mut self.task.known;
+                Some(recover(staged.collect(
+                    &mut self.space,
+                    known,
+                    &request,
+                    reply,
+                ))?)
+            }
             // The signal that came first is the one that the call's own mask waits for.
             Outcome::NotStarted if staged.mask.is_some() => Some(Err(Errno::EINTR)),
             Outcome::NotStarted | Outcome::Interrupted => None,

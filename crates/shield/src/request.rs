@@ -59,6 +59,10 @@ impl Request {
         self.used = 0;
     }
 
+    pub(crate) fn get(&self, index: usize) -> u64 {
+        self.args[index]
+    }
+
     pub(crate) fn set(&mut self, index: usize, value: u64) {
         self.args[index] = value;
         self.pointer_args[index] = false;

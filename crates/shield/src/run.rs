@@ -55,9 +55,9 @@ impl<P: Platform> Shield<P> {
     /// Runs the current thread once. Says how to enter it again, if that must happen at once.
     fn run_thread(&mut self, mut entry: Entry) -> Result<Option<Entry>> {
         while let Some(page) = self.space.take_written_code() {
-            let interrupted = self.task.thread().position;
+            let was_translated = self.code.covers(&page);
             self.forget_code(&page)?;
-            if interrupted != self.task.thread().position && entry == Entry::Faulted {
+            if was_translated && entry == Entry::Faulted {
                 entry = Entry::Unwatched;
             }
         }
@@ -73,8 +73,13 @@ impl<P: Platform> Shield<P> {
         let budget = u64::from(self.space.defence.interval())
             .saturating_sub(self.unreported.0)
             .max(1);
+        let ran = if self.code.has_probes() {
+            self.run_probed(at, budget as u32)
+        } else {
+            let cpu = &mut self.task.threads[self.task.current].cpu;
+            self.space.platform.run(cpu, at, budget as u32)
+        };
         let thread = &mut self.task.threads[self.task.current];
-        let ran = self.space.platform.run(&mut thread.cpu, at, budget as u32);
         thread.position = Position::Rewritten(ran.resume);
         self.unreported.0 += ran.instructions;
         self.unreported.1 += ran.ticks;
@@ -113,7 +118,13 @@ impl<P: Platform> Shield<P> {
                     execute,
                 },
             )? {
-                None => return Ok(Some(Entry::Faulted)),
+                None => {
+                    // Traced code starts the instruction over, so that its probes run again.
+                    if self.recorder.is_some() {
+                        self.original_address(self.task.current)?;
+                    }
+                    return Ok(Some(Entry::Faulted));
+                }
                 Some(refusal) => trap = refused(trap, refusal),
             }
         }

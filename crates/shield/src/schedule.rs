@@ -4,7 +4,6 @@ use abi::calls::Errno;
 
 use crate::{
     error::Result,
-    host,
     platform::Platform,
     state::Shield,
     thread::{State, Wait},
@@ -37,7 +36,7 @@ impl<P: Platform> Shield<P> {
                 self.task.slice = SLICE;
                 return Ok(());
             }
-            self.space.platform.wait(next_deadline);
+            self.wait(next_deadline)?;
         }
     }
 
@@ -51,7 +50,7 @@ impl<P: Platform> Shield<P> {
         {
             return Ok(None);
         }
-        let now = host::now(&mut self.space.platform)?;
+        let now = self.now()?;
         let (mut soonest, mut masks_changed) = (None::<u64>, false);
         for thread in &mut self.task.threads {
             let State::Waiting(wait, Some(deadline)) = thread.state else {

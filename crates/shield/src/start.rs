@@ -27,6 +27,7 @@ use crate::{
     memory::Space,
     platform::{Exit, Platform},
     random::Random,
+    record::{self, Recorder},
     request::Request,
     signal::Signals,
     state::{Shield, Task},
@@ -56,13 +57,30 @@ pub fn run<P: Platform>(mut platform: P, boot: Boot) -> Exit {
     }
     let mut random = Random::new(boot.launch.insecure_seed);
     let defence = Defence::new(&boot.launch.settings, random.seed(&mut platform));
-    let mut layout = random.stream(&mut platform);
+    let (recorder, trace) = match record::start(&mut platform, &boot.launch) {
+        Ok(started) => started.unzip(),
+        Err(error) => return fail(&mut platform, error),
+    };
+    let mut layout = match recorder {
+        Some(_) => Random::new(Some(record::LAYOUT_SEED)).stream(&mut platform),
+        None => random.stream(&mut platform),
+    };
+    let mut secrets = random.stream(&mut platform);
     let mut space = Space::new(platform, defence, &mut layout);
+    space.trace = trace;
     let mut code = Code::new(
         boot.launch.cache_dir.clone().map(Cache::new),
+        record::probes(&boot.launch),
         layout.next_u64(),
     );
-    let (task, stack) = match load(&mut space, &mut code, &console, &boot, &mut layout) {
+    let (task, stack) = match load(
+        &mut space,
+        &mut code,
+        &console,
+        &boot,
+        recorder.as_deref(),
+        &mut secrets,
+    ) {
         Ok(loaded) => loaded,
         Err(error) => return fail(&mut space.platform, error),
     };
@@ -75,6 +93,7 @@ pub fn run<P: Platform>(mut platform: P, boot: Boot) -> Exit {
         launch: boot.launch,
         console,
         random,
+        recorder,
         stack: stack.range,
         auxv: stack.auxv,
         request: Request::default(),
@@ -93,6 +112,7 @@ fn load<P: Platform>(
     code: &mut Code,
     console: &Console,
     boot: &Boot,
+    recorder: Option<&Recorder>,
     random: &mut impl Rng,
 ) -> Result<(Task, stack::Stack)> {
     space.reserve_own_areas()?;
@@ -160,6 +180,7 @@ fn load<P: Platform>(
         0,
     )?;
     let pid = host::simple(platform, Sysno::getpid, [])?;
+    let pid = recorder.map_or(pid, |recorder| recorder.shown_id(pid));
     let thread = Thread::new(
         pid,
         Cpu::new(stack.pointer),

@@ -1,6 +1,6 @@
 //! All that the shield knows of one process.
 
-use alloc::{format, vec, vec::Vec};
+use alloc::{boxed::Box, format, vec, vec::Vec};
 use core::ops::Range;
 
 use abi::{launch::Launch, status};
@@ -15,6 +15,7 @@ use crate::{
     memory::Space,
     platform::Platform,
     random::Random,
+    record::Recorder,
     request::Request,
     signal::Signals,
     thread::{Position, Thread},
@@ -27,6 +28,7 @@ pub struct Shield<P> {
     pub launch: Launch,
     pub console: Console,
     pub random: Random,
+    pub recorder: Option<Box<Recorder>>,
     /// What `brk` has given out.
     pub heap: Range<u64>,
     pub stack: Range<u64>,

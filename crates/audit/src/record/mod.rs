@@ -1,8 +1,14 @@
 //! Running a program with probes, and reading back all that it did.
 
+mod block;
+mod decoder;
+mod endings;
 mod event;
+mod library;
+mod process;
 mod recording;
 mod subject;
+mod template;
 
 pub use event::*;
 pub use recording::Recording;

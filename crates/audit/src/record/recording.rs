@@ -1,25 +1,69 @@
 //! A running program, and its events.
 
-use std::io;
+use std::time::{Duration, Instant};
 
-use super::{Ending, Error, Event, Subject};
+use host::Ring;
 
-pub struct Recording(std::convert::Infallible);
+use super::{Ending, Error, Event, Subject, decoder::Decoder, process::Process};
+
+/// A batch is cut soon after this many events, so that it stays in the cache while it is read.
+const BATCH: usize = 16 << 10;
+/// Only a full chunk wakes the reader. It looks for less, and for the end, this often.
+const PATIENCE: Duration = Duration::from_millis(2);
+
+/// The program runs at most a megabyte of trace ahead of its reader. Dropping the recording kills
+/// its process group.
+pub struct Recording {
+    process: Process,
+    ring: Ring,
+    decoder: Decoder,
+    time_left: Option<Duration>,
+}
 
 impl Recording {
-    pub fn start(_: &Subject) -> Result<Self, Error> {
-        Err(io::Error::other("recording is not built yet").into())
+    pub fn start(subject: &Subject) -> Result<Self, Error> {
+        let ring = Ring::new()?;
+        Ok(Self {
+            process: Process::start(subject, ring.descriptor())?,
+            ring,
+            decoder: Decoder::default(),
+            time_left: subject.timeout,
+        })
     }
 
-    pub fn next_batch(&mut self, _: &mut Vec<Event>) -> Result<bool, Error> {
-        match self.0 {}
+    /// Replaces `events` with the next ones. False, with none, once the program has ended.
+    /// The timeout counts the time spent in here.
+    pub fn next_batch(&mut self, events: &mut Vec<Event>) -> Result<bool, Error> {
+        events.clear();
+        let (start, mut has_ended) = (Instant::now(), false);
+        loop {
+            if self.time_left.is_some_and(|left| start.elapsed() >= left) {
+                self.time_left = Some(Duration::ZERO);
+                return Err(Error::Timeout);
+            }
+            let written = self.ring.written();
+            self.decoder.decode(&self.ring, written, events, BATCH)?;
+            if has_ended || !events.is_empty() {
+                self.time_left = self
+                    .time_left
+                    .map(|left| left.saturating_sub(start.elapsed()));
+                return Ok(!events.is_empty());
+            }
+            has_ended = self.process.has_ended()?;
+            if !has_ended {
+                self.ring.wait(written, PATIENCE);
+            }
+        }
     }
 
     pub fn pid(&self) -> u32 {
-        match self.0 {}
+        self.process.id()
     }
 
-    pub fn finish(self) -> Result<Ending, Error> {
-        match self.0 {}
+    /// Lets the program run to its end, dropping any events that are left.
+    pub fn finish(mut self) -> Result<Ending, Error> {
+        let mut events = Vec::new();
+        while self.next_batch(&mut events)? {}
+        Ok(self.process.end()?)
     }
 }

@@ -94,6 +94,11 @@ impl Assembler {
         self.draft.code.len() as u32
     }
 
+    /// The number of the page that holds an offset, counted from any fixed one.
+    pub fn page(&self, offset: u32) -> u32 {
+        1 + (self.draft.fixed_at + offset) / PAGE_SIZE as u32
+    }
+
     pub fn code(&mut self) -> &mut Vec<u8> {
         &mut self.draft.code
     }

@@ -1,32 +1,43 @@
 //! Writes the rewritten code.
 //!
 //! Each instruction becomes, in this order and as needed: a landing pad, a prologue for direct
-//! calls, a tick, and its translation. Its label, which is its index, follows the prologue.
+//! calls, a tick, probes, and its translation. Its label, which is its index, follows the prologue.
 
+mod addresses;
 mod assembler;
+mod blur;
 mod operands;
 mod pads;
+mod trace;
 mod transfers;
 
-use alloc::vec::Vec;
+use alloc::{collections::VecDeque, vec::Vec};
 
-use abi::context::slot;
+use abi::context::{PROBE_REGISTERS, slot};
 use abi::layout::CODE;
 
-use crate::Error;
 use crate::decode::{Kind, Reader};
 use crate::image::{Draft, State};
 use crate::program::{Node, Pad, Program};
+use crate::script::{Operand, Role, Step};
+use crate::survey::Survey;
 use crate::ticks::Plan;
 use crate::x86::{self, RCX};
+use crate::{Error, Options};
 use assembler::{Assembler, Destination};
+use blur::{Blur, NOTE_SIZE};
 use pads::Chains;
+use trace::{BLOCK_SIZE, Tracer};
 
 // Upper bounds on the sizes of sequences, stubs included.
 const PROLOGUE_SIZE: usize = 8;
 const TICK_SIZE: usize = 64;
 const PAD_SIZE: usize = 128;
 const TRANSFER_SIZE: usize = 96;
+/// Loading or storing one of the probes' registers.
+const HOME_SIZE: usize = 9;
+/// A traced tick's test of the cursor.
+const CURSOR_TEST_SIZE: usize = 40;
 
 pub enum Placement<'a> {
     /// Whole pages, to be linked anywhere.
@@ -34,6 +45,7 @@ pub enum Placement<'a> {
     /// For one address, with pads that chain to those already in the lookup table.
     Fragment {
         at: u32,
+        production_at: u32,
         table_entry: &'a mut dyn FnMut(u64) -> u32,
     },
 }
@@ -42,42 +54,76 @@ struct Emitter<'a> {
     program: &'a Program<'a>,
     live: &'a [bool],
     plan: &'a Plan,
-    chains: Chains,
+    chains: &'a Chains,
     reader: Reader<'a>,
     out: Assembler,
     /// Instructions whose pads wait for a spot that control does not fall through.
     deferred: Vec<usize>,
+    options: Options,
+    /// Empty without probes.
+    survey: &'a Survey,
+    blur: Blur,
+    tracer: Tracer,
+    /// What traced code must know of the production code, in the order in which both are written.
+    production: Option<VecDeque<u32>>,
 }
 
 pub fn emit(
     program: &Program,
     live: &[bool],
     plan: &Plan,
+    options: Options,
     placement: Placement,
 ) -> Result<Draft, Error> {
-    let (fixed_at, chains) = match placement {
-        Placement::Segment => (0, Chains::new(program, &mut |_| 0)),
-        Placement::Fragment { at, table_entry } => (at, Chains::new(program, table_entry)),
+    let (at, production_at, chains) = match placement {
+        Placement::Segment => (0, 0, Chains::new(program, &mut |_| 0)),
+        Placement::Fragment {
+            at,
+            production_at,
+            table_entry,
+        } => (at, production_at, Chains::new(program, table_entry)),
     };
-    let mut emitter = Emitter {
-        program,
-        live,
-        plan,
-        out: Assembler::new(fixed_at, chains.label_count()),
-        chains,
-        reader: Reader::new(program.text),
-        deferred: Vec::new(),
+    let survey = match options.has_probes() {
+        true => Survey::new(program, options.blur),
+        false => Survey::default(),
     };
-    emitter.all()?;
-    let Emitter {
-        mut out, chains, ..
-    } = emitter;
-    match fixed_at {
-        0 => out.end_page(),
-        _ => out.write_island(),
+    let write = |at, options, production| {
+        let mut emitter = Emitter {
+            program,
+            live,
+            plan,
+            out: Assembler::new(at, chains.label_count()),
+            chains: &chains,
+            reader: Reader::new(program.text),
+            deferred: Vec::new(),
+            options,
+            survey: &survey,
+            blur: Blur::default(),
+            tracer: Tracer::default(),
+            production,
+        };
+        emitter.all().map(|()| emitter)
+    };
+    if !options.trace {
+        return Ok(write(at, options, None)?.out.finish());
     }
-    chains.publish(program, &mut out);
-    Ok(out.finish())
+    let untraced = Options {
+        trace: false,
+        ..options
+    };
+    let Emitter {
+        out, production, ..
+    } = write(production_at, untraced, Some(VecDeque::new()))?;
+    let production_len = out.here();
+    drop(out);
+    let traced = write(at, options, production)?;
+    Ok(Draft {
+        script: traced
+            .tracer
+            .script
+            .serialize(program.text.base, production_len),
+        ..traced.out.finish()
+    })
 }
 
 impl Emitter<'_> {
@@ -91,32 +137,76 @@ impl Emitter<'_> {
             if node.pad > Pad::Cold && falls_in {
                 self.deferred.push(index);
             } else if node.pad > Pad::Cold {
-                self.pad(index);
+                self.pad(index, index);
                 falls_in = true;
             }
             self.instruction(index, falls_in);
             falls_in = node.kind.falls_through() && node.next.get() == Some(index + 1);
             if node.kind.falls_through() && !falls_in {
-                self.out.reserve(TRANSFER_SIZE);
-                self.jump(node.next, self.program.next_address(node));
+                self.leave_after(index);
             }
             if !falls_in && !node.kind.is_call() {
-                self.deferred_pads()?;
+                self.deferred_pads(index + 1)?;
             }
             self.check_size()?;
         }
         let cold = (0..nodes.len()).filter(|&index| nodes[index].pad == Pad::Cold);
         self.deferred.extend(cold);
-        self.deferred_pads()
+        self.deferred_pads(nodes.len())?;
+        self.close_block();
+        match self.out.draft.fixed_at {
+            0 => self.out.end_page(),
+            _ => self.out.write_island(),
+        }
+        self.chains.publish(self.program, &mut self.out);
+        Ok(())
     }
 
-    fn deferred_pads(&mut self) -> Result<(), Error> {
+    /// Goes on at the instruction after this one, which is not the next to be written.
+    fn leave_after(&mut self, index: usize) {
+        let node = &self.program.nodes[index];
+        self.out.reserve(TRANSFER_SIZE + self.room_for_lookups(2));
+        let here = self.in_production(self.out.here());
+        if self.options.blur {
+            self.note_arrival(here, index + 1);
+        }
+        self.step(Step::Touch(Role::Fetch, Operand::Rewritten(here)));
+        self.jump(node.next, self.program.next_address(node));
+        self.merge();
+    }
+
+    fn deferred_pads(&mut self, next_node: usize) -> Result<(), Error> {
         for index in core::mem::take(&mut self.deferred) {
-            self.pad(index);
+            self.pad(index, next_node);
+            if self.options.blur {
+                let label = self.out.label(index as u32).unwrap_or_default();
+                let is_far = self.out.page(label) != self.out.page(self.out.here());
+                let (label, is_far) =
+                    (self.in_production(label), self.in_production(is_far.into()));
+                if is_far != 0 {
+                    self.note_code(label);
+                }
+            }
             self.out.branch(x86::JUMP, Destination::Label(index as u32));
             self.check_size()?;
         }
         Ok(())
+    }
+
+    /// The value that this same call had when the production code was written.
+    fn in_production(&mut self, value: u32) -> u32 {
+        match &mut self.production {
+            Some(values) if self.options.trace => return values.pop_front().unwrap_or_default(),
+            Some(values) => values.push_back(value),
+            None => {}
+        }
+        value
+    }
+
+    /// Control may arrive here from elsewhere.
+    fn merge(&mut self) {
+        self.close_block();
+        self.blur.stamps_used = 0;
     }
 
     fn check_size(&self) -> Result<(), Error> {
@@ -124,21 +214,52 @@ impl Emitter<'_> {
         fits.then_some(()).ok_or(Error::ImageTooLarge)
     }
 
-    /// The room that an instruction asks for.
+    /// The room that an instruction asks for, but for the trace's probes.
     fn room(&self, index: usize) -> usize {
         let node = &self.program.nodes[index];
         let translation = match node.kind {
             Kind::Plain | Kind::Nop => node.len.into(),
             // The return site's pad must follow at once, or the return is mispredicted.
-            Kind::Call | Kind::IndirectCall => TRANSFER_SIZE + PAD_SIZE,
-            _ => TRANSFER_SIZE,
+            Kind::Call | Kind::IndirectCall => {
+                TRANSFER_SIZE + self.room_for_lookups(1) + self.room_for_pad()
+            }
+            Kind::Branch | Kind::Jump if self.options.blur && node.target.get().is_some() => 6,
+            _ => TRANSFER_SIZE + self.room_for_lookups(1),
         };
-        PROLOGUE_SIZE + usize::from(self.plan.ticks[index]) * TICK_SIZE + translation
+        let homes = self.survey.facts.get(index).map_or(0, |facts| {
+            HOME_SIZE
+                * facts
+                    .needs
+                    .iter()
+                    .chain(&facts.changes)
+                    .filter(|&&is| is)
+                    .count()
+        });
+        let tick = usize::from(self.plan.ticks[index]) * TICK_SIZE;
+        PROLOGUE_SIZE + tick + self.room_for_notes(index) + homes + translation
+    }
+
+    /// What probes add to this many lookups, or arrivals on a page.
+    fn room_for_lookups(&self, count: usize) -> usize {
+        count * usize::from(self.options.has_probes()) * NOTE_SIZE
+    }
+
+    fn room_for_pad(&self) -> usize {
+        let traced = usize::from(self.options.trace) * (BLOCK_SIZE + CURSOR_TEST_SIZE);
+        PAD_SIZE + self.room_for_lookups(2) + traced
     }
 
     fn instruction(&mut self, index: usize, falls_in: bool) {
         let node = &self.program.nodes[index];
-        self.out.reserve(self.room(index));
+        let traced = match self.options.trace {
+            true => self.prepare_trace(node) + CURSOR_TEST_SIZE,
+            false => 0,
+        };
+        self.out.reserve(self.room(index) + traced);
+        let facts = self.survey.facts.get(index).copied().unwrap_or_default();
+        if facts.jumpers.is_some() || node.pad != Pad::None || !falls_in {
+            self.merge();
+        }
         if node.called {
             if falls_in {
                 self.out.put(x86::SKIP_FIVE);
@@ -147,12 +268,54 @@ impl Emitter<'_> {
         }
         self.out.bind(index as u32);
         self.out.mark(node.offset, State::Entry);
+        let mut marked = self.out.here();
+        if self.options.blur {
+            self.note_entry(index);
+        }
         if self.plan.ticks[index] {
             self.tick(index);
             self.out.mark(node.offset, State::Same);
+            marked = self.out.here();
         }
+        if self.options.blur {
+            self.note_data(index);
+        }
+        let rewritten = self.in_production(self.out.here());
+        if self.options.trace {
+            self.trace_instruction(node, rewritten);
+            if self.ask(node) {
+                return;
+            }
+        }
+        let probe_registers = |which: [bool; 2]| {
+            let chosen = PROBE_REGISTERS.into_iter().zip(which);
+            chosen.filter_map(|(register, is_chosen)| is_chosen.then_some(register))
+        };
+        probe_registers(facts.needs).for_each(|(register, _)| self.fetch(register));
+        if self.out.here() != marked {
+            self.out.mark(node.offset, State::Same);
+        }
+        self.translate(index);
+        for (register, home) in probe_registers(facts.changes) {
+            x86::store(self.out.code(), home, register);
+        }
+        if self.options.trace {
+            self.trace_outcome();
+        }
+        if facts.repeats {
+            self.note_data(index);
+        }
+        if !matches!(node.kind, Kind::Plain | Kind::Relative | Kind::Nop) {
+            self.close_block();
+        }
+    }
+
+    fn translate(&mut self, index: usize) {
+        let node = &self.program.nodes[index];
         match node.kind {
             Kind::Plain | Kind::Halt => self.out.put(self.program.bytes(node)),
+            // Each traced instruction needs a place of its own.
+            Kind::Nop if self.options.trace => self.out.put(&[x86::NOP]),
             Kind::Nop | Kind::Padding => {}
             Kind::Relative => self.relative(node),
             Kind::Branch | Kind::CountBranch | Kind::Jump | Kind::Transaction => self.branch(index),
@@ -160,18 +323,25 @@ impl Emitter<'_> {
             Kind::CallNext => self.push_return_address(node, State::Pushed),
             Kind::IndirectJump => self.indirect_jump(node),
             Kind::Return => self.ret(node),
-            Kind::Syscall => self.syscall(node),
+            Kind::Syscall => {
+                self.load_address(RCX, self.program.next_address(node));
+                self.leave_for_core(node);
+            }
             Kind::Trap => {
                 self.out.put(self.program.bytes(node));
                 self.resume_point(node);
             }
             Kind::Forbidden => self.out.put(x86::UD2),
-            Kind::Bridge(place) => self.out.branch(x86::JUMP, Destination::Absolute(place)),
+            Kind::Bridge(place) => {
+                if self.options.blur {
+                    self.note_bridge(place);
+                }
+                self.out.branch(x86::JUMP, Destination::Absolute(place));
+            }
         }
     }
 
-    fn syscall(&mut self, node: &Node) {
-        self.load_address(RCX, self.program.next_address(node));
+    fn leave_for_core(&mut self, node: &Node) {
         // Setting the address takes 12 bytes, and leaving 8.
         self.out
             .set_resume(Destination::Offset(self.out.here() + 20));

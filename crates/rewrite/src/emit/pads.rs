@@ -3,12 +3,14 @@
 use alloc::vec::Vec;
 
 use abi::context::{charge, slot};
+use abi::trace;
 
+use super::Emitter;
 use super::assembler::{Assembler, Destination, Saved, Stub};
-use super::{Emitter, PAD_SIZE};
 use crate::NEAR_LIMIT;
 use crate::image::{Chained, Entry, Relocation};
 use crate::program::{Pad, Program};
+use crate::script::{Operand, Role, Step};
 use crate::x86::{self, R11, RAX};
 
 struct ChainedPad {
@@ -94,16 +96,27 @@ impl Chains {
 
 impl Emitter<'_> {
     /// A pad that falls through with plain program state. It ticks unless its instruction does.
-    pub(super) fn pad(&mut self, index: usize) {
+    /// `next_node` is the next instruction to be written.
+    pub(super) fn pad(&mut self, index: usize, next_node: usize) {
         let (label, next) = self.chains.of(index);
-        self.out.reserve(PAD_SIZE);
+        self.out.reserve(self.room_for_pad());
+        self.merge();
         self.out.bind(label);
+        let here = self.in_production(self.out.here());
+        self.step(Step::Touch(Role::Fetch, Operand::Rewritten(here)));
+        if self.options.blur {
+            self.note_arrival(here, next_node);
+        }
         // Even where flags are dead: they may be live at a target that this pad turns away.
         self.out.put(x86::RAX_TO_R11);
         self.out.put(x86::FLAGS_TO_AX);
         self.check_target(self.program.address(&self.program.nodes[index]), next);
+        self.close_block();
         let resume = Destination::Label(index as u32);
         let ticks = !self.plan.ticks[index];
+        if ticks {
+            self.step(Step::Tick(self.plan.instructions(index)));
+        }
         if self.live[index] {
             if ticks {
                 self.count(index, Saved::InPad, resume);
@@ -133,10 +146,12 @@ impl Emitter<'_> {
     }
 
     pub(super) fn tick(&mut self, index: usize) {
-        // Adding and branching take 19 bytes, and restoring the flags 12.
+        self.step(Step::Tick(self.plan.instructions(index)));
+        // Adding and branching take 19 bytes, testing the cursor 18, and restoring the flags 12.
+        let counting = 19 + 18 * u32::from(self.options.trace);
         let (saved, size) = match self.live[index] {
-            true => (Saved::InTick, 19 + 12),
-            false => (Saved::Nowhere, 19),
+            true => (Saved::InTick, counting + 12),
+            false => (Saved::Nowhere, counting),
         };
         if saved == Saved::InTick {
             x86::store(self.out.code(), slot::SCRATCH[0], RAX);
@@ -153,5 +168,12 @@ impl Emitter<'_> {
             .put(&charge(self.plan.instructions(index)).to_le_bytes());
         self.out
             .branch_to_stub(x86::JUMP_IF_NOT_NEGATIVE, Stub::Tick { saved, resume });
+        if self.options.trace {
+            const TEST: u8 = 0;
+            x86::on_slot(self.out.code(), false, 0xf7, TEST, slot::CURSOR);
+            self.out.put(&(8 * trace::FULL as u32).to_le_bytes());
+            self.out
+                .branch_to_stub(x86::JUMP_IF_UNEQUAL, Stub::Tick { saved, resume });
+        }
     }
 }

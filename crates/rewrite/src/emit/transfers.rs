@@ -54,9 +54,12 @@ impl Emitter<'_> {
     fn jump_unless(&mut self, node: &Node, skip: u8) {
         self.out.put(&[skip, 0]);
         let start = self.out.here() as usize;
+        self.close_block();
         let address = self.target_address(node);
         self.jump(node.target, address);
+        self.merge();
         let code = self.out.code();
+        debug_assert!(code.len() - start < 128);
         code[start - 1] = (code.len() - start) as u8;
     }
 
@@ -65,7 +68,7 @@ impl Emitter<'_> {
         if let Some(offset) = self.out.label(target as u32) {
             return self.out.here() + 2 - offset <= 128;
         }
-        if !self.deferred.is_empty() || target - index > 64 {
+        if self.options.has_probes() || !self.deferred.is_empty() || target - index > 64 {
             return false;
         }
         let nodes = &self.program.nodes;
@@ -180,9 +183,11 @@ impl Emitter<'_> {
     /// Turns the original address in `r11` into the first pad to try, leaving the flags alone.
     fn look_up(&mut self) {
         x86::store(self.out.code(), slot::TARGET, R11);
+        self.trace_lookup();
         // rorx r11, r11, 2; lea r11d, [r11 * 4]; mov r11d, [r11 + TABLE]
         self.out.put(&[0xc4, 0x43, 0xfb, 0xf0, 0xdb, 0x02]);
         self.out.put(&[0x46, 0x8d, 0x1c, 0x9d, 0, 0, 0, 0]);
+        self.note_lookup();
         self.out.put(&[0x45, 0x8b, 0x9b]);
         self.out.put(&(TABLE.start as u32).to_le_bytes());
     }

@@ -1,4 +1,4 @@
-//! The stored form: a header, then the tables in the order of its counts.
+//! The stored form: a header, then the tables in the order of its counts, then any script.
 
 use alloc::vec::Vec;
 
@@ -67,6 +67,8 @@ pub struct Draft {
     pub entries: Vec<Entry>,
     pub chained: Vec<Chained>,
     pub places: PlaceWriter,
+    /// Empty unless the code is traced.
+    pub script: Vec<u8>,
 }
 
 impl Draft {
@@ -96,6 +98,7 @@ impl Draft {
             self.chained.as_bytes(),
             self.places.checkpoints.as_bytes(),
             self.places.steps.as_bytes(),
+            &self.script,
         ]
         .concat()
     }

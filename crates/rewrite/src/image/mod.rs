@@ -16,6 +16,7 @@ use format::{Header, MAGIC};
 use places::Places;
 pub use places::{Place, State};
 
+use crate::script::Script;
 use crate::x86::{self, R11};
 use crate::{Error, NEAR_LIMIT};
 
@@ -51,6 +52,7 @@ pub struct Image<'a> {
     entries: &'a [Entry],
     chained: &'a [Chained],
     places: Places<'a>,
+    script: &'a [u8],
 }
 
 fn take<'a, T: FromBytes + Immutable>(rest: &mut &'a [u8], count: U32) -> Result<&'a [T], Error> {
@@ -83,8 +85,22 @@ impl<'a> Image<'a> {
                 checkpoints: take(rest, header.checkpoints)?,
                 steps: take(rest, header.steps)?,
             },
+            script: rest,
         };
-        rest.is_empty().then_some(image).ok_or(Error::BadImage)
+        if !image.script.is_empty() {
+            Script::parse(image.script)?;
+        }
+        Ok(image)
+    }
+
+    /// A serialized [`Script`] if the code is traced, or else nothing.
+    pub fn script(&self) -> &'a [u8] {
+        self.script
+    }
+
+    /// The length of the code, or for traced code that of the production code.
+    pub fn production_len(&self) -> u32 {
+        Script::parse(self.script).map_or(self.code_len(), |script| script.production_len())
     }
 
     /// The hull of the original bytes: ELF addresses for a segment, absolute for a fragment.

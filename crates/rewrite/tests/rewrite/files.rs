@@ -4,14 +4,16 @@ use abi::layout::CODE;
 use object::LittleEndian as LE;
 use object::elf::{FileHeader64, SHT_DYNSYM, STT_FUNC};
 use object::read::elf::{FileHeader, Sym};
-use pageblind_rewrite::{Error, Image, rewrite_segment};
+use pageblind_rewrite::{Error, Image, Options, rewrite_segment};
 use rand_chacha::ChaCha8Rng;
 use rand_core::{Rng, SeedableRng};
 
 use crate::elf;
 
 fn rewrite(file: &[u8], offset: u64) -> Result<Vec<u8>, Error> {
-    rewrite_segment(file, offset, &mut |done, total| assert!(done <= total))
+    rewrite_segment(file, offset, Options::default(), &mut |done, total| {
+        assert!(done <= total)
+    })
 }
 
 #[test]

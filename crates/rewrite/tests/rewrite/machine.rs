@@ -2,7 +2,7 @@
 
 use abi::context::{TICK_BITS, slot};
 use abi::layout::{CODE, PAGE_SIZE, REFILL_RET_OFFSET, TABLE, table_entry};
-use pageblind_rewrite::{Image, Surroundings, rewrite_fragment, rewrite_segment};
+use pageblind_rewrite::{Image, Options, Surroundings, rewrite_fragment, rewrite_segment};
 
 use crate::cpu::{Cpu, Mapping, R11, RSP, Registers, STATUS_FLAGS, TRAP_FLAG};
 use crate::elf;
@@ -110,7 +110,9 @@ impl Machine {
         machine.set_slot(slot::ON_MISS, MISS_EXIT);
         if form == Form::Segment {
             let file = elf::wrap(&sample.bytes, sample.entry);
-            let image = rewrite_segment(&file, elf::TEXT_OFFSET, &mut |_, _| {}).unwrap();
+            let image =
+                rewrite_segment(&file, elf::TEXT_OFFSET, Options::default(), &mut |_, _| {})
+                    .unwrap();
             machine.load(image, form.base() - elf::TEXT_OFFSET);
         }
         machine
@@ -181,7 +183,8 @@ impl Machine {
             match self.registers.rip {
                 0 | MISS_EXIT => {
                     let target = self.slot(slot::TARGET);
-                    let image = rewrite_fragment(target, self.free, self).unwrap();
+                    let image =
+                        rewrite_fragment(target, self.free, Options::default(), self).unwrap();
                     self.load(image, 0);
                     self.registers.rip = self.table_entry(target).into();
                 }

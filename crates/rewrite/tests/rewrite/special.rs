@@ -1,7 +1,7 @@
 //! Faults, exits, forbidden instructions and the life of fragments.
 
 use abi::layout::{CODE, PAGE_SIZE};
-use pageblind_rewrite::{Error, Image, Surroundings, rewrite_fragment};
+use pageblind_rewrite::{Error, Image, Options, Surroundings, rewrite_fragment};
 
 use crate::cpu::{RSP, STATUS_FLAGS};
 use crate::generate;
@@ -176,7 +176,7 @@ fn fragments_fit_any_place_in_a_page() {
     let entry = machine.registers.rip;
     for offset in (0..PAGE_SIZE as usize).step_by(16) {
         let at = CODE.start as u32 + offset as u32;
-        let bytes = rewrite_fragment(entry, at, &mut machine).unwrap();
+        let bytes = rewrite_fragment(entry, at, Options::default(), &mut machine).unwrap();
         let image = Image::parse(&bytes).unwrap();
         let mut code = vec![0; image.code_len() as usize];
         image.link(0, at, &mut code).unwrap();
@@ -189,7 +189,7 @@ fn fragments_fit_any_place_in_a_page() {
         assert_eq!(image.link(0, at + 16, &mut code), Err(Error::BadPlacement));
     }
     assert_eq!(
-        rewrite_fragment(8, CODE.start as u32, &mut machine),
+        rewrite_fragment(8, CODE.start as u32, Options::default(), &mut machine),
         Err(Error::NoCode(8))
     );
 }
@@ -200,7 +200,9 @@ fn any_bytes_make_a_fragment() {
     let base = Form::FarFragments.base();
     for entry in (base..).take_while(|&at| at < base + 5000) {
         if machine.code(entry, &mut [0]) == 1 {
-            let bytes = rewrite_fragment(entry, CODE.start as u32, &mut machine).unwrap();
+            let bytes =
+                rewrite_fragment(entry, CODE.start as u32, Options::default(), &mut machine)
+                    .unwrap();
             assert_eq!(
                 Image::parse(&bytes).unwrap().entries().next().unwrap().0 / 4,
                 entry / 4

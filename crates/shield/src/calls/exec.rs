@@ -87,6 +87,7 @@ impl<P: Platform> Shield<P> {
             program: Program::Executed(handover),
             stats_file: self.launch.stats_file.clone().filter(|_| first),
             insecure_seed: self.random.next_insecure_seed(),
+            record: self.next_record(),
             ..self.launch.clone()
         };
         let entry = [
@@ -100,12 +101,9 @@ impl<P: Platform> Shield<P> {
         // Waiting signals outlive an `execve`, so the host gets them back.
         let waiting = core::mem::take(&mut self.task.signals.pending).set()
             | core::mem::take(&mut self.task.thread().pending).set();
+        let pid = self.real_pid();
         for signal in (1..=u64::from(COUNT)).filter(|signal| waiting >> (signal - 1) & 1 != 0) {
-            host::simple(
-                &mut self.space.platform,
-                Sysno::kill,
-                [self.task.identity.pid.into(), signal],
-            )?;
+            host::simple(&mut self.space.platform, Sysno::kill, [pid, signal])?;
         }
         Err(self
             .space

@@ -112,6 +112,7 @@ impl<P: Platform> Shield<P> {
         self.system_calls += 1;
         let cpu = &self.task.thread().cpu;
         let (number, args) = (cpu.gpr[RAX] as u32, cpu.syscall_arguments());
+        self.record_call(number);
         let step = match Sysno::new(number as usize) {
             Some(number) => {
                 serve(self, number, args).unwrap_or_else(|| self.forward_or_decline(number, args))

@@ -119,8 +119,8 @@ impl<P: Platform> Shield<P> {
         )?;
         let id = match child.flags & !EXTRAS {
             THREAD => self.spawn_thread(child)?,
-            VFORK => self.vfork(child)?,
-            0 => self.fork(child)?,
+            VFORK => self.vfork(child).map(|id| self.record_fork(id))?,
+            0 => self.fork(child).map(|id| self.record_fork(id))?,
             _ => return Err(Errno::EINVAL.into()),
         };
         if id != 0 && child.asks(CLONE_PARENT_SETTID) {
@@ -186,6 +186,7 @@ impl<P: Platform> Shield<P> {
         self.leave_code()?;
         self.hold_signals()?;
         let mut parent = None;
+        let recording = self.pause_tracing();
         let forked = P::vfork(child.exit_signal, &mut || {
             let started = self.child_task(child).and_then(|task| {
                 parent = Some(core::mem::replace(
@@ -202,6 +203,7 @@ impl<P: Platform> Shield<P> {
         if let Some(parent) = parent {
             self.task = parent;
         }
+        self.resume_tracing(recording)?;
         self.masks_changed()?;
         Ok(forked?)
     }
@@ -217,6 +219,7 @@ impl<P: Platform> Shield<P> {
     /// In the new process.
     fn child_task(&mut self, child: Child) -> Result<Task> {
         let pid = host::simple(&mut self.space.platform, Sysno::getpid, [])?;
+        let pid = self.stop_tracing(pid)?;
         let thread = self.child_thread(child, pid)?;
         let mut signals: Signals = self.task.signals.clone();
         (signals.pending, signals.timer_threads) = (Queue::default(), Default::default());

@@ -11,6 +11,7 @@ use blake3::{Hash, Hasher, OUT_LEN};
 use linux_raw_sys::general::{
     O_CREAT, O_EXCL, O_NOFOLLOW, O_NONBLOCK, O_RDONLY, O_WRONLY, RLIMIT_FSIZE,
 };
+use rewrite::Options;
 
 use crate::{
     error::{Result, ensure, recover},
@@ -30,8 +31,8 @@ impl Cache {
         Self { directory }
     }
 
-    pub fn key(elf: &[u8], segment_offset: u64) -> Hash {
-        hasher(segment_offset).update(elf).finalize()
+    pub fn key(elf: &[u8], segment_offset: u64, options: Options) -> Hash {
+        hasher(segment_offset, options).update(elf).finalize()
     }
 
     /// The same key, without holding the file in memory.
@@ -40,8 +41,9 @@ impl Cache {
         fd: i32,
         size: u64,
         segment_offset: u64,
+        options: Options,
     ) -> Result<Hash> {
-        let mut hasher = hasher(segment_offset);
+        let mut hasher = hasher(segment_offset, options);
         let mut chunk = vec![0; file::CHUNK];
         for offset in (0..size).step_by(file::CHUNK) {
             let count = file::read_at(platform, fd, offset, &mut chunk)?;
@@ -111,8 +113,9 @@ impl Cache {
     }
 }
 
-fn hasher(segment_offset: u64) -> Hasher {
+fn hasher(segment_offset: u64, options: Options) -> Hasher {
     let mut key = [0; 32];
     key[..8].copy_from_slice(&segment_offset.to_le_bytes());
+    key[8..10].copy_from_slice(&[options.blur.into(), options.trace.into()]);
     Hasher::new_keyed(&key)
 }

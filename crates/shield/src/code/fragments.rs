@@ -6,7 +6,10 @@ use alloc::{
 };
 use core::ops::Range;
 
-use abi::layout::{PAGE_SIZE, REFILL_RET_OFFSET, page_floor, table_entry};
+use abi::{
+    layout::{PAGE_SIZE, REFILL_RET_OFFSET, page_floor, table_entry},
+    trace::Tag,
+};
 use rewrite::{Origin, Surroundings};
 
 use super::{modules::Modules, unit::Unit};
@@ -25,6 +28,8 @@ pub struct Fragments {
     room: Range<u64>,
     /// Room is used once: a dropped fragment's landing pads stay in their chains, as jumps.
     next: u64,
+    /// The same if the code were not traced.
+    production_next: u32,
     units: BTreeMap<u32, Unit>,
     /// Each page of original code, with each fragment made from it.
     by_page: BTreeSet<(u64, u32)>,
@@ -38,6 +43,7 @@ impl Fragments {
     pub fn new(room: Range<u64>) -> Self {
         Self {
             next: room.start,
+            production_next: room.start as u32,
             room,
             units: BTreeMap::new(),
             by_page: BTreeSet::new(),
@@ -64,13 +70,17 @@ impl Fragments {
             space,
             modules,
             window,
+            production_at: self.production_next,
             failure: None,
         };
-        let bytes = rewrite::rewrite_fragment(original, at, &mut around);
+        let bytes = rewrite::rewrite_fragment(original, at, modules.options, &mut around);
         around.failure.map_or(Ok(()), Err)?;
         let Ok(bytes) = bytes else { return Ok(None) };
 
-        let unit = Unit::new(bytes, 0, at)?;
+        let unit = Unit::new(bytes, 0, at, self.production_next)?;
+        space.record(Tag::Translation, &[original]);
+        unit.record(space)?;
+        self.production_next = unit.production.end.next_multiple_of(16);
         let entry = unit.translated(original);
         let end = u64::from(unit.code.end);
         space.patch(at.into(), &unit.linked()?)?;
@@ -88,7 +98,7 @@ impl Fragments {
             self.replaced_entries
                 .entry(slot)
                 .or_insert(space.get(slot)?);
-            space.patch(slot, &pad.to_le_bytes())?;
+            set_entry(space, slot, pad)?;
         }
         let pages = source_pages(&unit);
         space.watch(&pages)?;
@@ -108,7 +118,7 @@ impl Fragments {
             for retired in unit.image()?.retire(unit.code.start) {
                 let slot = table_entry(retired.original);
                 if space.get::<u32>(slot)? == retired.pad {
-                    space.patch(slot, &retired.next.to_le_bytes())?;
+                    set_entry(space, slot, retired.next)?;
                 } else {
                     space.patch(retired.pad.into(), &retired.patch)?;
                 }
@@ -121,10 +131,12 @@ impl Fragments {
         if self.next == self.room.start {
             return Ok(());
         }
-        for (&slot, entry) in &self.replaced_entries {
-            space.patch(slot, &entry.to_le_bytes())?;
+        for (&slot, &entry) in &self.replaced_entries {
+            set_entry(space, slot, entry)?;
         }
         space.clear(self.room.start..self.next.next_multiple_of(PAGE_SIZE))?;
+        let end = u64::from(self.production_next).next_multiple_of(PAGE_SIZE);
+        space.record(Tag::Reset, &[self.room.start, end]);
         *self = Self::new(self.room.clone());
         Ok(())
     }
@@ -158,6 +170,14 @@ impl Fragments {
     }
 }
 
+fn set_entry<P: Platform>(space: &mut Space<P>, slot: u64, pad: u32) -> Result<()> {
+    space.record(
+        Tag::Install,
+        &[page_floor(slot), page_floor(slot) + PAGE_SIZE],
+    );
+    space.patch(slot, &pad.to_le_bytes())
+}
+
 fn source_pages(unit: &Unit) -> Range<u64> {
     page_floor(unit.source.start)..unit.source.end.next_multiple_of(PAGE_SIZE)
 }
@@ -167,6 +187,7 @@ struct Around<'a, P> {
     space: &'a mut Space<P>,
     modules: &'a Modules,
     window: Range<u64>,
+    production_at: u32,
     failure: Option<Error>,
 }
 
@@ -212,5 +233,9 @@ impl<P: Platform> Surroundings for Around<'_, P> {
 
     fn translated(&mut self, address: u64) -> Option<u32> {
         self.modules.translated(address)
+    }
+
+    fn production_at(&self) -> Option<u32> {
+        Some(self.production_at)
     }
 }

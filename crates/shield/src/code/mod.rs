@@ -13,7 +13,7 @@ use abi::layout::CODE;
 pub use cache::Cache;
 use fragments::Fragments;
 use modules::Modules;
-use rewrite::Origin;
+use rewrite::{Options, Origin};
 
 use crate::{error::Result, host::Console, memory::Space, platform::Platform};
 
@@ -48,12 +48,16 @@ pub struct Code {
 }
 
 impl Code {
-    pub fn new(cache: Option<Cache>, random: u64) -> Self {
+    pub fn new(cache: Option<Cache>, options: Options, random: u64) -> Self {
         Self {
-            modules: Modules::new(cache, CODE.start..FRAGMENTS_START, random),
+            modules: Modules::new(cache, options, CODE.start..FRAGMENTS_START, random),
             fragments: Fragments::new(FRAGMENTS_START..CODE.end),
             counts: Counts::default(),
         }
+    }
+
+    pub fn has_probes(&self) -> bool {
+        self.modules.options.has_probes()
     }
 
     /// Rewrites a file's executable segment, just mapped at `range`. Drops all fragments.

@@ -3,9 +3,12 @@
 use alloc::{format, string::String, vec, vec::Vec};
 use core::ops::Range;
 
-use abi::layout::{NEAR, PAGE_SIZE, page_floor, table_entry};
+use abi::{
+    layout::{NEAR, PAGE_SIZE, page_floor, table_entry},
+    trace::Tag,
+};
 use rangemap::RangeSet;
-use rewrite::{Image, Origin};
+use rewrite::{Image, Options, Origin};
 use zerocopy::IntoBytes;
 
 use super::{Cache, Counts, unit::Unit};
@@ -23,6 +26,7 @@ const PROGRESS_FROM: usize = 3 << 20;
 
 pub struct Modules {
     cache: Option<Cache>,
+    pub options: Options,
     room: Range<u64>,
     /// Where the search for a place begins, so that code addresses differ between runs.
     random_start: u64,
@@ -30,10 +34,11 @@ pub struct Modules {
 }
 
 impl Modules {
-    pub fn new(cache: Option<Cache>, room: Range<u64>, random: u64) -> Self {
+    pub fn new(cache: Option<Cache>, options: Options, room: Range<u64>, random: u64) -> Self {
         let random_start = room.start + page_floor(random % ((room.end - room.start) / 2));
         Self {
             cache,
+            options,
             room,
             random_start,
             units: Vec::new(),
@@ -60,10 +65,12 @@ impl Modules {
             return Ok(());
         };
         let bias = range.start.wrapping_sub(page_floor(image.source().start));
-        let Some(at) = self.find_room(image.code_len().into()) else {
+        let at = self.find_room(image.code_len(), |unit| &unit.code);
+        let production_at = self.find_room(image.production_len(), |unit| &unit.production);
+        let Some((at, production_at)) = at.zip(production_at) else {
             return Ok(());
         };
-        let unit = Unit::new(bytes, bias, at)?;
+        let unit = Unit::new(bytes, bias, at, production_at)?;
         if unit.source.is_empty() || unit.source.end > range.end {
             return Ok(());
         }
@@ -80,6 +87,16 @@ impl Modules {
         space.install(at.into(), &unit.linked()?)?;
         space.clear(table.clone())?;
         space.install(table.start, entries.as_bytes())?;
+        if self.options.trace {
+            let path = file::name(&mut space.platform, fd).unwrap_or_default();
+            space.record_with(
+                &path,
+                Tag::Module,
+                &[bias, unit.source.start, unit.source.end],
+            );
+            unit.record(space)?;
+            space.record(Tag::Install, &[table.start, table.end]);
+        }
         self.units.push(unit);
         Ok(())
     }
@@ -88,6 +105,9 @@ impl Modules {
         for unit in self.units.extract_if(.., |unit| unit.overlaps(range)) {
             space.clear(table_pages(&unit))?;
             space.clear(unit.code.start.into()..unit.code.end.into())?;
+            for pages in [table_pages(&unit), unit.production_pages()] {
+                space.record(Tag::Reset, &[pages.start, pages.end]);
+            }
         }
         Ok(())
     }
@@ -104,10 +124,11 @@ impl Modules {
         self.units.iter().find_map(|unit| unit.origin(at))
     }
 
-    fn find_room(&self, length: u64) -> Option<u32> {
-        let used = self.units.iter().filter(|unit| !unit.code.is_empty());
+    fn find_room(&self, length: u32, place: fn(&Unit) -> &Range<u32>) -> Option<u32> {
+        let length = u64::from(length);
+        let used = self.units.iter().map(place).filter(|code| !code.is_empty());
         let used: RangeSet<u64> = used
-            .map(|unit| unit.code.start.into()..unit.code.end.into())
+            .map(|code| code.start.into()..code.end.into())
             .collect();
         let first_fit =
             |within: &Range<u64>| used.gaps(within).find(|gap| gap.end - gap.start >= length);
@@ -130,20 +151,21 @@ impl Modules {
             return Ok(None);
         }
         if let Some(cache) = &self.cache {
-            let key = Cache::key_of_file(platform, fd, size, offset)?;
+            let key = Cache::key_of_file(platform, fd, size, offset, self.options)?;
             if let Some(image) = cache.load(platform, key)? {
                 counts.modules_cached += 1;
                 return Ok(Some(image));
             }
         }
         let elf = file::read(platform, fd, 0, size as usize)?;
-        let Some(image) = rewrite_with_progress(platform, console, fd, &elf, offset) else {
+        let Some(image) = rewrite_with_progress(platform, console, fd, &elf, offset, self.options)
+        else {
             return Ok(None);
         };
         counts.modules_rewritten += 1;
         if let Some(cache) = &self.cache {
             // Keyed by the bytes that were rewritten, in case the file changed meanwhile.
-            cache.store(platform, Cache::key(&elf, offset), &image)?;
+            cache.store(platform, Cache::key(&elf, offset, self.options), &image)?;
         }
         Ok(Some(image))
     }
@@ -155,15 +177,16 @@ fn rewrite_with_progress(
     fd: i32,
     elf: &[u8],
     offset: u64,
+    options: Options,
 ) -> Option<Vec<u8>> {
     if elf.len() < PROGRESS_FROM || !console.shows_progress(platform) {
-        return rewrite::rewrite_segment(elf, offset, &mut |_, _| ()).ok();
+        return rewrite::rewrite_segment(elf, offset, options, &mut |_, _| ()).ok();
     }
     let path = file::name(platform, fd).unwrap_or_default();
     let name =
         String::from_utf8_lossy(path.rsplit(|&byte| byte == b'/').next().unwrap_or_default());
     let mut shown = None;
-    let image = rewrite::rewrite_segment(elf, offset, &mut |done, total| {
+    let image = rewrite::rewrite_segment(elf, offset, options, &mut |done, total| {
         let percent = done.saturating_mul(100) / total.max(1);
         if shown.replace(percent) != Some(percent) {
             console.progress(

@@ -3,30 +3,59 @@
 use alloc::{format, vec, vec::Vec};
 use core::ops::Range;
 
-use abi::status;
+use abi::{
+    layout::{PAGE_SIZE, page_floor},
+    status,
+    trace::Tag,
+};
 use rewrite::{Image, Origin};
 
-use crate::error::{Error, Result};
+use crate::{
+    error::{Error, Result},
+    memory::Space,
+    platform::Platform,
+};
 
 pub struct Unit {
     bytes: Vec<u8>,
     bias: u64,
     /// Where the rewritten code is.
     pub code: Range<u32>,
+    /// Where it would be if it were not traced.
+    pub production: Range<u32>,
     /// The original code that it stands for.
     pub source: Range<u64>,
 }
 
 impl Unit {
-    pub fn new(bytes: Vec<u8>, bias: u64, at: u32) -> Result<Self> {
+    pub fn new(bytes: Vec<u8>, bias: u64, at: u32, production_at: u32) -> Result<Self> {
         let image = Image::parse(&bytes).map_err(broken)?;
         let source = image.source().start.wrapping_add(bias)..image.source().end.wrapping_add(bias);
         Ok(Self {
             code: at..at.saturating_add(image.code_len()),
+            production: production_at..production_at.saturating_add(image.production_len()),
             source,
             bytes,
             bias,
         })
+    }
+
+    /// Tells the trace what this code stands for, and which pages it would fill.
+    pub fn record<P: Platform>(&self, space: &mut Space<P>) -> Result<()> {
+        let Range { start, end } = self.production_pages();
+        let words = [self.code.start, self.code.end, self.production.start].map(u64::from);
+        space.record_with(
+            self.image()?.script(),
+            Tag::Script,
+            &[words[0], words[1], words[2], self.bias],
+        );
+        space.record(Tag::Install, &[start, end]);
+        Ok(())
+    }
+
+    pub fn production_pages(&self) -> Range<u64> {
+        page_floor(self.production.start.into())
+            ..u64::from(self.production.end).next_multiple_of(PAGE_SIZE)
     }
 
     pub fn image(&self) -> Result<Image<'_>> {

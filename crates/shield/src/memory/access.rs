@@ -6,6 +6,7 @@ use core::ops::Range;
 use abi::{
     calls::Errno,
     layout::{PAGE_SIZE, PROGRAM, page_floor},
+    trace::Tag,
 };
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -111,6 +112,7 @@ impl<P: Platform> Space<P> {
             address >= PROGRAM.start && end <= PROGRAM.end,
             Errno::EFAULT,
         )?;
+        self.record(Tag::Copy, &[address, length as u64, need.write.into()]);
         let mut done = 0;
         while let Err(fault) = attempt(&mut self.platform, done) {
             ensure(

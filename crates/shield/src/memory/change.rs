@@ -3,7 +3,7 @@
 use alloc::{rc::Rc, vec::Vec};
 use core::ops::Range;
 
-use abi::{calls::Errno, layout::PROGRAM};
+use abi::{calls::Errno, layout::PROGRAM, trace::Tag};
 
 use super::{
     Area, OnFork, Owner, Placement, Space,
@@ -57,12 +57,19 @@ impl<P: Platform> Space<P> {
         )?;
         self.forget(&range)?;
         self.pin(&range, &area);
+        let [writable, accessible] = rights(new.access);
+        let (shared, file) = (new.shared.into(), new.file.is_some().into());
+        self.record(
+            Tag::Map,
+            &[range.start, range.end, writable, accessible, shared, file],
+        );
         self.areas.insert(range, area);
         Ok(())
     }
 
     pub fn unmap(&mut self, range: Range<u64>) -> Result<()> {
         self.forget(&range)?;
+        self.record(Tag::Unmap, &[range.start, range.end]);
         Ok(self.platform.release(range)?)
     }
 
@@ -82,6 +89,11 @@ impl<P: Platform> Space<P> {
             )?;
         }
         self.change(range, |area| (area.access, area.watched) = (access, false))?;
+        let [writable, accessible] = rights(access);
+        self.record(
+            Tag::Protect,
+            &[range.start, range.end, writable, accessible],
+        );
         for (piece, area) in opened {
             self.pin(&piece, &Area { access, ..area });
         }
@@ -105,6 +117,7 @@ impl<P: Platform> Space<P> {
 
     /// Gives private pages their first contents again: zeros, or the file's.
     pub fn reset(&mut self, range: &Range<u64>) -> Result<()> {
+        self.record(Tag::Reset, &[range.start, range.end]);
         for (piece, area) in self.pieces(range) {
             if !area.is_hidden() {
                 self.platform.advise(piece.clone(), Advice::Reset)?;
@@ -150,7 +163,7 @@ impl<P: Platform> Space<P> {
         self.ensure_room(&added, &last)?;
 
         if !last.is_hidden() {
-            self.platform.relocate(from.clone(), to)?;
+            self.platform.relocate(from.clone(), to.clone())?;
         } else if shift == 0 {
             self.platform.create(
                 added.clone(),
@@ -169,6 +182,7 @@ impl<P: Platform> Space<P> {
             self.platform.release(from.clone())?;
         }
 
+        self.record(Tag::Move, &[from.start, from.end, to.start, to.end]);
         let shifted = |mut area: Area| {
             area.file
                 .iter_mut()
@@ -298,4 +312,9 @@ impl<P: Platform> Space<P> {
             );
         }
     }
+}
+
+/// Whether memory is writable, and whether accessible at all, as a trace says it.
+fn rights(access: Access) -> [u64; 2] {
+    [access.write, access != Access::NONE].map(u64::from)
 }

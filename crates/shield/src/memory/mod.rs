@@ -9,7 +9,10 @@ mod place;
 use alloc::{rc::Rc, vec::Vec};
 use core::ops::Range;
 
-use abi::layout::{CODE, PAGE_SIZE, TABLE};
+use abi::{
+    layout::{CODE, PAGE_SIZE, TABLE},
+    trace::Tag,
+};
 use area::MappedFile;
 pub use area::{Area, OnFork, Owner, Placement};
 pub use change::NewMapping;
@@ -23,12 +26,15 @@ use rangemap::RangeMap;
 use crate::{
     error::Result,
     platform::{Access, Backing, Platform},
+    record::Trace,
 };
 
 /// The address space, with the platform and the defence that realise it.
 pub struct Space<P> {
     pub platform: P,
     pub defence: Defence,
+    /// Only while the program is recorded.
+    pub trace: Option<Trace>,
     areas: RangeMap<u64, Area>,
     zones: Zones,
     /// Files with a view, which is closed once no area shows them.
@@ -44,6 +50,7 @@ impl<P: Platform> Space<P> {
         Self {
             platform,
             defence,
+            trace: None,
             areas: RangeMap::new(),
             zones: Zones::new(random),
             viewed: Vec::new(),
@@ -64,6 +71,22 @@ impl<P: Platform> Space<P> {
             self.areas.insert(range, area);
         }
         Ok(())
+    }
+
+    /// Adds to the trace, if there is one.
+    #[inline]
+    pub fn record(&mut self, tag: Tag, words: &[u64]) {
+        if let Some(trace) = &mut self.trace {
+            trace.put(&mut self.platform, tag, words);
+        }
+    }
+
+    /// The same for a record that takes bytes.
+    pub fn record_with(&mut self, bytes: &[u8], tag: Tag, words: &[u64]) {
+        if let Some(trace) = &mut self.trace {
+            trace.attach(&mut self.platform, bytes);
+        }
+        self.record(tag, words);
     }
 
     pub fn area(&self, address: u64) -> Option<&Area> {

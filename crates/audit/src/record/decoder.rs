@@ -1,0 +1,219 @@
+//! Turns the records of [`abi::trace`] into events.
+
+use std::{
+    ffi::OsString,
+    mem,
+    os::unix::ffi::OsStringExt,
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+};
+
+use abi::trace::{BLOCK_WORDS, CHUNK, Tag, next_record};
+use host::Ring;
+
+use super::{Error, Event, HostCall, Rare, endings::Endings, library::Library};
+
+const UNKNOWN_CODE: Error = Error::Damaged("it names code that has no script");
+const BAD_RECORD: Error = Error::Damaged("a record is cut short or unknown");
+
+/// One stay in traced code.
+#[derive(Clone, Copy, Default)]
+struct Run {
+    /// The position after its last block.
+    end: u64,
+    /// Steps from this address on did not happen.
+    stop: u32,
+    /// `rsi` and `rdi`, if a trap ended it.
+    trap: Option<[u64; 2]>,
+}
+
+#[derive(Default)]
+pub struct Decoder {
+    position: u64,
+    run: Run,
+    library: Library,
+    endings: Endings,
+    /// What came for the next record that takes bytes.
+    bytes: Vec<u8>,
+    words: Vec<u64>,
+    released: u64,
+}
+
+impl Decoder {
+    /// Adds events until there are about `limit`, or all that is `written` has been read.
+    pub fn decode(
+        &mut self,
+        ring: &Ring,
+        written: u64,
+        events: &mut Vec<Event>,
+        limit: usize,
+    ) -> Result<(), Error> {
+        loop {
+            self.endings.repeat(events, limit);
+            if events.len() >= limit {
+                return Ok(());
+            }
+            if self.position < self.run.end {
+                self.blocks(ring.at(self.position), events, limit)?;
+                continue;
+            }
+            self.position = next_record(self.position);
+            if self.position / CHUNK != self.released {
+                self.released = self.position / CHUNK;
+                ring.release(self.released);
+            }
+            if self.position >= written {
+                return Ok(());
+            }
+            self.record(ring.at(self.position), events)?;
+        }
+    }
+
+    /// Reads blocks of the current run, up to one whose ending may have more to add.
+    fn blocks(
+        &mut self,
+        words: &[AtomicU64],
+        events: &mut Vec<Event>,
+        limit: usize,
+    ) -> Result<(), Error> {
+        let length = (self.run.end - self.position) as usize;
+        let mut rest = words.get(..length).ok_or(BAD_RECORD)?;
+        while let Some((head, tail)) = rest.split_first()
+            && events.len() < limit
+        {
+            let address = head.load(Relaxed) as u32;
+            let Some(block) = self.library.block(address) else {
+                return Err(UNKNOWN_CODE);
+            };
+            let Some((words, after)) = tail.split_at_checked(block.words) else {
+                return Err(BAD_RECORD);
+            };
+            rest = after;
+            if rest.is_empty() {
+                self.part(address + 1, words, true, events)?;
+                break;
+            }
+            block.expand(words, events);
+            if let Some(step) = block.ending {
+                self.endings.apply(step, words, None, events);
+                break;
+            }
+        }
+        self.position = self.run.end - rest.len() as u64;
+        Ok(())
+    }
+
+    /// A block from an address within it on, whose words are the last of `words`.
+    fn part(
+        &mut self,
+        from: u32,
+        words: &[AtomicU64],
+        is_last: bool,
+        events: &mut Vec<Event>,
+    ) -> Result<(), Error> {
+        let Run { stop, trap, .. } = if is_last { self.run } else { Run::default() };
+        let block = self.library.part(from, stop).ok_or(UNKNOWN_CODE)?;
+        let words = &words[words.len().checked_sub(block.words).ok_or(BAD_RECORD)?..];
+        block.expand(words, events);
+        if let Some(step) = block.ending {
+            self.endings.apply(step, words, trap, events);
+        }
+        Ok(())
+    }
+
+    fn record(&mut self, words: &[AtomicU64], events: &mut Vec<Event>) -> Result<(), Error> {
+        let (tag, count) = Tag::of(words[0].load(Relaxed)).ok_or(BAD_RECORD)?;
+        let shared = words.get(1..=count).ok_or(BAD_RECORD)?;
+        self.position += 1 + count as u64;
+        self.words.clear();
+        self.words
+            .extend(shared.iter().map(|word| word.load(Relaxed)));
+        let rare = match (tag, &self.words[..]) {
+            (Tag::Run, &[at, stop, trapped, rsi, rdi, end, ref gap @ ..])
+                if gap.len() == BLOCK_WORDS =>
+            {
+                // The instruction that trapped has happened, as far as an observer can tell.
+                let stop = (stop + trapped) as u32;
+                self.run = Run {
+                    end,
+                    stop,
+                    trap: (trapped != 0).then_some([rsi, rdi]),
+                };
+                return self.part(at as u32, shared, self.position == end, events);
+            }
+            (Tag::Bytes, [length, words @ ..]) => {
+                let end = self.bytes.len() + *length as usize;
+                self.bytes
+                    .extend(words.iter().flat_map(|word| word.to_le_bytes()));
+                self.bytes.truncate(end);
+                return Ok(());
+            }
+            (Tag::Script, &[start, end, production, bias]) => {
+                let script = mem::take(&mut self.bytes);
+                let added =
+                    self.library
+                        .add(start as u32..end as u32, production as u32, bias, script);
+                return added.ok_or(Error::Damaged("a script is of another version"));
+            }
+            (Tag::Copy, &[address, size, write]) => {
+                events.push(Event::Copy {
+                    address,
+                    size: size as u32,
+                    write: write != 0,
+                });
+                return Ok(());
+            }
+            (Tag::Module, &[bias, start, end]) => Rare::Module {
+                path: OsString::from_vec(mem::take(&mut self.bytes)).into(),
+                bias,
+                code: start..end,
+            },
+            (Tag::Exec, []) => {
+                self.library = Library::default();
+                Rare::Exec
+            }
+            (tag, words) => rare(tag, words).ok_or(BAD_RECORD)?,
+        };
+        events.push(Event::Rare(Box::new(rare)));
+        Ok(())
+    }
+}
+
+fn rare(tag: Tag, words: &[u64]) -> Option<Rare> {
+    Some(match (tag, words) {
+        (Tag::Map, &[start, end, writable, accessible, shared, file]) => Rare::Map {
+            range: start..end,
+            writable: writable != 0,
+            accessible: accessible != 0,
+            shared: shared != 0,
+            file: file != 0,
+        },
+        (Tag::Protect, &[start, end, writable, accessible]) => Rare::Protect {
+            range: start..end,
+            writable: writable != 0,
+            accessible: accessible != 0,
+        },
+        (Tag::Unmap, &[start, end]) => Rare::Unmap(start..end),
+        (Tag::Reset, &[start, end]) => Rare::Reset(start..end),
+        (Tag::Install, &[start, end]) => Rare::Install(start..end),
+        (Tag::Move, &[a, b, c, d]) => Rare::Move {
+            from: a..b,
+            to: c..d,
+        },
+        (Tag::Translation, &[address]) => Rare::Translation(address),
+        (Tag::SystemCall, &[number]) => Rare::SystemCall {
+            number: number as u32,
+            on_host: None,
+        },
+        (Tag::SystemCall, &[number, ref args @ .., reply]) => Rare::SystemCall {
+            number: number as u32,
+            on_host: Some(HostCall {
+                args: args.try_into().ok()?,
+                reply: reply as i64,
+            }),
+        },
+        (Tag::Thread, &[id]) => Rare::Thread(id as u32),
+        (Tag::Signal, &[signal]) => Rare::Signal(signal as u8),
+        (Tag::Fork, []) => Rare::Fork,
+        _ => return None,
+    })
+}

@@ -1,0 +1,229 @@
+//! The recorded process, and its output.
+
+use std::{
+    env,
+    ffi::OsString,
+    fs::{self, File},
+    io::{self, Read, Write},
+    os::unix::{
+        ffi::{OsStrExt, OsStringExt},
+        fs::MetadataExt,
+        process::CommandExt,
+    },
+    path::{Path, PathBuf},
+    process::{self, Child, Command, Stdio},
+    sync::{Arc, LazyLock, Mutex, PoisonError, mpsc},
+    thread,
+    time::{Duration, SystemTime},
+};
+
+use abi::{
+    launch::{FileId, Launch, Program, Record},
+    settings::{Preset, Settings},
+};
+use host::{Launcher, cache};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
+
+use super::{Ending, Subject};
+
+const STDERR_TAIL: usize = 4096;
+/// How long output may go on once the process group is dead.
+const LAST_OUTPUT: Duration = Duration::from_secs(1);
+
+/// Files made since the first recording may differ between recordings. File times are coarse.
+static NEW_SINCE: LazyLock<SystemTime> =
+    LazyLock::new(|| SystemTime::now() - Duration::from_millis(20));
+
+#[derive(Default)]
+struct Output {
+    stdout: blake3::Hasher,
+    stderr: Vec<u8>,
+}
+
+pub struct Process {
+    child: Child,
+    is_reaped: bool,
+    output: Arc<Mutex<Output>>,
+    /// Hangs up when both streams have ended.
+    draining: mpsc::Receiver<()>,
+    /// Keeps alive the thread whose end kills the process.
+    _parent: mpsc::Sender<()>,
+}
+
+impl Process {
+    pub fn start(subject: &Subject, ring: i32) -> io::Result<Self> {
+        let mut command = command(subject, ring)?;
+        let (spawned, child) = mpsc::channel();
+        let (parent, dropped) = mpsc::channel();
+        thread::Builder::new().spawn(move || {
+            _ = spawned.send(command.spawn());
+            drop(command);
+            _ = dropped.recv();
+        })?;
+        let child = child.recv().map_err(io::Error::other)??;
+        let (drainer, draining) = mpsc::channel();
+        let mut process = Self {
+            child,
+            is_reaped: false,
+            output: Arc::default(),
+            draining,
+            _parent: parent,
+        };
+
+        let (stdout, stderr) = (process.child.stdout.take(), process.child.stderr.take());
+        let show = subject.show_output;
+        process.drain(
+            stdout,
+            show.then(io::stdout),
+            drainer.clone(),
+            |output, bytes| {
+                output.stdout.update(bytes);
+            },
+        )?;
+        process.drain(stderr, show.then(io::stderr), drainer, |output, bytes| {
+            output.stderr.extend(bytes);
+            output
+                .stderr
+                .drain(..output.stderr.len().saturating_sub(STDERR_TAIL));
+        })?;
+        Ok(process)
+    }
+
+    fn drain(
+        &self,
+        from: Option<impl Read + Send + 'static>,
+        mut show: Option<impl Write + Send + 'static>,
+        drainer: mpsc::Sender<()>,
+        keep: fn(&mut Output, &[u8]),
+    ) -> io::Result<()> {
+        let (mut from, output) = (from.ok_or(io::ErrorKind::BrokenPipe)?, self.output.clone());
+        let work = move || {
+            let (mut buffer, _drainer) = (vec![0; 64 << 10], drainer);
+            loop {
+                let bytes = match from.read(&mut buffer) {
+                    Ok(count @ 1..) => &buffer[..count],
+                    Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+                    _ => return,
+                };
+                keep(
+                    &mut output.lock().unwrap_or_else(PoisonError::into_inner),
+                    bytes,
+                );
+                if let Some(to) = &mut show {
+                    _ = to.write_all(bytes).and_then(|()| to.flush());
+                }
+            }
+        };
+        thread::Builder::new().spawn(work).map(drop)
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// Leaves it unreaped, so that its id still names its group.
+    pub fn has_ended(&self) -> io::Result<bool> {
+        let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        Ok(waitid(WaitId::Pid(Pid::from_child(&self.child)), options)?.is_some())
+    }
+
+    /// Kills whatever still runs.
+    pub fn end(mut self) -> io::Result<Ending> {
+        let status = self.reap()?;
+        _ = self.draining.recv_timeout(LAST_OUTPUT);
+        let output = self.output.lock().unwrap_or_else(PoisonError::into_inner);
+        Ok(Ending {
+            status,
+            stderr_tail: output.stderr.clone(),
+            stdout_hash: output.stdout.finalize().into(),
+        })
+    }
+
+    fn reap(&mut self) -> io::Result<process::ExitStatus> {
+        if !std::mem::replace(&mut self.is_reaped, true) {
+            _ = kill_process_group(Pid::from_child(&self.child), Signal::KILL);
+            // It may have left its group.
+            _ = self.child.kill();
+        }
+        self.child.wait()
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        _ = self.reap();
+    }
+}
+
+fn command(subject: &Subject, ring: i32) -> io::Result<Command> {
+    let program = subject
+        .command
+        .first()
+        .ok_or_else(|| io::Error::new(io::ErrorKind::InvalidInput, "no program to record"))?;
+    let cache_dir = match &subject.cache_dir {
+        Some(root) => Some(cache::prepare(root).map_err(about("cannot keep a cache in", root))?),
+        None => cache::default_root().and_then(|root| cache::prepare(&root).ok()),
+    };
+    let stdin = match &subject.stdin {
+        Some(path) => File::open(path).map_err(about("cannot read", path))?.into(),
+        None => Stdio::null(),
+    };
+    let mut settings = Settings::default();
+    settings.preset = Preset::None;
+    let launch = Launch {
+        program: Program::Named(program.clone().into_vec()),
+        settings,
+        cache_dir: cache_dir.map(|path| path.into_os_string().into_vec()),
+        stats_file: None,
+        quiet: true,
+        insecure_seed: Some(subject.random_seed),
+        record: Some(Record {
+            reader: process::id(),
+            ring: Some(ring),
+            blur: subject.blur,
+            fixed_time: subject.fixed_time,
+            files: inputs(subject).collect(),
+            new_since: NEW_SINCE
+                .duration_since(SystemTime::UNIX_EPOCH)
+                .unwrap_or_default()
+                .as_nanos() as u64,
+            ..Record::default()
+        }),
+    };
+    let environment =
+        env::vars_os().map(|(name, value)| [name, value].join("=".as_ref() as &std::ffi::OsStr));
+    let mut command =
+        Launcher::new(&launch, subject.command.clone(), environment.collect())?.into_command();
+    command
+        .stdin(stdin)
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .process_group(0);
+    Ok(command)
+}
+
+/// The files that stdin and the arguments name, whole or after a `=`.
+fn inputs(subject: &Subject) -> impl Iterator<Item = FileId> {
+    let paths = subject.command.iter().skip(1).flat_map(|argument| {
+        let value = argument.as_bytes().splitn(2, |&byte| byte == b'=').nth(1);
+        let value = value.map(|value| OsString::from_vec(value.into()));
+        [argument.clone()]
+            .into_iter()
+            .chain(value)
+            .map(PathBuf::from)
+    });
+    let found = subject
+        .stdin
+        .clone()
+        .into_iter()
+        .chain(paths)
+        .flat_map(fs::metadata);
+    found.filter(fs::Metadata::is_file).map(|file| FileId {
+        device: file.dev(),
+        inode: file.ino(),
+    })
+}
+
+fn about(what: &str, path: &Path) -> impl FnOnce(io::Error) -> io::Error {
+    move |error| io::Error::new(error.kind(), format!("{what} {path:?}: {error}"))
+}

@@ -1,0 +1,128 @@
+//! Computing the program's addresses in the probes' own registers, with no effect on flags.
+
+use abi::context::{PROBE_REGISTERS, slot};
+use iced_x86::Register;
+
+use super::Emitter;
+use crate::accesses::{Address, Term};
+use crate::x86::{self, R9, R10};
+
+/// Upper bounds on the code for an address, and on what a term adds to that.
+pub const ADDRESS_SIZE: usize = 46;
+pub const TERM_SIZE: usize = 56;
+
+impl Emitter<'_> {
+    /// Puts the program's value in a register, if it is one of the probes'.
+    pub(super) fn fetch(&mut self, register: u8) {
+        if let Some(&(_, home)) = PROBE_REGISTERS.iter().find(|(own, _)| *own == register) {
+            x86::load(self.out.code(), register, home);
+        }
+    }
+
+    /// Leaves the address in `r9`.
+    pub(super) fn compute(&mut self, address: Address) {
+        if let Some((term, _)) = address.term {
+            self.term(term);
+            x86::store(self.out.code(), slot::SCRATCH[1], R10);
+        }
+        let displacement = address.displacement;
+        if address.is_original {
+            self.load_address(R9, displacement as u64);
+        } else if address.base.is_none() && address.index.is_none() {
+            // mov r9, displacement
+            self.out.put(&[0x49, 0xb9]);
+            self.out.put(&displacement.to_le_bytes());
+        } else {
+            let index = address.index.map(|(index, _)| index);
+            address
+                .base
+                .into_iter()
+                .chain(index)
+                .for_each(|register| self.fetch(register));
+            x86::lea(
+                self.out.code(),
+                R9,
+                address.base,
+                address.index,
+                displacement as i32,
+            );
+        }
+        if let Some((_, scale)) = address.term {
+            x86::load(self.out.code(), R10, slot::SCRATCH[1]);
+            x86::lea(self.out.code(), R9, Some(R9), Some((R10, scale)), 0);
+        }
+        if address.is_32_bit {
+            // mov r9d, r9d
+            self.out.put(&[0x45, 0x89, 0xc9]);
+        }
+        if address.in_fs {
+            // rdfsbase r10
+            self.out.put(&[0xf3, 0x49, 0x0f, 0xae, 0xc2]);
+            x86::lea(self.out.code(), R9, Some(R9), Some((R10, 1)), 0);
+        }
+    }
+
+    /// Leaves the term in `r10`.
+    fn term(&mut self, term: Term) {
+        match term {
+            // movzx r10d, al
+            Term::Al => self.out.put(&[0x44, 0x0f, 0xb6, 0xd0]),
+            Term::Word(register) => {
+                let number = register.full_register().number() as u8;
+                self.fetch(number);
+                // movsx r10, register
+                self.out.put(&[0x4c | number >> 3]);
+                self.out.put(match register.size() {
+                    2 => &[0x0f, 0xbf],
+                    4 => &[0x63],
+                    _ => &[0x8b],
+                });
+                self.out.put(&[0xd0 | number & 7]);
+                // mov r9d, shift; sarx r10, r10, r9
+                let shift = (8 * register.size()).ilog2() as u8;
+                self.out
+                    .put(&[0x41, 0xb9, shift, 0, 0, 0, 0xc4, 0x42, 0xb2, 0xf7, 0xd2]);
+            }
+            Term::Lane { vector, lane, size } => {
+                if lane == 0 {
+                    self.spill_vector(vector);
+                }
+                let opcode = if size == 4 { 0x63 } else { 0x8b };
+                let from = slot::VECTOR + u32::from(lane * size);
+                x86::on_slot(self.out.code(), true, opcode, R10, from);
+            }
+        }
+    }
+
+    /// `vmovdqu gs:[VECTOR], vector`
+    fn spill_vector(&mut self, vector: Register) {
+        let number = vector.number() as u8;
+        let bit_3 = (!number >> 3 & 1) << 7;
+        if vector.is_zmm() || number >= 16 {
+            self.out
+                .put(&[0x65, 0x62, bit_3 | 0x61 | !number & 16, 0x7e, 0x48]);
+        } else {
+            self.out
+                .put(&[0x65, 0xc5, bit_3 | 0x7a | u8::from(vector.is_ymm()) << 2]);
+        }
+        self.out.put(&[0x7f, (number & 7) << 3 | 4, 0x25]);
+        self.out.put(&slot::VECTOR.to_le_bytes());
+    }
+
+    /// Leaves in `r9` a mask register, or the signs of a vector's bytes.
+    pub(super) fn mask(&mut self, mask: Register, lanes: usize) {
+        let number = mask.number() as u8;
+        match mask.is_k() {
+            // kmovw, or kmovq
+            true if lanes <= 16 => self.out.put(&[0xc5, 0x78, 0x93]),
+            true => self.out.put(&[0xc4, 0x61, 0xfb, 0x93]),
+            // vpmovmskb
+            false => {
+                let length = u8::from(mask.is_ymm()) << 2;
+                self.out
+                    .put(&[0xc4, 0x41 | (!number & 8) << 2, 0x79 | length, 0xd7]);
+            }
+        }
+        self.out.put(&[0xc8 | number & 7]);
+    }
+}

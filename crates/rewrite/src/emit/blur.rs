@@ -1,0 +1,155 @@
+//! Notes in the page access map. Traced code only records them.
+
+use abi::access_map::{ADDRESSES, STAMPS};
+use abi::context::slot;
+use abi::layout::TABLE;
+
+use super::addresses::{ADDRESS_SIZE, TERM_SIZE};
+use super::{Emitter, TRANSFER_SIZE};
+use crate::accesses::Address;
+use crate::image::Relocation;
+use crate::program::Pad;
+use crate::script::{Operand, Role, Step};
+use crate::x86::{self, R9, R11};
+
+/// Upper bounds on a note without its address, and on a note of a code page.
+const STAMPING_SIZE: usize = 50;
+pub const NOTE_SIZE: usize = STAMPING_SIZE + 7;
+
+/// The first note in straight code takes this many stamps for itself and those after it. So the
+/// others wait for no store.
+const STAMPS_TAKEN: u8 = 64;
+
+#[derive(Default)]
+pub struct Blur {
+    /// How many of the stamps last taken are used; zero if control may have come from elsewhere.
+    pub stamps_used: u8,
+    /// The page of code that control was last known to be on, and its first instruction.
+    page: u32,
+    first_on_page: usize,
+}
+
+impl Emitter<'_> {
+    /// An upper bound on the notes around an instruction.
+    pub(super) fn room_for_notes(&self, index: usize) -> usize {
+        if !self.options.blur {
+            return 0;
+        }
+        let size = |address: &Address| {
+            STAMPING_SIZE + ADDRESS_SIZE + address.term.map_or(0, |_| TERM_SIZE)
+        };
+        let data: usize = self.survey.notes(index).iter().map(size).sum();
+        NOTE_SIZE + data * (1 + usize::from(self.survey.facts[index].repeats))
+    }
+
+    pub(super) fn note_data(&mut self, index: usize) {
+        for &address in self.survey.notes(index) {
+            if self.options.trace {
+                let operand = self.record_address(address);
+                self.step(Step::Touch(Role::Note, operand));
+            } else {
+                self.compute(address);
+                self.stamp();
+            }
+        }
+    }
+
+    /// Notes the lookup table's entry whose offset is in `r11`.
+    pub(super) fn note_lookup(&mut self) {
+        if self.options.blur && !self.options.trace {
+            x86::lea(self.out.code(), R9, Some(R11), None, TABLE.start as i32);
+            self.stamp();
+        }
+    }
+
+    /// Notes the page of an offset in the production code.
+    pub(super) fn note_code(&mut self, offset: u32) {
+        if self.options.trace {
+            self.step(Step::Touch(Role::Note, Operand::Rewritten(offset)));
+        } else {
+            // mov r9d, address
+            self.out.put(&[0x41, 0xb9]);
+            self.out.put_relocated(offset, Relocation::Rewritten);
+            self.stamp();
+        }
+    }
+
+    /// Notes the page of a place in another image.
+    pub(super) fn note_bridge(&mut self, place: u32) {
+        if self.options.trace {
+            self.step(Step::Touch(Role::Note, Operand::Entered(place)));
+        } else {
+            self.compute(Address::default().plus(place.into()));
+            self.stamp();
+        }
+    }
+
+    /// Notes this page, at a place that control can reach from any other.
+    pub(super) fn note_arrival(&mut self, offset: u32, next_node: usize) {
+        self.turn_page(next_node);
+        self.note_code(offset);
+    }
+
+    /// Notes the page of an instruction, unless all ways to it start on that page.
+    pub(super) fn note_entry(&mut self, index: usize) {
+        let is_needed = !self.options.trace && {
+            let turned = self.turn_page(index);
+            let jumpers = self.survey.facts[index].jumpers;
+            turned
+                || jumpers.is_some_and(|(first, last)| {
+                    (first as usize) < self.blur.first_on_page
+                        || !self.stays_on_page(index, last as usize)
+                })
+        };
+        if self.in_production(is_needed.into()) != 0 {
+            let here = self.in_production(self.out.here());
+            self.note_code(here);
+        }
+    }
+
+    /// Whether code is now written to another page than when this was last asked.
+    fn turn_page(&mut self, next_node: usize) -> bool {
+        let page = self.out.page(self.out.here());
+        let turned = core::mem::replace(&mut self.blur.page, page) != page;
+        if turned {
+            self.blur.first_on_page = next_node;
+        }
+        turned
+    }
+
+    /// Whether all from `first`, which starts here, to `last` will surely fit this page.
+    fn stays_on_page(&self, first: usize, last: usize) -> bool {
+        let mut size = self.deferred.len() * self.room_for_pad();
+        (first..=last).all(|index| {
+            let node = &self.program.nodes[index];
+            size += self.room(index) + usize::from(node.pad > Pad::Cold) * self.room_for_pad();
+            if node.kind.falls_through() && node.next.get() != Some(index + 1) {
+                size += TRANSFER_SIZE + 2 * NOTE_SIZE;
+            }
+            self.out.fits(size)
+        })
+    }
+
+    /// Writes the address in `r9` and the next stamp to the map.
+    fn stamp(&mut self) {
+        let code = self.out.code();
+        // pext r10, r9, gs:[INDEX_MASK]
+        code.extend([0x65, 0xc4, 0x62, 0xb2, 0xf5, 0x14, 0x25]);
+        code.extend(slot::INDEX_MASK.to_le_bytes());
+        let store_entry = |code: &mut alloc::vec::Vec<u8>, array: u32| {
+            // mov gs:[array + 8 * r10], r9
+            code.extend([0x65, 0x4e, 0x89, 0x0c, 0xd5]);
+            code.extend(array.to_le_bytes());
+        };
+        store_entry(code, ADDRESSES);
+        x86::load(code, R9, slot::STAMP);
+        let used = self.blur.stamps_used;
+        let step = if used == 0 { STAMPS_TAKEN } else { used };
+        x86::lea(code, R9, Some(R9), None, step.into());
+        if used == 0 {
+            x86::store(code, slot::STAMP, R9);
+        }
+        store_entry(code, STAMPS);
+        self.blur.stamps_used = (used + 1) % STAMPS_TAKEN;
+    }
+}

@@ -1,0 +1,111 @@
+//! What probes need to know of each instruction.
+
+use alloc::{vec, vec::Vec};
+
+use abi::context::PROBE_REGISTERS;
+use iced_x86::{InstructionInfo, InstructionInfoFactory, Mnemonic, OpAccess};
+
+use crate::accesses::{self, Address};
+use crate::decode::{Kind, Reader};
+use crate::notes::Planner;
+use crate::program::{Pad, Program};
+
+#[derive(Clone, Copy, Default)]
+pub struct Facts {
+    /// The lowest and highest index of the instructions that jump here.
+    pub jumpers: Option<(u32, u32)>,
+    /// For each of the probes' registers, whether the instruction needs the program's value.
+    pub needs: [bool; 2],
+    /// Whether it may change that value.
+    pub changes: [bool; 2],
+    /// Whether it is a `rep` string, whose notes are made again after it.
+    pub repeats: bool,
+    first_note: u32,
+}
+
+#[derive(Default)]
+pub struct Survey {
+    pub facts: Vec<Facts>,
+    notes: Vec<Address>,
+}
+
+impl Survey {
+    pub fn new(program: &Program, blur: bool) -> Self {
+        let nodes = &program.nodes;
+        let mut facts = vec![Facts::default(); nodes.len()];
+        for (index, node) in (0..).zip(nodes) {
+            let [next, target] = node.successors();
+            for to in next
+                .filter(|&next| next != index as usize + 1)
+                .into_iter()
+                .chain(target)
+            {
+                facts[to].jumpers.get_or_insert((index, index)).1 = index;
+            }
+        }
+
+        let mut reader = Reader::new(program.text);
+        let mut factory = InstructionInfoFactory::new();
+        let (mut planner, mut found) = (Planner::default(), Vec::new());
+        for (index, node) in nodes.iter().enumerate() {
+            if facts[index].jumpers.is_some() || node.pad != Pad::None {
+                planner.forget();
+            }
+            if node.kind.runs() {
+                let instruction = reader.at(node.offset as usize).unwrap_or_default();
+                let info = factory.info(&instruction);
+                facts[index].note_registers(instruction.mnemonic(), info);
+                if blur {
+                    let shape = accesses::find(&instruction, info, &mut found);
+                    facts[index].repeats = shape == accesses::Shape::Repeated;
+                    planner.add(index as u32, &instruction, info, &found, shape);
+                }
+            }
+            match node.kind {
+                _ if node.next.get() != Some(index + 1) => planner.forget(),
+                Kind::Plain | Kind::Relative | Kind::Nop => {}
+                Kind::Branch => planner.branch(),
+                _ => planner.forget(),
+            }
+        }
+
+        let notes = planner.finish();
+        let mut first = 0;
+        for (index, facts) in (0..).zip(&mut facts) {
+            facts.first_note = first as u32;
+            first += notes[first..]
+                .iter()
+                .take_while(|note| note.0 == index)
+                .count();
+        }
+        let notes = notes.into_iter().map(|(_, address)| address).collect();
+        Self { facts, notes }
+    }
+
+    /// The addresses to note in the access map before an instruction.
+    pub fn notes(&self, index: usize) -> &[Address] {
+        let next = self.facts.get(index + 1);
+        let end = next.map_or(self.notes.len(), |next| next.first_note as usize);
+        &self.notes[self.facts[index].first_note as usize..end]
+    }
+}
+
+impl Facts {
+    fn note_registers(&mut self, mnemonic: Mnemonic, info: &InstructionInfo) {
+        // These count as writes, yet keep the old value for a zero input.
+        use Mnemonic::*;
+        let may_keep_destination = matches!(mnemonic, Bsf | Bsr | Lzcnt | Tzcnt);
+        for used in info.used_registers() {
+            let (register, full) = (used.register(), used.register().full_register());
+            let is_it =
+                |&(number, _): &(u8, u32)| full.is_gpr64() && full.number() == number.into();
+            if let Some(which) = PROBE_REGISTERS.iter().position(is_it) {
+                let replaces = used.access() == OpAccess::Write
+                    && register.size() >= 4
+                    && !may_keep_destination;
+                self.needs[which] |= !replaces;
+                self.changes[which] |= accesses::writes(used.access());
+            }
+        }
+    }
+}
