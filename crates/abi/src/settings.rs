@@ -11,9 +11,13 @@ pub enum Preset {
     None,
     /// Memory is backed when it is allocated.
     Pin,
+    /// After an exit, the TLB is reloaded with the pages used last.
+    Blur,
     /// Random slots, an ORAM pool, and rerandomization that follows the exit rate.
-    #[default]
     Shuffle,
+    /// A hot tier that is reloaded after an exit, rerandomization, and a budget for exits.
+    #[default]
+    Full,
 }
 
 /// How a rerandomization moves pages.
@@ -28,7 +32,7 @@ pub enum Rerandomize {
     Evict,
 }
 
-/// What follows the grace period of an alarm.
+/// What follows the grace period of an alarm, or a spent exit budget.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
@@ -37,14 +41,35 @@ pub enum OnAlarm {
     Stop,
 }
 
+/// How often the host may interrupt: a token bucket.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ExitBudget {
+    /// Instructions of the program that earn one exit (R).
+    pub every: u64,
+    /// Exits that can be saved up, and that a run starts with (B).
+    pub burst: u64,
+}
+
+impl ExitBudget {
+    pub const DEFAULT: Self = Self {
+        every: 100_000,
+        burst: 1_000,
+    };
+    pub const STRICT: Self = Self {
+        every: 100_000,
+        burst: 64,
+    };
+}
+
 /// The defence and its parameters.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Settings {
     pub preset: Preset,
     pub rerandomize: Rerandomize,
-    /// Instructions between rerandomizations while there is no alarm.
-    pub rerandomize_every: u64,
+    /// Instructions between rerandomizations while there is no alarm. `None` is
+    /// [`Self::SHUFFLE_EVERY`] for `shuffle`, and leaves `full` to follow exits alone.
+    pub rerandomize_every: Option<u64>,
     /// The most bytes of the program outside the ORAM; `None` for no limit.
     pub resident: Option<u64>,
     /// Samples in the sliding window (W).
@@ -55,8 +80,21 @@ pub struct Settings {
     pub alpha: f64,
     /// Alarmed windows in a row before `on_alarm` applies (G).
     pub grace: u64,
-    /// `None` reports with the time-stamp sensor and stops with an exact one.
+    /// Also what a spent budget does. `None` stops when `strict` or with an exact sensor, and
+    /// reports otherwise.
     pub on_alarm: Option<OnAlarm>,
+    /// How many pages of code, and how many of data, `blur` reloads.
+    pub recent: u32,
+    /// Pages in the hot tier of `full`.
+    pub hot: u32,
+    /// For `full`. `None` is [`ExitBudget::DEFAULT`], or [`ExitBudget::STRICT`] when `strict`.
+    pub exit_budget: Option<ExitBudget>,
+    /// `full` with no resident tier, and with the sensor read at every tick.
+    pub strict: bool,
+}
+
+impl Settings {
+    pub const SHUFFLE_EVERY: u64 = 2_000_000;
 }
 
 impl Default for Settings {
@@ -64,13 +102,18 @@ impl Default for Settings {
         Self {
             preset: Preset::default(),
             rerandomize: Rerandomize::default(),
-            rerandomize_every: 2_000_000,
+            rerandomize_every: None,
             resident: None,
             window: 100,
             alarm_rate: 0.003,
             alpha: 1.0,
             grace: 1000,
             on_alarm: None,
+            recent: 64,
+            // Seven ways of a TLB of 128 sets of eight. The last way is for all that is not hot.
+            hot: 896,
+            exit_budget: None,
+            strict: false,
         }
     }
 }

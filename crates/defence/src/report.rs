@@ -37,13 +37,24 @@ impl From<StashOverflow> for Error {
     }
 }
 
-/// Something to act on. Rates are exits per instruction.
+/// Why the host looks hostile.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Cause {
+    /// An alarm outlasted the grace period, at so many exits an instruction.
+    Rate(f64),
+    /// An exit found the budget spent.
+    Budget,
+}
+
+/// Something to act on.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Event {
-    /// An alarm outlasted the grace period: report it. Once a run.
-    Alarm { rate: f64 },
-    /// An alarm outlasted the grace period: stop the program.
-    Stop { rate: f64 },
+    /// Report it. Once a run.
+    Alarm(Cause),
+    /// Stop the program.
+    Stop(Cause),
+    /// Pages in use have found no place in the hot tier. Once a run.
+    Outgrown,
     /// The resident limit sends most of the time to the ORAM. Once a run.
     Thrashing,
 }
@@ -60,7 +71,7 @@ pub struct Stats {
     /// Entries into the alarmed state.
     pub alarms: u64,
     pub rerandomizations: u64,
-    /// Faults that mapped a page.
+    /// Pages that faults mapped.
     pub page_ins: u64,
     /// Pages aged out of the mapped set or sent to the ORAM.
     pub page_outs: u64,
@@ -68,4 +79,17 @@ pub struct Stats {
     pub oram_writes: u64,
     /// Pages that went through a permutation.
     pub pages_permuted: u64,
+    pub refills: u64,
+    /// More than `refills` by the passes that an exit disturbed.
+    pub refill_passes: u64,
+}
+
+/// How `full` stands at one moment.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Gauges {
+    pub hot_pages: u64,
+    /// The share of the mapped pages that is hot.
+    pub hot_coverage: f64,
+    /// The fewest exits that the budget has had left.
+    pub budget_headroom: u64,
 }

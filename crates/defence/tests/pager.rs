@@ -66,7 +66,10 @@ fn compare_with_a_map(method: Rerandomize, resident: Option<u64>, limit: usize) 
                         == filled(expected)
                 );
                 assert!(recent.iter().all(|page| mock.mapped.contains_key(page)));
-                assert_eq!(defence.page_in(&mut mock, page, region(page)), Ok(false));
+                assert_eq!(
+                    defence.page_in(&mut mock, page, region(page), page..page + 1),
+                    Ok(false)
+                );
             }
         }
         match kind {
@@ -204,7 +207,7 @@ fn thrashing_is_reported_once_and_only_under_a_resident_limit() {
         (None, 1_000, 0),
     ] {
         let (mut defence, mut mock) = start(|s| {
-            (s.resident, s.rerandomize_every) = (resident, 100 * instructions);
+            (s.resident, s.rerandomize_every) = (resident, Some(100 * instructions));
             s.rerandomize = if resident.is_some() {
                 Rerandomize::Permute
             } else {
@@ -223,7 +226,7 @@ fn thrashing_is_reported_once_and_only_under_a_resident_limit() {
 fn limits_are_errors() {
     let (mut defence, mut mock) = start(|_| {});
     assert_eq!(
-        defence.page_in(&mut mock, u64::MAX, Region::Data),
+        defence.page_in(&mut mock, u64::MAX, Region::Data, 0..u64::MAX),
         Err(Error::PageOutOfRange)
     );
     assert_eq!(
@@ -232,7 +235,7 @@ fn limits_are_errors() {
     );
     mock.frame_limit = 100;
     assert_eq!(
-        defence.page_in(&mut mock, 0, Region::Data),
+        defence.page_in(&mut mock, 0, Region::Data, 0..1),
         Err(Error::OutOfMemory)
     );
 }

@@ -61,7 +61,7 @@ fn the_alarm_starts_at_its_rate_and_stops_with_an_exact_sensor() {
     assert_eq!(defence.stats().alarms, 0);
     assert_eq!(
         run_exact(&mut defence, 5_000, 10),
-        Some(Event::Stop { rate: 0.005 })
+        Some(Event::Stop(Cause::Rate(0.005)))
     );
 }
 
@@ -98,7 +98,7 @@ fn a_single_stepper_is_stopped_within_the_grace_and_a_window() {
         let event = defence
             .tick(&mut mock, instructions, instructions / TICK)
             .unwrap();
-        event == Some(Event::Stop { rate: 0.05 })
+        event == Some(Event::Stop(Cause::Rate(0.05)))
     });
     assert!(stopped && defence.stats().samples >= 1_000);
 }
@@ -106,7 +106,7 @@ fn a_single_stepper_is_stopped_within_the_grace_and_a_window() {
 #[test]
 fn the_time_stamp_reports_once_by_default() {
     let events = run_timed(&mut start(|_| {}).0, 20_000, |_| TICK * 5_000);
-    assert!(matches!(events[..], [(_, Event::Alarm { .. })]));
+    assert!(matches!(events[..], [(_, Event::Alarm(_))]));
 }
 
 #[test]
@@ -157,7 +157,10 @@ fn bad_settings_are_named() {
         adjust(&mut settings);
         validate(&settings).unwrap_err().split(' ').next().unwrap()
     };
-    assert_eq!(refusal(|s| s.rerandomize_every = 0), "rerandomize-every");
+    assert_eq!(
+        refusal(|s| s.rerandomize_every = Some(0)),
+        "rerandomize-every"
+    );
     assert_eq!(refusal(|s| s.resident = Some(4096)), "resident");
     assert_eq!(refusal(|s| s.window = 0), "window");
     assert_eq!(refusal(|s| s.window = u32::MAX), "window");

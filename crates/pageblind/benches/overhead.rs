@@ -12,7 +12,7 @@ use std::{
     time::Instant,
 };
 
-const DEFENCES: [&str; 3] = ["none", "pin", "shuffle"];
+const DEFENCES: [&str; 5] = ["none", "pin", "blur", "shuffle", "full"];
 const ROUNDS: usize = 5;
 const WORK: [&[&str]; 5] = [
     &["gzip", "-c", "text"],

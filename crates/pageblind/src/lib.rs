@@ -16,7 +16,7 @@
 mod run;
 
 pub use abi::{
-    settings::{OnAlarm, Preset, Rerandomize, Settings},
+    settings::{ExitBudget, OnAlarm, Preset, Rerandomize, Settings},
     status,
 };
 pub use run::{Cache, Run};

@@ -2,11 +2,15 @@
 //!
 //! Oblivious: no branch or address depends on a page's number. The host learns the
 //! slot that serves a request, and whether the page was resident, in the ORAM or new.
+//! With a hot tier it may also learn the page's chunk.
 
 mod ageing;
+mod chunks;
+mod hot;
 mod region;
 mod set;
 mod thrashing;
+mod tier;
 
 use core::ops::Range;
 
@@ -15,10 +19,13 @@ use oblivious::{Frame, Oram, PAGE_LIMIT, below};
 use rand_chacha::ChaCha12Rng;
 use rand_core::SeedableRng;
 
+use crate::config::{Mechanisms, Refill};
 use crate::machine::{Machine, Region};
 use crate::report::{Error, Stats};
+use crate::tlb::{Tlb, Touch};
 use region::ActiveRegion;
 use thrashing::Thrashing;
+use tier::Tier;
 
 /// Slots that a region starts with.
 const FIRST_SLOTS: usize = 8_192;
@@ -26,6 +33,8 @@ const FIRST_SLOTS: usize = 8_192;
 const PROTECTED_FAULTS: u64 = 40;
 /// Random draws in search of an unmapped victim, before a mapped one will do.
 const VICTIM_DRAWS: usize = 8;
+/// The least mean number of exits between rerandomizations that exits drive.
+const LEAST_PATIENCE: usize = 64;
 
 pub struct Pager {
     /// Indexed by [`Region`].
@@ -34,6 +43,11 @@ pub struct Pager {
     rng: ChaCha12Rng,
     method: Rerandomize,
     resident_limit: usize,
+    tier: Option<Tier>,
+    /// Whether what is not hot must be in the ORAM.
+    strict: bool,
+    /// Whether a chunk in use has found no place in the hot tier.
+    pub outgrown: bool,
     /// Whether pages were loaded since the last [`Self::settle`].
     unsettled: bool,
     thrashing: Thrashing,
@@ -52,6 +66,10 @@ impl Pager {
             rng: ChaCha12Rng::from_seed(seed),
             method: settings.rerandomize,
             resident_limit,
+            tier: (Mechanisms::of(settings).refill == Refill::HotTier)
+                .then(|| Tier::new(settings.hot)),
+            strict: settings.strict,
+            outgrown: false,
             unsettled: false,
             thrashing: Thrashing::default(),
             stats: Stats::default(),
@@ -71,7 +89,11 @@ impl Pager {
         m: &mut impl Machine,
         page: u64,
         region: Region,
+        area: Range<u64>,
     ) -> Result<bool, Error> {
+        if self.tier.is_some() {
+            return self.chunk_in(m, page, region, area);
+        }
         let slot = self.locate(m, page, region)?;
         if self.regions[region as usize].mapped().contains(slot) {
             return Ok(false);
@@ -79,8 +101,8 @@ impl Pager {
         while self.mapped() >= mapping_limit(m) {
             self.thin_mappings(m)?;
         }
-        self.stats.page_ins += 1;
-        self.regions[region as usize].fault_in(m, slot, self.stats.page_ins)?;
+        self.note_page_in(region, slot);
+        self.regions[region as usize].map(m, &[slot], false)?;
         Ok(true)
     }
 
@@ -115,11 +137,13 @@ impl Pager {
         if !core::mem::take(&mut self.unsettled) {
             return Ok(());
         }
-        if self.method == Rerandomize::Evict {
+        if self.method == Rerandomize::Evict || self.strict {
             return self.evict_touched(m);
         }
-        for region in &mut self.regions {
-            self.stats.pages_permuted += region.shuffle(m, &mut self.rng)?.len() as u64;
+        // With a hot tier a fault shows its chunk anyway, so there is no order to hide.
+        for region in self.regions.iter_mut().filter(|_| self.tier.is_none()) {
+            let touched = region.touched().to_vec();
+            self.stats.pages_permuted += region.shuffle(m, &mut self.rng, &touched)?.len() as u64;
         }
         Ok(())
     }
@@ -129,8 +153,12 @@ impl Pager {
         if self.method == Rerandomize::Evict {
             return self.evict_touched(m);
         }
+        if self.tier.is_some() {
+            return self.permute_tiers(m);
+        }
         for index in 0..self.regions.len() {
-            let slots = self.regions[index].shuffle(m, &mut self.rng)?;
+            let touched = self.regions[index].touched().to_vec();
+            let slots = self.regions[index].shuffle(m, &mut self.rng, &touched)?;
             let room = mapping_limit(m).saturating_sub(self.mapped());
             self.stats.pages_permuted += slots.len() as u64;
             self.stats.page_outs += self.regions[index].remap(m, &slots, room)? as u64;
@@ -140,7 +168,7 @@ impl Pager {
 
     pub fn unmap_range(&mut self, m: &mut impl Machine, pages: Range<u64>) -> Result<(), Error> {
         for region in &mut self.regions {
-            let slots = region.find_mapped(clip(&pages));
+            let slots = region.find_among(&region.mapped().to_vec(), clip(&pages));
             region.unmap(m, &slots)?;
         }
         Ok(())
@@ -152,6 +180,7 @@ impl Pager {
             region.unmap(m, &slots)?;
             slots.into_iter().for_each(|slot| region.release(slot));
         }
+        self.tier.iter_mut().for_each(|tier| tier.forget(&pages));
         self.pool.discard(clip(&pages));
         Ok(())
     }
@@ -171,15 +200,36 @@ impl Pager {
         for region in &mut self.regions {
             region.renumber(pages.clone(), to);
         }
+        self.tier.iter_mut().for_each(|tier| tier.forget(&pages));
         self.pool.relocate(pages, to);
         Ok(())
+    }
+
+    /// What a refill touches: code, then data.
+    pub fn hot_pages(&mut self, m: &impl Tlb) -> [&[Touch]; 2] {
+        self.regions.each_mut().map(|region| region.hot.touches(m))
+    }
+
+    pub fn hot(&self) -> usize {
+        self.regions
+            .iter()
+            .map(|region| region.hot.slots().len())
+            .sum()
+    }
+
+    /// A random number of exits until the next rerandomization.
+    ///
+    /// Its mean grows with the pages to move, so that each exit costs about the same.
+    pub fn draw_patience(&mut self) -> u64 {
+        let mean = (self.mapped() / 4).max(LEAST_PATIENCE);
+        1 + u64::from(below(&mut self.rng, 2 * mean.min(1 << 30) as u32))
     }
 
     fn held(&self) -> usize {
         self.regions.iter().map(|region| region.held().len()).sum()
     }
 
-    fn mapped(&self) -> usize {
+    pub fn mapped(&self) -> usize {
         self.regions
             .iter()
             .map(|region| region.mapped().len())
@@ -192,6 +242,18 @@ impl Pager {
         if let Some(slot) = self.regions[region as usize].find(page) {
             return Ok(slot);
         }
+        self.bring(m, page, region, true)?
+            .ok_or(Error::PageOutOfRange)
+    }
+
+    /// Gives a page that is not resident a slot: from the ORAM, or else as zeros if `create`.
+    fn bring(
+        &mut self,
+        m: &mut impl Machine,
+        page: u64,
+        region: Region,
+        create: bool,
+    ) -> Result<Option<usize>, Error> {
         let crowded = self.held() >= self.resident_limit;
         let slot = self.admit(m, page, region)?;
         let frame = self.regions[region as usize].mapping(slot).frame;
@@ -200,10 +262,18 @@ impl Pager {
             if crowded {
                 self.thrashing.note_miss();
             }
-        } else {
+        } else if create {
             m.zero(frame);
+        } else {
+            self.regions[region as usize].release(slot);
+            return Ok(None);
         }
-        Ok(slot)
+        Ok(Some(slot))
+    }
+
+    fn note_page_in(&mut self, region: Region, slot: usize) {
+        self.stats.page_ins += 1;
+        self.regions[region as usize].note_fault(slot, self.stats.page_ins);
     }
 
     fn admit(&mut self, m: &mut impl Machine, page: u64, region: Region) -> Result<usize, Error> {

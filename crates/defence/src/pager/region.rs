@@ -10,6 +10,7 @@ use oblivious::{Frame, OutOfMemory, PageOps, Simd, Tag, VACANT, permute};
 use rand_core::CryptoRng;
 
 use super::ageing::Ageing;
+use super::hot::HotList;
 use super::set::SlotSet;
 use crate::machine::{Machine, Mapping};
 
@@ -34,6 +35,8 @@ pub struct ActiveRegion {
     touched: SlotSet,
     /// Touched slots that are mapped.
     mapped: SlotSet,
+    /// Mapped slots that a refill touches.
+    pub hot: HotList,
     ageing: Ageing,
     permutations: u64,
 }
@@ -80,9 +83,8 @@ impl ActiveRegion {
         Simd::best().positions(&self.owners, pages)
     }
 
-    /// Like [`Self::find_all`] for mapped pages; shows nothing of the others.
-    pub fn find_mapped(&self, pages: Range<u64>) -> Vec<usize> {
-        let slots = self.mapped.to_vec();
+    /// Like [`Self::find_all`] within `slots`; shows nothing of the others.
+    pub fn find_among(&self, slots: &[usize], pages: Range<u64>) -> Vec<usize> {
         let owners: Vec<_> = slots.iter().map(|&slot| self.owners[slot]).collect();
         let found = Simd::best().positions(&owners, pages);
         found.into_iter().map(|index| slots[index]).collect()
@@ -120,19 +122,35 @@ impl ActiveRegion {
         self.touched.insert(slot);
     }
 
-    /// Maps the page in `slot` for the pager's `fault`th fault.
-    pub fn fault_in(
-        &mut self,
-        m: &mut impl Machine,
-        slot: usize,
-        fault: u64,
-    ) -> Result<(), OutOfMemory> {
-        m.map(&[self.mapping(slot)])?;
-        self.touched.insert(slot);
-        self.mapped.insert(slot);
+    /// Notes that the page in `slot` is the pager's `fault`th to be paged in.
+    pub fn note_fault(&mut self, slot: usize, fault: u64) {
         self.slots[slot].faulted_at = fault;
         if let aged_in @ 1.. = core::mem::take(&mut self.slots[slot].aged_in) {
             self.ageing.note_return(self.permutations - aged_in);
+        }
+    }
+
+    /// Maps `slots`, none of which is mapped.
+    pub fn map(
+        &mut self,
+        m: &mut impl Machine,
+        slots: &[usize],
+        hot: bool,
+    ) -> Result<(), OutOfMemory> {
+        if !slots.is_empty() {
+            m.map(
+                &slots
+                    .iter()
+                    .map(|&slot| self.mapping(slot))
+                    .collect::<Vec<_>>(),
+            )?;
+        }
+        for &slot in slots {
+            self.touched.insert(slot);
+            self.mapped.insert(slot);
+            if hot {
+                self.hot.insert(slot, self.owners[slot]);
+            }
         }
         Ok(())
     }
@@ -143,20 +161,23 @@ impl ActiveRegion {
         let mappings: Vec<_> = mapped.map(|&slot| self.mapping(slot)).collect();
         if !mappings.is_empty() {
             m.unmap(&mappings)?;
-            slots.iter().for_each(|&slot| self.mapped.remove(slot));
+            for &slot in slots {
+                self.mapped.remove(slot);
+                self.hot.remove(slot);
+            }
         }
         Ok(())
     }
 
-    /// Unmaps the touched pages and moves them to random slots, which it returns.
+    /// Unmaps the pages in `old` and moves them to random slots, which it returns.
     /// The host knows these slots, but any order of the pages in them is equally likely.
     pub fn shuffle(
         &mut self,
         m: &mut impl Machine,
         rng: &mut impl CryptoRng,
+        old: &[usize],
     ) -> Result<Vec<usize>, OutOfMemory> {
-        let old = self.touched.to_vec();
-        self.unmap(m, &old)?;
+        self.unmap(m, old)?;
         let frames: Vec<_> = old.iter().map(|&slot| self.slots[slot].frame).collect();
         let mut tags: Vec<_> = old
             .iter()
@@ -191,18 +212,7 @@ impl ActiveRegion {
         for &slot in aged {
             self.slots[slot].aged_in = self.permutations;
         }
-        if !kept.is_empty() {
-            m.map(
-                &kept
-                    .iter()
-                    .map(|&slot| self.mapping(slot))
-                    .collect::<Vec<_>>(),
-            )?;
-        }
-        for &slot in kept {
-            self.touched.insert(slot);
-            self.mapped.insert(slot);
-        }
+        self.map(m, kept, false)?;
         Ok(aged.len())
     }
 

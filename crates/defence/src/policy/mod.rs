@@ -1,12 +1,15 @@
 //! When to rerandomize and when to give up, from the rate of exits to the host.
 
+mod budget;
 pub mod sensor;
 mod window;
 
 use abi::settings::{OnAlarm, Settings};
 
+use crate::config::Mechanisms;
 use crate::machine::Reading;
-use crate::report::{Event, Stats};
+use crate::report::{Cause, Event, Stats};
+use budget::Budget;
 use sensor::{Sensor, Span};
 use window::Window;
 
@@ -14,6 +17,9 @@ pub struct Policy {
     settings: Settings,
     sensor: Sensor,
     window: Window,
+    budget: Option<Budget>,
+    /// Instructions between rerandomizations at the normal rate; infinite if there is none.
+    period: f64,
     /// Alarmed windows in a row.
     alarmed: u64,
     reported: bool,
@@ -25,7 +31,12 @@ pub struct Policy {
 
 impl Policy {
     pub fn new(settings: &Settings) -> Self {
+        let mechanisms = Mechanisms::of(settings);
         Self {
+            budget: mechanisms.budget.map(Budget::new),
+            period: mechanisms
+                .period
+                .map_or(f64::INFINITY, |period| period as f64),
             settings: settings.clone(),
             sensor: Sensor::new(settings),
             window: Window::new(settings.window),
@@ -38,7 +49,7 @@ impl Policy {
 
     /// Instructions until the next reading or rerandomization.
     pub fn interval(&self) -> u32 {
-        let until_due = (self.period() - self.elapsed) / self.haste;
+        let until_due = (self.period - self.elapsed) / self.haste;
         (until_due as u32).clamp(1, self.sensor.interval())
     }
 
@@ -56,20 +67,43 @@ impl Policy {
         }
         self.elapsed += (share * (samples.count - 1 - clean)) as f64;
         let rest = span.instructions - share * (samples.count - 1);
-        event.or(self.sample(rest, samples.exited, stats))
+        let event = event.or(self.sample(rest, samples.exited, stats));
+        event.or(self.charge(span.instructions, samples.exited))
     }
 
     /// Whether a rerandomization is due; if so, the next period starts.
     pub fn take_due(&mut self) -> bool {
-        let due = self.elapsed >= self.period();
+        let due = self.elapsed >= self.period;
         if due {
             self.elapsed = 0.0;
         }
         due
     }
 
-    fn period(&self) -> f64 {
-        self.settings.rerandomize_every as f64
+    /// An exact sensor saw an exit during a refill, which earns nothing.
+    pub fn note_disturbed_pass(&mut self, stats: &mut Stats) -> Option<Event> {
+        self.observe(
+            Reading::Exact { exited: true },
+            Span {
+                instructions: 0,
+                ticks: 1,
+                faults: 0,
+            },
+            stats,
+        )
+    }
+
+    pub fn budget_headroom(&self) -> Option<u64> {
+        self.budget.as_ref().map(Budget::headroom)
+    }
+
+    fn charge(&mut self, instructions: u64, exited: bool) -> Option<Event> {
+        let budget = self.budget.as_mut()?;
+        budget.earn(instructions);
+        if !exited || budget.spend() {
+            return None;
+        }
+        self.raise(Cause::Budget)
     }
 
     fn sample(&mut self, instructions: u64, exited: bool, stats: &mut Stats) -> Option<Event> {
@@ -78,7 +112,12 @@ impl Policy {
         if rate >= self.settings.alarm_rate {
             stats.alarms += u64::from(self.alarmed == 0);
             self.alarmed += 1;
-            self.haste = (self.settings.alpha * rate * rate * self.period()).clamp(1.0, f64::MAX);
+            let haste = self.settings.alpha * rate * rate * self.period;
+            self.haste = if self.period.is_finite() {
+                haste.clamp(1.0, f64::MAX)
+            } else {
+                1.0
+            };
         } else {
             self.alarmed = 0;
             self.haste = 1.0;
@@ -88,13 +127,17 @@ impl Policy {
         if self.settings.grace == 0 || self.alarmed < self.settings.grace {
             return None;
         }
+        self.raise(Cause::Rate(rate))
+    }
+
+    fn raise(&mut self, cause: Cause) -> Option<Event> {
         let stop = match self.settings.on_alarm {
             Some(action) => action == OnAlarm::Stop,
-            None => self.sensor.is_exact(),
+            None => self.sensor.is_exact() || self.settings.strict,
         };
         if stop {
-            return Some(Event::Stop { rate });
+            return Some(Event::Stop(cause));
         }
-        (!core::mem::replace(&mut self.reported, true)).then_some(Event::Alarm { rate })
+        (!core::mem::replace(&mut self.reported, true)).then_some(Event::Alarm(cause))
     }
 }

@@ -11,6 +11,8 @@ const INSTRUCTION_CYCLES: u64 = 300;
 /// What one of the pager's own faults may take to be delivered. Without this, the
 /// faults after a rerandomization would keep up the alarm that caused it.
 const FAULT_CYCLES: u64 = 40_000;
+/// What touching one page may take, with a nested walk of the page tables that misses the cache.
+const TOUCH_CYCLES: u64 = 150;
 /// Instructions between readings of the time stamp while all is quiet.
 const COARSE_INTERVAL: u32 = 32_768;
 /// Instructions between readings of an exact sensor, which flags exits by itself.
@@ -39,6 +41,7 @@ pub struct Sensor {
     /// Cycles per instruction that exits at the alarm rate would add.
     alarming_cycles: f64,
     exact: bool,
+    every_tick: bool,
     /// Clean samples still to take, one a tick, before sampling coarsely again.
     wary: u32,
 }
@@ -49,6 +52,7 @@ impl Sensor {
             window: settings.window,
             alarming_cycles: EXIT_CYCLES as f64 * settings.alarm_rate,
             exact: false,
+            every_tick: settings.strict,
             wary: 0,
         }
     }
@@ -60,10 +64,10 @@ impl Sensor {
 
     /// The most instructions until the next reading.
     pub fn interval(&self) -> u32 {
-        match (self.exact, self.wary) {
+        match (self.exact, self.is_fine()) {
             (true, _) => EXACT_INTERVAL,
-            (false, 0) => COARSE_INTERVAL,
-            (false, _) => 1,
+            (false, false) => COARSE_INTERVAL,
+            (false, true) => 1,
         }
     }
 
@@ -86,9 +90,13 @@ impl Sensor {
         }
     }
 
+    fn is_fine(&self) -> bool {
+        self.every_tick || self.wary > 0
+    }
+
     /// The most cycles that `span` can take without counting as a gap.
     fn allowance(&self, span: Span) -> u64 {
-        let running = if self.wary > 0 {
+        let running = if self.is_fine() {
             span.instructions
                 .saturating_mul(INSTRUCTION_CYCLES)
                 .saturating_add(EXIT_CYCLES)
@@ -97,4 +105,14 @@ impl Sensor {
         };
         running.saturating_add(span.faults.saturating_mul(FAULT_CYCLES))
     }
+}
+
+/// Whether a stay in the core of this many cycles had room for an exit.
+pub fn could_hold_exit(cycles: u64) -> bool {
+    cycles > EXIT_CYCLES
+}
+
+/// Whether a refill's pass over this many pages shows a gap.
+pub fn is_slow_pass(cycles: u64, pages: usize) -> bool {
+    cycles > EXIT_CYCLES + TOUCH_CYCLES * pages as u64
 }

@@ -1,9 +1,10 @@
 //! A machine that enforces its side of the contract.
 #![allow(dead_code)]
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 
-use abi::settings::Settings;
+use abi::access_map::ENTRIES;
+use abi::settings::{Preset, Settings};
 use pageblind_defence::*;
 
 #[derive(Clone)]
@@ -15,6 +16,11 @@ pub struct Mock {
     pub limit: usize,
     pub frame_limit: usize,
     pub reading: Reading,
+    /// What the next refill passes read, before they read `reading`.
+    pub passes: VecDeque<Reading>,
+    pub touched: Vec<Touch>,
+    pub disturbed: bool,
+    pub access_map: (Vec<u64>, Vec<u64>),
 }
 
 impl Mock {
@@ -26,6 +32,10 @@ impl Mock {
             limit: 50_000,
             frame_limit: usize::MAX,
             reading: Reading::Exact { exited: false },
+            passes: VecDeque::new(),
+            touched: Vec::new(),
+            disturbed: false,
+            access_map: (vec![0; ENTRIES], vec![0; ENTRIES]),
         }
     }
 
@@ -36,7 +46,11 @@ impl Mock {
     /// The page as the program sees it, after a fault if need be.
     pub fn access(&mut self, defence: &mut Defence, page: u64) -> &mut Page {
         if !self.mapped.contains_key(&page) {
-            assert!(defence.page_in(self, page, region(page)).unwrap());
+            assert!(
+                defence
+                    .page_in(self, page, region(page), page..page + 1)
+                    .unwrap()
+            );
         }
         self.frames[self.mapped[&page].0 as usize].as_mut().unwrap()
     }
@@ -106,6 +120,25 @@ impl Machine for Mock {
     }
 }
 
+impl Tlb for Mock {
+    fn disturbed(&mut self) -> bool {
+        std::mem::take(&mut self.disturbed)
+    }
+
+    fn use_of(&self, _: u64) -> Option<Use> {
+        Some(Use::Write)
+    }
+
+    fn touch(&mut self, lists: [&[Touch]; 2]) -> Reading {
+        self.touched = lists.concat();
+        self.passes.pop_front().unwrap_or(self.reading)
+    }
+
+    fn access_map(&self) -> (&[u64], &[u64]) {
+        (&self.access_map.0, &self.access_map.1)
+    }
+}
+
 pub fn region(page: u64) -> Region {
     if page % 4 == 1 {
         Region::Code
@@ -116,6 +149,7 @@ pub fn region(page: u64) -> Region {
 
 pub fn start(adjust: impl FnOnce(&mut Settings)) -> (Defence, Mock) {
     let mut settings = Settings::default();
+    settings.preset = Preset::Shuffle;
     adjust(&mut settings);
     validate(&settings).unwrap();
     (Defence::new(&settings, [7; 32]), Mock::new())
@@ -123,8 +157,6 @@ pub fn start(adjust: impl FnOnce(&mut Settings)) -> (Defence, Mock) {
 
 pub fn rerandomize(defence: &mut Defence, mock: &mut Mock) {
     let before = defence.stats().rerandomizations;
-    defence
-        .tick(mock, Settings::default().rerandomize_every, 1)
-        .unwrap();
+    defence.tick(mock, Settings::SHUFFLE_EVERY, 1).unwrap();
     assert_eq!(defence.stats().rerandomizations, before + 1);
 }

@@ -130,6 +130,16 @@ macro_rules! kernels {
         }
 
         #[target_feature(enable = $feature)]
+        pub fn count(table: &[u64], range: Range<u64>) -> u64 {
+            let (start, end) = (splat64(range.start), splat64(range.end));
+            let (rows, rest) = table.as_chunks::<WORDS>();
+            let mut last = [VACANT; WORDS];
+            last[..rest.len()].copy_from_slice(rest);
+            let ones = |row| select64(within64(load(row), start, end), splat64(1), splat64(0));
+            sum64(rows.iter().fold(ones(&last), |count, row| add64(count, ones(row))))
+        }
+
+        #[target_feature(enable = $feature)]
         pub fn update(table: &mut [u64], range: Range<u64>, keep: u64, add: u64) -> Matches {
             let (start, end) = (splat64(range.start), splat64(range.end));
             let (keep, add, none) = (splat64(keep), splat64(add), splat64(0));

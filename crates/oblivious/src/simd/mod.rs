@@ -77,6 +77,8 @@ dispatch! {
     pub fn position(table: &[u64], word: u64) -> Option<usize>;
     /// The indices of the words in `range`. Shows those indices and nothing else.
     pub fn positions(table: &[u64], range: Range<u64>) -> Vec<usize>;
+    /// How many words are in `range`. Oblivious.
+    pub fn count(table: &[u64], range: Range<u64>) -> u64;
     /// Turns each word in `range` into `(word & keep) + add`, wrapping. Oblivious.
     pub fn update(table: &mut [u64], range: Range<u64>, keep: u64, add: u64) -> Matches;
 

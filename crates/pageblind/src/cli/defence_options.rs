@@ -4,21 +4,33 @@ use clap::{
     Args,
     builder::{PossibleValuesParser, TypedValueParser},
 };
-use pageblind::{OnAlarm, Preset, Rerandomize, Settings};
+use pageblind::{ExitBudget, OnAlarm, Preset, Rerandomize, Settings};
 
 #[derive(Args)]
 pub struct DefenceOptions {
-    /// How shuffle moves the pages in use: among themselves, or through the ORAM
+    /// How shuffle and full move the pages in use: among themselves, or through the ORAM
     #[arg(long, help_heading = PAGING, value_name = "HOW", default_value = "permute")]
     #[arg(value_parser = choice([("permute", Rerandomize::Permute), ("evict", Rerandomize::Evict)]))]
     rerandomize: Rerandomize,
-    /// Instructions between shuffle's rerandomizations while there is no alarm
+    /// Instructions between rerandomizations [default: 2M for shuffle; full follows exits alone]
     #[arg(long, help_heading = PAGING, value_name = "N", value_parser = count)]
-    #[arg(default_value_t = Settings::default().rerandomize_every)]
-    rerandomize_every: u64,
-    /// Have shuffle keep all but SIZE of the program in the ORAM, such as 64MiB [default: no limit]
+    rerandomize_every: Option<u64>,
+    /// Have shuffle and full keep all but SIZE of the program in the ORAM, such as 64MiB [default: no limit]
     #[arg(long, help_heading = PAGING, value_name = "SIZE", value_parser = size)]
     resident: Option<u64>,
+
+    /// How many pages of code, and how many of data, blur reloads after an exit
+    #[arg(long, help_heading = REFILL, value_name = "N", default_value_t = Settings::default().recent)]
+    recent: u32,
+    /// Pages that full reloads after an exit; at most what the TLB holds, and 0 for no refill
+    #[arg(long, help_heading = REFILL, value_name = "PAGES", default_value_t = Settings::default().hot)]
+    hot: u32,
+    /// Have full allow one exit in R instructions, and B at once [default: 100k,1000]
+    #[arg(long, help_heading = REFILL, value_name = "R,B", value_parser = budget)]
+    exit_budget: Option<ExitBudget>,
+    /// Have full keep all that is not hot in the ORAM, check at every tick, and stop at 100k,64
+    #[arg(long, help_heading = REFILL)]
+    strict: bool,
 
     /// Samples in the sliding window over which the exit rate is taken
     #[arg(long, help_heading = ALARM, value_name = "W", default_value_t = Settings::default().window)]
@@ -32,13 +44,14 @@ pub struct DefenceOptions {
     /// Alarmed windows in a row before --on-alarm applies; 0 for never
     #[arg(long, help_heading = ALARM, value_name = "G", default_value_t = Settings::default().grace)]
     grace: u64,
-    /// What follows the grace: one line on stderr, or a stop with status 123 [default: report]
+    /// What follows the grace or a spent budget: a line on stderr, or status 123 [default: report]
     #[arg(long, help_heading = ALARM, value_name = "WHAT")]
     #[arg(value_parser = choice([("report", OnAlarm::Report), ("stop", OnAlarm::Stop)]))]
     on_alarm: Option<OnAlarm>,
 }
 
 const PAGING: &str = "Paging";
+const REFILL: &str = "Refill";
 const ALARM: &str = "Alarm";
 
 impl DefenceOptions {
@@ -53,6 +66,10 @@ impl DefenceOptions {
         settings.alpha = self.alpha;
         settings.grace = self.grace;
         settings.on_alarm = self.on_alarm;
+        settings.recent = self.recent;
+        settings.hot = self.hot;
+        settings.exit_budget = self.exit_budget;
+        settings.strict = self.strict;
         settings
     }
 }
@@ -61,7 +78,9 @@ pub fn preset() -> impl TypedValueParser<Value = Preset> {
     choice([
         ("none", Preset::None),
         ("pin", Preset::Pin),
+        ("blur", Preset::Blur),
         ("shuffle", Preset::Shuffle),
+        ("full", Preset::Full),
     ])
 }
 
@@ -99,4 +118,14 @@ fn count(text: &str) -> Result<u64, String> {
     plain
         .parse_size(text.trim())
         .map_err(|_| "expected a number such as 100000, 100k or 2M".into())
+}
+
+fn budget(text: &str) -> Result<ExitBudget, String> {
+    let (every, burst) = text
+        .split_once(',')
+        .ok_or("expected two numbers such as 100k,64")?;
+    Ok(ExitBudget {
+        every: count(every)?,
+        burst: count(burst)?,
+    })
 }

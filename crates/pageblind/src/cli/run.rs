@@ -11,8 +11,9 @@ use crate::defence_options::{DefenceOptions, preset};
 #[derive(Args)]
 #[command(after_help = "Example:\n  pageblind run -- sqlite3 test.db < script.sql")]
 pub struct Options {
-    /// none: the shield and ticks alone; pin: no demand paging; shuffle: pages keep moving
-    #[arg(long, visible_alias = "defense", value_parser = preset(), default_value = "shuffle")]
+    /// none: the shield and ticks alone; pin: no demand paging; blur: recent pages are hidden;
+    /// shuffle: pages keep moving; full: a hot tier is hidden, pages move, exits have a budget
+    #[arg(long, visible_alias = "defense", value_parser = preset(), default_value = "full")]
     defence: Preset,
     /// Write the run's counts to FILE as JSON
     #[arg(long, value_name = "FILE")]

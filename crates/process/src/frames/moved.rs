@@ -37,17 +37,17 @@ pub struct Moved {
 
 impl Moved {
     pub fn map(&mut self, hidden: &Hidden, mappings: &[Mapping]) -> Result<(), Errno> {
-        mappings.iter().try_for_each(|mapping| {
-            self.unseal(hidden, mapping.page * PAGE_SIZE, mappings.len())?;
-            move_page(home(mapping.frame), mapping.page * PAGE_SIZE)
-        })
+        self.unseal(hidden, mappings)?;
+        mappings
+            .iter()
+            .try_for_each(|mapping| move_page(home(mapping.frame), mapping.page * PAGE_SIZE))
     }
 
     pub fn unmap(&mut self, hidden: &Hidden, mappings: &[Mapping]) -> Result<(), Errno> {
-        mappings.iter().try_for_each(|mapping| {
-            self.unseal(hidden, mapping.page * PAGE_SIZE, mappings.len())?;
-            move_page(mapping.page * PAGE_SIZE, home(mapping.frame))
-        })
+        self.unseal(hidden, mappings)?;
+        mappings
+            .iter()
+            .try_for_each(|mapping| move_page(mapping.page * PAGE_SIZE, home(mapping.frame)))
     }
 
     #[inline]
@@ -59,22 +59,22 @@ impl Moved {
         }
     }
 
-    /// Linux walks all of a range to change it, which pays only for a batch of pages.
-    fn unseal(&mut self, hidden: &Hidden, address: u64, batch: usize) -> Result<(), Errno> {
-        let (range, &access) = hidden.get_key_value(&address).ok_or(Errno::EFAULT)?;
-        if access != Access::WRITE
-            && !self
-                .unsealed
-                .iter()
-                .any(|(open, _)| open.contains(&address))
-        {
-            let range = if batch == 1 {
-                address..address + PAGE_SIZE
-            } else {
-                range.clone()
-            };
-            protect(&range, Access::WRITE)?;
-            self.unsealed.push((range, access));
+    /// Opens no more than the span of the pages, since Linux walks all of a range to change it.
+    fn unseal(&mut self, hidden: &Hidden, mappings: &[Mapping]) -> Result<(), Errno> {
+        let addresses = || mappings.iter().map(|mapping| mapping.page * PAGE_SIZE);
+        let span = addresses().min().unwrap_or(0)..addresses().max().unwrap_or(0) + PAGE_SIZE;
+        for address in addresses() {
+            let (range, &access) = hidden.get_key_value(&address).ok_or(Errno::EFAULT)?;
+            if access != Access::WRITE
+                && !self
+                    .unsealed
+                    .iter()
+                    .any(|(open, _)| open.contains(&address))
+            {
+                let range = range.start.max(span.start)..range.end.min(span.end);
+                protect(&range, Access::WRITE)?;
+                self.unsealed.push((range, access));
+            }
         }
         Ok(())
     }

@@ -16,7 +16,7 @@ pub use seccomp::forbid;
 use tempfile::TempDir;
 
 pub const PAGEBLIND: &str = env!("CARGO_BIN_EXE_pageblind");
-pub const DEFENCES: [&str; 3] = ["none", "pin", "shuffle"];
+pub const DEFENCES: [&str; 5] = ["none", "pin", "blur", "shuffle", "full"];
 
 pub struct Folder(TempDir);
 

@@ -122,11 +122,13 @@ impl Ended {
         String::from_utf8_lossy(&self.stdout).into()
     }
 
-    /// Its stderr, less the lines that depend on how busy the machine is.
+    /// Its stderr, less the lines that depend on how busy the machine is, or on the layout.
     pub fn steady_stderr(&self) -> Vec<&str> {
         self.stderr
             .lines()
-            .filter(|line| !line.starts_with("pageblind: alarm:"))
+            .filter(|line| {
+                !line.starts_with("pageblind: alarm:") && !line.contains("outgrown the hot tier")
+            })
             .collect()
     }
 

@@ -1,0 +1,58 @@
+//! A region's hot slots, kept as the list that a refill touches.
+
+use alloc::vec::Vec;
+
+use crate::tlb::{Tlb, Touch, Use};
+
+/// In the order of frames, which tells the host nothing about the pages in them.
+#[derive(Default)]
+pub struct HotList {
+    slots: Vec<usize>,
+    touches: Vec<Touch>,
+    /// Slots whose page the platform has not been asked about yet.
+    new: Vec<usize>,
+}
+
+impl HotList {
+    pub fn slots(&self) -> &[usize] {
+        &self.slots
+    }
+
+    pub fn contains(&self, slot: usize) -> bool {
+        self.slots.binary_search(&slot).is_ok()
+    }
+
+    pub fn insert(&mut self, slot: usize, page: u64) {
+        if let Err(index) = self.slots.binary_search(&slot) {
+            self.slots.insert(index, slot);
+            self.touches.insert(
+                index,
+                Touch {
+                    page,
+                    how: Use::Read,
+                },
+            );
+            self.new.push(slot);
+        }
+    }
+
+    pub fn remove(&mut self, slot: usize) {
+        if let Ok(index) = self.slots.binary_search(&slot) {
+            self.slots.remove(index);
+            self.touches.remove(index);
+        }
+    }
+
+    pub fn touches(&mut self, m: &impl Tlb) -> &[Touch] {
+        while let Some(slot) = self.new.pop() {
+            let Ok(index) = self.slots.binary_search(&slot) else {
+                continue;
+            };
+            match m.use_of(self.touches[index].page) {
+                Some(how) => self.touches[index].how = how,
+                None => self.remove(slot),
+            }
+        }
+        &self.touches
+    }
+}

@@ -1,0 +1,137 @@
+//! Which chunks are hot.
+//!
+//! The choice rests on nothing but the order of faults on chunks, which the host sees anyway.
+//! It respects the TLB's sets, since a hot page that a refill pushes out again is not hidden.
+
+use alloc::{collections::BTreeSet, vec::Vec};
+use core::ops::Range;
+
+use abi::layout::{CODE, PAGE_SIZE, TABLE};
+
+/// Pages in a chunk.
+pub const CHUNK: u64 = 4;
+/// Consecutive pages go to consecutive sets of a TLB, which has at least this many.
+const TLB_SETS: u64 = 128;
+const SETS: u64 = TLB_SETS / CHUNK;
+/// Code may take the place of data in use, but for this many chunks a set.
+const DATA_WAYS: usize = 2;
+
+#[derive(Clone, Copy)]
+struct Way {
+    chunk: u64,
+    /// It was pushed out once and came back, so it is not only for the program's start.
+    proven: bool,
+    /// The count of ticks when it came in.
+    since: u64,
+}
+
+pub enum Admission {
+    /// With the chunk that it pushes out, if any.
+    Hot(Option<Displaced>),
+    Resident,
+}
+
+pub enum Displaced {
+    /// To be unmapped, so that it faults if it is still in use.
+    OnTrial(u64),
+    /// To leave the hot tier for good.
+    Demoted(u64),
+}
+
+pub struct Tier {
+    /// Each oldest first.
+    sets: Vec<Vec<Way>>,
+    chunks: u64,
+    on_trial: BTreeSet<u64>,
+}
+
+impl Tier {
+    pub fn new(pages: u32) -> Self {
+        Self {
+            sets: (0..SETS).map(|_| Vec::new()).collect(),
+            chunks: u64::from(pages) / CHUNK,
+            on_trial: BTreeSet::new(),
+        }
+    }
+
+    /// Finds a faulting chunk its place, with a resident tier to fall back on.
+    pub fn admit(&mut self, chunk: u64) -> Admission {
+        let proven = self.on_trial.remove(&chunk);
+        let (set, has_room) = self.set_of(chunk);
+        if set.iter().any(|way| way.chunk == chunk) {
+            return Admission::Hot(None);
+        }
+        let spare_data =
+            is_code(chunk) && set.iter().filter(|way| !is_code(way.chunk)).count() > DATA_WAYS;
+        let displaced = if has_room {
+            None
+        } else if let Some(index) = set.iter().position(|way| !way.proven) {
+            Some(Displaced::OnTrial(set.remove(index).chunk))
+        } else if let Some(index) = set
+            .iter()
+            .rposition(|way| spare_data && !is_code(way.chunk))
+        {
+            Some(Displaced::Demoted(set.remove(index).chunk))
+        } else {
+            return Admission::Resident;
+        };
+        set.push(Way {
+            chunk,
+            proven,
+            since: 0,
+        });
+        if let Some(Displaced::OnTrial(chunk)) = displaced {
+            self.on_trial.insert(chunk);
+        }
+        Admission::Hot(displaced)
+    }
+
+    /// Makes a chunk hot in any case, and gives those that must go. Chunks that came in at this
+    /// same tick stay, since one instruction may need them all.
+    pub fn force(&mut self, chunk: u64, ticks: u64) -> Vec<u64> {
+        let ways = self.ways(chunk);
+        let set = &mut self.sets[(chunk % SETS) as usize];
+        if !set.iter().any(|way| way.chunk == chunk) {
+            set.push(Way {
+                chunk,
+                proven: false,
+                since: ticks,
+            });
+        }
+        let excess = set.len().saturating_sub(ways);
+        set.extract_if(..excess, |way| way.since != ticks && way.chunk != chunk)
+            .map(|way| way.chunk)
+            .collect()
+    }
+
+    /// Frees the places of the chunks that lie wholly in `pages`.
+    pub fn forget(&mut self, pages: &Range<u64>) {
+        let chunks = pages.start.div_ceil(CHUNK)..pages.end / CHUNK;
+        if !chunks.is_empty() {
+            self.sets
+                .iter_mut()
+                .for_each(|set| set.retain(|way| !chunks.contains(&way.chunk)));
+            self.on_trial.extract_if(chunks, |_| true).for_each(drop);
+        }
+    }
+
+    fn set_of(&mut self, chunk: u64) -> (&mut Vec<Way>, bool) {
+        let ways = self.ways(chunk);
+        let set = &mut self.sets[(chunk % SETS) as usize];
+        let has_room = set.len() < ways;
+        (set, has_room)
+    }
+
+    fn ways(&self, chunk: u64) -> usize {
+        ((self.chunks + SETS - 1 - chunk % SETS) / SETS) as usize
+    }
+}
+
+pub fn pages(chunk: u64) -> Range<u64> {
+    chunk * CHUNK..(chunk + 1) * CHUNK
+}
+
+/// Rewritten code or its lookup table: either shows the program's path.
+fn is_code(chunk: u64) -> bool {
+    (CODE.start..TABLE.end).contains(&(chunk * CHUNK * PAGE_SIZE))
+}

@@ -1,0 +1,32 @@
+//! What a refill needs from the platform.
+
+use crate::machine::Reading;
+
+/// The most that a page allows. Touching it that way leaves the host no fault to provoke.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Use {
+    Read,
+    Write,
+    Execute,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(C)]
+pub struct Touch {
+    pub page: u64,
+    pub how: Use,
+}
+
+/// The TLB, as far as software can fill it.
+pub trait Tlb {
+    /// Whether the host may have run since the program stopped, or since this was last asked.
+    fn disturbed(&mut self) -> bool;
+    /// `None` for a page that must not be touched.
+    fn use_of(&self, page: u64) -> Option<Use>;
+    /// Arms the sensor, touches the platform's own fixed pages and then these in order, and reads
+    /// the sensor for that time alone.
+    fn touch(&mut self, lists: [&[Touch]; 2]) -> Reading;
+    /// The addresses and the stamps of [`abi::access_map`].
+    fn access_map(&self) -> (&[u64], &[u64]);
+}
