@@ -95,6 +95,12 @@ pub struct Settings {
 
 impl Settings {
     pub const SHUFFLE_EVERY: u64 = 2_000_000;
+
+    /// The exit budget that applies, if the defence has one.
+    pub fn budget(&self) -> Option<ExitBudget> {
+        let default = if self.strict { ExitBudget::STRICT } else { ExitBudget::DEFAULT };
+        (self.preset == Preset::Full).then(|| self.exit_budget.unwrap_or(default))
+    }
 }
 
 impl Default for Settings {

@@ -82,14 +82,7 @@ impl Mechanisms {
             period: None,
             budget: None,
         };
-        let (every, default_budget) = (
-            settings.rerandomize_every,
-            if settings.strict {
-                ExitBudget::STRICT
-            } else {
-                ExitBudget::DEFAULT
-            },
-        );
+        let every = settings.rerandomize_every;
         match settings.preset {
             Preset::None => plain,
             Preset::Pin => Self {
@@ -110,7 +103,7 @@ impl Mechanisms {
                 hide_pages: true,
                 refill: Refill::HotTier,
                 period: every,
-                budget: settings.exit_budget.or(Some(default_budget)),
+                budget: settings.budget(),
                 ..plain
             },
         }

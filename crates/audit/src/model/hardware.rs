@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use defence::{Choice, Frame, Machine, Mapping, Mask, OutOfMemory, PageOps, Reading};
+use defence::{Choice, Frame, Machine, Mapping, Mask, OutOfMemory, PageOps, Reading, Touch, Use};
 use rustc_hash::FxHashMap;
 
 use super::{
@@ -19,6 +19,9 @@ const EXIT_CYCLES: u64 = 1_500;
 pub const DEMAND_FAULT_CYCLES: u64 = 2_500;
 /// Delivering a fault to the pager.
 pub const PAGER_FAULT_CYCLES: u64 = 10_000;
+
+/// Touching one page in a refill.
+const TOUCH_CYCLES: u64 = 30;
 
 /// Pages of the program are below this.
 pub const PAGES: u64 = 1 << 36;
@@ -47,6 +50,10 @@ pub struct Hardware {
 
     sensor: Sensor,
     exited: bool,
+    /// Whether the system has left the guest, or has worked for long, since a refill last asked.
+    pub stirred: bool,
+    /// What the host saw of the last refill pass that showed it anything.
+    last_pass: Vec<(Sight, u64)>,
     sensed_at: u64,
     /// Cycles since the last reading, beyond one an instruction.
     pub delay: u64,
@@ -75,6 +82,8 @@ impl Hardware {
             instructions: 0,
             sensor: config.sensor,
             exited: false,
+            stirred: false,
+            last_pass: Vec::new(),
             sensed_at: 0,
             delay: 0,
             deadline: host.period,
@@ -169,6 +178,47 @@ impl Hardware {
     /// An exit that the program asked for, which no sensor holds against the host.
     pub fn call_host(&mut self) {
         self.tlb.flush();
+        self.stirred = true;
+    }
+
+    pub fn is_mapped(&self, page: u64) -> bool {
+        self.frames.contains_key(&page)
+    }
+
+    /// One pass of a refill, which the host lets make progress: a stuck guest shows it nothing.
+    ///
+    /// A faulting host leaves each frame present until a pass is clean, and a stepping host
+    /// waits. After that, both take all frames back without an exit.
+    pub fn refill_pass(&mut self, touches: &[Touch]) -> Reading {
+        let (exited, exits, shown) = (self.exited, self.exits, self.seen.len());
+        self.in_system = true;
+        let own = [(DIRECT | SYSTEM_FRAME, Kind::Execute), (DIRECT | CONTEXT_FRAME, Kind::Write)];
+        let kind = |how| match how {
+            Use::Read => Kind::Read,
+            Use::Write => Kind::Write,
+            Use::Execute => Kind::Execute,
+        };
+        for (page, kind) in own.into_iter().chain(touches.iter().map(|touch| (touch.page, kind(touch.how)))) {
+            self.needs.clear();
+            _ = self.touch(page, kind);
+        }
+
+        let pass: Vec<_> = self.seen.drain(shown..).map(|seen| (seen.kind, seen.frame)).collect();
+        if !pass.is_empty() {
+            let news = if pass == self.last_pass { &[][..] } else { &pass };
+            self.show(Sight::Refill, news.len() as u64);
+            news.iter().for_each(|&(kind, frame)| self.show(kind, frame));
+            self.last_pass = pass;
+        }
+        let exits = self.exits - exits;
+        if exits == 0 {
+            self.host.revoke();
+        }
+        (self.exited, self.stirred) = (exited, false);
+        match self.sensor {
+            Sensor::Exact => Reading::Exact { exited: exits > 0 },
+            Sensor::Timestamp => Reading::Cycles(touches.len() as u64 * TOUCH_CYCLES + exits * EXIT_CYCLES),
+        }
     }
 
     pub fn show(&mut self, kind: Sight, frame: u64) {
@@ -231,10 +281,10 @@ impl Hardware {
     }
 
     fn wake_host(&mut self) {
-        self.deadline = self.instructions.saturating_add(self.host.period);
         if self.host.wake() {
             self.exit();
         }
+        self.deadline = self.instructions.saturating_add(self.host.period);
         match self.host.observer {
             Observer::Interrupt => self.show(Sight::Interrupt, 0),
             Observer::Sibling => self.tlb.flush(),
@@ -247,7 +297,9 @@ impl Hardware {
         self.exits += 1;
         self.exited = true;
         // The time stamp is read only around the program.
-        if !self.in_system {
+        if self.in_system {
+            self.stirred = true;
+        } else {
             self.delay += EXIT_CYCLES;
         }
     }

@@ -4,6 +4,7 @@
 
 mod hardware;
 mod observer;
+mod refill;
 mod replay;
 mod seen;
 mod space;

@@ -1,5 +1,6 @@
 //! Hosts that watch a guest. They get frames, kinds of access and a clock, never virtual pages.
 
+use abi::settings::{ExitBudget, OnAlarm};
 use rustc_hash::FxHashMap;
 
 use super::{Config, Sensor};
@@ -22,7 +23,7 @@ pub enum Observer {
     SingleStep,
     /// Takes page faults on a few frames only.
     LowExit,
-    /// Interrupts just too rarely for an alarm, and polls the accessed bits between.
+    /// Interrupts just too rarely for an alarm or to spend the budget, and polls the accessed bits between.
     Interrupt,
     /// Polls the accessed bits, so it sees every TLB miss. Causes no exit.
     AccessedBits,
@@ -66,6 +67,8 @@ pub struct Host {
     pub observer: Observer,
     /// Instructions between the calls of [`Self::wake`].
     pub period: u64,
+    /// The interrupts left in the budget's burst, and the period that the budget allows after.
+    budget: Option<ExitBudget>,
     grants: Grants,
     focus: Focus,
 }
@@ -82,6 +85,7 @@ impl Host {
         Self {
             observer: config.observer,
             period: period.max(1),
+            budget: budget_to_respect(config),
             grants: Grants::default(),
             focus: Focus {
                 frames: config.watched.clone(),
@@ -98,7 +102,14 @@ impl Host {
     /// The period is over. True if the host interrupts the guest.
     pub fn wake(&mut self) -> bool {
         match self.observer {
-            Observer::SingleStep | Observer::Interrupt => true,
+            Observer::SingleStep => true,
+            Observer::Interrupt => {
+                if let Some(budget) = &mut self.budget {
+                    budget.burst = budget.burst.saturating_sub(1);
+                    self.period = self.period.max(if budget.burst == 0 { budget.every } else { 0 });
+                }
+                true
+            }
             Observer::LowExit if !std::mem::take(&mut self.focus.heard) => {
                 self.focus = Focus::default();
                 self.revoke();
@@ -135,6 +146,14 @@ fn quiet_period(config: &Config) -> u64 {
         Sensor::Timestamp => 1.3,
     };
     (margin / settings.alarm_rate).ceil() as u64
+}
+
+/// A budget that only reports stops no host.
+fn budget_to_respect(config: &Config) -> Option<ExitBudget> {
+    let settings = config.defence.as_ref().filter(|_| config.period.is_none())?;
+    let stops = settings.on_alarm.map_or(settings.strict || config.sensor == Sensor::Exact, |action| action == OnAlarm::Stop);
+    // Ticks only estimate instructions.
+    settings.budget().filter(|_| stops).map(|budget| ExitBudget { every: budget.every.saturating_add(budget.every / 3), ..budget })
 }
 
 /// The frames that a faulting host has left present.

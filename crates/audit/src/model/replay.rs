@@ -6,6 +6,7 @@ use defence::{Defence, Error, Stats};
 use super::{
     Config, Seen, Sight,
     hardware::{Absent, Hardware, PAGES},
+    refill::{AccessMap, Refiller},
     space::Space,
 };
 use crate::record::{Event, HostCall, Kind, Rare};
@@ -35,7 +36,9 @@ pub struct Replay {
     /// Instructions and ticks that the defence has not been told of.
     unreported: (u64, u64),
     interval: u64,
-    unsettled: bool,
+    access_map: AccessMap,
+    /// Whether the shield has run since the program last did.
+    resuming: bool,
     stopped_at: Option<u64>,
     alarmed: bool,
 }
@@ -53,7 +56,8 @@ impl Replay {
             unreported: (0, 0),
             interval: defence.as_ref().map_or(0, Defence::interval).into(),
             space: Space::new(defence),
-            unsettled: false,
+            access_map: AccessMap::default(),
+            resuming: true,
             stopped_at: None,
             alarmed: false,
         }
@@ -102,8 +106,11 @@ impl Replay {
                     rewritten,
                     ..
                 } => {
-                    if self.unsettled {
-                        self.settle()?;
+                    if self.resuming {
+                        self.resume(rewritten)?;
+                        if self.is_stopped() {
+                            break;
+                        }
                     }
                     self.hardware.start_instruction();
                     if self.rewritten {
@@ -132,7 +139,8 @@ impl Replay {
                         }
                     }
                 }
-                Event::Overhead { .. } | Event::Tick { .. } | Event::Note { .. } => {}
+                Event::Note { page } => self.access_map.note(page),
+                Event::Overhead { .. } | Event::Tick { .. } => {}
                 Event::Copy {
                     address,
                     size,
@@ -167,7 +175,17 @@ impl Replay {
     fn fault(&mut self, absent: Absent) -> Result<(), Error> {
         let mut attempt = Err(absent);
         while let Err(Absent(page)) = attempt {
-            attempt = self.hardware.interrupted(|m| self.space.resolve(m, page))?;
+            let mut event = None;
+            let in_program = !self.resuming;
+            attempt = self.hardware.interrupted(|m| {
+                self.space.resolve(m, page)?;
+                // The guest's kernel serves other faults, unknown to the shield.
+                if in_program && self.space.defence.as_ref().is_some_and(Defence::hides_pages) {
+                    event = refill(m, &mut self.space, &self.access_map, &[]);
+                }
+                Ok::<(), Error>(())
+            })?;
+            self.act_on(event);
         }
         Ok(())
     }
@@ -176,6 +194,7 @@ impl Replay {
     fn copy(&mut self, address: u64, size: u32, kind: Kind) -> Result<(), Error> {
         // The time stamp does not run while the shield does.
         let delay = self.hardware.delay;
+        self.resuming = true;
         for page in pages(address, size) {
             self.hardware.start_system();
             self.touch(page, kind)?;
@@ -184,22 +203,32 @@ impl Replay {
         Ok(())
     }
 
+    /// What the shield does last before the program goes on at `at`.
     #[cold]
-    fn settle(&mut self) -> Result<(), Error> {
-        self.unsettled = false;
-        self.space.settle(&mut self.hardware)
+    fn resume(&mut self, at: u32) -> Result<(), Error> {
+        self.resuming = false;
+        self.space.settle(&mut self.hardware)?;
+        let event = refill(&mut self.hardware, &mut self.space, &self.access_map, &[at.into()]);
+        self.act_on(event);
+        Ok(())
+    }
+
+    fn act_on(&mut self, event: Option<defence::Event>) {
+        match event {
+            Some(defence::Event::Stop(_)) => self.stopped_at = Some(self.hardware.instructions),
+            Some(defence::Event::Alarm(_)) => self.alarmed = true,
+            _ => {}
+        }
     }
 
     #[cold]
     fn rare(&mut self, rare: &Rare) -> Result<(), Error> {
+        self.resuming = true;
         match rare {
             Rare::SystemCall { number, on_host } => self.system_call(*number, on_host.as_ref()),
             Rare::Signal(_) | Rare::Thread(_) => self.hardware.start_system(),
             Rare::Translation(_) if self.rewritten => self.hardware.start_system(),
-            _ => {
-                self.unsettled |= matches!(rare, Rare::Install(_));
-                self.space.apply(&mut self.hardware, rare)?;
-            }
+            _ => self.space.apply(&mut self.hardware, rare)?,
         }
         Ok(())
     }
@@ -227,13 +256,21 @@ impl Replay {
         };
         let (instructions, ticks) = std::mem::take(&mut self.unreported);
         self.hardware.start_system();
-        match defence.tick(&mut self.hardware, instructions, ticks)? {
-            Some(defence::Event::Stop { .. }) => self.stopped_at = Some(self.hardware.instructions),
-            Some(defence::Event::Alarm { .. }) => self.alarmed = true,
-            _ => {}
-        }
+        let event = defence.tick(&mut self.hardware, instructions, ticks)?;
         self.interval = defence.interval().into();
+        self.resuming = true;
+        self.act_on(event);
         Ok(())
+    }
+}
+
+/// Has the defence refill until it is content or stops the program. Gives its last event.
+fn refill(hardware: &mut Hardware, space: &mut Space, map: &AccessMap, in_use: &[u64]) -> Option<defence::Event> {
+    let defence = space.defence.as_mut()?;
+    let mut refiller = Refiller { hardware, areas: &space.areas, map };
+    match defence.resume(&mut refiller, in_use)? {
+        stop @ defence::Event::Stop(_) => Some(stop),
+        report => defence.resume(&mut refiller, in_use).or(Some(report)),
     }
 }
 

@@ -27,6 +27,9 @@ pub enum Sight {
     /// An argument that is a number. Pointers are zero, and trailing zeros are left out.
     Argument,
     Reply,
+    /// A pass of a refill, which a host knows by its code. So many accesses of the pass follow:
+    /// none if they are those of the last pass.
+    Refill,
 }
 
 impl Sight {
@@ -39,6 +42,7 @@ impl Sight {
             Self::Call => "call",
             Self::Argument => "argument",
             Self::Reply => "reply",
+            Self::Refill => "refill",
         }
     }
 

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use abi::layout::{CODE, PAGE_SIZE};
-use defence::{Defence, Error, Region};
+use abi::layout::{CODE, PAGE_SIZE, TABLE};
+use defence::{Defence, Error, Region, Use};
 use rangemap::RangeMap;
 
 use super::hardware::{DEMAND_FAULT_CYCLES, Hardware, PAGER_FAULT_CYCLES, PAGES};
@@ -26,23 +26,45 @@ struct Area {
     writable: bool,
 }
 
+/// By page. Memory outside all areas counts as private and anonymous.
+#[derive(Default)]
+pub struct Areas(RangeMap<u64, Area>);
+
+impl Areas {
+    /// How a refill would touch `page`.
+    pub fn use_of(&self, page: u64) -> Option<Use> {
+        match self.0.get(&page) {
+            _ if pages(&CODE).contains(&page) => Some(Use::Execute),
+            _ if pages(&TABLE).contains(&page) => Some(Use::Read),
+            Some(area) if area.shared || !area.accessible => None,
+            Some(area) if !area.writable => Some(Use::Read),
+            _ => Some(Use::Write),
+        }
+    }
+
+    /// The area around `page`.
+    fn around(&self, page: u64) -> Range<u64> {
+        let own = [CODE, TABLE].map(|range| pages(&range)).into_iter().find(|own| own.contains(&page));
+        own.or_else(|| Some(self.0.get_key_value(&page)?.0.clone())).unwrap_or(page..page + 1)
+    }
+}
+
 pub struct Space {
     pub defence: Option<Defence>,
-    /// By page. Memory outside all areas counts as private and anonymous.
-    areas: RangeMap<u64, Area>,
+    pub areas: Areas,
 }
 
 impl Space {
     pub fn new(defence: Option<Defence>) -> Self {
         Self {
             defence,
-            areas: RangeMap::new(),
+            areas: Areas::default(),
         }
     }
 
     /// Serves a fault on `page`.
     pub fn resolve(&mut self, m: &mut Hardware, page: u64) -> Result<(), Error> {
-        let found = self.areas.get_key_value(&page);
+        let found = self.areas.0.get_key_value(&page);
         let found = found.map(|(range, area)| (range.clone(), *area));
         let shared = found.as_ref().is_some_and(|(_, area)| area.shared);
         let Some(pager) = pager(&mut self.defence).filter(|_| !shared) else {
@@ -56,10 +78,10 @@ impl Space {
             load(pager, m, chunk.clone())?;
             pager.settle(m)?;
             area.unread = false;
-            self.areas.insert(chunk, area);
+            self.areas.0.insert(chunk, area);
         }
         m.delay += PAGER_FAULT_CYCLES;
-        pager.page_in(m, page, region(page)).map(drop)
+        pager.page_in(m, page, region(page), self.areas.around(page)).map(drop)
     }
 
     /// Moves freshly loaded pages, as the shield does before the program goes on.
@@ -158,7 +180,7 @@ impl Space {
                 pager.relocate(m, from.clone(), to.start)?;
             }
             m.release(from.clone());
-            self.areas.remove(from.clone());
+            self.areas.0.remove(from.clone());
         }
         if let Some(&(_, last)) = pieces.last() {
             let unread = last.file;
@@ -179,7 +201,7 @@ impl Space {
             let pinned = pages.clone().take(MOST_PINNED);
             pinned.for_each(|page| m.back(page));
         }
-        self.areas.insert(pages, area);
+        self.areas.0.insert(pages, area);
     }
 
     fn forget(&mut self, m: &mut Hardware, pages: Range<u64>) -> Result<(), Error> {
@@ -190,14 +212,14 @@ impl Space {
             pager.discard(m, pages.clone())?;
         }
         m.release(pages.clone());
-        self.areas.remove(pages);
+        self.areas.0.remove(pages);
         Ok(())
     }
 
     /// The areas in `pages`, cut to them.
     fn pieces(&self, pages: Range<u64>) -> Vec<(Range<u64>, Area)> {
         let cut = |piece: &Range<u64>| piece.start.max(pages.start)..piece.end.min(pages.end);
-        let found = self.areas.overlapping(&pages);
+        let found = self.areas.0.overlapping(&pages);
         found.map(|(piece, area)| (cut(piece), *area)).collect()
     }
 }

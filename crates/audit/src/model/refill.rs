@@ -1,0 +1,58 @@
+//! The model's side of a refill.
+
+use abi::access_map::{self, ENTRIES};
+use abi::layout::PAGE_SIZE;
+use defence::{Reading, Tlb, Touch, Use};
+
+use super::{hardware::Hardware, space::Areas};
+use crate::record::CONTEXT_BASE;
+
+/// The page access map, as rewritten code would have written it.
+pub struct AccessMap {
+    addresses: Vec<u64>,
+    stamps: Vec<u64>,
+    latest: u64,
+}
+
+impl Default for AccessMap {
+    fn default() -> Self {
+        Self { addresses: vec![0; ENTRIES], stamps: vec![0; ENTRIES], latest: 0 }
+    }
+}
+
+impl AccessMap {
+    pub fn note(&mut self, page: u64) {
+        let address = page.wrapping_mul(PAGE_SIZE);
+        self.latest += 1;
+        self.addresses[access_map::index(address)] = address;
+        self.stamps[access_map::index(address)] = self.latest;
+    }
+}
+
+/// All that the defence needs for a refill.
+pub struct Refiller<'a> {
+    pub hardware: &'a mut Hardware,
+    pub areas: &'a Areas,
+    pub map: &'a AccessMap,
+}
+
+impl Tlb for Refiller<'_> {
+    fn disturbed(&mut self) -> bool {
+        std::mem::take(&mut self.hardware.stirred)
+    }
+
+    fn use_of(&self, page: u64) -> Option<Use> {
+        self.areas.use_of(page).filter(|_| self.hardware.is_mapped(page))
+    }
+
+    fn touch(&mut self, lists: [&[Touch]; 2]) -> Reading {
+        let offsets = access_map::EXTENT.step_by(PAGE_SIZE as usize).filter(|_| self.map.latest > 0);
+        let map = offsets.map(|offset| Touch { page: (CONTEXT_BASE + u64::from(offset)) / PAGE_SIZE, how: Use::Write });
+        let map: Vec<Touch> = map.filter(|touch| self.hardware.is_mapped(touch.page)).collect();
+        self.hardware.refill_pass(&[&map, lists[0], lists[1]].concat())
+    }
+
+    fn access_map(&self) -> (&[u64], &[u64]) {
+        (&self.map.addresses, &self.map.stamps)
+    }
+}
