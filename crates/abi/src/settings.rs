@@ -98,7 +98,11 @@ impl Settings {
 
     /// The exit budget that applies, if the defence has one.
     pub fn budget(&self) -> Option<ExitBudget> {
-        let default = if self.strict { ExitBudget::STRICT } else { ExitBudget::DEFAULT };
+        let default = if self.strict {
+            ExitBudget::STRICT
+        } else {
+            ExitBudget::DEFAULT
+        };
         (self.preset == Preset::Full).then(|| self.exit_budget.unwrap_or(default))
     }
 }

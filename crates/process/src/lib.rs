@@ -18,6 +18,7 @@ mod signals;
 mod spawn;
 mod switch;
 mod sys;
+mod touch;
 
 pub use boot::start;
 pub use heap::Heap;

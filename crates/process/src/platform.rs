@@ -9,7 +9,9 @@ use abi::{
     layout::{PAGE_SIZE, PROGRAM},
     trace,
 };
-use defence::{Frame, Machine, Mapping, OutOfMemory, Page, PageMemory, Reading};
+use defence::{
+    Frame, Machine, Mapping, OutOfMemory, Page, PageMemory, Reading, Tlb, Touch, Use, sensor,
+};
 use linux_raw_sys::general::*;
 use shield::{
     Access, Advice, Backing, Completion, Cpu, Disposition, Exit, Outcome, Platform, Ran, Request,
@@ -24,6 +26,7 @@ use crate::{
     spawn::{self, Exec},
     switch::{self, Switch},
     sys,
+    touch::{self, Private},
 };
 
 /// Between the program's memory and the pager's frames.
@@ -33,6 +36,7 @@ const UNREAD_TRACE: u64 = sys::FRAMES.start - (1 << 30);
 pub struct Process {
     switch: Switch,
     frames: Frames,
+    private: Private,
     highway: Highway,
     exec: Exec,
     inherited_signals: (u64, u64),
@@ -44,6 +48,7 @@ impl Process {
             switch: Switch::new()?,
             inherited_signals: signals::install()?,
             frames: Frames::default(),
+            private: Private::default(),
             highway: Highway::default(),
             exec: Exec::default(),
         })
@@ -99,6 +104,32 @@ impl Machine for Process {
 
     fn sense(&mut self) -> Reading {
         Reading::Cycles(self.switch.take_cycles())
+    }
+}
+
+impl Tlb for Process {
+    #[inline]
+    fn disturbed(&mut self) -> bool {
+        sensor::could_hold_exit(self.switch.lap())
+    }
+
+    fn use_of(&self, page: u64) -> Option<Use> {
+        self.private.use_of(page)
+    }
+
+    fn touch(&mut self, lists: [&[Touch]; 2]) -> Reading {
+        self.frames.seal();
+        self.switch.lap();
+        self.switch.touch_context();
+        for list in lists {
+            // SAFETY: the defence asks for the use of each page again whenever its mapping changes.
+            unsafe { touch::touch(list) };
+        }
+        Reading::Cycles(self.switch.lap())
+    }
+
+    fn access_map(&self) -> (&[u64], &[u64]) {
+        self.switch.access_map()
     }
 }
 
@@ -159,6 +190,7 @@ impl Platform for Process {
     fn create(&mut self, range: Range<u64>, access: Access, backing: Backing) -> Result<(), Errno> {
         let [start, length] = programs(&range)?;
         let Backing::Plain { shared, file } = backing else {
+            self.private.set(range.clone(), Some(access));
             return self.frames.create(range, access);
         };
         let (source, (fd, offset)) = file.map_or((MAP_ANONYMOUS, (-1, 0)), |file| (0, file));
@@ -179,17 +211,24 @@ impl Platform for Process {
                 ],
             )
         }?;
+        self.private.set(range.clone(), (!shared).then_some(access));
         self.frames.forget(range);
         Ok(())
     }
 
     fn protect(&mut self, range: Range<u64>, access: Access) -> Result<(), Errno> {
         programs(&range)?;
-        self.frames.protect(range, access)
+        self.frames.protect(range.clone(), access)?;
+        self.private.set(
+            range.clone(),
+            self.private.access(range.start).and(Some(access)),
+        );
+        Ok(())
     }
 
     fn release(&mut self, range: Range<u64>) -> Result<(), Errno> {
         programs(&range)?;
+        self.private.set(range.clone(), None);
         self.frames.forget(range.clone());
         frames::unmap(&range)
     }
@@ -207,8 +246,11 @@ impl Platform for Process {
                 Sysno::mremap,
                 [old, old_length, new_length, flags.into(), new],
             )
-        }
-        .map(drop)
+        }?;
+        let access = self.private.access(old);
+        self.private.set(from, None);
+        self.private.set(to, access);
+        Ok(())
     }
 
     fn advise(&mut self, range: Range<u64>, advice: Advice) -> Result<(), Errno> {

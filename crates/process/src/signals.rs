@@ -15,6 +15,7 @@ use shield::{Disposition, SignalInfo, Trap};
 use crate::{
     call, copy, switch,
     sys::{self, abort, address, address_mut},
+    touch,
 };
 
 /// Ends a worker's call. It is one of [`FAULTS`], so it is always caught.
@@ -174,6 +175,8 @@ extern "C" fn handle(signal: u32, words: &[u64; 16], context: &mut Context) {
             context.rip = switch::leave_after_trap(rip, trap);
         } else if let Some(recovery) = copy::recovery(rip) {
             (context.rip, context.rax) = (recovery, 1);
+        } else if let Some(recovery) = touch::recovery(rip) {
+            context.rip = recovery;
         } else {
             abort(format_args!(
                 "internal error: signal {signal} at {rip:#x}, for address {:#x}",

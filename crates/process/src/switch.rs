@@ -12,6 +12,7 @@ use abi::{
     access_map,
     calls::Errno,
     context::{TICK_BITS, slot},
+    layout::PAGE_SIZE,
 };
 use shield::{Cpu, Ran, Stop, Trap, VECTOR_FEATURES};
 
@@ -32,9 +33,6 @@ const TICK: u64 = 0;
 const SYSCALL: u64 = 1;
 const MISS: u64 = 2;
 const TRAPPED: u64 = 3;
-
-/// What a fault's trip through the kernel may take without counting as a gap.
-const FAULT_CYCLES: u64 = 40_000;
 
 global_asm!(
     r"
@@ -121,9 +119,15 @@ unsafe extern "C" {
 
 /// The virtual CPU.
 pub struct Switch {
+    /// What `%gs` points to.
+    context: u64,
     fs_base: u64,
     /// Time-stamp cycles that the program has run since the last reading.
     cycles: u64,
+    /// When the program stopped, or a refill last found all quiet.
+    stopped_at: u64,
+    /// Whether the next run is timed from `stopped_at`, so that no exit falls between the two.
+    checked: bool,
 }
 
 impl Switch {
@@ -142,8 +146,11 @@ impl Switch {
         set(slot::ON_SYSCALL, sys::address(&pageblind_on_syscall));
         set(slot::ON_MISS, sys::address(&pageblind_on_miss));
         Ok(Self {
+            context: page,
             fs_base: 0,
             cycles: 0,
+            stopped_at: 0,
+            checked: false,
         })
     }
 
@@ -152,14 +159,18 @@ impl Switch {
         let counter = (u64::from(budget) << TICK_BITS).wrapping_neg();
         set(slot::COUNTER, counter);
         set(slot::RESUME, at.into());
+        let started = if core::mem::take(&mut self.checked) {
+            self.stopped_at
+        } else {
+            now()
+        };
         // SAFETY: rewritten code leaves only by the four ways above. Each saves the program's
         // registers in `cpu` and comes back to the label with the core's stack. The shield keeps
         // the %fs base canonical and the vector state valid, and the core never uses %fs.
-        let cycles = unsafe {
+        unsafe {
             if cpu.fs_base != self.fs_base {
                 asm!("wrfsbase {}", in(reg) cpu.fs_base, options(nostack, preserves_flags));
             }
-            let started = _rdtsc();
             // Jumps, so that the program's return predictions survive.
             asm!(
                 "push rbx", "push rbp",
@@ -172,8 +183,8 @@ impl Switch {
                 clobber_abi("C"),
             );
             asm!("rdfsbase {}", out(reg) cpu.fs_base, options(nomem, nostack, preserves_flags));
-            _rdtsc().wrapping_sub(started)
-        };
+        }
+        self.stopped_at = now();
         self.fs_base = cpu.fs_base;
 
         let stop = match get(REASON) {
@@ -192,12 +203,9 @@ impl Switch {
                 })
             }
         };
-        let excused = if matches!(stop, Stop::Tick | Stop::Syscall) {
-            0
-        } else {
-            FAULT_CYCLES
-        };
-        self.cycles = self.cycles.saturating_add(cycles.saturating_sub(excused));
+        self.cycles = self
+            .cycles
+            .saturating_add(self.stopped_at.wrapping_sub(started));
         let charged = get(slot::COUNTER).wrapping_sub(counter);
         Ran {
             stop,
@@ -207,9 +215,43 @@ impl Switch {
         }
     }
 
+    /// The cycles since the program stopped, or since the last lap.
+    pub fn lap(&mut self) -> u64 {
+        self.checked = true;
+        let before = core::mem::replace(&mut self.stopped_at, now());
+        self.stopped_at.wrapping_sub(before)
+    }
+
+    pub fn access_map(&self) -> (&[u64], &[u64]) {
+        let array = |offset: u32| {
+            // SAFETY: it lies in the context, and only `run` lets the program change it.
+            unsafe {
+                core::slice::from_raw_parts(
+                    (self.context + u64::from(offset)) as *const u64,
+                    access_map::ENTRIES,
+                )
+            }
+        };
+        (array(access_map::ADDRESSES), array(access_map::STAMPS))
+    }
+
+    /// Writes each page of the access map, of which the program would otherwise show one.
+    pub fn touch_context(&mut self) {
+        for offset in access_map::EXTENT.step_by(PAGE_SIZE as usize) {
+            let word = (self.context + u64::from(offset)) as *mut u64;
+            // SAFETY: as above.
+            unsafe { word.write_volatile(word.read_volatile()) };
+        }
+    }
+
     pub fn take_cycles(&mut self) -> u64 {
         core::mem::take(&mut self.cycles)
     }
+}
+
+fn now() -> u64 {
+    // SAFETY: every x86-64 CPU has a time stamp.
+    unsafe { _rdtsc() }
 }
 
 pub fn vector_features() -> u64 {

@@ -65,7 +65,9 @@ pub unsafe fn touch(list: &[Touch]) {
 /// Where a touch that faulted at `rip` goes on: a page may lie past the end of its file.
 pub fn recovery(rip: u64) -> Option<u64> {
     let next = address(&pageblind_touch_next);
-    (address(&pageblind_touch_loads)..next).contains(&rip).then_some(next)
+    (address(&pageblind_touch_loads)..next)
+        .contains(&rip)
+        .then_some(next)
 }
 
 /// The program's private memory. What others share is never touched: a write could undo theirs.

@@ -4,14 +4,14 @@ use alloc::vec::Vec;
 use core::{ops::Range, sync::atomic::AtomicU64};
 
 use abi::calls::Errno;
-use defence::{Machine, PageMemory};
+use defence::{Machine, PageMemory, Tlb};
 use linux_raw_sys::general::{SI_KERNEL, SIGSEGV};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::{cpu::Cpu, request::Request};
 
 /// One virtual CPU, its address space, and the way to the host.
-pub trait Platform: Machine + PageMemory {
+pub trait Platform: Machine + PageMemory + Tlb {
     /// Runs rewritten code from `at` until about `budget` instructions pass or it needs the core.
     fn run(&mut self, cpu: &mut Cpu, at: u32, budget: u32) -> Ran;
     /// A word of [`abi::context`], as the last run left it.

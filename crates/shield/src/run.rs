@@ -3,14 +3,14 @@
 use alloc::{format, string::String};
 
 use abi::status;
-use defence::Event;
+use defence::{Cause, Event};
 use linux_raw_sys::general::{
     BUS_ADRERR, SEGV_ACCERR, SEGV_MAPERR, SIGBUS, SIGFPE, SIGILL, SIGSEGV,
 };
 
 use crate::{
     code::Entry,
-    cpu::R11,
+    cpu::{R11, RSP},
     error::{Error, Result},
     memory::Refusal,
     platform::{Access, Exit, Platform, Stop, Trap},
@@ -69,6 +69,10 @@ impl<P: Platform> Shield<P> {
             },
         };
         self.space.settle()?;
+        let in_use = [at.into(), self.task.thread().cpu.gpr[RSP]];
+        while let Some(event) = self.space.defence.resume(&mut self.space.platform, &in_use) {
+            self.act_on(event)?;
+        }
 
         let budget = u64::from(self.space.defence.interval())
             .saturating_sub(self.unreported.0)
@@ -156,33 +160,28 @@ impl<P: Platform> Shield<P> {
     /// Tells the defence what ran, and acts on what it finds.
     fn sample(&mut self) -> Result<()> {
         let (instructions, ticks) = core::mem::take(&mut self.unreported);
-        let alarm = |rate: f64| {
-            format!(
+        let event = self
+            .space
+            .defence
+            .tick(&mut self.space.platform, instructions, ticks)?;
+        event.map_or(Ok(()), |event| self.act_on(event))
+    }
+
+    #[cold]
+    fn act_on(&mut self, event: Event) -> Result<()> {
+        let words = |cause: Cause| match cause {
+            Cause::Rate(rate) => format!(
                 "{rate:.4} exits an instruction (the alarm is at {})",
                 self.launch.settings.alarm_rate
-            )
+            ),
+            Cause::Budget => "more exits than --exit-budget allows".into(),
         };
-        let note: String =
-            match self
-                .space
-                .defence
-                .tick(&mut self.space.platform, instructions, ticks)?
-            {
-                None => return Ok(()),
-                Some(Event::Stop { rate }) => {
-                    return Err(Error::stop(
-                        status::ALARM,
-                        format!("stopped: {}", alarm(rate)),
-                    ));
-                }
-                Some(Event::Alarm { rate }) => format!(
-                    "alarm: {}; the host may be watching, or is busy",
-                    alarm(rate)
-                ),
-                Some(Event::Thrashing) => {
-                    "the program is thrashing; a larger --resident would speed it up".into()
-                }
-            };
+        let note: String = match event {
+            Event::Stop(cause) => return Err(Error::stop(status::ALARM, format!("stopped: {}", words(cause)))),
+            Event::Alarm(cause) => format!("alarm: {}; the host may be watching, or is busy", words(cause)),
+            Event::Outgrown => "the program has outgrown the hot tier, so the host can see some of its pages; see --hot".into(),
+            Event::Thrashing => "the program is thrashing; a larger --resident would speed it up".into(),
+        };
         self.console.note(&mut self.space.platform, note);
         Ok(())
     }

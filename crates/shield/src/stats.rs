@@ -68,6 +68,9 @@ impl<P: Platform> Shield<P> {
             .into_iter()
             .map(|(name, count)| (name, count.into()))
             .collect();
+        if let Ok(Value::Object(gauges)) = serde_json::to_value(self.space.defence.gauges()) {
+            stats.extend(gauges);
+        }
         stats.insert("version".into(), FORMAT_VERSION.into());
         stats.insert(
             "defence".into(),

@@ -192,22 +192,37 @@ impl Hardware {
     pub fn refill_pass(&mut self, touches: &[Touch]) -> Reading {
         let (exited, exits, shown) = (self.exited, self.exits, self.seen.len());
         self.in_system = true;
-        let own = [(DIRECT | SYSTEM_FRAME, Kind::Execute), (DIRECT | CONTEXT_FRAME, Kind::Write)];
+        let own = [
+            (DIRECT | SYSTEM_FRAME, Kind::Execute),
+            (DIRECT | CONTEXT_FRAME, Kind::Write),
+        ];
         let kind = |how| match how {
             Use::Read => Kind::Read,
             Use::Write => Kind::Write,
             Use::Execute => Kind::Execute,
         };
-        for (page, kind) in own.into_iter().chain(touches.iter().map(|touch| (touch.page, kind(touch.how)))) {
+        for (page, kind) in own
+            .into_iter()
+            .chain(touches.iter().map(|touch| (touch.page, kind(touch.how))))
+        {
             self.needs.clear();
             _ = self.touch(page, kind);
         }
 
-        let pass: Vec<_> = self.seen.drain(shown..).map(|seen| (seen.kind, seen.frame)).collect();
+        let pass: Vec<_> = self
+            .seen
+            .drain(shown..)
+            .map(|seen| (seen.kind, seen.frame))
+            .collect();
         if !pass.is_empty() {
-            let news = if pass == self.last_pass { &[][..] } else { &pass };
+            let news = if pass == self.last_pass {
+                &[][..]
+            } else {
+                &pass
+            };
             self.show(Sight::Refill, news.len() as u64);
-            news.iter().for_each(|&(kind, frame)| self.show(kind, frame));
+            news.iter()
+                .for_each(|&(kind, frame)| self.show(kind, frame));
             self.last_pass = pass;
         }
         let exits = self.exits - exits;
@@ -217,7 +232,9 @@ impl Hardware {
         (self.exited, self.stirred) = (exited, false);
         match self.sensor {
             Sensor::Exact => Reading::Exact { exited: exits > 0 },
-            Sensor::Timestamp => Reading::Cycles(touches.len() as u64 * TOUCH_CYCLES + exits * EXIT_CYCLES),
+            Sensor::Timestamp => {
+                Reading::Cycles(touches.len() as u64 * TOUCH_CYCLES + exits * EXIT_CYCLES)
+            }
         }
     }
 

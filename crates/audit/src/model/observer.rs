@@ -106,7 +106,9 @@ impl Host {
             Observer::Interrupt => {
                 if let Some(budget) = &mut self.budget {
                     budget.burst = budget.burst.saturating_sub(1);
-                    self.period = self.period.max(if budget.burst == 0 { budget.every } else { 0 });
+                    self.period = self
+                        .period
+                        .max(if budget.burst == 0 { budget.every } else { 0 });
                 }
                 true
             }
@@ -150,10 +152,22 @@ fn quiet_period(config: &Config) -> u64 {
 
 /// A budget that only reports stops no host.
 fn budget_to_respect(config: &Config) -> Option<ExitBudget> {
-    let settings = config.defence.as_ref().filter(|_| config.period.is_none())?;
-    let stops = settings.on_alarm.map_or(settings.strict || config.sensor == Sensor::Exact, |action| action == OnAlarm::Stop);
+    let settings = config
+        .defence
+        .as_ref()
+        .filter(|_| config.period.is_none())?;
+    let stops = settings.on_alarm.map_or(
+        settings.strict || config.sensor == Sensor::Exact,
+        |action| action == OnAlarm::Stop,
+    );
     // Ticks only estimate instructions.
-    settings.budget().filter(|_| stops).map(|budget| ExitBudget { every: budget.every.saturating_add(budget.every / 3), ..budget })
+    settings
+        .budget()
+        .filter(|_| stops)
+        .map(|budget| ExitBudget {
+            every: budget.every.saturating_add(budget.every / 3),
+            ..budget
+        })
 }
 
 /// The frames that a faulting host has left present.

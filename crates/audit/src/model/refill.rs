@@ -16,7 +16,11 @@ pub struct AccessMap {
 
 impl Default for AccessMap {
     fn default() -> Self {
-        Self { addresses: vec![0; ENTRIES], stamps: vec![0; ENTRIES], latest: 0 }
+        Self {
+            addresses: vec![0; ENTRIES],
+            stamps: vec![0; ENTRIES],
+            latest: 0,
+        }
     }
 }
 
@@ -42,14 +46,24 @@ impl Tlb for Refiller<'_> {
     }
 
     fn use_of(&self, page: u64) -> Option<Use> {
-        self.areas.use_of(page).filter(|_| self.hardware.is_mapped(page))
+        self.areas
+            .use_of(page)
+            .filter(|_| self.hardware.is_mapped(page))
     }
 
     fn touch(&mut self, lists: [&[Touch]; 2]) -> Reading {
-        let offsets = access_map::EXTENT.step_by(PAGE_SIZE as usize).filter(|_| self.map.latest > 0);
-        let map = offsets.map(|offset| Touch { page: (CONTEXT_BASE + u64::from(offset)) / PAGE_SIZE, how: Use::Write });
-        let map: Vec<Touch> = map.filter(|touch| self.hardware.is_mapped(touch.page)).collect();
-        self.hardware.refill_pass(&[&map, lists[0], lists[1]].concat())
+        let offsets = access_map::EXTENT
+            .step_by(PAGE_SIZE as usize)
+            .filter(|_| self.map.latest > 0);
+        let map = offsets.map(|offset| Touch {
+            page: (CONTEXT_BASE + u64::from(offset)) / PAGE_SIZE,
+            how: Use::Write,
+        });
+        let map: Vec<Touch> = map
+            .filter(|touch| self.hardware.is_mapped(touch.page))
+            .collect();
+        self.hardware
+            .refill_pass(&[&map, lists[0], lists[1]].concat())
     }
 
     fn access_map(&self) -> (&[u64], &[u64]) {

@@ -180,7 +180,13 @@ impl Replay {
             attempt = self.hardware.interrupted(|m| {
                 self.space.resolve(m, page)?;
                 // The guest's kernel serves other faults, unknown to the shield.
-                if in_program && self.space.defence.as_ref().is_some_and(Defence::hides_pages) {
+                if in_program
+                    && self
+                        .space
+                        .defence
+                        .as_ref()
+                        .is_some_and(Defence::hides_pages)
+                {
                     event = refill(m, &mut self.space, &self.access_map, &[]);
                 }
                 Ok::<(), Error>(())
@@ -208,7 +214,12 @@ impl Replay {
     fn resume(&mut self, at: u32) -> Result<(), Error> {
         self.resuming = false;
         self.space.settle(&mut self.hardware)?;
-        let event = refill(&mut self.hardware, &mut self.space, &self.access_map, &[at.into()]);
+        let event = refill(
+            &mut self.hardware,
+            &mut self.space,
+            &self.access_map,
+            &[at.into()],
+        );
         self.act_on(event);
         Ok(())
     }
@@ -265,9 +276,18 @@ impl Replay {
 }
 
 /// Has the defence refill until it is content or stops the program. Gives its last event.
-fn refill(hardware: &mut Hardware, space: &mut Space, map: &AccessMap, in_use: &[u64]) -> Option<defence::Event> {
+fn refill(
+    hardware: &mut Hardware,
+    space: &mut Space,
+    map: &AccessMap,
+    in_use: &[u64],
+) -> Option<defence::Event> {
     let defence = space.defence.as_mut()?;
-    let mut refiller = Refiller { hardware, areas: &space.areas, map };
+    let mut refiller = Refiller {
+        hardware,
+        areas: &space.areas,
+        map,
+    };
     match defence.resume(&mut refiller, in_use)? {
         stop @ defence::Event::Stop(_) => Some(stop),
         report => defence.resume(&mut refiller, in_use).or(Some(report)),

@@ -44,8 +44,12 @@ impl Areas {
 
     /// The area around `page`.
     fn around(&self, page: u64) -> Range<u64> {
-        let own = [CODE, TABLE].map(|range| pages(&range)).into_iter().find(|own| own.contains(&page));
-        own.or_else(|| Some(self.0.get_key_value(&page)?.0.clone())).unwrap_or(page..page + 1)
+        let own = [CODE, TABLE]
+            .map(|range| pages(&range))
+            .into_iter()
+            .find(|own| own.contains(&page));
+        own.or_else(|| Some(self.0.get_key_value(&page)?.0.clone()))
+            .unwrap_or(page..page + 1)
     }
 }
 
@@ -81,7 +85,9 @@ impl Space {
             self.areas.0.insert(chunk, area);
         }
         m.delay += PAGER_FAULT_CYCLES;
-        pager.page_in(m, page, region(page), self.areas.around(page)).map(drop)
+        pager
+            .page_in(m, page, region(page), self.areas.around(page))
+            .map(drop)
     }
 
     /// Moves freshly loaded pages, as the shield does before the program goes on.

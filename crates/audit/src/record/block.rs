@@ -75,10 +75,10 @@ impl Block {
                         Operand::Word(word, plus) => {
                             (word < words).then_some(())?;
                             let blanks = match role {
- Role::Lookup | Role::Note | Role::NoteLookup => &mut block.derived,
- _ => &mut block.plain,
-};
-blanks.push(Blank {
+                                Role::Lookup | Role::Note | Role::NoteLookup => &mut block.derived,
+                                _ => &mut block.plain,
+                            };
+                            blanks.push(Blank {
                                 event: event as u32,
                                 word,
                                 role,
@@ -108,12 +108,18 @@ blanks.push(Blank {
     pub fn expand(&self, words: &[AtomicU64], events: &mut Vec<Event>) {
         let events = self.template.append_to(events);
         for blank in &self.plain {
-            if let Event::Access { address, .. } | Event::Overhead { address, .. } = &mut events[blank.event as usize] {
+            if let Event::Access { address, .. } | Event::Overhead { address, .. } =
+                &mut events[blank.event as usize]
+            {
                 *address = blank.address(words);
             }
         }
         for blank in &self.derived {
-            fill(&mut events[blank.event as usize..], blank.role, blank.address(words));
+            fill(
+                &mut events[blank.event as usize..],
+                blank.role,
+                blank.address(words),
+            );
         }
     }
 }
@@ -121,30 +127,32 @@ blanks.push(Blank {
 impl Blank {
     #[inline(always)]
     fn address(&self, words: &[AtomicU64]) -> u64 {
-        words[usize::from(self.word)].load(Relaxed).wrapping_add_signed(self.plus)
+        words[usize::from(self.word)]
+            .load(Relaxed)
+            .wrapping_add_signed(self.plus)
     }
 }
 
-    fn push_touch(events: &mut Vec<Event>, role: Role) {
-        let access = |size, write| Event::Access {
-            address: 0,
-            size,
-            write,
-        };
-        let overhead = |kind| Event::Overhead { address: 0, kind };
-        match role {
-            Role::Read(size) => events.push(access(size, false)),
-            Role::Write(size) => events.push(access(size, true)),
-            Role::Fetch => events.push(overhead(Kind::Execute)),
-            Role::Spill => events.push(overhead(Kind::Write)),
-            Role::Lookup => events.push(overhead(Kind::Read)),
-            Role::Note | Role::NoteLookup => events.extend([
-                Event::Note { page: 0 },
-                overhead(Kind::Write),
-                overhead(Kind::Write),
-            ]),
-        }
+fn push_touch(events: &mut Vec<Event>, role: Role) {
+    let access = |size, write| Event::Access {
+        address: 0,
+        size,
+        write,
+    };
+    let overhead = |kind| Event::Overhead { address: 0, kind };
+    match role {
+        Role::Read(size) => events.push(access(size, false)),
+        Role::Write(size) => events.push(access(size, true)),
+        Role::Fetch => events.push(overhead(Kind::Execute)),
+        Role::Spill => events.push(overhead(Kind::Write)),
+        Role::Lookup => events.push(overhead(Kind::Read)),
+        Role::Note | Role::NoteLookup => events.extend([
+            Event::Note { page: 0 },
+            overhead(Kind::Write),
+            overhead(Kind::Write),
+        ]),
     }
+}
 
 /// Gives the events of one touch their addresses.
 #[inline]

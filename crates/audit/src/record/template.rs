@@ -17,8 +17,12 @@ pub struct Template {
 impl Template {
     pub fn new(events: &[Event]) -> Self {
         assert!(!events.iter().any(|event| matches!(event, Event::Rare(_))));
-        let group = |events: &[Event]| std::array::from_fn(|index| events[index % events.len()].clone());
-        Self { groups: events.chunks(GROUP).map(group).collect(), len: events.len() }
+        let group =
+            |events: &[Event]| std::array::from_fn(|index| events[index % events.len()].clone());
+        Self {
+            groups: events.chunks(GROUP).map(group).collect(),
+            len: events.len(),
+        }
     }
 
     /// Appends the events, and returns the copies.

@@ -5,10 +5,12 @@ use std::{
     time::{Duration, Instant},
 };
 
+use abi::layout::{CODE, PAGE_SIZE, REFILL_RET_OFFSET};
+
 use crate::support::{Folder, Launch, Running, data};
 
-/// Single-steps a running child until it ends or `enough` holds, which is asked now and then.
-fn single_step(running: &Running, enough: impl Fn() -> bool) {
+/// Single-steps a running child until it ends or `enough` holds for the step and where it is.
+fn single_step(running: &Running, mut enough: impl FnMut(u64, u64) -> bool) {
     let pid = running.id();
     // SAFETY: the child is this test's own, and `waitpid` writes only `status`.
     unsafe {
@@ -23,7 +25,8 @@ fn single_step(running: &Running, enough: impl Fn() -> bool) {
             let signal = Some(libc::WSTOPSIG(status))
                 .filter(|&signal| signal != libc::SIGTRAP)
                 .unwrap_or(0);
-            if status >> 16 == libc::PTRACE_EVENT_EXIT || steps % 10_000 == 0 && enough() {
+            let rip = libc::ptrace(libc::PTRACE_PEEKUSER, pid, 8 * libc::RIP, 0) as u64;
+            if status >> 16 == libc::PTRACE_EVENT_EXIT || enough(steps, rip) {
                 assert_eq!(libc::ptrace(libc::PTRACE_DETACH, pid, 0, signal), 0);
                 return;
             }
@@ -53,7 +56,7 @@ fn spinner(folder: &Folder, options: &[&str]) -> Running {
 fn single_stepping_stops_the_program() {
     let folder = Folder::new();
     let running = spinner(&folder, &["--defence", "none", "--on-alarm", "stop"]);
-    single_step(&running, || false);
+    single_step(&running, |_, _| false);
     let ended = running.end();
     ended.assert_refused(123, "exits an instruction");
     let rate: f64 = ended
@@ -83,7 +86,9 @@ fn an_alarm_rerandomizes_and_is_reported_once() {
         "30",
     ];
     let running = spinner(&folder, &options);
-    single_step(&running, || running.stderr().ends_with('\n'));
+    single_step(&running, |steps, _| {
+        steps % 10_000 == 0 && running.stderr().ends_with('\n')
+    });
     running.signal(libc::SIGTERM);
     let ended = running.end();
     assert!(
@@ -92,6 +97,52 @@ fn an_alarm_rerandomizes_and_is_reported_once() {
         ended.stderr
     );
     assert!(folder.count("rerandomizations") > 0);
+}
+
+/// The tracer sees the refill itself: the `ret` at the end of a page of rewritten code runs.
+#[test]
+fn an_interruption_is_followed_by_a_refill() {
+    for (defence, refills) in [("full", true), ("blur", true), ("none", false)] {
+        let folder = Folder::new();
+        let running = spinner(&folder, &["--defence", defence]);
+        let (mut program_steps, mut refilled) = (0, false);
+        single_step(&running, |_, rip| {
+            let rewritten = CODE.contains(&rip);
+            // A refill may have been under way when the tracer came.
+            refilled = program_steps > 0 && rewritten && rip % PAGE_SIZE == REFILL_RET_OFFSET;
+            program_steps += u64::from(rewritten && rip % PAGE_SIZE != REFILL_RET_OFFSET);
+            refilled || program_steps > 200_000 || running.stderr().contains("alarm")
+        });
+        assert_eq!(refilled, refills, "{defence}");
+    }
+}
+
+#[test]
+fn a_spent_budget_stops_the_program() {
+    let folder = Folder::new();
+    folder.compile("spin.c", &[]);
+    let options = [
+        "--exit-budget",
+        "1000G,20",
+        "--grace",
+        "0",
+        "--on-alarm",
+        "stop",
+        "--stats",
+        "stats",
+    ];
+    let mut running = folder.shielded(&options, &["./spin"]).start();
+    while !running.has_ended() {
+        running.signal(libc::SIGSTOP);
+        sleep(Duration::from_millis(2));
+        running.signal(libc::SIGCONT);
+        sleep(Duration::from_millis(2));
+    }
+    running.end().assert_refused(123, "--exit-budget");
+    assert_eq!(
+        (folder.count("exits"), folder.count("budget_headroom")),
+        (21, 0)
+    );
 }
 
 #[test]

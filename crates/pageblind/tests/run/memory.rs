@@ -25,6 +25,18 @@ fn random_memory_calls_leave_the_same_bytes() {
         "20k",
     ];
     folder.compare(&restless, &words);
+    folder.compare(
+        &[
+            "--quiet",
+            "--resident",
+            "1M",
+            "--hot",
+            "128",
+            "--rerandomize-every",
+            "20k",
+        ],
+        &words,
+    );
     forbid(
         &mut folder.shielded(&restless, &words),
         libc::SYS_userfaultfd,
@@ -45,7 +57,7 @@ fn misuse_gets_the_same_errors() {
 
 #[test]
 fn untouched_allocations_cost_nothing() {
-    for defence in ["none", "shuffle"] {
+    for defence in ["none", "blur", "shuffle", "full"] {
         let ended = folder()
             .shielded(
                 &["--defence", defence],
@@ -72,6 +84,26 @@ fn pin_backs_memory_at_once_or_refuses_it() {
         allocate(&(kibibytes * 1000).to_string()),
         "0 allocated, not backed\n"
     );
+}
+
+#[test]
+fn outgrowing_the_hot_tier_is_said_once_and_counted() {
+    let folder = folder();
+    let chase = |pages| {
+        let ended = folder
+            .shielded(
+                &["--stats", "stats"],
+                &["./memory", "chase", pages, "100000"],
+            )
+            .end();
+        (
+            ended.stderr.matches("outgrown the hot tier").count(),
+            folder.stats()["hot_coverage"].as_f64().unwrap(),
+        )
+    };
+    assert_eq!(chase("50"), (0, 1.0));
+    assert!(matches!(chase("4000"), (1, 0.1..0.25)));
+    assert!(folder.count("hot_pages") <= 896 && folder.count("budget_headroom") <= 1000);
 }
 
 #[test]

@@ -17,22 +17,25 @@ fn check(words: &[&str], prepare: impl Fn(&Folder, usize)) {
     );
 
     prepare(&folder, 8_000);
-    for options in [&CRAMPED[..], &EVICTING] {
-        folder
-            .compare(
-                &[options, &["--defence", "shuffle", "--stats", "stats"]].concat(),
+    let native = folder.native(words).end();
+    for defence in ["shuffle", "full"] {
+        let shielded = |options: &[&str]| {
+            folder.shielded(
+                &[options, &["--defence", defence, "--stats", "stats"]].concat(),
                 words,
             )
-            .success();
-        assert!(folder.count("oram_reads") > 0, "{options:?}");
+        };
+        for options in [&CRAMPED[..], &EVICTING] {
+            shielded(options)
+                .end()
+                .assert_like(&native, &format!("{defence} {options:?}"));
+            assert!(folder.count("oram_reads") > 0, "{defence} {options:?}");
+        }
+        // Without userfaultfd, as in most containers, frames are mapped another way.
+        forbid(&mut shielded(&[]), libc::SYS_userfaultfd)
+            .end()
+            .assert_like(&native, "without userfaultfd");
     }
-    // Without userfaultfd, as in most containers, frames are mapped another way.
-    let contained = forbid(
-        &mut folder.shielded(&["--defence", "shuffle"], words),
-        libc::SYS_userfaultfd,
-    )
-    .end();
-    contained.assert_like(&folder.native(words).end(), "without userfaultfd");
 }
 
 fn text(folder: &Folder, size: usize) {
@@ -135,6 +138,37 @@ fn exceptions_across_a_library() {
             .compile("thrower.cpp", &["-shared", "-fPIC"])
             .compile("catcher.cpp", &["./thrower"]);
     });
+}
+
+#[test]
+fn strict_gives_the_same_output() {
+    let folder = Folder::new();
+    text(&folder, 8_000);
+    data::jpeg(&folder.path("picture.jpg"), 64);
+    for words in [
+        &["gzip", "-n"][..],
+        &["djpeg", "picture.jpg"],
+        &["sqlite3", ":memory:", "SELECT 6 * 7"],
+    ] {
+        folder
+            .compare(
+                &[
+                    "--strict",
+                    "--on-alarm",
+                    "report",
+                    "--hot",
+                    "256",
+                    "--quiet",
+                    "--stats",
+                    "stats",
+                ],
+                words,
+            )
+            .success();
+        assert!(
+            folder.count("oram_reads") > 0 && folder.count("samples") > folder.count("ticks") / 2
+        );
+    }
 }
 
 #[test]

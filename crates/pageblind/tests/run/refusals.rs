@@ -103,6 +103,8 @@ fn a_bad_option() {
         (&["--rerandomize-every", "0"], "rerandomize-every"),
         (&["--alarm-rate", "NaN"], "alarm-rate"),
         (&["--window", "4000000000"], "window"),
+        (&["--exit-budget", "100k"], "two numbers"),
+        (&["--strict", "--defence", "blur"], "strict needs"),
         (&["--stats", "no/such/folder"], "cannot write"),
         (&["--cache-dir", "/dev/null/cache"], "cannot keep a cache"),
     ] {

@@ -45,9 +45,12 @@ impl<P: Platform> Space<P> {
                 self.resolve(address, need)
             }
             Content::Ready if area.is_hidden() => {
-                let mapped =
-                    self.defence
-                        .page_in(&mut self.platform, address / PAGE_SIZE, area.region())?;
+                let mapped = self.defence.page_in(
+                    &mut self.platform,
+                    address / PAGE_SIZE,
+                    area.region(),
+                    super::pages(range),
+                )?;
                 Ok((!mapped).then_some(Refusal::Forbidden))
             }
             // Plain memory that allows the access faults only where its file has ended.

@@ -15,6 +15,7 @@ use abi::{
     calls::Sysno,
     context::{PROBE_REGISTERS, slot},
     launch::{Launch, Record},
+    settings::Preset,
     status,
     trace::{Question, Tag},
 };
@@ -54,7 +55,7 @@ pub struct Recorder {
 pub fn probes(launch: &Launch) -> rewrite::Options {
     let record = launch.record.as_ref();
     rewrite::Options {
-        blur: record.is_some_and(|record| record.blur),
+        blur: launch.settings.preset == Preset::Blur || record.is_some_and(|record| record.blur),
         trace: record.is_some(),
     }
 }

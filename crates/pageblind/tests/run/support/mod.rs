@@ -91,10 +91,13 @@ impl Folder {
         last
     }
 
-    /// A count from the file `stats`.
+    /// The file `stats`.
+    pub fn stats(&self) -> serde_json::Value {
+        serde_json::from_slice(&fs::read(self.path("stats")).unwrap()).unwrap()
+    }
+
     pub fn count(&self, name: &str) -> u64 {
-        let stats: serde_json::Value =
-            serde_json::from_slice(&fs::read(self.path("stats")).unwrap()).unwrap();
+        let stats = self.stats();
         stats[name]
             .as_u64()
             .unwrap_or_else(|| panic!("no {name} in {stats}"))

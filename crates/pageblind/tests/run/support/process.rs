@@ -70,6 +70,10 @@ impl Running {
         });
     }
 
+    pub fn has_ended(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
+    }
+
     pub fn stdout(&self) -> Vec<u8> {
         fs::read(self.output.path().join("stdout")).unwrap()
     }
