@@ -127,6 +127,24 @@ fn outgrowing_the_tier_is_said_once_and_then_costs_no_faults() {
 }
 
 #[test]
+fn a_later_phase_takes_over_a_full_tier() {
+    let (mut defence, mut mock) = start(Preset::Full, |_| ());
+    for (phase, instructions) in [
+        (DATA..DATA + 3000, 1),
+        (DATA + 5000..DATA + 5400, 1_000_000),
+    ] {
+        defence.tick(&mut mock, instructions, 1).unwrap();
+        for _ in 0..4 {
+            phase
+                .clone()
+                .for_each(|page| _ = access(&mut mock, &mut defence, page));
+        }
+    }
+    let hot = refilled(&mut mock, &mut defence);
+    assert!((DATA + 5000..DATA + 5400).all(|page| hot.contains(&page)));
+}
+
+#[test]
 fn strict_maps_nothing_that_is_not_hot() {
     let (mut defence, mut mock) = start(Preset::Full, |s| (s.strict, s.hot) = (true, 128));
     for page in DATA..DATA + 600 {

@@ -66,7 +66,7 @@ impl Pager {
             return Ok(false);
         };
         if self.strict {
-            for chunk in tier.force(chunk, self.stats.ticks) {
+            for chunk in tier.force(chunk, self.stats.instructions) {
                 for (region, slots) in self.hot_slots(chunk).into_iter().enumerate() {
                     slots
                         .into_iter()
@@ -75,7 +75,7 @@ impl Pager {
             }
             return Ok(true);
         }
-        let admission = tier.admit(chunk);
+        let admission = tier.admit(chunk, self.stats.instructions);
         match admission {
             Admission::Hot(Some(Displaced::OnTrial(chunk))) => {
                 for (region, slots) in self.hot_slots(chunk).into_iter().enumerate() {

@@ -15,13 +15,15 @@ const TLB_SETS: u64 = 128;
 const SETS: u64 = TLB_SETS / CHUNK;
 /// Code may take the place of data in use, but for this many chunks a set.
 const DATA_WAYS: usize = 2;
+/// Trials beyond the rules, which see a program through the loader's sweeps over its libraries.
+const SPARE_TRIALS: u32 = 256;
 
 #[derive(Clone, Copy)]
 struct Way {
     chunk: u64,
-    /// It was pushed out once and came back, so it is not only for the program's start.
+    /// It was pushed out and came back, so it was in use at that time.
     proven: bool,
-    /// The count of ticks when it came in.
+    /// The count of instructions when it came in.
     since: u64,
 }
 
@@ -43,6 +45,7 @@ pub struct Tier {
     sets: Vec<Vec<Way>>,
     chunks: u64,
     on_trial: BTreeSet<u64>,
+    spare_trials: u32,
 }
 
 impl Tier {
@@ -51,22 +54,33 @@ impl Tier {
             sets: (0..SETS).map(|_| Vec::new()).collect(),
             chunks: u64::from(pages) / CHUNK,
             on_trial: BTreeSet::new(),
+            spare_trials: SPARE_TRIALS,
         }
     }
 
     /// Finds a faulting chunk its place, with a resident tier to fall back on.
-    pub fn admit(&mut self, chunk: u64) -> Admission {
+    ///
+    /// A proven chunk is safe until the run is twice as old. So the tier follows a program from
+    /// phase to phase, and its faults grow only with the logarithm of the time.
+    pub fn admit(&mut self, chunk: u64, now: u64) -> Admission {
         let proven = self.on_trial.remove(&chunk);
-        let (set, has_room) = self.set_of(chunk);
+        let ways = self.ways(chunk);
+        let set = &mut self.sets[(chunk % SETS) as usize];
         if set.iter().any(|way| way.chunk == chunk) {
             return Admission::Hot(None);
         }
+        let unproven = set.iter().position(|way| !way.proven);
         let spare_data =
             is_code(chunk) && set.iter().filter(|way| !is_code(way.chunk)).count() > DATA_WAYS;
-        let displaced = if has_room {
+        let displaced = if set.len() < ways {
             None
-        } else if let Some(index) = set.iter().position(|way| !way.proven) {
+        } else if let Some(index) =
+            unproven.or_else(|| set.iter().position(|way| way.since < now / 2))
+        {
             Some(Displaced::OnTrial(set.remove(index).chunk))
+        } else if self.spare_trials > 0 && !set.is_empty() {
+            self.spare_trials -= 1;
+            Some(Displaced::OnTrial(set.remove(0).chunk))
         } else if let Some(index) = set
             .iter()
             .rposition(|way| spare_data && !is_code(way.chunk))
@@ -78,7 +92,7 @@ impl Tier {
         set.push(Way {
             chunk,
             proven,
-            since: 0,
+            since: now,
         });
         if let Some(Displaced::OnTrial(chunk)) = displaced {
             self.on_trial.insert(chunk);
@@ -88,18 +102,18 @@ impl Tier {
 
     /// Makes a chunk hot in any case, and gives those that must go. Chunks that came in at this
     /// same tick stay, since one instruction may need them all.
-    pub fn force(&mut self, chunk: u64, ticks: u64) -> Vec<u64> {
+    pub fn force(&mut self, chunk: u64, now: u64) -> Vec<u64> {
         let ways = self.ways(chunk);
         let set = &mut self.sets[(chunk % SETS) as usize];
         if !set.iter().any(|way| way.chunk == chunk) {
             set.push(Way {
                 chunk,
                 proven: false,
-                since: ticks,
+                since: now,
             });
         }
         let excess = set.len().saturating_sub(ways);
-        set.extract_if(..excess, |way| way.since != ticks && way.chunk != chunk)
+        set.extract_if(..excess, |way| way.since != now && way.chunk != chunk)
             .map(|way| way.chunk)
             .collect()
     }
@@ -113,13 +127,6 @@ impl Tier {
                 .for_each(|set| set.retain(|way| !chunks.contains(&way.chunk)));
             self.on_trial.extract_if(chunks, |_| true).for_each(drop);
         }
-    }
-
-    fn set_of(&mut self, chunk: u64) -> (&mut Vec<Way>, bool) {
-        let ways = self.ways(chunk);
-        let set = &mut self.sets[(chunk % SETS) as usize];
-        let has_room = set.len() < ways;
-        (set, has_room)
     }
 
     fn ways(&self, chunk: u64) -> usize {
