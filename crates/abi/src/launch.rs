@@ -20,9 +20,28 @@ pub struct Launch {
     pub stats_file: Option<Vec<u8>>,
     pub quiet: bool,
     pub insecure_seed: Option<u64>,
+    /// Keeps the [page access map](crate::access_map) even if the defence does not read it.
+    #[serde(default)]
+    pub access_map: bool,
     /// Only for the auditor. It voids the defence.
     #[serde(default)]
     pub record: Option<Record>,
+}
+
+impl Launch {
+    /// With no cache, and nothing else asked for.
+    pub fn new(program: Program, settings: Settings) -> Self {
+        Self {
+            program,
+            settings,
+            cache_dir: None,
+            stats_file: None,
+            quiet: false,
+            insecure_seed: None,
+            access_map: false,
+            record: None,
+        }
+    }
 }
 
 /// How a program is recorded, and what its recording has made up so far.
@@ -32,8 +51,6 @@ pub struct Record {
     pub reader: u32,
     /// The reader's descriptor for it. `None` in a child process, whose trace goes nowhere.
     pub ring: Option<i32>,
-    /// Whether the production image keeps the [access map](crate::access_map).
-    pub blur: bool,
     pub fixed_time: bool,
     /// Nanoseconds of the made-up clock.
     pub worked: u64,

@@ -142,13 +142,14 @@ impl Run {
         });
         let bytes = |path: PathBuf| path.into_os_string().into_vec();
         let launch = Launch {
-            program: Program::Named(self.arguments[0].clone().into_vec()),
-            settings: self.settings.clone(),
             cache_dir: cache_dir.map(bytes),
             stats_file: stats_file.transpose()?.map(bytes),
             quiet: self.quiet,
             insecure_seed: self.insecure_seed,
-            record: None,
+            ..Launch::new(
+                Program::Named(self.arguments[0].clone().into_vec()),
+                self.settings.clone(),
+            )
         };
         let environment = self
             .environment

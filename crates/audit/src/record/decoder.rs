@@ -36,6 +36,8 @@ pub struct Decoder {
     bytes: Vec<u8>,
     words: Vec<u64>,
     released: u64,
+    /// Set with each [`Event::Rare`].
+    pub gave_rare: bool,
 }
 
 impl Decoder {
@@ -173,6 +175,7 @@ impl Decoder {
             }
             (tag, words) => rare(tag, words).ok_or(BAD_RECORD)?,
         };
+        self.gave_rare = true;
         events.push(Event::Rare(Box::new(rare)));
         Ok(())
     }

@@ -177,10 +177,10 @@ fn command(subject: &Subject, ring: i32) -> io::Result<Command> {
         stats_file: None,
         quiet: true,
         insecure_seed: Some(subject.random_seed),
+        access_map: subject.blur,
         record: Some(Record {
             reader: process::id(),
             ring: Some(ring),
-            blur: subject.blur,
             fixed_time: subject.fixed_time,
             files: inputs(subject).collect(),
             new_since: NEW_SINCE

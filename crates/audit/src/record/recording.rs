@@ -1,6 +1,9 @@
 //! A running program, and its events.
 
-use std::time::{Duration, Instant};
+use std::{
+    mem,
+    time::{Duration, Instant},
+};
 
 use host::Ring;
 
@@ -18,6 +21,8 @@ pub struct Recording {
     ring: Ring,
     decoder: Decoder,
     time_left: Option<Duration>,
+    /// The last batch, if no event in it owns memory.
+    plain_batch: Option<(usize, usize)>,
 }
 
 impl Recording {
@@ -28,13 +33,19 @@ impl Recording {
             ring,
             decoder: Decoder::default(),
             time_left: subject.timeout,
+            plain_batch: None,
         })
     }
 
     /// Replaces `events` with the next ones. False, with none, once the program has ended.
     /// The timeout counts the time spent in here.
     pub fn next_batch(&mut self, events: &mut Vec<Event>) -> Result<bool, Error> {
+        // Looking through a batch for what to drop would take a sixth of the time.
+        if self.plain_batch.take() == Some(identity(events)) {
+            events.drain(..).for_each(mem::forget);
+        }
         events.clear();
+        self.decoder.gave_rare = false;
         let (start, mut has_ended) = (Instant::now(), false);
         loop {
             if self.time_left.is_some_and(|left| start.elapsed() >= left) {
@@ -47,6 +58,7 @@ impl Recording {
                 self.time_left = self
                     .time_left
                     .map(|left| left.saturating_sub(start.elapsed()));
+                self.plain_batch = (!self.decoder.gave_rare).then(|| identity(events));
                 return Ok(!events.is_empty());
             }
             has_ended = self.process.has_ended()?;
@@ -66,4 +78,8 @@ impl Recording {
         while self.next_batch(&mut events)? {}
         Ok(self.process.end()?)
     }
+}
+
+fn identity(batch: &[Event]) -> (usize, usize) {
+    (batch.as_ptr().addr(), batch.len())
 }

@@ -336,7 +336,13 @@ impl Emitter<'_> {
                 if self.options.blur {
                     self.note_bridge(place);
                 }
-                self.out.branch(x86::JUMP, Destination::Absolute(place));
+                if !self.options.trace {
+                    return self.out.branch(x86::JUMP, Destination::Absolute(place));
+                }
+                // Only the core can enter a block in the middle.
+                x86::on_slot(self.out.code(), false, 0xc7, 0, slot::RESUME);
+                self.out.put(&place.to_le_bytes());
+                x86::exit(self.out.code(), slot::ON_TICK);
             }
         }
     }

@@ -9,9 +9,9 @@ use crate::machine::Sample;
 
 type Done = Result<(), IcedError>;
 
-const WIDE: [AsmRegister64; 10] = [rax, rcx, rdx, rbx, rbp, rsi, rdi, r8, r11, r13];
-const NARROW: [AsmRegister32; 6] = [eax, ecx, edx, esi, r11d, r13d];
-const BYTES: [AsmRegister8; 5] = [al, cl, dl, sil, r11b];
+const WIDE: [AsmRegister64; 12] = [rax, rcx, rdx, rbx, rbp, rsi, rdi, r8, r9, r10, r11, r13];
+const NARROW: [AsmRegister32; 8] = [eax, ecx, edx, esi, r9d, r10d, r11d, r13d];
+const BYTES: [AsmRegister8; 6] = [al, cl, dl, sil, r9b, r11b];
 const VECTORS: [AsmRegisterXmm; 3] = [xmm0, xmm1, xmm9];
 
 struct Generator {
@@ -136,7 +136,7 @@ impl Generator {
         let (v, w) = (self.pick(&VECTORS), self.pick(&VECTORS));
         let (byte, number, data) = (self.pick(&BYTES), self.rng.next_u32() as i32, self.data);
         let count = self.pick(&[0, 1, 5, 32]);
-        let choice = self.below(36);
+        let choice = self.below(38);
         let a = &mut self.a;
         match choice {
             0 => a.add(x, y),
@@ -173,6 +173,10 @@ impl Generator {
             31 => a.endbr64(),
             32 => a.bsf(x, y),
             33 => a.rol(e, count),
+            36 => a
+                .lea(y, ptr(data))
+                .and_then(|()| a.xadd(qword_ptr(y + count + 64), x)),
+            37 => a.mov(e, count).and_then(|()| a.btc(dword_ptr(data), e)),
             _ => {
                 a.lea(rsi, ptr(data))?;
                 a.lea(rdi, rsi + 19)?;

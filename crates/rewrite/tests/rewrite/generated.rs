@@ -4,9 +4,11 @@ use std::collections::BTreeSet;
 
 use abi::context::MAX_TICK_DISTANCE;
 
+use pageblind_rewrite::Options;
+
 use crate::cpu::Registers;
 use crate::generate;
-use crate::machine::{Form, Machine, Sample};
+use crate::machine::{FORMS, Form, Machine, Sample};
 
 fn check(form: Form) {
     for seed in 0..80 {
@@ -20,8 +22,22 @@ fn check(form: Form) {
             0xf4
         );
 
-        for budget in [0, 40, 1 << 30] {
-            let mut machine = Machine::rewritten(&sample, form);
+        let (blur, trace_too) = (seed % 3 != 0, seed % 3 != 1);
+        let (plain, probed) = (
+            Options::default(),
+            Options {
+                blur,
+                trace: trace_too,
+            },
+        );
+        for (budget, options) in [
+            (0, plain),
+            (40, plain),
+            (1 << 30, plain),
+            (0, probed),
+            (1 << 30, probed),
+        ] {
+            let mut machine = Machine::probed(&sample, form, options);
             assert_eq!(machine.run(budget), stop, "seed {seed}, budget {budget}");
             assert!(
                 machine.live_memory() == memory,
@@ -70,4 +86,34 @@ fn near_fragments_match_native() {
 #[test]
 fn far_fragments_match_native() {
     check(Form::FarFragments);
+}
+
+#[test]
+fn the_access_map_lists_pages_by_their_last_use() {
+    // Stores and loads of `al` relative to `rip`, and a jump that starts a new block.
+    let mut bytes = Vec::new();
+    for (opcode, page) in [(0x88, 3), (0x8a, 2), (0x88, 4), (0xeb, 0), (0x8a, 3)] {
+        let distance = page * 4096 - bytes.len() as i32 - 6;
+        match opcode {
+            0xeb => bytes.extend([opcode, 0]),
+            _ => bytes.extend([opcode, 5].into_iter().chain(distance.to_le_bytes())),
+        }
+    }
+    bytes.resize(5 * 4096, 0xf4);
+    let sample = Sample { bytes, entry: 0 };
+    for form in FORMS {
+        let mut machine = Machine::probed(
+            &sample,
+            form,
+            Options {
+                blur: true,
+                trace: false,
+            },
+        );
+        machine.run(1 << 30);
+        let first = form.base() / 4096;
+        let mut pages = machine.noted_pages();
+        pages.retain(|page| (first..first + 5).contains(page));
+        assert_eq!(pages, [first + 3, first + 4, first + 2]);
+    }
 }

@@ -1,13 +1,15 @@
 //! A minimal core: loads images, and serves ticks and misses.
 
-use abi::context::{TICK_BITS, slot};
+use abi::context::{PROBE_REGISTERS, TICK_BITS, slot};
 use abi::layout::{CODE, PAGE_SIZE, REFILL_RET_OFFSET, TABLE, table_entry};
+use abi::{access_map, trace};
 use pageblind_rewrite::{Image, Options, Surroundings, rewrite_fragment, rewrite_segment};
 
 use crate::cpu::{Cpu, Mapping, R11, RSP, Registers, STATUS_FLAGS, TRAP_FLAG};
 use crate::elf;
 
 const GS: u64 = 0x3000_0000;
+const TRACE: u64 = 0x3200_0000;
 pub const STACK: u64 = 0x3100_0000;
 pub const STACK_TOP: u64 = STACK + 0x8000;
 
@@ -63,6 +65,8 @@ pub struct Machine {
     source: std::ops::Range<u64>,
     free: u32,
     has_segment: bool,
+    options: Options,
+    _trace: Mapping,
     // Last, so that the mappings go before the next test starts.
     cpu: Cpu,
 }
@@ -78,7 +82,7 @@ impl Machine {
         let mut machine = Self {
             memory: Mapping::new(base, sample.bytes.len(), native),
             stack: Mapping::new(STACK, 0x9000, false),
-            gs: Mapping::new(GS, 0x1000, false),
+            gs: Mapping::new(GS, access_map::EXTENT.end as usize, false),
             code: Mapping::new(CODE.start, 64 << 20, true),
             table: Mapping::new(TABLE.start, (TABLE.end - TABLE.start) as usize + 8, false),
             images: Vec::new(),
@@ -93,6 +97,8 @@ impl Machine {
             source: base..base + sample.bytes.len() as u64,
             free: CODE.start as u32,
             has_segment: form == Form::Segment,
+            options: Options::default(),
+            _trace: Mapping::new(TRACE, 8 * trace::CHUNK as usize, false),
             cpu,
         };
         machine.memory.write(base, &sample.bytes);
@@ -104,15 +110,19 @@ impl Machine {
     }
 
     pub fn rewritten(sample: &Sample, form: Form) -> Self {
+        Self::probed(sample, form, Options::default())
+    }
+
+    pub fn probed(sample: &Sample, form: Form, options: Options) -> Self {
         let mut machine = Self::new(sample, form, false);
+        machine.options = options;
+        machine.set_slot(slot::INDEX_MASK, access_map::INDEX_MASK);
         machine.set_slot(slot::ON_TICK, TICK_EXIT);
         machine.set_slot(slot::ON_SYSCALL, SYSCALL_EXIT);
         machine.set_slot(slot::ON_MISS, MISS_EXIT);
         if form == Form::Segment {
             let file = elf::wrap(&sample.bytes, sample.entry);
-            let image =
-                rewrite_segment(&file, elf::TEXT_OFFSET, Options::default(), &mut |_, _| {})
-                    .unwrap();
+            let image = rewrite_segment(&file, elf::TEXT_OFFSET, options, &mut |_, _| {}).unwrap();
             machine.load(image, form.base() - elf::TEXT_OFFSET);
         }
         machine
@@ -177,14 +187,13 @@ impl Machine {
         let start = (budget << TICK_BITS).wrapping_neg();
         self.set_slot(slot::COUNTER, start);
         loop {
-            let signal = self.cpu.run(&mut self.registers);
+            let signal = self.enter();
             self.charged += self.slot(slot::COUNTER).wrapping_sub(start) >> TICK_BITS;
             self.set_slot(slot::COUNTER, start);
             match self.registers.rip {
                 0 | MISS_EXIT => {
                     let target = self.slot(slot::TARGET);
-                    let image =
-                        rewrite_fragment(target, self.free, Options::default(), self).unwrap();
+                    let image = rewrite_fragment(target, self.free, self.options, self).unwrap();
                     self.load(image, 0);
                     self.registers.rip = self.table_entry(target).into();
                 }
@@ -203,6 +212,40 @@ impl Machine {
                 }
             }
         }
+    }
+
+    fn enter(&mut self) -> i32 {
+        // A block that is entered in the middle has its words before the cursor.
+        self.set_slot(slot::CURSOR, TRACE + 8 * trace::BLOCK_WORDS as u64);
+        for (register, home) in PROBE_REGISTERS {
+            self.set_slot(home, self.registers.general[usize::from(register)]);
+        }
+        let signal = self.cpu.run(&mut self.registers);
+        if self.options.has_probes() {
+            for (register, home) in PROBE_REGISTERS {
+                self.registers.general[usize::from(register)] = self.slot(home);
+            }
+        }
+        signal
+    }
+
+    /// The page numbers in the access map, the most recent first.
+    pub fn noted_pages(&mut self) -> Vec<u64> {
+        let mut entry = |offset| {
+            [access_map::STAMPS, access_map::ADDRESSES].map(|array| self.slot(array + offset))
+        };
+        let mut entries: Vec<_> = (0..)
+            .step_by(8)
+            .take(access_map::ENTRIES)
+            .map(&mut entry)
+            .collect();
+        entries.retain(|&[stamp, _]| stamp != 0);
+        entries.sort();
+        entries
+            .iter()
+            .rev()
+            .map(|[_, address]| address / PAGE_SIZE)
+            .collect()
     }
 
     fn original_state(&mut self) -> Registers {

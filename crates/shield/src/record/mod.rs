@@ -53,10 +53,9 @@ pub struct Recorder {
 
 /// The probes that this run's code has.
 pub fn probes(launch: &Launch) -> rewrite::Options {
-    let record = launch.record.as_ref();
     rewrite::Options {
-        blur: launch.settings.preset == Preset::Blur || record.is_some_and(|record| record.blur),
-        trace: record.is_some(),
+        blur: launch.settings.preset == Preset::Blur || launch.access_map,
+        trace: launch.record.is_some(),
     }
 }
 

@@ -1,0 +1,7 @@
+//! Recordings of real programs.
+
+mod behaviour;
+mod determinism;
+mod lackey;
+mod production;
+mod support;
