@@ -53,8 +53,12 @@ fn addresses_lookups_and_ticks_are_those_of_a_real_run() {
                     flow,
                     length,
                 } => {
+                    // A tick and probes may stand between the entry and the instruction.
+                    let start = installed.start as u32 + image.translated(address).unwrap();
+                    assert!((start..start + 2048).contains(&rewritten));
+                    assert_eq!(start / 4096, rewritten / 4096);
                     // The fixture's one `nop` has no code.
-                    if length != 4 {
+                    if !blur && length != 4 {
                         let origin = image.origin(rewritten - installed.start as u32);
                         assert_eq!(origin.unwrap().address, address);
                     }
