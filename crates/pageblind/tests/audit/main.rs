@@ -1,0 +1,9 @@
+//! `pageblind audit` and `pageblind trace`, on real programs.
+
+mod exponent;
+mod oblivious;
+mod refusals;
+mod reports;
+mod sites;
+mod stock;
+mod support;
