@@ -7,6 +7,7 @@ use rustix::process::Signal;
 use crate::{
     Error, Result,
     client::{Client, Driver},
+    model::Config,
     record::{self, Ending, Event, Recording, Subject},
 };
 
@@ -26,6 +27,13 @@ impl Target {
             client: None,
             any_status: false,
         }
+    }
+
+    /// The same, with the production image that `config`'s defence runs.
+    pub fn for_replay(&self, config: &Config) -> Self {
+        let mut target = self.clone();
+        target.subject.blur = config.needs_access_map();
+        target
     }
 
     pub fn start(&self) -> Result<Run<'_>> {

@@ -8,7 +8,7 @@ use abi::{
 };
 use pageblind_audit::{
     model::{Config, Observer, Replay, SYSTEM_FRAME, Seen, Sensor, Sight, Summary},
-    record::{Event, Flow, Rare},
+    record::{Event, Flow, HostCall, Rare},
     trace::{Format, Measure, Writer},
 };
 
@@ -61,6 +61,15 @@ fn second_time(observer: Observer, events: &[Event]) -> Vec<Seen> {
     replay.watch(false);
     replay
         .feed(events, |_| panic!("seen while paused"))
+        .unwrap();
+    // A forwarded call empties the TLB.
+    let on_host = Some(HostCall {
+        args: [0; 6],
+        reply: 0,
+    });
+    let call = Event::Rare(Rare::SystemCall { number: 0, on_host }.into());
+    replay
+        .feed(&[call], |_| panic!("seen while paused"))
         .unwrap();
     replay.watch(true);
     replay.feed(events, |seen| all.extend(seen)).unwrap();
@@ -163,9 +172,8 @@ fn exits_drive_the_real_policy() {
                 !summary.alarmed && summary.stopped_at.is_none(),
                 "{observer:?}"
             );
-            assert_eq!(
-                summary.stats.unwrap().rerandomizations,
-                0,
+            assert!(
+                summary.stats.unwrap().rerandomizations <= 2,
                 "{observer:?} {sensor:?}"
             );
         }

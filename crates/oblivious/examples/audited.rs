@@ -20,6 +20,8 @@ use rand_chacha::ChaCha12Rng;
 use rand_core::SeedableRng;
 
 const PAGES: u64 = 16;
+/// Instructions between rerandomizations.
+const PERIOD: u64 = 1000;
 
 /// Frames with contents, and no page tables.
 struct Memory(Vec<Page>);
@@ -90,6 +92,7 @@ fn pager(mut memory: Memory, seed: [u8; 32], method: Rerandomize) -> Serve {
     let mut settings = Settings::default();
     settings.preset = abi::settings::Preset::Shuffle;
     settings.rerandomize = method;
+    settings.rerandomize_every = Some(PERIOD);
     settings.resident = Some(256 << 10);
     let mut pager = Defence::new(&settings, seed);
     for page in 0..PAGES {
@@ -98,9 +101,7 @@ fn pager(mut memory: Memory, seed: [u8; 32], method: Rerandomize) -> Serve {
     pager.settle(&mut memory).unwrap();
     Box::new(move |page| {
         assert!(pager.page_in(&mut memory, page, Region::Data).unwrap());
-        pager
-            .tick(&mut memory, settings.rerandomize_every, 1)
-            .unwrap();
+        pager.tick(&mut memory, PERIOD, 1).unwrap();
     })
 }
 

@@ -17,27 +17,9 @@ const LEAD: u64 = 64;
 
 impl Judge<'_> {
     pub(super) fn compare_runs(&mut self) -> Result<()> {
-        let target = self.prepare("recording", 0, 0)?;
-        let granularity = self.audit.granularity;
-        let first = Steps::start(&target, &mut self.program, granularity)
-            .and_then(|mut steps| Ok((Spool::of(&mut steps)?, steps.finish()?)));
-        let (mut spool, first) = self.blame(0, first)?;
-
-        let mut control = Diff::default();
-        let again = self.compare_with_first(0, &mut spool, &mut control)?;
-        if (first.addresses, first.replayed, first.calls)
-            != (again.addresses, again.replayed, again.calls)
-        {
-            let found = findings(&self.program, &control.sites);
-            let place = found.first().map(|found| format!(", at {}", found.place));
-            self.doubt(format!(
-                "the program is not deterministic: two runs on one secret differ{}; \
-                 --fresh-random compares distributions instead",
-                place.unwrap_or_default()
-            ));
+        let Some((mut spool, first)) = self.record_first()? else {
             return Ok(());
-        }
-
+        };
         let mut diff = Diff::default();
         let mut outlines = vec![first];
         let mut first_call = None;
@@ -76,6 +58,33 @@ impl Judge<'_> {
         };
         self.report.instructions = range(|outline| outline.instructions);
         self.report.call_counts = range(|outline| outline.call_count);
+    }
+
+    /// Records the first secret, and checks that a second run is the same. `None` if it is not.
+    fn record_first(&mut self) -> Result<Option<(Spool, Outline)>> {
+        let granularity = self.audit.granularity;
+        let mut control = Diff::default();
+        // The very first run may differ because it creates files that later runs find.
+        for _ in 0..2 {
+            let target = self.prepare("recording", 0, 0)?;
+            let first = Steps::start(&target, &mut self.program, granularity)
+                .and_then(|mut steps| Ok((Spool::of(&mut steps)?, steps.finish()?)));
+            let (mut spool, first) = self.blame(0, first)?;
+            control = Diff::default();
+            let again = self.compare_with_first(0, &mut spool, &mut control)?;
+            let trace = |run: &Outline| (run.addresses, run.replayed, run.calls);
+            if trace(&first) == trace(&again) {
+                return Ok(Some((spool, first)));
+            }
+        }
+        let found = findings(&self.program, &control.sites);
+        let place = found.first().map(|found| format!(", at {}", found.place));
+        self.doubt(format!(
+            "the program is not deterministic: two runs on one secret differ{}; \
+             --fresh-random compares distributions instead",
+            place.unwrap_or_default()
+        ));
+        Ok(None)
     }
 
     fn compare_with_first(

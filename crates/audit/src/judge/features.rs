@@ -16,7 +16,7 @@ const BUCKETS: usize = 32;
 
 // Where each group of features starts.
 const TOTALS: usize = 0;
-const REUSE: usize = TOTALS + 4;
+const REUSE: usize = TOTALS + 5;
 const TRIPLES: usize = REUSE + TOKENS;
 const FRAMES: usize = TRIPLES + BUCKETS;
 /// The features from here on need the clock.
@@ -24,7 +24,8 @@ pub const TIMED: usize = FRAMES + BUCKETS;
 const GAPS: usize = TIMED;
 const MOMENTS: usize = GAPS + BUCKETS;
 const EPOCHS: usize = MOMENTS + 2 * BUCKETS;
-const COUNT: usize = EPOCHS + BUCKETS;
+const PAUSES: usize = EPOCHS + BUCKETS;
+const COUNT: usize = PAUSES + BUCKETS;
 
 pub struct Features {
     values: [i64; COUNT],
@@ -53,7 +54,15 @@ impl Default for Features {
 
 impl Features {
     pub fn add(&mut self, seen: &[Seen]) {
-        for seen in seen.iter().filter(|seen| seen.kind.is_access()) {
+        for seen in seen {
+            if matches!(seen.kind, Sight::Call | Sight::Refill) {
+                self.values[TOTALS + 4] += i64::from(seen.kind == Sight::Refill);
+                let hash = Digest::of([seen.clock, seen.kind as u64]);
+                sketch(&mut self.values, PAUSES, hash);
+            }
+            if !seen.kind.is_access() {
+                continue;
+            }
             if seen.kind == Sight::Execute {
                 self.system_since = (seen.frame == SYSTEM_FRAME).then_some(seen.clock);
             }
@@ -88,20 +97,23 @@ impl Features {
             return;
         }
 
-        let mut sketch = |group: usize, hash: u64| {
-            values[group + (hash >> 32) as usize % BUCKETS] += 1 | hash as i64 >> 63;
-        };
         self.history = (self.history << 8 | token) & 0xff_ffff;
-        sketch(TRIPLES, Digest::of([self.history]));
+        sketch(values, TRIPLES, Digest::of([self.history]));
         // Tells only where frames stay put.
-        sketch(FRAMES, Digest::of([frame]));
+        sketch(values, FRAMES, Digest::of([frame]));
         // The moments at which the frame changed are the same however it is named.
-        sketch(MOMENTS + is_data * BUCKETS, Digest::of([clock]));
+        sketch(values, MOMENTS + is_data * BUCKETS, Digest::of([clock]));
         if kind == Sight::Execute {
             let gap = clock - std::mem::replace(&mut self.last_jump, clock);
-            sketch(GAPS, Digest::of([gap]));
+            sketch(values, GAPS, Digest::of([gap]));
         }
         let epoch = clock.checked_ilog2().unwrap_or(0) as usize;
         values[EPOCHS + epoch.min(BUCKETS - 1)] += 1;
     }
+}
+
+/// Adds one to a feature of `group`, or takes one away, as `hash` says. Two different sets
+/// of hashes then almost surely differ in some feature.
+fn sketch(values: &mut [i64; COUNT], group: usize, hash: u64) {
+    values[group + (hash >> 32) as usize % BUCKETS] += 1 | hash as i64 >> 63;
 }

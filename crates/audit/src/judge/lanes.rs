@@ -8,7 +8,7 @@ use super::features::Features;
 use crate::{
     Result, Target,
     digest::Digest,
-    model::{Config, Replay, Seen},
+    model::{Config, Replay, Seen, Sight},
     record::Event,
     report::Plot,
     sites::{Program, Tracker},
@@ -22,7 +22,7 @@ pub struct Lane {
 
 #[derive(Default)]
 pub struct Kept {
-    /// The accesses in order, and their clocks.
+    /// The accesses in order, and the clocks of all events.
     pub order: Digest,
     pub clocks: Digest,
     pub features: Option<Features>,
@@ -54,9 +54,14 @@ impl Kept {
         if let Some(features) = &mut self.features {
             return features.add(seen);
         }
-        for seen in seen.iter().filter(|seen| seen.kind.is_access()) {
-            self.order.add(seen.frame << 2 | seen.kind as u64);
-            self.clocks.add(seen.clock);
+        for seen in seen {
+            if seen.kind.is_access() || seen.kind == Sight::Refill {
+                self.order.add(seen.frame << 4 | seen.kind as u64);
+            }
+            // What a call says is judged apart.
+            if !matches!(seen.kind, Sight::Argument | Sight::Reply) {
+                self.clocks.add(seen.clock);
+            }
         }
     }
 }

@@ -27,6 +27,9 @@ impl Judge<'_> {
                 .map(|c| Cell::new(c.observer.name()))
                 .collect();
             let by_chance = self.audit.fresh_random || configs.iter().any(Config::is_randomised);
+            if configs.is_empty() {
+                continue;
+            }
             if secrets.len() > 1 && by_chance {
                 self.observe_samples(name, configs, secrets, span.clone(), &mut cells)?;
             } else if secrets.len() > 1 || self.audit.plots {
@@ -49,6 +52,7 @@ impl Judge<'_> {
         let mut traces = vec![Vec::new(); configs.len()];
         for (index, &secret) in secrets.iter().enumerate() {
             let target = self.prepare(&format!("replaying {defence}"), secret, 0)?;
+            let target = target.for_replay(&configs[0]);
             let lane = |config| Lane::new(config, self.kept(index < 2, secret, false));
             let mut lanes: Vec<_> = configs.iter().map(lane).collect();
             let outcome = lanes::replay(&target, &mut self.program, start..u64::MAX, &mut lanes);
@@ -82,7 +86,9 @@ impl Judge<'_> {
             ));
         }
         let mut open: Vec<usize> = (0..configs.len()).collect();
-        for length in WINDOWS {
+        let saves_time =
+            |length: &u64| *length == u64::MAX || *length < (span.end - span.start) / 4;
+        for length in WINDOWS.into_iter().filter(saves_time) {
             let window = span.start..span.start.saturating_add(length);
             let doing = match window.end <= span.end {
                 true => format!("testing {defence} on {length} instructions"),
@@ -95,6 +101,7 @@ impl Judge<'_> {
                 let secret = plan[runs[0]];
                 let draw = if self.audit.fresh_random { runs[0] } else { 0 };
                 let target = self.prepare(&doing, secret, draw as u64)?;
+                let target = target.for_replay(&configs[0]);
                 let pairs = || {
                     runs.iter()
                         .flat_map(|&run| open.iter().map(move |&c| (run, c)))
@@ -125,7 +132,7 @@ impl Judge<'_> {
                 cells[cell].with_clock = self.test(&columns).0;
             }
             open.retain(|&cell| !cells[cell].leaks());
-            if open.is_empty() || window.end > span.end {
+            if open.is_empty() {
                 break;
             }
         }

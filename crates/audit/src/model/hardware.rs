@@ -105,7 +105,8 @@ impl Hardware {
             self.deadline = self.instructions.saturating_add(self.host.period);
             self.host.revoke();
             match self.host.observer {
-                Observer::AccessedBits | Observer::Sibling => self.tlb.flush(),
+                Observer::AccessedBits => {}
+                Observer::Sibling => self.tlb.flush(),
                 _ => self.exit(),
             }
         } else {

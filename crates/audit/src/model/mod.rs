@@ -71,4 +71,10 @@ impl Config {
         let hides = |settings| defence::Defence::new(settings, [0; 32]).hides_pages();
         self.defence.as_ref().is_some_and(hides)
     }
+
+    /// Whether the recording must be of an image with the access map's probes.
+    pub fn needs_access_map(&self) -> bool {
+        let reads = |settings| defence::Defence::new(settings, [0; 32]).reads_access_map();
+        self.defence.as_ref().is_some_and(reads)
+    }
 }

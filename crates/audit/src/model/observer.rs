@@ -23,7 +23,8 @@ pub enum Observer {
     SingleStep,
     /// Takes page faults on a few frames only.
     LowExit,
-    /// Interrupts just too rarely for an alarm or to spend the budget, and polls the accessed bits between.
+    /// Interrupts just too rarely for an alarm or to spend the budget, and polls the accessed
+    /// bits between.
     Interrupt,
     /// Polls the accessed bits, so it sees every TLB miss. Causes no exit.
     AccessedBits,

@@ -34,7 +34,7 @@ pub struct Cell {
     pub observer: &'static str,
     /// By the order of frames alone.
     pub pages: Verdict,
-    /// By that, and by when each was touched.
+    /// By that, and by when each was touched and each system call was made.
     pub with_clock: Verdict,
     /// The defence stopped a run. The verdicts are on all that was seen until then.
     pub stopped: bool,
@@ -189,11 +189,12 @@ impl Report {
             if defence.observers.iter().any(|cell| cell.pages.leaks) {
                 channels.push((format!("pages:{name}"), format!("pages under {name}")));
             } else if defence.observers.iter().any(Cell::leaks) {
-                let what = format!("the timing of pages under {name}");
+                let what = format!("timing under {name}");
                 channels.push((format!("timing:{name}"), what));
             }
         }
-        // No defence hides offsets within a page, and nothing hides pages from the strongest host.
+        // No defence hides offsets within a page. A test by instruction can also find pages that
+        // the test of a whole trace misses.
         let granularity = self.setup.granularity;
         let undefended = self.defences.iter().any(|defence| defence.name == "native");
         let by_chance = undefended && self.addresses.p.is_some();

@@ -13,19 +13,19 @@ impl Report {
         let inputs = self.setup.secrets.len();
         let list = |leaks: Vec<(String, String)>| {
             let names: Vec<_> = leaks.into_iter().map(|leak| leak.1).collect();
-            names.join(", ")
+            names.join("; ")
         };
         match self.conclusion() {
             Conclusion::Leak if self.baseline.is_some() => {
                 let mut new = self.new_leaks();
                 let count = new.len();
                 new.truncate(3);
-                let more = if count > 3 { ", ..." } else { "" };
+                let more = if count > 3 { "; ..." } else { "" };
                 format!("LEAK: {count} not in the baseline: {}{more}.", list(new))
             }
             Conclusion::Leak => {
                 format!(
-                    "LEAK: the secrets can be told apart by {}.",
+                    "LEAK: the secrets can be told apart by: {}.",
                     list(self.channels())
                 )
             }

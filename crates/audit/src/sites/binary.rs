@@ -1,6 +1,7 @@
 //! The symbols and debug data of one ELF file.
 
 use std::{
+    cell::OnceCell,
     ffi::OsStr,
     fs,
     ops::Range,
@@ -29,7 +30,9 @@ pub struct Binary {
     symbols: Vec<Symbol>,
     /// From the unwind tables, which stripping keeps.
     functions: Vec<Range<u64>>,
-    debug: Option<Loader>,
+    /// Read only when a line is asked for, since unpacking it takes long.
+    debug: OnceCell<Option<Loader>>,
+    debug_path: PathBuf,
 }
 
 impl Binary {
@@ -48,7 +51,8 @@ impl Binary {
         Self {
             symbols,
             functions: unwound(&file).unwrap_or_default(),
-            debug: Loader::new(separate.as_deref().unwrap_or(path)).ok(),
+            debug: OnceCell::new(),
+            debug_path: separate.unwrap_or_else(|| path.into()),
         }
     }
 
@@ -75,7 +79,10 @@ impl Binary {
     }
 
     pub fn line(&self, address: u64) -> Option<(String, u32)> {
-        let mut frames = self.debug.as_ref()?.find_frames(address).ok()?;
+        let debug = self
+            .debug
+            .get_or_init(|| Loader::new(&self.debug_path).ok());
+        let mut frames = debug.as_ref()?.find_frames(address).ok()?;
         let mut lines = Vec::new();
         while let Ok(Some(frame)) = frames.next() {
             let line = frame.location.and_then(|at| at.file.zip(at.line));

@@ -19,6 +19,7 @@ pub fn observe(
     config: &Config,
     mut sink: impl FnMut(&[Seen]) -> io::Result<()>,
 ) -> Result<Summary> {
+    let target = target.for_replay(config);
     let mut run = target.start()?;
     let mut replay = Replay::new(config);
     let mut events = Vec::new();

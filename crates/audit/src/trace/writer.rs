@@ -17,7 +17,7 @@ pub enum Format {
 }
 
 /// A signal for each kind of sight, in the order of [`Sight`].
-const SIGNALS: [&str; 7] = [
+const SIGNALS: [&str; 8] = [
     "execute",
     "read",
     "write",
@@ -25,6 +25,7 @@ const SIGNALS: [&str; 7] = [
     "call",
     "argument",
     "reply",
+    "refill",
 ];
 
 pub struct Writer<W: Write> {

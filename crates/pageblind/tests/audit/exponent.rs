@@ -16,20 +16,23 @@ fn built(name: &str) -> Folder {
     folder
 }
 
-/// Reads the exponent from a trace alone. The loop's frame is entered most often, then that of
-/// the squaring, then that of the multiplication.
+/// Reads the exponent from a trace alone. The squaring's frame is entered once for each bit.
 fn recover(trace: &str) -> Vec<u8> {
     let events = trace
         .lines()
         .map(|line| line.split(' ').collect::<Vec<_>>());
-    let mut frames: Vec<&str> = events.filter(|e| e[1] == "x").map(|e| e[2]).collect();
+    let mut frames: Vec<&str> = events
+        .filter(|e| e[1] == "x" && e[2] != "1")
+        .map(|e| e[2])
+        .collect();
     frames.dedup();
     let count = |frame: &&str| frames.iter().filter(|other| *other == frame).count();
     let first = frames.iter().position(|frame| count(frame) == 256).unwrap();
     let (looping, squaring) = (frames[first - 1], frames[first]);
-    let last = frames.iter().rposition(|frame| *frame == looping).unwrap();
-    let turns = frames[first + 1..=last].split(|frame| *frame == squaring);
-    let bits: Vec<u8> = turns.map(|turn| u8::from(turn.len() > 1)).collect();
+    let turns = || frames[first + 1..].split(|frame| *frame == squaring);
+    let multiplying = turns().find(|turn| turn.len() == 3).unwrap()[1];
+    let bit = |turn: &[&str]| u8::from(turn.starts_with(&[looping, multiplying]));
+    let bits: Vec<u8> = turns().map(bit).collect();
     let byte = |bits: &[u8]| bits.iter().fold(0, |byte, bit| byte << 1 | bit);
     bits.chunks(8).map(byte).collect()
 }
@@ -103,4 +106,24 @@ fn shuffling_does_not_hide_the_order_of_bits() {
     folder
         .audit(&format!("{words} --runs 4 -- ./power"))
         .ends(3, "too little power");
+}
+
+#[test]
+fn a_refill_hides_the_order_of_bits_from_a_host_that_cannot_evict() {
+    let folder = built("leaky.c");
+    folder.write("a", [0b1010_0110; 32]);
+    folder.write("b", [0b0110_1010; 32]);
+    let words = "--defence blur,full --observer accessed-bits,sibling --sensor exact";
+    let audited = folder.audit(&format!(
+        "{words} --secret a --secret b --function power ./power"
+    ));
+    let audited = audited.ends(1, "pages under blur");
+    for defence in ["blur", "full"] {
+        let leaks = |observer| &audited.cell(defence, observer)["with_clock"]["leaks"];
+        assert_eq!(leaks("sibling"), true, "{}", audited.text);
+    }
+    assert_eq!(
+        audited.cell("full", "accessed-bits")["pages"]["leaks"],
+        false
+    );
 }

@@ -53,7 +53,7 @@ fn a_scope_narrows_the_audit() {
 #[test]
 fn system_calls_are_reported_apart_from_pages() {
     let audited = Folder::with_leaks().audit(&format!("{SECRETS} -- ./leaks call"));
-    let audited = audited.ends(1, "told apart by system calls.");
+    let audited = audited.ends(1, "told apart by: system calls.");
     assert_eq!(audited.json["first_differing_call"], "lseek");
 }
 

@@ -25,8 +25,8 @@ fn hunspell_shows_which_word_it_looks_up() {
     folder.write("words.aff", "");
     folder.write("a", "cat\n");
     folder.write("b", "owl\n");
-    let words = "--secret a --secret b --function HashMgr::lookup -- hunspell -d ./words -l";
-    let audited = folder.audit(words).ends(1, "HashMgr::lookup+");
+    let words = "--secret a --secret b --function Hunspell::spell -- hunspell -d ./words -l";
+    let audited = folder.audit(words).ends(1, "libhunspell");
     assert!(finds(&audited, "libhunspell", "data"), "{}", audited.text);
     assert_eq!(audited.cell("native", "page-fault")["pages"]["leaks"], true);
 }
