@@ -83,11 +83,11 @@ pub fn emit(
             table_entry,
         } => (at, production_at, Chains::new(program, table_entry)),
     };
-    let survey = match options.has_probes() {
-        true => Survey::new(program, options.blur),
-        false => Survey::default(),
-    };
-    let write = |at, options, production| {
+    let survey = options
+        .has_probes()
+        .then(|| Survey::new(program, options.blur));
+    let no_survey = Survey::default();
+    let write = |at, options: Options, production| {
         let mut emitter = Emitter {
             program,
             live,
@@ -97,7 +97,10 @@ pub fn emit(
             reader: Reader::new(program.text),
             deferred: Vec::new(),
             options,
-            survey: &survey,
+            survey: survey
+                .as_ref()
+                .filter(|_| options.has_probes())
+                .unwrap_or(&no_survey),
             blur: Blur::default(),
             tracer: Tracer::default(),
             production,
