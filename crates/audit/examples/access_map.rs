@@ -2,13 +2,14 @@
 //!
 //!     cargo run --release -p pageblind-audit --example access_map -- PROGRAM ARGS...
 
+mod timing;
+
 use std::{
     env,
     error::Error,
     ffi::{OsStr, OsString},
     os::unix::ffi::OsStringExt,
     process::{Command, Stdio},
-    time::Instant,
 };
 
 use abi::{
@@ -40,21 +41,17 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut best = [f64::MAX; 3];
     for _ in 0..ROUNDS {
         for (command, best) in commands.iter_mut().zip(&mut best) {
-            let start = Instant::now();
-            if !command
-                .stdin(Stdio::null())
-                .stdout(Stdio::null())
-                .status()?
-                .success()
-            {
+            command.stdin(Stdio::null()).stdout(Stdio::null());
+            let (seconds, status) = timing::cpu_seconds(|| command.status());
+            if !status?.success() {
                 return Err("the program failed".into());
             }
-            *best = best.min(start.elapsed().as_secs_f64());
+            *best = best.min(seconds);
         }
     }
     let [native, ticks, map] = best;
     println!(
-        "native {native:.3} s, with ticks {:.2}x, with the map too {:.2}x",
+        "processor time: native {native:.3} s, with ticks {:.2}x, with the map too {:.2}x",
         ticks / native,
         map / native
     );

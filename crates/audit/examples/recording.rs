@@ -2,6 +2,8 @@
 //!
 //!     cargo run --release -p pageblind-audit --example recording -- [--blur] PROGRAM ARGS...
 
+mod timing;
+
 use std::{
     env,
     error::Error,
@@ -34,26 +36,34 @@ fn main() -> Result<(), Box<dyn Error>> {
     })?;
     println!("{instructions} instructions, {events} events");
 
-    let (mut best_native, mut best_recorded) = (f64::MAX, f64::MAX);
+    let mut native = Command::new(program);
+    native.args(rest).stdin(Stdio::null()).stdout(Stdio::null());
+    let mut best = [f64::MAX; 4];
     for _ in 0..ROUNDS {
-        let start = Instant::now();
-        Command::new(program)
-            .args(rest)
-            .stdin(Stdio::null())
-            .stdout(Stdio::null())
-            .status()?;
-        let native = start.elapsed().as_secs_f64();
-        let start = Instant::now();
-        record(&subject, |batch| _ = black_box(batch))?;
-        let recorded = start.elapsed().as_secs_f64();
-        println!(
-            "native {native:.3} s, recorded {recorded:.3} s: {:.1}x",
-            recorded / native
-        );
-        (best_native, best_recorded) = (best_native.min(native), best_recorded.min(recorded));
+        let [wall, cpu] = time(|| Ok(native.status().map(drop)?))?;
+        let [recorded_wall, recorded_cpu] =
+            time(|| record(&subject, |batch| _ = black_box(batch)))?;
+        let round = [wall, cpu, recorded_wall, recorded_cpu];
+        show("round", round);
+        best = std::array::from_fn(|index| best[index].min(round[index]));
     }
-    println!("best against best: {:.1}x", best_recorded / best_native);
+    show("best", best);
     Ok(())
+}
+
+/// Wall time and processor time.
+fn time(work: impl FnOnce() -> Result<(), Box<dyn Error>>) -> Result<[f64; 2], Box<dyn Error>> {
+    let start = Instant::now();
+    let (cpu, result) = timing::cpu_seconds(work);
+    result.map(|()| [start.elapsed().as_secs_f64(), cpu])
+}
+
+fn show(name: &str, [wall, cpu, recorded_wall, recorded_cpu]: [f64; 4]) {
+    println!(
+        "{name}: native {wall:.3} s; recorded {:.1}x in wall time, {:.1}x in processor time",
+        recorded_wall / wall,
+        recorded_cpu / cpu
+    );
 }
 
 fn record(subject: &Subject, mut read: impl FnMut(&[Event])) -> Result<(), Box<dyn Error>> {
