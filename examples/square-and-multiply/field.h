@@ -5,8 +5,10 @@
 #define MODULUS ((UINT64_C(1) << 61) - 1)
 #define EXPONENT_BYTES 32
 
-/* A real library's routines are long enough to lie on different pages. */
-#define OWN_PAGE __attribute__((noinline, aligned(4096)))
+/* A real library's routines have other code between them, and so lie on different pages.
+ * Alignment alone would not do: rewriting drops padding. */
+#define OWN_PAGE __attribute__((noinline, no_reorder, aligned(4096)))
+#define OTHER_CODE __asm__(".text; .rept 410; movabs $0, %rax; .endr; ret")
 
 static inline uint64_t reduce(unsigned __int128 product)
 {
@@ -19,10 +21,14 @@ OWN_PAGE uint64_t square(uint64_t a)
     return reduce((unsigned __int128)a * a);
 }
 
+OTHER_CODE;
+
 OWN_PAGE uint64_t multiply(uint64_t a, uint64_t b)
 {
     return reduce((unsigned __int128)a * b);
 }
+
+OTHER_CODE;
 
 /* The exponent has its most significant byte first. */
 OWN_PAGE uint64_t power(uint64_t base, const uint8_t exponent[EXPONENT_BYTES]);
