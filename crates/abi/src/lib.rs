@@ -8,6 +8,7 @@ extern crate alloc;
 pub mod access_map;
 pub mod calls;
 pub mod context;
+pub mod highway;
 pub mod launch;
 pub mod layout;
 pub mod settings;

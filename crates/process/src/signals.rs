@@ -22,12 +22,16 @@ use crate::{
 pub const CANCEL: u32 = SIGBUS;
 /// The core needs these at all times, whatever the program does with them.
 const FAULTS: u64 = bit(SIGSEGV) | bit(SIGBUS) | bit(SIGILL) | bit(SIGFPE) | bit(SIGTRAP);
+/// A terminal sends these to a background job, unless the thread that uses it blocks them.
+const JOB_CONTROL: u64 = bit(SIGTTIN) | bit(SIGTTOU);
 const STACK_SIZE: u64 = 64 << 10;
 const DEFAULT: u64 = 0;
 const IGNORE: u64 = 1;
 
 /// The signals that were caught and not yet taken.
 pub static CAUGHT: AtomicU64 = AtomicU64::new(0);
+static CAUGHT_LATELY: AtomicU64 = AtomicU64::new(0);
+static WORKER_MASK: AtomicU64 = AtomicU64::new(0);
 /// One place a signal is enough, since a caught one stays blocked until it is taken.
 static INFORMATION: [[AtomicU64; 16]; 64] = [const { [const { AtomicU64::new(0) }; 16] }; 64];
 
@@ -86,8 +90,34 @@ pub fn dispose(signal: u32, disposition: Disposition, flags: u64) {
 
 /// Gives the mask before.
 pub fn block(mask: u64) -> u64 {
-    // A signal that waits to be taken must not be caught again.
-    set_mask((mask | CAUGHT.load(SeqCst)) & !FAULTS)
+    let for_workers = (mask | !JOB_CONTROL) & !FAULTS;
+    if worker_mask() != for_workers {
+        WORKER_MASK.store(for_workers, SeqCst);
+    }
+    // A signal that waits to be taken must not be caught again. One that is caught between the
+    // look and the call would be unblocked, so it starts the look again.
+    let mut before = 0;
+    loop {
+        CAUGHT_LATELY.store(0, SeqCst);
+        let wanted = (mask | CAUGHT.load(SeqCst)) & !FAULTS;
+        let call = [
+            Sysno::rt_sigprocmask as u64,
+            SIG_SETMASK.into(),
+            address(&wanted),
+            address_mut(&mut before),
+            8,
+            0,
+            0,
+        ];
+        // SAFETY: it reads and writes one word each.
+        if unsafe { call::unless(&CAUGHT_LATELY, &call) }.cut == 0 {
+            return before;
+        }
+    }
+}
+
+pub fn worker_mask() -> u64 {
+    WORKER_MASK.load(SeqCst)
 }
 
 pub fn set_mask(mask: u64) -> u64 {
@@ -186,7 +216,14 @@ extern "C" fn handle(signal: u32, words: &[u64; 16], context: &mut Context) {
         return;
     }
     context.rip = call::cut_short(rip, context.rcx);
-    if signal == CANCEL && sys::plain(Sysno::gettid, []) != sys::plain(Sysno::getpid, []) {
+    if (FAULTS | JOB_CONTROL) & bit(signal) != 0
+        && let Ok(pid) = sys::plain(Sysno::getpid, [])
+        && sys::plain(Sysno::gettid, []) != Ok(pid)
+    {
+        // In a worker. What is not its own cancellation is the program's.
+        if (signal, code) != (CANCEL, SI_TKILL) {
+            _ = sys::plain(Sysno::tkill, [pid, signal.into()]);
+        }
         return;
     }
     INFORMATION[bit(signal).trailing_zeros() as usize]
@@ -194,5 +231,6 @@ extern "C" fn handle(signal: u32, words: &[u64; 16], context: &mut Context) {
         .zip(words)
         .for_each(|(to, &word)| to.store(word, SeqCst));
     CAUGHT.fetch_or(bit(signal), SeqCst);
+    CAUGHT_LATELY.store(1, SeqCst);
     context.mask |= bit(signal) & !FAULTS;
 }

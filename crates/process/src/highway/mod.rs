@@ -1,0 +1,131 @@
+//! The core's end of the Highway. Here the other end is threads of this very process.
+//!
+//! There are as many workers as calls in flight, since any call may wait for ever.
+
+mod waiting;
+mod worker;
+
+use alloc::{boxed::Box, vec::Vec};
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+use abi::{
+    calls::{Errno, Sysno},
+    highway::Entry,
+};
+use shield::{Completion, Request};
+pub use waiting::sleep;
+use waiting::{Patience, wake_one};
+use worker::{Flight, ROAD, Workers};
+
+use crate::{
+    call::{self, Raw},
+    signals::{self, CANCEL, CAUGHT},
+    sys::{self, address},
+};
+
+struct Sent {
+    /// Its address is the ticket on the road.
+    flight: Box<Flight>,
+    ticket: u32,
+    request: Request,
+    /// Its worker ends with it.
+    dismissed: bool,
+}
+
+#[derive(Default)]
+pub struct Highway {
+    sent: Vec<Sent>,
+    #[expect(clippy::vec_box, reason = "a flight must not move")]
+    spare_flights: Vec<Box<Flight>>,
+    workers: Workers,
+    idle_workers: usize,
+    patience: Patience,
+}
+
+impl Highway {
+    pub fn submit(&mut self, ticket: u32, mut request: Request) -> Result<(), Errno> {
+        match self.idle_workers.checked_sub(1) {
+            Some(left) => self.idle_workers = left,
+            None => self.workers.hire()?,
+        }
+        let flight = self.spare_flights.pop().unwrap_or_default();
+        let [number, words @ ..] = call::words(&mut request);
+        let order = Entry {
+            ticket: address(&*flight),
+            kind: number as u16,
+            words,
+        };
+        while !ROAD.orders.push(&order) {
+            waiting::give_way();
+        }
+        ROAD.orders.notify(wake_one);
+        self.sent.push(Sent {
+            flight,
+            ticket,
+            request,
+            dismissed: false,
+        });
+        Ok(())
+    }
+
+    pub fn complete(&mut self) -> Option<Completion> {
+        let answer = ROAD.answers.pop()?;
+        let is_answered = |sent: &Sent| address(&*sent.flight) == answer.ticket;
+        let index = self.sent.iter().rposition(is_answered)?;
+        let sent = self.sent.swap_remove(index);
+        let [reply, raised, ..] = answer.words;
+        let raised = (raised != 0).then(|| {
+            signals::information(sent.flight.raised.each_ref().map(|word| word.load(Relaxed)))
+        });
+        self.idle_workers += usize::from(!sent.dismissed);
+        // A needless write would take the line from the worker.
+        if sent.flight.cancelled.load(Relaxed) != 0 {
+            sent.flight.cancelled.store(0, Relaxed);
+        }
+        self.spare_flights.push(sent.flight);
+        let raw = Raw {
+            reply: reply as i64,
+            cut: answer.kind.into(),
+        };
+        Some(Completion {
+            ticket: sent.ticket,
+            request: sent.request,
+            outcome: raw.into(),
+            raised,
+        })
+    }
+
+    pub fn cancel(&self, ticket: u32) {
+        for Sent { flight, .. } in self.sent.iter().filter(|sent| sent.ticket == ticket) {
+            flight.cancelled.store(1, SeqCst);
+            flight.signalling.store(true, SeqCst);
+            if let worker @ 1.. = flight.worker.load(SeqCst) {
+                _ = sys::plain(Sysno::tkill, [worker.into(), CANCEL.into()]);
+            }
+            flight.signalling.store(false, SeqCst);
+        }
+    }
+
+    /// Sleeps until an answer, a signal, or the time is up.
+    pub fn wait(&mut self, nanoseconds: Option<u64>) {
+        if self.sent.is_empty() {
+            sleep(nanoseconds);
+        } else {
+            self.patience.wait(&ROAD.answers, nanoseconds, &CAUGHT);
+        }
+    }
+
+    /// Linux keeps an identity for each thread, so the workers that have the old one must go.
+    pub fn retire_workers(&mut self) {
+        self.workers.dismiss();
+        self.idle_workers = 0;
+        self.sent.iter_mut().for_each(|sent| sent.dismissed = true);
+    }
+
+    /// In a forked child, which has no workers.
+    pub fn forget_workers(&mut self) {
+        self.workers.forget();
+        self.idle_workers = 0;
+        self.sent.clear();
+    }
+}
