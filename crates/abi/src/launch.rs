@@ -4,6 +4,7 @@
 //! more environment string at the very end: [`PREFIX`] and a [`Launch`] as JSON.
 
 use alloc::{collections::BTreeMap, string::String, vec::Vec};
+use core::num::NonZeroU32;
 
 use serde::{Deserialize, Serialize};
 
@@ -18,6 +19,8 @@ pub struct Launch {
     pub settings: Settings,
     pub cache_dir: Option<Vec<u8>>,
     pub stats_file: Option<Vec<u8>>,
+    /// In seconds.
+    pub stats_every: Option<NonZeroU32>,
     pub quiet: bool,
     pub insecure_seed: Option<u64>,
     /// Keeps the [page access map](crate::access_map) even if the defence does not read it.
@@ -81,6 +84,8 @@ pub struct Handover {
     pub signal_mask: u64,
     /// What this process has counted so far.
     pub counts: BTreeMap<String, u64>,
+    /// Whether this is the process that the user started.
+    pub is_first: bool,
     /// The file that was stderr at the start. Messages go there and nowhere else.
     pub console: Option<FileId>,
 }

@@ -53,14 +53,8 @@ impl Launcher {
             .chain([0])
             .collect();
         pointers.insert(argument_count, 0);
-        let core = core_file().map_err(|error| {
-            io::Error::new(
-                error.kind(),
-                format!("this kernel gives no executable memfd: {error}"),
-            )
-        })?;
         Ok(Self {
-            core,
+            core: core_file()?,
             _strings: strings,
             pointers,
             argument_count,
@@ -107,18 +101,54 @@ fn core_file() -> io::Result<File> {
         }
     };
     // Before Linux 6.3 every memfd is executable, and the flag is unknown.
-    let mut file = create(libc::MFD_EXEC).or_else(|error| {
-        if error.raw_os_error() == Some(libc::EINVAL) {
-            create(0)
-        } else {
-            Err(error)
-        }
-    })?;
-    file.write_all(CORE)?;
+    let mut file = create(libc::MFD_EXEC)
+        .or_else(|error| {
+            if error.raw_os_error() == Some(libc::EINVAL) {
+                create(0)
+            } else {
+                Err(error)
+            }
+        })
+        .map_err(|error| {
+            io::Error::new(
+                error.kind(),
+                format!("this kernel gives no executable memfd: {error}"),
+            )
+        })?;
+    past_file_size_limit(|| file.write_all(CORE))?;
     let seals = libc::F_SEAL_WRITE | libc::F_SEAL_GROW | libc::F_SEAL_SHRINK;
     // SAFETY: it takes no pointer. Each `execve` of the program runs this file again.
     if unsafe { libc::fcntl(file.as_raw_fd(), libc::F_ADD_SEALS, seals) } != 0 {
         return Err(io::Error::last_os_error());
     }
     Ok(file)
+}
+
+/// Linux counts a memfd against the limit on file sizes, which is meant for the program.
+fn past_file_size_limit(write: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
+    let (mut limit, needed) = (
+        libc::rlimit {
+            rlim_cur: 0,
+            rlim_max: 0,
+        },
+        CORE.len() as u64,
+    );
+    // SAFETY: it writes `limit`.
+    unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit) };
+    if limit.rlim_cur >= needed {
+        return write();
+    }
+    if limit.rlim_max < needed {
+        return Err(io::Error::other(format!(
+            "the hard limit on file sizes (ulimit -Hf) is below the {needed} bytes of pageblind's core"
+        )));
+    }
+    // SAFETY: it reads one limit.
+    let set = |rlim_cur| unsafe {
+        libc::setrlimit(libc::RLIMIT_FSIZE, &libc::rlimit { rlim_cur, ..limit })
+    };
+    set(needed);
+    let written = write();
+    set(limit.rlim_cur);
+    written
 }

@@ -5,6 +5,7 @@ use std::{
     ffi::{OsStr, OsString},
     fs::File,
     io,
+    num::NonZeroU32,
     os::unix::ffi::OsStringExt,
     path::{self, Path, PathBuf},
     process::Command,
@@ -36,6 +37,7 @@ pub struct Run {
     settings: Settings,
     cache: Cache,
     stats: Option<PathBuf>,
+    stats_every: Option<NonZeroU32>,
     quiet: bool,
     insecure_seed: Option<u64>,
 }
@@ -50,6 +52,7 @@ impl Run {
             settings: Settings::default(),
             cache: Cache::default(),
             stats: None,
+            stats_every: None,
             quiet: false,
             insecure_seed: None,
         }
@@ -90,9 +93,17 @@ impl Run {
         self
     }
 
-    /// Has the run's counts written to this file as JSON when it ends.
+    /// Has the run's counts written to this file when it ends: as Prometheus text if its name
+    /// ends in `.prom`, and else as JSON.
     pub fn stats(&mut self, file: impl AsRef<Path>) -> &mut Self {
         self.stats = Some(file.as_ref().into());
+        self
+    }
+
+    /// Keeps the file of [`Self::stats`] current, and one beside it for each child process.
+    /// Whoever reads them learns a little of what the program does.
+    pub fn stats_every(&mut self, seconds: NonZeroU32) -> &mut Self {
+        self.stats_every = Some(seconds);
         self
     }
 
@@ -132,6 +143,11 @@ impl Run {
             Cache::Off => None,
         };
         let stats_file = self.stats.as_deref().map(|file| {
+            let is_special = file.symlink_metadata().is_ok_and(|file| !file.is_file());
+            if is_special && self.stats_every.is_some() {
+                let error = io::Error::other("it is not a regular file");
+                return Err(about("cannot keep replacing", file, error));
+            }
             // Better to fail now than after a long run.
             let checked = File::options()
                 .append(true)
@@ -144,6 +160,7 @@ impl Run {
         let launch = Launch {
             cache_dir: cache_dir.map(bytes),
             stats_file: stats_file.transpose()?.map(bytes),
+            stats_every: self.stats_every,
             quiet: self.quiet,
             insecure_seed: self.insecure_seed,
             ..Launch::new(

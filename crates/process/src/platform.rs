@@ -261,6 +261,7 @@ impl Platform for Process {
             Advice::Reset => (Sysno::madvise, MADV_DONTNEED_LOCKED),
             Advice::Remove => (Sysno::madvise, MADV_REMOVE),
             Advice::Sync(flags) => (Sysno::msync, flags),
+            Advice::Hint(hint) => (Sysno::madvise, hint),
             Advice::Lock => (Sysno::mlock, 0),
             Advice::Unlock => (Sysno::munlock, 0),
             Advice::LockAll => {

@@ -15,6 +15,8 @@ use crate::{
     thread::{State, Wait},
 };
 
+const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
+
 /// The futex's address crosses as it is: the host shares that memory.
 const SHARED_WAIT: Call = Call {
     number: Sysno::futex,
@@ -206,9 +208,14 @@ impl<P: Platform> Shield<P> {
 
     fn wake(&mut self, address: u64, bits: u32, most: usize) -> usize {
         let waiters = self.waiters(address, bits, most);
-        waiters
-            .iter()
-            .for_each(|&index| self.task.threads[index].finish(Ok(0)));
+        for &index in &waiters {
+            self.task.threads[index].finish(Ok(0));
+        }
+        // On one CPU, a thread that takes its lock again at once would starve the waiter. So the
+        // waker gives way one time in eight, at no fixed beat that a loop could fall in with.
+        if !waiters.is_empty() && self.task.futex_turns.wrapping_mul(GOLDEN_RATIO) >> 61 == 0 {
+            self.task.slice = 0;
+        }
         waiters.len()
     }
 

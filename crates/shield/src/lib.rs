@@ -19,6 +19,7 @@ mod host;
 mod identity;
 mod loader;
 mod memory;
+mod patience;
 mod platform;
 mod random;
 mod record;
@@ -32,7 +33,7 @@ mod state;
 mod stats;
 mod thread;
 
-pub use calls::SERVED;
+pub use calls::{DECLINED_QUIETLY, SERVED};
 pub use cpu::{Cpu, VECTOR_FEATURES};
 pub use platform::*;
 pub use request::Request;

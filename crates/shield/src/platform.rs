@@ -174,6 +174,8 @@ pub enum Advice {
     Remove,
     /// Write a shared mapping back, with these `msync` flags.
     Sync(u32),
+    /// A hint for `madvise` that leaves the contents of plain memory alone.
+    Hint(u32),
     /// Keep plain memory out of swap.
     Lock,
     Unlock,

@@ -3,7 +3,7 @@
 use alloc::vec::Vec;
 
 use abi::calls::{Errno, Sysno};
-use zerocopy::{FromBytes, Immutable, IntoBytes};
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 /// Larger buffers are given back after their call.
 const KEPT_BYTES: usize = 16 << 20;
@@ -86,11 +86,11 @@ impl Request {
     pub(crate) fn reserve(&mut self, length: usize) -> Result<usize, Errno> {
         let at = self.used.next_multiple_of(8);
         let blocks = (at + length).div_ceil(size_of::<Block>()).max(1);
-        if let Some(more) = blocks.checked_sub(self.blocks.len()) {
-            self.blocks
-                .try_reserve_exact(more)
-                .map_err(|_| Errno::ENOMEM)?;
-            self.blocks.resize(blocks, Block([0; 4096]));
+        if blocks > self.blocks.len() {
+            // Fresh zeros cost nothing until they are touched, and a large read may fill few.
+            let mut larger = Block::new_vec_zeroed(blocks).map_err(|_| Errno::ENOMEM)?;
+            larger.as_mut_bytes()[..self.used].copy_from_slice(self.data());
+            self.blocks = larger;
         }
         self.used = at + length;
         Ok(at)
@@ -116,6 +116,12 @@ impl Request {
 
     pub(crate) fn bytes(&self, at: usize, length: usize) -> &[u8] {
         &self.data()[at..at + length]
+    }
+
+    /// A string that was pushed, without its NUL.
+    pub(crate) fn string(&self, at: usize) -> &[u8] {
+        let mut parts = self.data()[at..].split(|&byte| byte == 0);
+        parts.next().unwrap_or_default()
     }
 
     pub(crate) fn bytes_mut(&mut self, at: usize, length: usize) -> &mut [u8] {

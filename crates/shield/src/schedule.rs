@@ -6,7 +6,7 @@ use crate::{
     error::Result,
     platform::Platform,
     state::Shield,
-    thread::{State, Wait},
+    thread::{State, Thread, Wait},
 };
 
 /// Instructions before a thread gives way: some tens of microseconds.
@@ -16,7 +16,7 @@ impl<P: Platform> Shield<P> {
     /// Returns once the current thread can run.
     pub fn schedule(&mut self) -> Result<()> {
         self.receive_signals()?;
-        let alone = self.task.threads.len() == 1;
+        let alone = self.task.threads.len() == 1 && self.task.report_due.is_none();
         if self.task.thread().is_runnable() && (alone || self.task.slice > 0) {
             return Ok(());
         }
@@ -40,18 +40,19 @@ impl<P: Platform> Shield<P> {
         }
     }
 
-    /// Wakes the threads whose time is up. Gives the nanoseconds until the next one's is.
+    /// Wakes the threads whose time is up, and reports if that is due. Gives the nanoseconds
+    /// until there is more to do.
     fn end_due_waits(&mut self) -> Result<Option<u64>> {
-        if !self
-            .task
-            .threads
-            .iter()
-            .any(|thread| matches!(thread.state, State::Waiting(_, Some(_))))
-        {
+        let has_deadline = |thread: &Thread| matches!(thread.state, State::Waiting(_, Some(_)));
+        if self.task.report_due.is_none() && !self.task.threads.iter().any(has_deadline) {
             return Ok(None);
         }
         let now = self.now()?;
-        let (mut soonest, mut masks_changed) = (None::<u64>, false);
+        if self.task.report_due.is_some_and(|due| due <= now) {
+            self.report()?;
+        }
+        let mut soonest = self.task.report_due.map(|due| due.saturating_sub(now));
+        let mut masks_changed = false;
         for thread in &mut self.task.threads {
             let State::Waiting(wait, Some(deadline)) = thread.state else {
                 continue;

@@ -101,7 +101,12 @@ pub fn run<P: Platform>(mut platform: P, boot: Boot) -> Exit {
         system_calls: 0,
         exec_strings: Default::default(),
     };
-    match shield.masks_changed() {
+    // A child that ends within a period leaves no file.
+    let reported = match shield.launch.stats_every {
+        Some(_) if shield.task.is_first => shield.report(),
+        _ => shield.plan_report(),
+    };
+    match reported.and_then(|()| shield.masks_changed()) {
         Ok(()) => shield.run_to_end(),
         Err(error) => error.into_end().exit,
     }
@@ -192,11 +197,14 @@ fn load<P: Platform>(
         Identity::new(pid, own_file),
         thread,
         Signals::new(platform, ignored),
-        Known::default(),
+        Known::inherited(platform),
     );
     Ok((
         Task {
-            is_first: true,
+            is_first: match &boot.launch.program {
+                Program::Named(_) => true,
+                Program::Executed(handover) => handover.is_first,
+            },
             ..task
         },
         stack,

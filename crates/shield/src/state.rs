@@ -4,6 +4,7 @@ use alloc::{boxed::Box, format, vec, vec::Vec};
 use core::ops::Range;
 
 use abi::{launch::Launch, status};
+use rangemap::RangeSet;
 
 use crate::{
     code::Code,
@@ -18,6 +19,7 @@ use crate::{
     record::Recorder,
     request::Request,
     signal::Signals,
+    stats::Counts,
     thread::{Position, Thread},
 };
 
@@ -53,7 +55,13 @@ pub struct Task {
     pub futex_turns: u64,
     pub signals: Signals,
     pub known: Known,
-    /// Whether the stats file is this process's to write.
+    /// What the program has locked, where that takes a lock on all memory.
+    pub locked: RangeSet<u64>,
+    /// When `--stats-every` next writes this process's file.
+    pub report_due: Option<u64>,
+    /// What had been counted when it was forked.
+    pub inherited_counts: Counts,
+    /// Whether it is the process that the user started.
     pub is_first: bool,
     pub borrows_memory: bool,
 }
@@ -69,6 +77,9 @@ impl Task {
             futex_turns: 0,
             signals,
             known,
+            locked: RangeSet::new(),
+            report_due: None,
+            inherited_counts: Counts::new(),
             is_first: false,
             borrows_memory: false,
         }

@@ -1,23 +1,41 @@
-//! The counts behind `--stats`.
+//! The counts behind `--stats` and `--stats-every`.
 
-use alloc::{collections::BTreeMap, format, string::String};
+use alloc::{collections::BTreeMap, format, string::String, vec::Vec};
 
-use abi::{calls::Errno, launch::Program};
-use linux_raw_sys::general::{O_CREAT, O_TRUNC, O_WRONLY};
+use abi::{
+    calls::{Errno, Sysno},
+    launch::Program,
+};
+use linux_raw_sys::general::{CLOCK_REALTIME, O_CREAT, O_EXCL, O_TRUNC, O_WRONLY, RLIMIT_FSIZE};
 use serde_json::{Map, Value};
 
 use crate::{
-    error::{Error, Result, describe},
-    host::file,
+    error::{Result, describe, ensure, recover},
+    host::{self, NANOSECONDS, Own, file},
     platform::Platform,
     state::Shield,
 };
 
 const FORMAT_VERSION: u64 = 1;
+/// Finer figures, kept current, would tell their reader which path a request took.
+const COARSE: [&str; 2] = ["instructions", "ticks"];
+const COARSE_STEP: u64 = 1_000_000;
+
+pub type Counts = BTreeMap<String, u64>;
 
 impl<P: Platform> Shield<P> {
     /// Every count of this process, those from before an `execve` included.
-    pub fn counts(&self) -> BTreeMap<String, u64> {
+    pub fn counts(&self) -> Counts {
+        let mut counts = self.counts_with_ancestors();
+        for (name, inherited) in &self.task.inherited_counts {
+            counts
+                .entry(name.clone())
+                .and_modify(|count| *count = count.saturating_sub(*inherited));
+        }
+        counts
+    }
+
+    pub fn counts_with_ancestors(&self) -> Counts {
         let code = self.code.counts;
         let own = [
             ("instructions", self.unreported.0),
@@ -43,46 +61,129 @@ impl<P: Platform> Shield<P> {
         counts
     }
 
+    /// Sets the time of the next report, if the run makes any.
+    pub fn plan_report(&mut self) -> Result<()> {
+        if let Some(seconds) = self.launch.stats_every {
+            let period = u64::from(seconds.get()) * NANOSECONDS;
+            self.task.report_due = Some(self.now()?.saturating_add(period));
+        }
+        Ok(())
+    }
+
+    /// Brings this process's file up to date.
+    pub fn report(&mut self) -> Result<()> {
+        if let Some(path) = self.own_stats_file()
+            && let Err(errno) = recover(self.write_stats_to(&path))?
+        {
+            let path = String::from_utf8_lossy(&path);
+            let message = format!("cannot write {path:?}: {}", describe(errno));
+            self.console.error_once(&mut self.space.platform, message);
+        }
+        self.plan_report()
+    }
+
+    /// The process ends: the first one's file stays, and any other's goes.
     pub fn write_stats(&mut self) {
-        let Some(path) = self
-            .launch
-            .stats_file
-            .clone()
-            .filter(|_| self.task.is_first)
-        else {
-            return;
-        };
-        if let Err(Error::Errno(errno)) = self.try_write_stats(&path) {
-            let message = format!(
-                "cannot write {:?}: {}",
-                String::from_utf8_lossy(&path),
-                describe(errno)
-            );
-            self.console.error(&mut self.space.platform, &message);
+        if self.task.is_first {
+            _ = self.report();
+        } else if let Some(path) = self.own_stats_file() {
+            self.unlink(&path);
         }
     }
 
-    fn try_write_stats(&mut self, path: &[u8]) -> Result<()> {
-        let mut stats: Map<String, Value> = self
-            .counts()
+    /// A child's has its id before the extension.
+    fn own_stats_file(&self) -> Option<Vec<u8>> {
+        let path = self.launch.stats_file.as_ref()?;
+        if self.task.is_first {
+            return Some(path.clone());
+        }
+        self.launch.stats_every?;
+        let last = path.iter().rposition(|byte| b"./".contains(byte));
+        let (stem, extension) =
+            path.split_at(last.filter(|&at| path[at] == b'.').unwrap_or(path.len()));
+        let id = format!(".{}", self.task.identity.pid);
+        Some([stem, id.as_bytes(), extension].concat())
+    }
+
+    fn write_stats_to(&mut self, path: &[u8]) -> Result<()> {
+        let text = self.stats_text(path.ends_with(b".prom"))?;
+        let platform = &mut self.space.platform;
+        // Passing the limit would send the program a SIGXFSZ.
+        let fits = text.len() as u64 <= host::limit(platform, RLIMIT_FSIZE)?;
+        ensure(fits, Errno::EFBIG)?;
+        let write = |platform: &mut P, path: &[u8], flags: u32| {
+            file::with(
+                platform,
+                path,
+                O_WRONLY | O_CREAT | flags,
+                0o666,
+                |platform, fd| file::write_all(platform, fd, text.as_bytes()),
+            )
+        };
+        if self.launch.stats_every.is_none() {
+            return write(platform, path, O_TRUNC);
+        }
+        let draft = [path, b".new"].concat();
+        self.unlink(&draft);
+        write(&mut self.space.platform, &draft, O_EXCL)?;
+        let paths = &mut [Own::Path(&draft), Own::Path(path)];
+        host::call(&mut self.space.platform, Sysno::rename, paths, 0)
+            .inspect_err(|_| self.unlink(&draft))
+            .map(drop)
+    }
+
+    fn stats_text(&mut self, prometheus: bool) -> Result<String> {
+        let mut counts = self.counts();
+        for (name, count) in &mut counts {
+            if self.launch.stats_every.is_some() && COARSE.contains(&name.as_str()) {
+                *count -= *count % COARSE_STEP;
+            }
+        }
+        let defence = serde_json::to_value(self.launch.settings.preset).unwrap_or_default();
+        let (pid, time) = (
+            self.task.identity.pid,
+            self.clock(CLOCK_REALTIME)? / NANOSECONDS,
+        );
+        let mut gauges = match serde_json::to_value(self.space.defence.gauges()) {
+            Ok(Value::Object(gauges)) => gauges,
+            _ => Map::new(),
+        };
+        if prometheus {
+            let metric = |name: &str, kind: &str, value: Value| {
+                let name = format!("pageblind_{name}");
+                format!("# TYPE {name} {kind}\n{name}{{pid=\"{pid}\",defence={defence}}} {value}\n")
+            };
+            let counters = counts
+                .iter()
+                .map(|(name, &count)| metric(&format!("{name}_total"), "counter", count.into()));
+            let facts = [("format_version", FORMAT_VERSION), ("time_seconds", time)];
+            gauges.extend(facts.map(|(name, value)| (name.into(), value.into())));
+            let gauges = gauges
+                .into_iter()
+                .map(|(name, value)| metric(&name, "gauge", value));
+            return Ok(gauges.chain(counters).collect());
+        }
+        let facts = [
+            ("version", FORMAT_VERSION),
+            ("pid", pid.into()),
+            ("time", time),
+        ];
+        counts.extend(facts.map(|(name, value)| (name.into(), value)));
+        let mut stats: Map<String, Value> = counts
             .into_iter()
             .map(|(name, count)| (name, count.into()))
             .collect();
-        if let Ok(Value::Object(gauges)) = serde_json::to_value(self.space.defence.gauges()) {
-            stats.extend(gauges);
-        }
-        stats.insert("version".into(), FORMAT_VERSION.into());
-        stats.insert(
-            "defence".into(),
-            serde_json::to_value(self.launch.settings.preset).unwrap_or_default(),
-        );
-        let text = serde_json::to_string_pretty(&stats).map_err(|_| Errno::EINVAL)? + "\n";
-        file::with(
+        stats.extend(gauges);
+        stats.insert("defence".into(), defence);
+        Ok(serde_json::to_string_pretty(&stats).map_err(|_| Errno::EINVAL)? + "\n")
+    }
+
+    fn unlink(&mut self, path: &[u8]) {
+        _ = host::call(
             &mut self.space.platform,
-            path,
-            O_WRONLY | O_CREAT | O_TRUNC,
-            0o666,
-            |platform, fd| file::write_all(platform, fd, text.as_bytes()),
-        )
+            Sysno::unlink,
+            &mut [Own::Path(path)],
+            0,
+        );
     }
 }

@@ -34,11 +34,29 @@ macro_rules! prctl {
         command!(prctl[0] prctl::$name, &[Int, $arg, Int, Int, Int], $reply)
     };
 }
+macro_rules! semctl {
+    ($name:ident, $arg:expr, $reply:expr) => {
+        command!(semctl[2] ipc::$name, &[Int, Int, Int, $arg], $reply)
+    };
+}
+
+/// From `<linux/ipc.h>` and `<linux/sem.h>`.
+mod ipc {
+    pub const IPC_RMID: u32 = 0;
+    pub const IPC_SET: u32 = 1;
+    pub const IPC_STAT: u32 = 2;
+    pub const GETPID: u32 = 11;
+    pub const GETVAL: u32 = 12;
+    pub const GETNCNT: u32 = 14;
+    pub const GETZCNT: u32 = 15;
+    pub const SETVAL: u32 = 16;
+}
 
 const INT: Len = Fixed(4);
 const LOCK: Len = Fixed(32);
 const TERMIOS: Len = Fixed(36);
 const TERMIOS2: Len = Fixed(44);
+const SEMAPHORES: Len = Fixed(104);
 const INTERFACE: Len = Fixed(40);
 
 pub const CALLS: &[Call] = &[
@@ -130,4 +148,13 @@ pub const CALLS: &[Call] = &[
     prctl!(PR_GET_NO_NEW_PRIVS, Int, Small),
     prctl!(PR_SET_THP_DISABLE, Int, Zero),
     prctl!(PR_GET_THP_DISABLE, Int, Small),
+    prctl!(PR_GET_SECCOMP, Int, Small),
+    semctl!(IPC_RMID, Int, Zero),
+    semctl!(IPC_SET, In(SEMAPHORES), Zero),
+    semctl!(IPC_STAT, Out(SEMAPHORES), Zero),
+    semctl!(GETPID, Int, Small),
+    semctl!(GETVAL, Int, Small),
+    semctl!(GETNCNT, Int, Small),
+    semctl!(GETZCNT, Int, Small),
+    semctl!(SETVAL, Int, Zero),
 ];

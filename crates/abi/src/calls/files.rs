@@ -36,10 +36,10 @@ pub const CALLS: &[Call] = &[
     call(S::tee, &[Fd, Fd, Int, Int], AtMost(2)).blocks(Maybe),
     call(S::lseek, &[Fd, Int, Int], Any),
 
-    call(S::open, &[Path, Int, Int], NewFd).blocks(Maybe),
-    call(S::openat, &[Fd, Path, Int, Int], NewFd).blocks(Maybe),
+    call(S::open, &[Path, Int, Int], NewFd).blocks(OnPath(0)),
+    call(S::openat, &[Fd, Path, Int, Int], NewFd).blocks(OnPath(1)),
     call(S::openat2, &[Fd, Path, In(Bytes(3)), Int], NewFd).blocks(Maybe),
-    call(S::creat, &[Path, Int], NewFd).blocks(Maybe),
+    call(S::creat, &[Path, Int], NewFd).blocks(OnPath(0)),
     call(S::memfd_create, &[Text, Int], NewFd),
     call(S::close, &[Fd], Zero),
     call(S::close_range, &[Int, Int, Int], Zero),

@@ -119,6 +119,8 @@ pub enum Blocks {
     Maybe,
     /// Unless the first argument is a regular file or is non-blocking.
     OnFd,
+    /// If the path at this index names a FIFO or a device.
+    OnPath(usize),
     /// Until something is ready, or the milliseconds at this index pass.
     Millis(usize),
     /// Until something is ready, or the time that this index points to passes.

@@ -9,6 +9,7 @@ use super::{Arg, Arg::*, Blocks::*, Call, Content::*, Len, Len::*, Reply::*, Sys
 const INT: Len = Fixed(4);
 const LIMIT: Len = Fixed(16);
 const TIMER: Len = Fixed(32);
+const TIMEX: Len = Fixed(208);
 const SIGINFO: Len = Fixed(128);
 const USAGE: Len = Fixed(size_of::<linux::rusage>());
 const ID: Arg = Out(INT);
@@ -30,6 +31,7 @@ pub const CALLS: &[Call] = &[
     call(S::rt_sigqueueinfo, &[Int, Int, In(SIGINFO)], Zero),
     call(S::rt_tgsigqueueinfo, &[Int, Int, Int, In(SIGINFO)], Zero),
     call(S::pidfd_open, &[Int, Int], NewFd),
+    call(S::pidfd_getfd, &[Fd, Int, Int], NewFd),
     call(S::pidfd_send_signal, &[Fd, Int, In(SIGINFO), Int], Zero),
 
     call(S::getuid, &[], Unsigned),
@@ -66,6 +68,7 @@ pub const CALLS: &[Call] = &[
     call(S::sched_setparam, &[Task, In(INT)], Zero),
     call(S::sched_getscheduler, &[Task], Small),
     call(S::sched_setscheduler, &[Task, Int, In(INT)], Zero),
+    call(S::sched_getattr, &[Task, Out(Items(2, 1)), Int, Int], Zero),
     call(S::sched_get_priority_max, &[Int], Small),
     call(S::sched_get_priority_min, &[Int], Small),
     call(S::sched_rr_get_interval, &[Task, Time], Zero),
@@ -80,6 +83,8 @@ pub const CALLS: &[Call] = &[
     call(S::clock_gettime, &[Clock, Time], Zero),
     call(S::clock_getres, &[Clock, Time], Zero),
     call(S::clock_settime, &[Int, In(Fixed(16))], Zero),
+    call(S::adjtimex, &[InOut(TIMEX)], Small),
+    call(S::clock_adjtime, &[Int, InOut(TIMEX)], Small),
     call(S::gettimeofday, &[Out(Fixed(16)), Out(Fixed(8))], Zero),
     call(S::time, &[Out(Fixed(8))], Any),
     call(S::alarm, &[Int], Unsigned),

@@ -175,6 +175,7 @@ fn command(subject: &Subject, ring: i32) -> io::Result<Command> {
         settings,
         cache_dir: cache_dir.map(|path| path.into_os_string().into_vec()),
         stats_file: None,
+        stats_every: None,
         quiet: true,
         insecure_seed: Some(subject.random_seed),
         access_map: subject.blur,

@@ -1,6 +1,6 @@
 //! `pageblind run`.
 
-use std::{ffi::OsString, io, path::PathBuf};
+use std::{ffi::OsString, io, num::NonZeroU32, path::PathBuf};
 
 use clap::Args;
 use pageblind::{Cache, Preset, Run};
@@ -15,9 +15,12 @@ pub struct Options {
     /// shuffle: pages keep moving; full: a hot tier is hidden, pages move, exits have a budget
     #[arg(long, visible_alias = "defense", value_parser = preset(), default_value = "full")]
     defence: Preset,
-    /// Write the run's counts to FILE as JSON
+    /// Write the run's counts to FILE: as Prometheus text if it ends in .prom, else as JSON
     #[arg(long, value_name = "FILE")]
     stats: Option<PathBuf>,
+    /// Keep FILE current, and one beside it for each child; their reader learns a little
+    #[arg(long, value_name = "SECONDS", requires = "stats")]
+    stats_every: Option<NonZeroU32>,
     /// Print nothing but errors
     #[arg(short, long)]
     quiet: bool,
@@ -57,6 +60,9 @@ impl Options {
             .quiet(self.quiet);
         if let Some(file) = self.stats {
             run.stats(file);
+        }
+        if let Some(seconds) = self.stats_every {
+            run.stats_every(seconds);
         }
         if let Some(seed) = self.insecure_seed {
             run.insecure_seed(seed);

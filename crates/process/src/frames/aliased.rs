@@ -8,11 +8,11 @@ use abi::{
 };
 use defence::Mapping;
 use linux_raw_sys::general::{
-    MAP_FIXED, MAP_POPULATE, MAP_SHARED, MFD_CLOEXEC, SEEK_DATA, SEEK_HOLE,
+    MAP_FIXED, MAP_POPULATE, MAP_SHARED, MFD_CLOEXEC, RLIMIT_FSIZE, SEEK_DATA, SEEK_HOLE,
 };
 
 use super::{Hidden, descriptor, home, protection};
-use crate::sys::{self, FRAMES, READ_WRITE, address};
+use crate::sys::{self, FRAMES, READ_WRITE, address, address_mut};
 
 /// Well below Linux's default of 65,530 mappings a process.
 pub const MAPPING_LIMIT: usize = 50_000;
@@ -22,10 +22,10 @@ pub fn open() -> Result<(), Errno> {
 }
 
 pub fn add_homes(homes: Range<u64>) -> Result<(), Errno> {
-    sys::plain(
-        Sysno::ftruncate,
-        [descriptor::word(), homes.end - FRAMES.start],
-    )?;
+    let size = homes.end - FRAMES.start;
+    past_file_size_limit(size, || {
+        sys::plain(Sysno::ftruncate, [descriptor::word(), size])
+    })?;
     show(homes.clone(), homes.start, READ_WRITE.into(), 0)
 }
 
@@ -64,7 +64,8 @@ pub fn copy(homes: &Range<u64>) -> Result<u64, Errno> {
         Ok(copy)
     };
     let copy = create()?;
-    fill(copy).inspect_err(|_| _ = sys::plain(Sysno::close, [copy]))
+    past_file_size_limit(homes.end - homes.start, || fill(copy))
+        .inspect_err(|_| _ = sys::plain(Sysno::close, [copy]))
 }
 
 /// Switches to a copy of the frames.
@@ -76,6 +77,28 @@ pub fn adopt(copy: u64, homes: Range<u64>) -> Result<(), Errno> {
     } else {
         add_homes(homes)
     }
+}
+
+/// Linux counts a memfd against the limit on file sizes, which is meant for the program.
+fn past_file_size_limit<T>(size: u64, work: impl FnOnce() -> T) -> T {
+    let limit = |number: Sysno, mut limits: [u64; 2]| {
+        // SAFETY: it reads or writes the two limits.
+        _ = unsafe { sys::raw(number, [RLIMIT_FSIZE.into(), address_mut(&mut limits)]) };
+        limits
+    };
+    let [soft, hard] = limit(Sysno::getrlimit, [u64::MAX; 2]);
+    if size <= soft {
+        return work();
+    }
+    if size > hard {
+        sys::abort(format_args!(
+            "without userfaultfd, memory counts against the hard limit on file sizes (ulimit -Hf), and {size} bytes pass it"
+        ));
+    }
+    limit(Sysno::setrlimit, [size, hard]);
+    let result = work();
+    limit(Sysno::setrlimit, [soft, hard]);
+    result
 }
 
 fn create() -> Result<u64, Errno> {

@@ -2,7 +2,7 @@
 //! more than the table can describe.
 
 use abi::calls::{self, Errno, Sysno};
-use linux_raw_sys::net::{SO_ATTACH_FILTER, SO_ATTACH_REUSEPORT_CBPF, SOL_SOCKET};
+use linux_raw_sys::net::{SO_ATTACH_FILTER, SO_ATTACH_REUSEPORT_CBPF, SO_ZEROCOPY, SOL_SOCKET};
 
 use crate::{
     error::{Result, ensure},
@@ -27,7 +27,8 @@ impl<P: Platform> Shield<P> {
         let (first, last) = (args[0] as u32, args[1] as u32);
         // The Highway's workers must keep sharing the table.
         let flags = args[2] as u32 & !CLOSE_RANGE_UNSHARE;
-        ensure(first <= last, Errno::EINVAL)?;
+        let unshares = flags != args[2] as u32 && self.task.threads.len() > 1;
+        ensure(first <= last && !unshares, Errno::EINVAL)?;
         let own = self
             .space
             .platform
@@ -56,22 +57,13 @@ impl<P: Platform> Shield<P> {
     }
 
     pub(super) fn setsockopt(&mut self, args: [u64; 6]) -> Result<Step> {
-        let holds_pointer = args[1] as u32 == SOL_SOCKET
-            && matches!(args[2] as u32, SO_ATTACH_FILTER | SO_ATTACH_REUSEPORT_CBPF);
-        ensure(!holds_pointer, Errno::ENOPROTOOPT)?;
+        // With these the host would read memory that is not the request, or after the reply.
+        let reaches_out = args[1] as u32 == SOL_SOCKET
+            && matches!(
+                args[2] as u32,
+                SO_ATTACH_FILTER | SO_ATTACH_REUSEPORT_CBPF | SO_ZEROCOPY
+            );
+        ensure(!reaches_out, Errno::ENOPROTOOPT)?;
         self.forward_as(Sysno::setsockopt, args)
-    }
-
-    /// `sendmmsg` and `recvmmsg` may stop after any message, so they do after the first.
-    pub(super) fn one_message(
-        &mut self,
-        single: Sysno,
-        [fd, messages, count, flags, ..]: [u64; 6],
-    ) -> Result<Step> {
-        const WAIT_FOR_ONE: u64 = 0x1_0000;
-        if count as u32 == 0 {
-            return Ok(Step::Return(0));
-        }
-        self.forward_as(single, [fd, messages, flags & !WAIT_FOR_ONE, 0, 0, 0])
     }
 }

@@ -7,14 +7,15 @@ use abi::{
     calls::{Errno, Sysno},
     launch::{self, Handover, Launch, Program},
 };
-use linux_raw_sys::general::{AT_EMPTY_PATH, AT_FDCWD, AT_SYMLINK_NOFOLLOW, F_SETFD};
+use linux_raw_sys::general::{
+    AT_EMPTY_PATH, AT_FDCWD, AT_SYMLINK_NOFOLLOW, F_SETFD, S_IFLNK, S_IFMT,
+};
 
 use crate::{
-    error::{Result, ensure},
+    error::{Result, ensure, recover},
     host::{self, file},
     loader::find::Executable,
     platform::Platform,
-    signal::COUNT,
     state::Shield,
 };
 
@@ -37,6 +38,10 @@ impl<P: Platform> Shield<P> {
             Errno::EINVAL,
         )?;
         let mut path = self.space.path(path)?;
+        if flags & AT_SYMLINK_NOFOLLOW != 0 {
+            let status = file::status_at(&mut self.space.platform, directory, &path, flags)?;
+            ensure(status.mode & S_IFMT != S_IFLNK, Errno::ELOOP)?;
+        }
         if path.is_empty() && flags & AT_EMPTY_PATH != 0 {
             file::status(&mut self.space.platform, directory)?;
             path = format!("/proc/self/fd/{directory}").into();
@@ -70,22 +75,17 @@ impl<P: Platform> Shield<P> {
             [fd as u64, F_SETFD.into(), 0],
         )?;
         self.hold_signals()?;
-        let first = self.task.is_first;
-        let counts = if first {
-            self.counts()
-        } else {
-            Default::default()
-        };
+        self.task.signals.restore_ignored(&mut self.space.platform);
         let handover = Handover {
             fd,
             path,
             signal_mask: self.task.thread().mask,
-            counts,
+            counts: self.counts(),
+            is_first: self.task.is_first,
             console: self.console.file,
         };
         let launch = Launch {
             program: Program::Executed(handover),
-            stats_file: self.launch.stats_file.clone().filter(|_| first),
             insecure_seed: self.random.next_insecure_seed(),
             record: self.next_record(),
             ..self.launch.clone()
@@ -99,11 +99,14 @@ impl<P: Platform> Shield<P> {
         self.exec_strings[1].push(entry);
 
         // Waiting signals outlive an `execve`, so the host gets them back.
-        let waiting = core::mem::take(&mut self.task.signals.pending).set()
-            | core::mem::take(&mut self.task.thread().pending).set();
-        let pid = self.real_pid();
-        for signal in (1..=u64::from(COUNT)).filter(|signal| waiting >> (signal - 1) & 1 != 0) {
-            host::simple(&mut self.space.platform, Sysno::kill, [pid, signal])?;
+        let own = core::mem::take(&mut self.task.thread().pending);
+        for mut waiting in [own, core::mem::take(&mut self.task.signals.pending)] {
+            while let Some(info) = waiting.take(u64::MAX) {
+                self.queue_on_host(&info)?;
+            }
+        }
+        for index in 0..self.task.threads.len() {
+            _ = recover(self.release_robust_futexes(index))?;
         }
         Err(self
             .space

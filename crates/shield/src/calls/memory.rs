@@ -12,8 +12,8 @@ use crate::{
     cpu::RCX,
     error::{Result, ensure, recover},
     host,
-    memory::{NewMapping, OnFork, Space, Zone},
-    platform::{Access, Advice, Platform},
+    memory::{NewMapping, Space, Zone},
+    platform::{Access, Platform},
     state::Shield,
 };
 
@@ -111,6 +111,13 @@ impl<P: Platform> Shield<P> {
             self.code
                 .add_module(&mut self.space, &self.console, range, file)?;
         }
+        if flags & MAP_LOCKED != 0 && recover(self.mlock(start, length, 0))?.is_err() {
+            self.unmap(start..start + length)?;
+            return Err(Errno::EAGAIN.into());
+        }
+        if flags & (MAP_POPULATE | MAP_NONBLOCK) == MAP_POPULATE {
+            self.populate(&(start..start + length))?;
+        }
         Ok(start)
     }
 
@@ -183,88 +190,19 @@ impl<P: Platform> Shield<P> {
         }
         if new != kept {
             self.forget_code(&kept)?;
-            self.space.relocate(kept, new.clone())?;
+            self.space.relocate(kept.clone(), new.clone())?;
+            if self.task.locked.overlaps(&kept) {
+                self.task.locked.remove(kept);
+                self.task.locked.insert(new.clone());
+            }
         }
         Ok(new.start)
     }
 
-    pub(super) fn madvise(&mut self, [address, length, advice, ..]: [u64; 6]) -> Result<()> {
-        let Some(range) = self.mapped_range(address, length)? else {
-            return Ok(());
-        };
-        match advice as u32 {
-            MADV_DONTNEED | MADV_DONTNEED_LOCKED => {
-                self.forget_code(&range)?;
-                self.space.reset(&range)
-            }
-            MADV_REMOVE => self.space.advise_shared(&range, Advice::Remove),
-            MADV_WIPEONFORK => self.space.set_on_fork(&range, OnFork::Wipe),
-            MADV_DONTFORK => self.space.set_on_fork(&range, OnFork::Drop),
-            MADV_KEEPONFORK | MADV_DOFORK => self.space.set_on_fork(&range, OnFork::Keep),
-            // Linux is free to do nothing for these, and no core file is ever written.
-            MADV_NORMAL | MADV_RANDOM | MADV_SEQUENTIAL | MADV_WILLNEED | MADV_FREE | MADV_COLD
-            | MADV_PAGEOUT | MADV_HUGEPAGE | MADV_NOHUGEPAGE | MADV_MERGEABLE
-            | MADV_UNMERGEABLE | MADV_DONTDUMP | MADV_DODUMP => Ok(()),
-            _ => Err(Errno::EINVAL.into()),
-        }
-    }
-
-    pub(super) fn msync(&mut self, [address, length, flags, ..]: [u64; 6]) -> Result<()> {
-        let flags = flags as u32;
-        ensure(
-            flags & !(MS_ASYNC | MS_SYNC | MS_INVALIDATE) == 0
-                && flags & (MS_ASYNC | MS_SYNC) != MS_ASYNC | MS_SYNC,
-            Errno::EINVAL,
-        )?;
-        self.mapped_range(address, length)?.map_or(Ok(()), |range| {
-            self.space.advise_shared(&range, Advice::Sync(flags))
-        })
-    }
-
-    pub(super) fn mlock(&mut self, [address, length, ..]: [u64; 6]) -> Result<()> {
-        let Some(range) = self.mapped_range(
-            page_floor(address),
-            length.saturating_add(address % PAGE_SIZE),
-        )?
-        else {
-            return Ok(());
-        };
-        let advice = if self.space.defence.hides_pages() {
-            Advice::LockAll
-        } else {
-            Advice::Lock
-        };
-        Ok(self.space.platform.advise(range, advice)?)
-    }
-
-    pub(super) fn munlock(&mut self, [address, length, ..]: [u64; 6]) -> Result<()> {
-        match self.mapped_range(
-            page_floor(address),
-            length.saturating_add(address % PAGE_SIZE),
-        )? {
-            Some(range) if !self.space.defence.hides_pages() => {
-                Ok(self.space.platform.advise(range, Advice::Unlock)?)
-            }
-            _ => Ok(()),
-        }
-    }
-
-    pub(super) fn mlockall(&mut self, [flags, ..]: [u64; 6]) -> Result<()> {
-        let flags = flags as u32 & !MCL_ONFAULT;
-        ensure(
-            flags != 0 && flags & !(MCL_CURRENT | MCL_FUTURE) == 0,
-            Errno::EINVAL,
-        )?;
-        Ok(self.space.platform.advise(PROGRAM, Advice::LockAll)?)
-    }
-
-    pub(super) fn munlockall(&mut self) -> Result<()> {
-        Ok(self.space.platform.advise(PROGRAM, Advice::UnlockAll)?)
-    }
-
     pub(super) fn unmap(&mut self, range: Range<u64>) -> Result<()> {
         self.forget_code(&range)?;
-        self.space.unmap(range)
+        self.space.unmap(range.clone())?;
+        self.forget_lock(range)
     }
 
     fn place(&self, hint: u64, length: u64, low: bool, library: bool) -> Result<u64> {
@@ -316,7 +254,7 @@ impl<P: Platform> Shield<P> {
     }
 
     /// `None` for no pages at all.
-    fn mapped_range(&self, address: u64, length: u64) -> Result<Option<Range<u64>>> {
+    pub(super) fn mapped_range(&self, address: u64, length: u64) -> Result<Option<Range<u64>>> {
         let range = Self::range(address, length)?;
         ensure(
             range.is_empty() || Space::<P>::is_programs(&range) && self.space.is_mapped(&range),

@@ -1,8 +1,10 @@
 //! The system calls that are served inside, wholly or in part.
 
+mod advice;
 mod descriptors;
 mod exec;
 mod memory;
+mod messages;
 mod proc;
 mod signals;
 mod spawn;
@@ -37,15 +39,16 @@ macro_rules! served {
 
 served! { |s, a|
     brk => s.brk(a[0]), "";
-    mmap => s.mmap(a), "Shared mappings are not hidden. No huge pages, and no `MAP_GROWSDOWN`.";
+    mmap => s.mmap(a), "Shared mappings are not hidden. No huge pages. A `MAP_GROWSDOWN` mapping keeps its size.";
     munmap => s.munmap(a), "";
     mprotect => s.mprotect(a), "";
     mremap => s.mremap(a), "No `MREMAP_DONTUNMAP`, and no copy of a shared mapping.";
-    madvise => s.madvise(a), "Hints are accepted and not passed on.";
+    madvise => s.madvise(a), "Huge pages, merging and paging out are refused. Hidden memory has no read-ahead to tune.";
     msync => s.msync(a), "";
-    mlock | mlock2 => s.mlock(a), "For hidden memory it locks all memory, or fails.";
-    munlock => s.munlock(a), "Hidden memory stays locked.";
-    mlockall => s.mlockall(a), "Pages are locked as they are first touched.";
+    mlock => s.mlock(a[0], a[1], 0), "A hidden page may move to any frame, so it locks all memory, or fails.";
+    mlock2 => s.mlock(a[0], a[1], a[2] as u32), "As `mlock`.";
+    munlock => s.munlock(a), "Hidden memory is unlocked when the last lock goes.";
+    mlockall => s.mlockall(a), "Later mappings are locked too, as they are first touched.";
     munlockall => s.munlockall(), "";
     membarrier => threads::membarrier(a), "Private barriers only.";
 
@@ -60,6 +63,8 @@ served! { |s, a|
     tkill => s.signal_task(Sysno::tkill, a), "Only the first thread can be named from outside.";
     tgkill => s.signal_task(Sysno::tgkill, a), "Only the first thread can be named from outside.";
     rt_tgsigqueueinfo => s.signal_task(Sysno::rt_tgsigqueueinfo, a), "";
+    signalfd => s.signalfd(Sysno::signalfd, a), "It sees a signal for one thread only if all threads block that.";
+    signalfd4 => s.signalfd(Sysno::signalfd4, a), "As `signalfd`.";
     timer_create => s.timer_create(a), "";
 
     clone => s.clone(a), "Threads, `fork` and `vfork`. No namespaces.";
@@ -73,26 +78,38 @@ served! { |s, a|
     futex => s.futex(a), "No priority inheritance. Between processes, only wait and wake.";
     gettid => s.gettid(), "Threads after the first have ids that only this process knows.";
     set_tid_address => s.set_tid_address(a[0]), "";
-    set_robust_list => s.set_robust_list(a), "";
+    set_robust_list => s.set_robust_list(a), "A process that `SIGKILL` ends releases no mutex.";
     get_robust_list => s.get_robust_list(a), "Of this process only.";
     sched_yield => s.yield_now(), "";
     nanosleep => s.nanosleep(a), "";
     clock_nanosleep => s.clock_nanosleep(a), "No CPU clocks. Setting the clock does not move a sleep's end.";
     arch_prctl => s.arch_prctl(a), "The `%fs` base only: `%gs` is pageblind's.";
     prctl => s.prctl(a), "Thread names are kept inside.";
+    personality => s.personality(a), "No flags that change the address space.";
     getrandom => s.getrandom(a), "From the CPU, not the host.";
 
     dup2 => s.duplicate(Sysno::dup2, a), "";
     dup3 => s.duplicate(Sysno::dup3, a), "";
     close_range => s.close_range(a), "";
-    setsockopt => s.setsockopt(a), "No options that hold pointers, such as socket filters.";
-    sendmmsg => s.one_message(Sysno::sendmsg, a), "Sends one message a call.";
-    recvmmsg => s.one_message(Sysno::recvmsg, a), "Receives one message a call.";
+    setsockopt => s.setsockopt(a), "No socket filters, and no `SO_ZEROCOPY`.";
+    getdents64 => s.getdents64(a), "`/proc/self/fd` leaves out pageblind's own descriptor.";
+    sendmmsg => s.first_message(Sysno::sendmsg, a), "It waits for the first message only.";
+    recvmmsg => s.first_message(Sysno::recvmsg, a), "It waits for the first message only, as with `MSG_WAITFORONE`.";
     open => s.open(Sysno::open, 0, a), "`/proc/self/{exe,maps,auxv}` describe the program.";
     openat => s.open(Sysno::openat, 1, a), "`/proc/self/{exe,maps,auxv}` describe the program.";
     readlink => s.readlink(Sysno::readlink, 0, a), "`/proc/self/exe` names the program.";
     readlinkat => s.readlink(Sysno::readlinkat, 1, a), "`/proc/self/exe` names the program.";
 }
+
+/// Programs probe for these and do without, as they must on many a Linux.
+pub const DECLINED_QUIETLY: &[Sysno] = &[
+    Sysno::get_mempolicy,
+    Sysno::io_uring_setup,
+    Sysno::mbind,
+    Sysno::pkey_alloc,
+    Sysno::rseq,
+    Sysno::set_mempolicy,
+];
 
 impl From<u64> for Step {
     fn from(value: u64) -> Self {
@@ -143,11 +160,12 @@ impl<P: Platform> Shield<P> {
             return step;
         }
         match calls::entries(number).first().and_then(|call| call.command) {
+            Some(_) if number == S::ioctl => {
+                self.decline(&format!("ioctl {:#x}", args[1] as u32), Errno::ENOTTY)
+            }
             // Programs probe for commands, and Linux refuses them in the same way.
-            Some(_) if number == S::ioctl => Err(Errno::ENOTTY.into()),
             Some(_) => Err(Errno::EINVAL.into()),
-            // Every glibc program tries this, and does without.
-            None if number == S::rseq => Err(Errno::ENOSYS.into()),
+            None if DECLINED_QUIETLY.contains(&number) => Err(Errno::ENOSYS.into()),
             None => self.decline(&format!("system call {number}"), Errno::ENOSYS),
         }
     }

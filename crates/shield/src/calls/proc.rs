@@ -1,8 +1,9 @@
 //! The files under `/proc/self` in which the host would describe the core, not the program.
 
 use alloc::{format, vec::Vec};
+use core::ops::Range;
 
-use abi::calls::{Errno, Sysno};
+use abi::calls::{self, Errno, Sysno};
 use linux_raw_sys::general::{MFD_CLOEXEC, O_CLOEXEC, SEEK_SET};
 use zerocopy::IntoBytes;
 
@@ -62,6 +63,34 @@ impl<P: Platform> Shield<P> {
         Ok(Step::Return(length as u64))
     }
 
+    /// Programs take what is listed in `/proc/self/fd` for their own.
+    pub(super) fn getdents64(&mut self, args: [u64; 6]) -> Result<u64> {
+        let call = calls::find(Sysno::getdents64, &args).ok_or(Errno::ENOSYS)?;
+        let length = self.forward_now(call, args)?;
+        let Some((own, at)) = self
+            .space
+            .platform
+            .own_descriptor()
+            .zip(self.request.pointer(1))
+        else {
+            return Ok(length);
+        };
+        let entries = self.request.bytes(at, length as usize);
+        let Some(entry) = find_entry(entries, format!("{own}\0").as_bytes()) else {
+            return Ok(length);
+        };
+        let folder = file::name(&mut self.space.platform, args[0] as i32).unwrap_or_default();
+        if self.task.identity.own_proc_file(&folder) != Some(b"fd") {
+            return Ok(length);
+        }
+        self.space
+            .write(args[1] + entry.start as u64, &entries[entry.end..])?;
+        match length - entry.len() as u64 {
+            0 => self.getdents64(args),
+            left => Ok(left),
+        }
+    }
+
     fn maps(&self) -> Vec<u8> {
         let mut text = Vec::new();
         for (range, area) in self.space.areas() {
@@ -104,5 +133,18 @@ impl<P: Platform> Shield<P> {
             );
         }
         text
+    }
+}
+
+/// Where the entry for `name`, with its NUL, lies among entries that are known to be whole.
+fn find_entry(entries: &[u8], name: &[u8]) -> Option<Range<usize>> {
+    let mut start = 0;
+    loop {
+        let (&[.., low, high, _kind], rest) = entries.get(start..)?.split_first_chunk::<19>()?;
+        let end = start + usize::from(u16::from_le_bytes([low, high]));
+        if rest.starts_with(name) {
+            return Some(start..end);
+        }
+        start = end;
     }
 }

@@ -141,7 +141,14 @@ impl<P: Platform> Shield<P> {
         self.space.put_unless_null(old, before)
     }
 
-    /// A lone thread is the host's own, so its signals go by the host, where `signalfd` sees them.
+    pub(super) fn signalfd(&mut self, number: Sysno, args: [u64; 6]) -> Result<Step> {
+        self.task.signals.read_from_files |= self.space.get::<u64>(args[1])?;
+        while let Some(info) = self.take_for_the_host() {
+            self.queue_on_host(&info)?;
+        }
+        self.forward_as(number, args)
+    }
+
     pub(super) fn signal_task(&mut self, number: Sysno, args: [u64; 6]) -> Result<Step> {
         let pid = self.task.identity.pid;
         let (process, rest) = if number == Sysno::tkill {
@@ -150,8 +157,7 @@ impl<P: Platform> Shield<P> {
             (args[0] as u32, &args[1..])
         };
         let (id, signal) = (rest[0] as u32, rest[1] as u32);
-        let inside = process == pid && (self.task.threads.len() > 1 || id != pid);
-        let Some(index) = self.task.index_of(id).filter(|_| inside) else {
+        let Some(index) = self.task.index_of(id).filter(|_| process == pid) else {
             return self.forward_as(number, args);
         };
         ensure(signal <= COUNT.into(), Errno::EINVAL)?;
@@ -169,14 +175,46 @@ impl<P: Platform> Shield<P> {
                     u64::from(user) << 32 | u64::from(pid),
                 )
             };
-            self.signal_thread(index, info)?;
-            self.masks_changed()?;
+            if self.is_for_the_host(signal as u8) {
+                self.queue_on_host(&info)?;
+            } else {
+                self.signal_thread(index, info)?;
+                self.masks_changed()?;
+            }
         }
         Ok(Step::Return(0))
     }
 
+    /// A `signalfd` sees only what waits on the host.
+    fn is_for_the_host(&self, signal: u8) -> bool {
+        self.task.signals.read_from_files & bit(signal) != 0
+            && self
+                .task
+                .threads
+                .iter()
+                .all(|thread| thread.blocked() & bit(signal) != 0)
+    }
+
+    fn take_for_the_host(&mut self) -> Option<SignalInfo> {
+        let signals = (1..=COUNT).filter(|&signal| self.is_for_the_host(signal));
+        let set = signals.map(bit).sum();
+        let shared = self.task.signals.pending.take(set);
+        shared.or_else(|| self.task.thread().pending.take(set))
+    }
+
+    /// Has a signal wait for the whole process.
+    pub(super) fn queue_on_host(&mut self, info: &SignalInfo) -> Result<()> {
+        let args = &mut [
+            Own::Int(self.real_pid()),
+            Own::Int(info.signal as u64),
+            Own::In(info.as_bytes()),
+        ];
+        host::call(&mut self.space.platform, Sysno::rt_sigqueueinfo, args, 0).map(drop)
+    }
+
     /// A timer for one thread signals the process, and the shield passes it on.
     pub(super) fn timer_create(&mut self, [clock, event, id_address, ..]: [u64; 6]) -> Result<()> {
+        const SIGNAL: usize = 2;
         const NOTIFY: usize = 3;
         const THREAD: usize = 4;
         let mut event = self
@@ -189,6 +227,9 @@ impl<P: Platform> Shield<P> {
             .filter(|event| event[NOTIFY] == SIGEV_THREAD_ID)
         {
             ensure(self.task.index_of(event[THREAD]).is_some(), Errno::EINVAL)?;
+            self.task
+                .signals
+                .catch_awaited(&mut self.space.platform, bit(event[SIGNAL] as u8));
             (thread, event[NOTIFY]) = (Some(event[THREAD]), SIGEV_SIGNAL);
         }
         let mut id = 0_u32;

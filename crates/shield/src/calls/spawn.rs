@@ -161,6 +161,7 @@ impl<P: Platform> Shield<P> {
                 borrows_memory: false,
                 ..self.child_task(child)?
             };
+            self.plan_report()?;
             let marked = self
                 .space
                 .areas()
@@ -223,12 +224,12 @@ impl<P: Platform> Shield<P> {
         let thread = self.child_thread(child, pid)?;
         let mut signals: Signals = self.task.signals.clone();
         (signals.pending, signals.timer_threads) = (Queue::default(), Default::default());
-        Ok(Task::new(
-            Identity::new(pid, self.task.identity.executable.clone()),
-            thread,
-            signals,
-            self.task.known.clone(),
-        ))
+        let identity = Identity::new(pid, self.task.identity.executable.clone());
+        let mut task = Task::new(identity, thread, signals, self.task.known.clone());
+        if self.launch.stats_every.is_some() {
+            task.inherited_counts = self.counts_with_ancestors();
+        }
+        Ok(task)
     }
 
     fn child_thread(&mut self, child: Child, id: u32) -> Result<Thread> {

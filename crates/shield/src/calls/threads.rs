@@ -156,6 +156,18 @@ impl<P: Platform> Shield<P> {
         Ok(Step::Return(0))
     }
 
+    /// The host would apply the other flags to the core, where they could make data executable.
+    pub(super) fn personality(&mut self, args: [u64; 6]) -> Result<Step> {
+        const QUERY: u32 = u32::MAX;
+        const NAMES_ONLY: u32 = 0x2_0008;
+        let persona = args[0] as u32;
+        ensure(
+            persona == QUERY || persona & !NAMES_ONLY == 0,
+            Errno::EINVAL,
+        )?;
+        self.forward_as(Sysno::personality, args)
+    }
+
     pub(super) fn getrandom(&mut self, [address, length, flags, ..]: [u64; 6]) -> Result<u64> {
         ensure(
             flags as u32 & !(GRND_NONBLOCK | GRND_RANDOM | GRND_INSECURE) == 0,

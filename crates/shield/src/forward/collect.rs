@@ -156,6 +156,7 @@ impl<P: Platform> Collector<'_, P> {
             }
             Output::Control(place, header) => self.control(place, header),
             Output::Polls(place) => self.polls(place),
+            Output::FdSet(place) => self.fd_set(place),
         }
     }
 
@@ -209,6 +210,19 @@ impl<P: Platform> Collector<'_, P> {
                 & (*events | (POLLERR | POLLHUP | POLLNVAL) as u16);
         }
         self.space.write(place.to, polls.as_bytes())
+    }
+
+    /// The host may only clear bits.
+    fn fd_set(&mut self, place: Place) -> Result<()> {
+        let mut set = alloc::vec![0; place.length];
+        self.space.read(place.to, &mut set)?;
+        for (asked, ready) in set
+            .iter_mut()
+            .zip(self.request.bytes(place.at, place.length))
+        {
+            *asked &= ready;
+        }
+        self.space.write(place.to, &set)
     }
 
     fn copy(&mut self, place: Place) -> Result<()> {

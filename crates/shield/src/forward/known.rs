@@ -5,12 +5,16 @@ use core::ops::RangeInclusive;
 
 use abi::{calls::Sysno, layout::PROGRAM};
 
-use crate::error::{Error, Result};
+use crate::{
+    error::{Error, Result},
+    host::file,
+    platform::Platform,
+};
 
 /// Past this many different values, `epoll` data goes unchecked so that memory stays bounded.
 const MOST_EVENT_DATA: usize = 1 << 20;
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Known {
     /// Descriptors that the host gave and the program has not closed.
     open: BTreeSet<u32>,
@@ -19,6 +23,16 @@ pub struct Known {
 }
 
 impl Known {
+    /// Of what a program inherits, only the standard streams are looked for.
+    pub fn inherited(platform: &mut impl Platform) -> Self {
+        Self {
+            open: (0..3)
+                .filter(|&fd| file::status(platform, fd as i32).is_ok())
+                .collect(),
+            event_data: BTreeSet::new(),
+        }
+    }
+
     /// A host that gives out a descriptor twice would have one part of the program write to
     /// another's file.
     pub fn opened(&mut self, call: Sysno, fd: u64) -> Result<()> {

@@ -19,7 +19,7 @@ pub struct Staged {
     /// The signal mask for the time of the call.
     pub mask: Option<u64>,
     /// The most that the reply may count.
-    capacity: u64,
+    pub capacity: u64,
     outputs: Vec<Output>,
 }
 
@@ -47,4 +47,5 @@ enum Output {
     /// Control messages, and the `msghdr` that describes them.
     Control(Place, Place),
     Polls(Place),
+    FdSet(Place),
 }

@@ -190,7 +190,7 @@ impl<P: Platform> Stager<'_, P> {
                         at,
                         length,
                     },
-                    Output::Whole,
+                    Output::FdSet,
                 )
             }
             Arg::Int | Arg::Size | Arg::Fd | Arg::Task | Arg::Clock | Arg::Mask | Arg::MaskPair => {

@@ -41,7 +41,13 @@ impl Console {
 
     /// One line, the first time only.
     pub fn note(&mut self, platform: &mut impl Platform, message: String) {
-        if !self.quiet && self.noted.len() < MOST_NOTES && !self.noted.contains(&message) {
+        if !self.quiet {
+            self.error_once(platform, message);
+        }
+    }
+
+    pub fn error_once(&mut self, platform: &mut impl Platform, message: String) {
+        if self.noted.len() < MOST_NOTES && !self.noted.contains(&message) {
             self.error(platform, &message);
             self.noted.insert(message);
         }

@@ -6,7 +6,7 @@ use abi::{
     calls::{Errno, Sysno},
     launch::FileId,
 };
-use linux_raw_sys::general::{AT_FDCWD, O_CLOEXEC, O_NOCTTY, O_RDONLY, S_IFMT, S_IFREG};
+use linux_raw_sys::general::{AT_FDCWD, O_CLOEXEC, O_NOCTTY, O_RDONLY, S_IFDIR, S_IFMT, S_IFREG};
 use zerocopy::IntoBytes;
 
 use super::{Own, call, simple};
@@ -26,6 +26,23 @@ pub struct Status {
 }
 
 impl Status {
+    fn new(stat: [u64; 18]) -> Self {
+        Self {
+            id: FileId {
+                device: stat[0],
+                inode: stat[1],
+            },
+            mode: stat[3] as u32,
+            owner: (stat[3] >> 32) as u32,
+            size: stat[6],
+        }
+    }
+
+    /// Neither a regular file nor a folder.
+    pub fn is_special(&self) -> bool {
+        !matches!(self.mode & S_IFMT, S_IFREG | S_IFDIR)
+    }
+
     pub fn is_regular(&self) -> bool {
         self.mode & S_IFMT == S_IFREG
     }
@@ -33,22 +50,26 @@ impl Status {
 
 pub fn status(platform: &mut impl Platform, fd: i32) -> Result<Status> {
     let mut stat = [0_u64; 18];
-    call(
-        platform,
-        Sysno::fstat,
-        &mut [Own::Int(fd as u64), Own::Out(stat.as_mut_bytes())],
-        0,
-    )?;
-    let id = FileId {
-        device: stat[0],
-        inode: stat[1],
-    };
-    Ok(Status {
-        id,
-        mode: stat[3] as u32,
-        owner: (stat[3] >> 32) as u32,
-        size: stat[6],
-    })
+    let args = &mut [Own::Int(fd as u64), Own::Out(stat.as_mut_bytes())];
+    call(platform, Sysno::fstat, args, 0)?;
+    Ok(Status::new(stat))
+}
+
+pub fn status_at(
+    platform: &mut impl Platform,
+    folder: i32,
+    path: &[u8],
+    flags: u32,
+) -> Result<Status> {
+    let mut stat = [0_u64; 18];
+    let args = &mut [
+        Own::Int(folder as u64),
+        Own::Path(path),
+        Own::Out(stat.as_mut_bytes()),
+        Own::Int(flags.into()),
+    ];
+    call(platform, Sysno::newfstatat, args, 0)?;
+    Ok(Status::new(stat))
 }
 
 pub fn open(platform: &mut impl Platform, path: &[u8], flags: u32, mode: u32) -> Result<i32> {

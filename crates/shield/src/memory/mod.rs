@@ -129,7 +129,7 @@ impl<P: Platform> Space<P> {
     }
 
     /// The areas in `range`, cut to it.
-    fn pieces(&self, range: &Range<u64>) -> Vec<(Range<u64>, Area)> {
+    pub fn pieces(&self, range: &Range<u64>) -> Vec<(Range<u64>, Area)> {
         let cut = |piece: &Range<u64>| piece.start.max(range.start)..piece.end.min(range.end);
         self.areas
             .overlapping(range)

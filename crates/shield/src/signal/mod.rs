@@ -61,6 +61,8 @@ pub struct Signals {
     pub host_mask: Option<u64>,
     /// The timers that signal one thread, and that thread.
     pub timer_threads: BTreeMap<u32, u32>,
+    /// The signals that a `signalfd` was ever made for.
+    pub read_from_files: u64,
 }
 
 impl Signals {
@@ -71,6 +73,7 @@ impl Signals {
             pending: Queue::default(),
             host_mask: None,
             timer_threads: BTreeMap::new(),
+            read_from_files: 0,
         };
         for signal in (1..=COUNT).filter(|&signal| bit(signal) & UNBLOCKABLE == 0) {
             let handler = if ignored & bit(signal) != 0 {
@@ -115,16 +118,22 @@ impl Signals {
 
     /// A thread waits for these, so the host must not deal with them by itself.
     pub fn catch_awaited(&self, platform: &mut impl Platform, set: u64) {
-        for signal in
-            (1..=COUNT).filter(|&signal| bit(signal) & set & (IGNORED_BY_DEFAULT | STOPS) != 0)
-        {
+        for signal in (1..=COUNT).filter(|&signal| bit(signal) & set != 0) {
             let action = self.action(signal);
-            if action.handler == Action::DEFAULT {
-                platform.dispose(
-                    signal,
-                    Disposition::Catch,
-                    action.flags & u64::from(SA_NOCLDSTOP | SA_NOCLDWAIT),
-                );
+            // To ignore this one means that none is sent, and that children need no wait.
+            let reaps = signal == SIGCHLD as u8 && action.handler == Action::IGNORE;
+            if matches!(self.effect(signal), Effect::Nothing | Effect::Stop) && !reaps {
+                let flags = action.flags & u64::from(SA_NOCLDSTOP | SA_NOCLDWAIT);
+                platform.dispose(signal, Disposition::Catch, flags);
+            }
+        }
+    }
+
+    /// Undoes that for the ignored ones, which the next program inherits from the host.
+    pub fn restore_ignored(&mut self, platform: &mut impl Platform) {
+        for signal in 1..=COUNT {
+            if self.action(signal).handler == Action::IGNORE {
+                self.set_action(platform, signal, self.action(signal));
             }
         }
     }

@@ -1,0 +1,113 @@
+//! Whether a forwarded call can be made directly, or could hold up something else.
+
+use abi::calls::{Blocks, Sysno};
+use linux_raw_sys::{
+    general::{AT_FDCWD, F_GETFL, O_NONBLOCK},
+    net::MSG_DONTWAIT,
+};
+
+use crate::{
+    error::{Result, recover},
+    forward::Staged,
+    host::{self, file},
+    platform::{Outcome, Platform},
+    state::Shield,
+    thread::State,
+};
+
+const MILLISECOND: u64 = 1_000_000;
+const FOR_EVER: u64 = u64::MAX;
+
+impl<P: Platform> Shield<P> {
+    /// Makes the staged call, unless it must go over the Highway. Asking the host whether a call
+    /// can wait is far cheaper than waking a worker.
+    #[inline]
+    pub fn call_directly(&mut self, staged: &Staged) -> Result<Option<Outcome>> {
+        let alone = self.task.threads.len() == 1 && self.task.report_due.is_none();
+        if !alone && staged.call.blocks != Blocks::Never {
+            match (self.free_until(), staged.call.blocks) {
+                (Some(FOR_EVER), _) => {}
+                (until, Blocks::Millis(index)) => return self.wait_a_while(staged, index, until),
+                _ if self.may_wait(staged)? => return Ok(None),
+                _ => {}
+            }
+        }
+        Ok(Some(self.space.platform.call(&mut self.request, true)))
+    }
+
+    /// The time until which nothing but the current thread can need the CPU.
+    fn free_until(&self) -> Option<u64> {
+        let task = &self.task;
+        // A signal for another thread must not cut this one's call short.
+        if task.current != 0 || !task.signals.timer_threads.is_empty() {
+            return None;
+        }
+        let (own, others) = task.threads.split_first()?;
+        let first = task.report_due.unwrap_or(FOR_EVER);
+        others.iter().try_fold(first, |until, thread| {
+            let State::Waiting(_, deadline) = thread.state else {
+                return None;
+            };
+            (own.mask & !thread.blocked() == 0).then(|| until.min(deadline.unwrap_or(FOR_EVER)))
+        })
+    }
+
+    /// Waits directly for as long as it may, and leaves the rest of the timeout in the request.
+    fn wait_a_while(
+        &mut self,
+        staged: &Staged,
+        index: usize,
+        until: Option<u64>,
+    ) -> Result<Option<Outcome>> {
+        let timeout = u64::try_from(staged.args[index] as i32).ok();
+        // A recording's clock does not move during a direct call.
+        let free = match until.filter(|_| self.recorder.is_none() && timeout != Some(0)) {
+            Some(until) => until.saturating_sub(self.now()?) / MILLISECOND,
+            None => 0,
+        };
+        let first = free.min(timeout.unwrap_or(i32::MAX as u64));
+        self.request.set(index, first);
+        let outcome = self.space.platform.call(&mut self.request, true);
+        let rest = timeout.map_or(u64::MAX, |timeout| timeout - first);
+        self.request.set(index, rest);
+        Ok((outcome != Outcome::Replied(0) || rest == 0).then_some(outcome))
+    }
+
+    fn may_wait(&mut self, staged: &Staged) -> Result<bool> {
+        let (platform, args) = (&mut self.space.platform, &staged.args);
+        Ok(match staged.call.blocks {
+            Blocks::Never => false,
+            Blocks::Maybe | Blocks::Millis(_) => true,
+            Blocks::OnFd => {
+                let flags = match staged.call.number {
+                    Sysno::sendto | Sysno::recvfrom => args[3],
+                    Sysno::sendmsg | Sysno::recvmsg => args[2],
+                    _ => 0,
+                };
+                let question = [args[0], F_GETFL.into()];
+                flags as u32 & MSG_DONTWAIT == 0
+                    && recover(host::simple(platform, Sysno::fcntl, question))?
+                        .is_ok_and(|flags| flags & O_NONBLOCK == 0)
+                    && !file::status(platform, args[0] as i32)?.is_regular()
+            }
+            Blocks::OnPath(index) => {
+                let folder = if index == 0 { AT_FDCWD } else { args[0] as i32 };
+                let path = self
+                    .request
+                    .pointer(index)
+                    .map(|at| self.request.string(at));
+                recover(file::status_at(
+                    platform,
+                    folder,
+                    path.unwrap_or_default(),
+                    0,
+                ))?
+                .is_ok_and(|status| status.is_special())
+            }
+            Blocks::Until(index) => self
+                .request
+                .pointer(index)
+                .is_none_or(|at| self.request.value::<[u64; 2]>(at) != [0, 0]),
+        })
+    }
+}

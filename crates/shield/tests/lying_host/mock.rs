@@ -1,0 +1,260 @@
+//! A platform with no CPU: its program is a script of system calls, and its host is a closure.
+
+use std::{cell::RefCell, ops::Range, rc::Rc};
+
+use abi::{
+    calls::{Errno, Sysno},
+    launch::{Launch, Program},
+    settings::{Preset, Settings},
+};
+use defence::{Frame, Machine, Mapping, OutOfMemory, Page, PageMemory, Reading, Tlb, Touch, Use};
+use pageblind_shield::*;
+use zerocopy::IntoBytes;
+
+/// The program's data, where its file puts it.
+pub const DATA: Range<u64> = 0x60_0000..0x60_8000;
+/// Where the host sees a request's bytes.
+pub const SHARED: u64 = 0x7700_0000_0000;
+const ENTRY: u64 = 0x40_0100;
+const PROGRAM_FD: i64 = 3;
+const RAX: usize = 0;
+const RSP: usize = 4;
+const ARGUMENTS: [usize; 6] = [7, 6, 2, 10, 8, 9];
+const THREAD_FLAGS: u64 = 0x1_0f00;
+const SECOND_STACK: u64 = 1;
+
+pub type Host = Box<dyn FnMut([u64; 6], &mut [u8]) -> i64>;
+
+pub struct Script {
+    pub call: Sysno,
+    pub args: [u64; 6],
+    pub times: usize,
+    /// With a second thread, a call that may wait goes over the Highway.
+    pub threaded: bool,
+    pub data: Vec<u8>,
+    pub host: Host,
+    pub seen: Seen,
+}
+
+#[derive(Default)]
+pub struct Seen {
+    /// What the program got back from each call.
+    pub results: Vec<i64>,
+    pub submitted: usize,
+    pub stderr: String,
+}
+
+struct Mock {
+    script: Rc<RefCell<Script>>,
+    runs: usize,
+    in_call: bool,
+    completion: Option<Completion>,
+}
+
+pub fn play(script: Script) -> (Exit, Vec<u8>, Seen) {
+    let script = Rc::new(RefCell::new(script));
+    let mock = Mock {
+        script: script.clone(),
+        runs: 0,
+        in_call: false,
+        completion: None,
+    };
+    let mut settings = Settings::default();
+    settings.preset = Preset::None;
+    let boot = Boot {
+        launch: Launch {
+            program: Program::Named(b"/program".into()),
+            settings,
+            cache_dir: None,
+            stats_file: None,
+            stats_every: None,
+            quiet: false,
+            insecure_seed: None,
+            record: None,
+        },
+        arguments: vec![b"program".into()],
+        environment: Vec::new(),
+        auxv: Vec::new(),
+    };
+    let exit = run(mock, boot);
+    let script = Rc::into_inner(script).unwrap().into_inner();
+    (exit, script.data, script.seen)
+}
+
+pub fn offset(address: u64) -> usize {
+    assert!(
+        DATA.contains(&address),
+        "{address:#x} is not the program's data"
+    );
+    (address - DATA.start) as usize
+}
+
+/// An ELF file with a page of `ret`s, and `DATA`.
+fn program_file() -> Vec<u8> {
+    let header: [u64; 8] = [
+        0x1_0102_464c_457f,
+        0,
+        0x1_003e_0002,
+        ENTRY,
+        64,
+        0,
+        0x38_0040 << 32,
+        2,
+    ];
+    let code: [u64; 7] = [5 << 32 | 1, 0, ENTRY & !0xfff, 0, 0x110, 0x110, 0x1000];
+    let data: [u64; 7] = [
+        6 << 32 | 1,
+        0,
+        DATA.start,
+        0,
+        0,
+        DATA.end - DATA.start,
+        0x1000,
+    ];
+    let mut file = [header.as_bytes(), code.as_bytes(), data.as_bytes()].concat();
+    file.resize(0x110, 0xc3);
+    file
+}
+
+impl Mock {
+    fn answer(&mut self, request: &mut Request) -> i64 {
+        let (number, args) = (Sysno::from(request.number()), request.place(SHARED));
+        let (data, mut script) = (request.data_mut(), self.script.borrow_mut());
+        let at = |index: usize| (args[index] - SHARED) as usize;
+        if self.in_call && number == script.call && !is_console(number, args) {
+            return (script.host)(args, data);
+        }
+        // What the shield asks for itself.
+        let file = program_file();
+        match number {
+            Sysno::openat => PROGRAM_FD,
+            Sysno::getpid => 1234,
+            Sysno::fstat | Sysno::newfstatat => {
+                let is_program = number == Sysno::fstat && args[0] == PROGRAM_FD as u64;
+                let mode = if is_program { 0o100_755 } else { 0o010_600 };
+                let status: [u64; 7] = [1, 1, 1, mode, 0, 0, file.len() as u64];
+                let place = at(if number == Sysno::fstat { 1 } else { 2 });
+                data[place..][..56].copy_from_slice(status.as_bytes());
+                0
+            }
+            Sysno::pread64 => {
+                let rest = file.get(args[3] as usize..).unwrap_or_default();
+                let count = rest.len().min(args[2] as usize);
+                data[at(1)..][..count].copy_from_slice(&rest[..count]);
+                count as i64
+            }
+            Sysno::write => {
+                script.seen.stderr += str::from_utf8(data).unwrap();
+                data.len() as i64
+            }
+            _ => 0,
+        }
+    }
+}
+
+/// The shield looks at stderr before it writes its last words there.
+fn is_console(number: Sysno, args: [u64; 6]) -> bool {
+    matches!(number, Sysno::write | Sysno::fstat) && args[0] == 2
+}
+
+#[rustfmt::skip]
+impl Platform for Mock {
+    fn run(&mut self, cpu: &mut Cpu, at: u32, _: u32) -> Ran {
+        let ran = |stop, instructions| Ran { stop, resume: at, instructions, ticks: 1 };
+        if cpu.gpr[RSP] == SECOND_STACK {
+            return ran(Stop::Tick, 1 << 20);
+        }
+        let mut script = self.script.borrow_mut();
+        if std::mem::take(&mut self.in_call) {
+            script.seen.results.push(cpu.gpr[RAX] as i64);
+        }
+        self.runs += 1;
+        let (call, args) = if script.threaded && self.runs == 1 {
+            (Sysno::clone, [THREAD_FLAGS, SECOND_STACK, 0, 0, 0, 0])
+        } else if script.seen.results.len() < script.times {
+            self.in_call = true;
+            (script.call, script.args)
+        } else {
+            (Sysno::exit_group, [0; 6])
+        };
+        cpu.gpr[RAX] = call as u64;
+        ARGUMENTS.into_iter().zip(args).for_each(|(register, value)| cpu.gpr[register] = value);
+        ran(Stop::Syscall, 1)
+    }
+
+    fn copy_in(&mut self, address: u64, bytes: &mut [u8]) -> Result<(), u64> {
+        match DATA.contains(&address) {
+            true => bytes.copy_from_slice(&self.script.borrow().data[offset(address)..][..bytes.len()]),
+            false => bytes.fill(0xc3),
+        }
+        Ok(())
+    }
+
+    fn copy_out(&mut self, address: u64, bytes: &[u8]) -> Result<(), u64> {
+        // Before the first run it is the stack and rewritten code, which nothing reads back.
+        if self.runs > 0 {
+            self.script.borrow_mut().data[offset(address)..][..bytes.len()].copy_from_slice(bytes);
+        }
+        Ok(())
+    }
+
+    fn call(&mut self, request: &mut Request, _: bool) -> Outcome {
+        Outcome::Replied(self.answer(request))
+    }
+
+    fn submit(&mut self, ticket: u32, mut request: Request) -> Result<(), Errno> {
+        self.script.borrow_mut().seen.submitted += 1;
+        let outcome = Outcome::Replied(self.answer(&mut request));
+        self.completion = Some(Completion { ticket, request, outcome, raised: None });
+        Ok(())
+    }
+
+    fn complete(&mut self) -> Option<Completion> { self.completion.take() }
+    fn slot(&self, _: u32) -> u64 { 0 }
+    fn vector_features(&self) -> u64 { VECTOR_FEATURES }
+    fn entropy(&mut self) -> [u8; 32] { [7; 32] }
+    fn create(&mut self, _: Range<u64>, _: Access, _: Backing) -> Result<(), Errno> { Ok(()) }
+    fn protect(&mut self, _: Range<u64>, _: Access) -> Result<(), Errno> { Ok(()) }
+    fn release(&mut self, _: Range<u64>) -> Result<(), Errno> { Ok(()) }
+    fn advise(&mut self, _: Range<u64>, _: Advice) -> Result<(), Errno> { Ok(()) }
+    fn identity_changed(&mut self) {}
+    fn own_descriptor(&self) -> Option<i32> { None }
+    fn inherited_signals(&mut self) -> (u64, u64) { (0, 0) }
+    fn dispose(&mut self, _: u8, _: Disposition, _: u64) {}
+    fn block_signals(&mut self, _: u64) {}
+    fn take_signal(&mut self) -> Option<SignalInfo> { None }
+
+    fn relocate(&mut self, _: Range<u64>, _: Range<u64>) -> Result<(), Errno> { unreachable!() }
+    fn open_view(&mut self, _: i32, _: u64, _: u64) -> Result<View, Errno> { unreachable!() }
+    fn read_view(&mut self, _: View, _: u64, _: &mut [u8]) -> bool { unreachable!() }
+    fn close_view(&mut self, _: View) { unreachable!() }
+    fn cancel(&mut self, _: u32) { unreachable!() }
+    fn wait(&mut self, _: Option<u64>) { unreachable!() }
+    fn move_own_descriptor(&mut self) -> Result<(), Errno> { unreachable!() }
+    fn fork(&mut self, _: u8) -> Result<u32, Errno> { unreachable!() }
+    fn vfork(_: u8, _: &mut dyn FnMut() -> Exit) -> Result<u32, Errno> { unreachable!() }
+    fn exec(&mut self, _: &[Vec<u8>], _: &[Vec<u8>]) -> Errno { unreachable!() }
+}
+
+#[rustfmt::skip]
+impl Machine for Mock {
+    fn allocate(&mut self, _: u32) -> Result<Frame, OutOfMemory> { unreachable!() }
+    fn map(&mut self, _: &[Mapping]) -> Result<(), OutOfMemory> { unreachable!() }
+    fn unmap(&mut self, _: &[Mapping]) -> Result<(), OutOfMemory> { unreachable!() }
+    fn mapping_limit(&self) -> usize { usize::MAX }
+    fn sense(&mut self) -> Reading { Reading::Exact { exited: false } }
+}
+
+#[rustfmt::skip]
+impl PageMemory for Mock {
+    fn page(&mut self, _: Frame) -> &mut Page { unreachable!() }
+    fn pair(&mut self, _: Frame, _: Frame) -> (&mut Page, &mut Page) { unreachable!() }
+}
+
+#[rustfmt::skip]
+impl Tlb for Mock {
+    fn disturbed(&mut self) -> bool { false }
+    fn use_of(&self, _: u64) -> Option<Use> { None }
+    fn touch(&mut self, _: [&[Touch]; 2]) -> Reading { unreachable!() }
+    fn access_map(&self) -> (&[u64], &[u64]) { unreachable!() }
+}
