@@ -3,8 +3,13 @@
 mod alarm;
 mod cache;
 mod crashes;
+mod limits;
 mod memory;
 mod programs;
 mod refusals;
+mod runtimes;
+mod scenes;
+mod servers;
 mod starting;
+mod stats;
 mod support;

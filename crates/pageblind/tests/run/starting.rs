@@ -96,12 +96,12 @@ fn an_unknown_call_is_named_once() {
     let words = [
         "perl",
         "-e",
-        "for (1..3) { syscall(425); print $! + 0; syscall(9999) }",
+        "for (1..3) { syscall(425); syscall(101); print $! + 0; syscall(9999); ioctl(STDIN, 1, 0) }",
     ];
     let ended = folder.shielded(&[], &words).end();
     assert_eq!(ended.success(), "383838");
     assert!(
-        matches!(ended.steady_stderr()[..], [a, b] if a.contains("io_uring_setup") && b.contains("9999")),
+        matches!(ended.steady_stderr()[..], [a, b, c] if a.contains("ptrace") && b.contains("9999") && c.contains("ioctl 0x1 ")),
         "{}",
         ended.stderr
     );

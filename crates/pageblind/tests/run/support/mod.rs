@@ -1,8 +1,10 @@
 //! A folder to run programs in, natively and shielded.
 
 pub mod data;
+pub mod group;
 mod process;
 mod seccomp;
+pub mod servers;
 
 use std::{
     fs::{self, File, Permissions},

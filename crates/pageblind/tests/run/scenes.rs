@@ -1,0 +1,122 @@
+//! Signals, threads and processes, each scene against its native run.
+
+use std::{
+    fs::{self, Permissions},
+    os::unix::{
+        fs::PermissionsExt,
+        process::{CommandExt, ExitStatusExt},
+    },
+    process::Command,
+};
+
+use crate::support::{Folder, Launch, PAGEBLIND, Running, forbid, group};
+
+const NOBODY: u32 = 65534;
+
+/// Plays every scene of a fixture, alone and with a bystanding thread.
+fn play(fixture: &str, options: &[&str], prepare: impl Fn(&mut Command) -> &mut Command) {
+    let folder = Folder::new();
+    folder.compile(&format!("{fixture}.c"), &["-lm"]);
+    // Another user may not be able to reach the build folder.
+    fs::set_permissions(folder.path(""), Permissions::from_mode(0o777)).unwrap();
+    folder.native(&["cp", PAGEBLIND, "."]).end().success();
+    let program = format!("./{fixture}");
+    let scenes = folder.native(&[&program]).end().success();
+    assert!(scenes.lines().count() > 5);
+    for scene in scenes.lines() {
+        for words in [&[&program, scene][..], &[&program, scene, "bystander"]] {
+            let native = prepare(&mut folder.native(words)).end();
+            assert_ne!(native.success(), "", "{words:?}");
+            let shielded = [&["./pageblind", "run"], options, &["--"], words].concat();
+            prepare(&mut folder.native(&shielded))
+                .end()
+                .assert_like(&native, &format!("{options:?} {words:?}"));
+        }
+    }
+}
+
+#[test]
+fn signals_are_exact() {
+    play("signals", &[], |command| command);
+}
+
+#[test]
+fn threads_are_exact() {
+    play("threads", &[], |command| command);
+}
+
+#[test]
+fn processes_are_exact() {
+    play("processes", &[], |command| command);
+}
+
+#[test]
+fn all_is_exact_with_the_shield_alone() {
+    for fixture in ["signals", "threads", "processes"] {
+        play(fixture, &["--defence", "none"], |command| command);
+    }
+}
+
+#[test]
+fn processes_need_no_userfaultfd() {
+    play("processes", &[], |command| {
+        forbid(command, libc::SYS_userfaultfd)
+    });
+}
+
+#[test]
+fn processes_need_no_root() {
+    // SAFETY: it takes no argument.
+    if unsafe { libc::geteuid() } == 0 {
+        play("processes", &["--cache-dir", "cache"], |command| {
+            command.uid(NOBODY).gid(NOBODY)
+        });
+    }
+}
+
+/// A program whose threads wait on the Highway, on a futex and for a signal.
+pub fn sleeping_threads() -> Running {
+    let script = "import os, signal, threading
+for _ in range(3): threading.Thread(target=os.read, args=(os.pipe()[0], 1)).start()
+threading.Thread(target=threading.Event().wait).start()
+signal.signal(signal.SIGINT, signal.SIG_DFL)
+print('asleep', flush=True)
+signal.pause()";
+    let folder = Folder::new();
+    let mut running = folder.shielded(&[], &["python3", "-Ic", script]).start();
+    running.wait_for_output("asleep");
+    running
+}
+
+#[test]
+fn signals_for_pageblind_end_the_program_and_leave_nothing() {
+    for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGKILL] {
+        let running = sleeping_threads();
+        let id = running.id();
+        assert_eq!(group::members(id), [id]);
+        running.signal(signal);
+        assert_eq!(running.end().status.signal(), Some(signal));
+        assert_eq!(group::members(id), [0; 0]);
+    }
+}
+
+#[test]
+fn children_stay_defended() {
+    let script = "cat /proc/$$/maps; echo ----; (cat /proc/$BASHPID/maps; :); echo ----
+                  sh -c 'cat /proc/$$/maps; :'";
+    let folder = Folder::new();
+    let maps = forbid(
+        &mut folder.shielded(&[], &["bash", "-c", script]),
+        libc::SYS_userfaultfd,
+    )
+    .end()
+    .success();
+    // Each has frames in a file of its own, and none of its original code is executable.
+    let files = maps.split("----").map(|maps| {
+        let runs_original = |line: &str| line.contains("r-xp") && line.contains("/usr/");
+        assert!(!maps.lines().any(runs_original), "{maps}");
+        let frames = maps.lines().find(|line| line.contains("pageblind-frames"));
+        frames.unwrap().split_whitespace().nth(4).unwrap()
+    });
+    assert_eq!(std::collections::BTreeSet::from_iter(files).len(), 3);
+}
