@@ -39,6 +39,7 @@ impl Launch {
             settings,
             cache_dir: None,
             stats_file: None,
+            stats_every: None,
             quiet: false,
             insecure_seed: None,
             access_map: false,

@@ -62,16 +62,7 @@ pub fn play(script: Script) -> (Exit, Vec<u8>, Seen) {
     let mut settings = Settings::default();
     settings.preset = Preset::None;
     let boot = Boot {
-        launch: Launch {
-            program: Program::Named(b"/program".into()),
-            settings,
-            cache_dir: None,
-            stats_file: None,
-            stats_every: None,
-            quiet: false,
-            insecure_seed: None,
-            record: None,
-        },
+        launch: Launch::new(Program::Named(b"/program".into()), settings),
         arguments: vec![b"program".into()],
         environment: Vec::new(),
         auxv: Vec::new(),
