@@ -93,10 +93,10 @@ fn core_file() -> io::Result<File> {
                 libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING | flags,
             )
         };
-        // SAFETY: the descriptor is new, and ours.
         if fd < 0 {
             Err(io::Error::last_os_error())
         } else {
+            // SAFETY: the descriptor is new, and ours.
             Ok(unsafe { File::from_raw_fd(fd) })
         }
     };

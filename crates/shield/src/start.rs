@@ -1,6 +1,6 @@
 //! Starting a program.
 
-use alloc::{format, vec::Vec};
+use alloc::{string::ToString, vec::Vec};
 
 use abi::{
     calls::Sysno,
@@ -53,7 +53,7 @@ pub fn run<P: Platform>(mut platform: P, boot: Boot) -> Exit {
         end.exit
     };
     if let Err(why) = defence::validate(&boot.launch.settings) {
-        return fail(&mut platform, Error::stop(status::FAILED, format!("{why}")));
+        return fail(&mut platform, Error::stop(status::FAILED, why.to_string()));
     }
     let mut random = Random::new(boot.launch.insecure_seed);
     let defence = Defence::new(&boot.launch.settings, random.seed(&mut platform));
