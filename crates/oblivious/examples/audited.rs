@@ -100,7 +100,13 @@ fn pager(mut memory: Memory, seed: [u8; 32], method: Rerandomize) -> Serve {
     }
     pager.settle(&mut memory).unwrap();
     Box::new(move |page| {
-        assert!(pager.page_in(&mut memory, page, Region::Data).unwrap());
+        for page in [page, page ^ 1, page ^ 6] {
+            assert!(
+                pager
+                    .page_in(&mut memory, page, Region::Data, 0..PAGES)
+                    .unwrap()
+            );
+        }
         pager.tick(&mut memory, PERIOD, 1).unwrap();
     })
 }

@@ -16,7 +16,8 @@ fn built(name: &str) -> Folder {
     folder
 }
 
-/// Reads the exponent from a trace alone. The squaring's frame is entered once for each bit.
+/// Reads the exponent from a trace alone. The squaring's frame is entered once for each bit,
+/// always from the loop's.
 fn recover(trace: &str) -> Vec<u8> {
     let events = trace
         .lines()
@@ -26,9 +27,14 @@ fn recover(trace: &str) -> Vec<u8> {
         .map(|e| e[2])
         .collect();
     frames.dedup();
-    let count = |frame: &&str| frames.iter().filter(|other| *other == frame).count();
-    let first = frames.iter().position(|frame| count(frame) == 256).unwrap();
-    let (looping, squaring) = (frames[first - 1], frames[first]);
+    let is_squaring = |frame: &&&str| {
+        let visits = frames.windows(2).filter(|pair| pair[1] == **frame);
+        let callers: Vec<_> = visits.map(|pair| pair[0]).collect();
+        callers.len() == 256 && callers.iter().all(|caller| *caller == callers[0])
+    };
+    let squaring = *frames.iter().find(is_squaring).unwrap();
+    let first = frames.iter().position(|frame| *frame == squaring).unwrap();
+    let looping = frames[first - 1];
     let turns = || frames[first + 1..].split(|frame| *frame == squaring);
     let multiplying = turns().find(|turn| turn.len() == 3).unwrap()[1];
     let bit = |turn: &[&str]| u8::from(turn.starts_with(&[looping, multiplying]));
