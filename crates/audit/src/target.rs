@@ -49,7 +49,7 @@ impl Target {
     fn failed(&self, error: record::Error) -> Error {
         let name = self.name();
         match (&error, self.subject.timeout) {
-            (record::Error::Timeout { .. }, Some(limit)) => Error::new(format!(
+            (record::Error::Timeout, Some(limit)) => Error::new(format!(
                 "{name} did not end within {limit:?}; --timeout sets the limit"
             )),
             _ => Error::new(format!("cannot record {name}: {error}")),

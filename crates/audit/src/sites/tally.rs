@@ -16,6 +16,9 @@ use crate::{Result, digest::Digest, report::Cause};
 /// Random halves of all values, for each of which an instruction's share is taken.
 const HALVES: usize = 4;
 
+/// Those shares, the first value, and the order.
+type Figures = [f32; HALVES + 2];
+
 /// The values that one instruction gave: where it went next, or which data it touched.
 #[derive(Default)]
 struct Values {
@@ -42,7 +45,7 @@ impl Values {
         }
     }
 
-    fn figures(&self) -> [f32; HALVES + 2] {
+    fn figures(&self) -> Figures {
         let mut figures = [self.order as f32; HALVES + 2];
         for (figure, &count) in figures.iter_mut().zip(&self.in_half) {
             *figure = count as f32 / self.count as f32;
@@ -56,7 +59,7 @@ impl Values {
 #[derive(Default)]
 pub struct Tally {
     runs: usize,
-    sites: BTreeMap<(u64, Cause), (Context, Vec<[f32; HALVES + 2]>)>,
+    sites: BTreeMap<(u64, Cause), (Context, Vec<Figures>)>,
 }
 
 impl Tally {
