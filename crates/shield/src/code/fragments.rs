@@ -12,7 +12,11 @@ use abi::{
 };
 use rewrite::{Origin, Surroundings};
 
-use super::{modules::Modules, unit::Unit};
+use super::{
+    entries::{self, Entries},
+    modules::Modules,
+    unit::Unit,
+};
 use crate::{
     error::{Error, Result, recover},
     memory::{Owner, Space},
@@ -34,7 +38,7 @@ pub struct Fragments {
     /// Each page of original code, with each fragment made from it.
     by_page: BTreeSet<(u64, u32)>,
     /// What table entries held before a fragment first took them.
-    replaced_entries: BTreeMap<u64, u32>,
+    replaced_entries: Entries,
     /// The last fragment that nothing links to.
     unwatched: Option<Unit>,
 }
@@ -93,13 +97,12 @@ impl Fragments {
             return Ok(entry);
         }
 
-        for (original, pad) in unit.entries()? {
-            let slot = table_entry(original);
-            self.replaced_entries
-                .entry(slot)
-                .or_insert(space.get(slot)?);
-            set_entry(space, slot, pad)?;
-        }
+        let pads = unit
+            .entries()?
+            .map(|(original, pad)| (table_entry(original), pad));
+        entries::write(space, &pads.collect(), |slot, before| {
+            self.replaced_entries.entry(slot).or_insert(before);
+        })?;
         let pages = source_pages(&unit);
         space.watch(&pages)?;
         self.by_page
@@ -110,6 +113,7 @@ impl Fragments {
 
     pub fn remove<P: Platform>(&mut self, space: &mut Space<P>, range: &Range<u64>) -> Result<()> {
         let doomed: Vec<u32> = self.made_from(range).collect();
+        let mut changes = Entries::new();
         // Newest first, since newer pads stand before older ones in a chain.
         for unit in doomed.iter().rev().filter_map(|at| self.units.remove(at)) {
             for page in source_pages(&unit).step_by(PAGE_SIZE as usize) {
@@ -117,23 +121,24 @@ impl Fragments {
             }
             for retired in unit.image()?.retire(unit.code.start) {
                 let slot = table_entry(retired.original);
-                if space.get::<u32>(slot)? == retired.pad {
-                    set_entry(space, slot, retired.next)?;
+                let first = changes
+                    .get(&slot)
+                    .map_or_else(|| space.get(slot), |&pad| Ok(pad))?;
+                if first == retired.pad {
+                    changes.insert(slot, retired.next);
                 } else {
                     space.patch(retired.pad.into(), &retired.patch)?;
                 }
             }
         }
-        Ok(())
+        entries::write(space, &changes, |_, _| {})
     }
 
     pub fn drop_all<P: Platform>(&mut self, space: &mut Space<P>) -> Result<()> {
         if self.next == self.room.start {
             return Ok(());
         }
-        for (&slot, &entry) in &self.replaced_entries {
-            set_entry(space, slot, entry)?;
-        }
+        entries::write(space, &self.replaced_entries, |_, _| {})?;
         space.clear(self.room.start..self.next.next_multiple_of(PAGE_SIZE))?;
         let end = u64::from(self.production_next).next_multiple_of(PAGE_SIZE);
         space.record(Tag::Reset, &[self.room.start, end]);
@@ -168,14 +173,6 @@ impl Fragments {
             .range((pages.start, 0)..(pages.end, 0))
             .map(|&(_, at)| at)
     }
-}
-
-fn set_entry<P: Platform>(space: &mut Space<P>, slot: u64, pad: u32) -> Result<()> {
-    space.record(
-        Tag::Install,
-        &[page_floor(slot), page_floor(slot) + PAGE_SIZE],
-    );
-    space.patch(slot, &pad.to_le_bytes())
 }
 
 fn source_pages(unit: &Unit) -> Range<u64> {

@@ -3,6 +3,7 @@
 //! Whoever calls a method that drops code must first move every thread out of it.
 
 mod cache;
+mod entries;
 mod fragments;
 mod modules;
 mod unit;
