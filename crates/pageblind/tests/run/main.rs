@@ -5,6 +5,7 @@ mod cache;
 mod crashes;
 mod limits;
 mod memory;
+mod profile;
 mod programs;
 mod refusals;
 mod runtimes;
