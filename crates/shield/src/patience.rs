@@ -21,7 +21,7 @@ const FOR_EVER: u64 = u64::MAX;
 impl<P: Platform> Shield<P> {
     /// Makes the staged call, unless it must go over the Highway. Asking the host whether a call
     /// can wait is far cheaper than waking a worker.
-    #[inline]
+    #[inline(always)]
     pub fn call_directly(&mut self, staged: &Staged) -> Result<Option<Outcome>> {
         let alone = self.task.threads.len() == 1 && self.task.report_due.is_none();
         if !alone && staged.call.blocks != Blocks::Never {

@@ -22,10 +22,12 @@ pub enum Step {
 
 impl<P: Platform> Shield<P> {
     /// Forwards a call that is served in part inside.
+    #[inline(never)]
     pub fn forward_as(&mut self, number: Sysno, args: [u64; 6]) -> Result<Step> {
         self.forward(calls::find(number, &args).ok_or(Errno::EINVAL)?, args)
     }
 
+    #[inline(always)]
     pub fn stage(&mut self, call: &'static Call, args: [u64; 6]) -> Result<Staged> {
         let staged = Staged::new(
             &mut self.space,
@@ -63,6 +65,8 @@ impl<P: Platform> Shield<P> {
         staged.collect(&mut self.space, &mut self.task.known, &self.request, reply)
     }
 
+    // Linux leaves the CPU unable to predict returns, so each frame around a call is dear.
+    #[inline(always)]
     pub fn forward(&mut self, call: &'static Call, args: [u64; 6]) -> Result<Step> {
         let staged = self.stage(call, args)?;
         if let Some(mask) = staged.mask {
@@ -113,6 +117,7 @@ impl<P: Platform> Shield<P> {
         Ok(())
     }
 
+    #[inline(always)]
     fn conclude(&mut self, index: usize, staged: &Staged, outcome: Outcome) -> Result<()> {
         let result = match outcome {
             Outcome::Replied(reply) => {

@@ -59,7 +59,10 @@ impl<P: Platform> Shield<P> {
         [address, length, protection, flags, fd, offset]: [u64; 6],
     ) -> Result<u64> {
         let (flags, access) = (flags as u32, access(protection)?);
-        ensure(length > 0 && offset % PAGE_SIZE == 0, Errno::EINVAL)?;
+        ensure(
+            length > 0 && offset.is_multiple_of(PAGE_SIZE),
+            Errno::EINVAL,
+        )?;
         ensure(
             matches!(
                 flags & MAP_TYPE,
@@ -215,7 +218,7 @@ impl<P: Platform> Shield<P> {
                 .find(Zone::Near, length, PAGE_SIZE)
                 .filter(|_| low || library)
         };
-        let alignment = if length % HUGE_PAGE == 0 {
+        let alignment = if length.is_multiple_of(HUGE_PAGE) {
             HUGE_PAGE
         } else {
             PAGE_SIZE
@@ -267,7 +270,7 @@ impl<P: Platform> Shield<P> {
         let end = address.checked_add(length).and_then(page_ceil);
         Ok(address
             ..end
-                .filter(|_| address % PAGE_SIZE == 0)
+                .filter(|_| address.is_multiple_of(PAGE_SIZE))
                 .ok_or(Errno::EINVAL)?)
     }
 }

@@ -28,6 +28,7 @@ macro_rules! served {
         /// The calls that the shield serves itself, each with how it differs from Linux's.
         pub const SERVED: &[(Sysno, &str)] = &[$($((Sysno::$call, $note)),+),*];
 
+        #[inline(never)]
         fn serve<P: Platform>($shield: &mut Shield<P>, number: Sysno, $args: [u64; 6]) -> Option<Result<Step>> {
             Some(match number {
                 $($(Sysno::$call)|+ => $handler.map(Step::from),)*
@@ -125,6 +126,7 @@ impl From<()> for Step {
 
 impl<P: Platform> Shield<P> {
     /// Serves the call that the current thread made.
+    #[inline(always)]
     pub fn system_call(&mut self) -> Result<()> {
         self.system_calls += 1;
         let cpu = &self.task.thread().cpu;
@@ -144,6 +146,7 @@ impl<P: Platform> Shield<P> {
         Ok(())
     }
 
+    #[inline(always)]
     fn forward_or_decline(&mut self, number: Sysno, args: [u64; 6]) -> Result<Step> {
         use Sysno as S;
         if let Some(call) = calls::find(number, &args) {
@@ -170,6 +173,7 @@ impl<P: Platform> Shield<P> {
         }
     }
 
+    #[cold]
     fn decline(&mut self, what: &str, errno: Errno) -> Result<Step> {
         let note = format!(
             "{what} is not supported; the program gets {}",

@@ -50,7 +50,9 @@ impl Known {
     }
 
     pub fn closed(&mut self, fds: RangeInclusive<u32>) {
-        self.open.extract_if(fds, |_| true).for_each(drop);
+        while let Some(&fd) = self.open.range(fds.clone()).next() {
+            self.open.remove(&fd);
+        }
     }
 
     pub fn registered(&mut self, data: u64) {

@@ -27,6 +27,7 @@ pub struct Stager<'a, P> {
 }
 
 impl Staged {
+    #[inline(always)]
     pub fn new<P: Platform>(
         space: &mut Space<P>,
         identity: &Identity,
