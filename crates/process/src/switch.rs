@@ -3,7 +3,7 @@
 use core::{
     arch::{
         asm, global_asm,
-        x86_64::{_rdtsc, _xgetbv},
+        x86_64::{__cpuid_count, _rdtsc, _xgetbv},
     },
     mem::offset_of,
 };
@@ -29,11 +29,26 @@ const CORE_MXCSR: u32 = slot::END + 48;
 /// Five slots: a [`Trap`]'s fields, in order.
 const TRAP: u32 = slot::END + 56;
 
+/// The `XSAVE` header that the quick way out writes, or zero on a CPU that has no such way.
+const QUICK_HEADER: u32 = slot::END + 96;
+/// That header while the x87 unit is known to be unused, and else no header at all.
+const QUICK_ENTRY: u32 = slot::END + 104;
+/// Where an `XSAVE` image keeps the mask registers, and `zmm16` to `zmm31`.
+const MASKS_AT: u32 = slot::END + 112;
+const HIGH_AT: u32 = slot::END + 120;
+
+/// `XSAVE` components: x87 and the upper parts of `zmm0` to `zmm15`; then SSE; then the other two.
+const SLOW_PARTS: u64 = 0x45;
+const SSE: u64 = 2;
+const WIDE_PARTS: u64 = 0xa0;
+
 const TICK: u64 = 0;
 const SYSCALL: u64 = 1;
 const MISS: u64 = 2;
 const TRAPPED: u64 = 3;
 
+// `xsave` and `xrstor` take about as long as a system call. Where the slow parts are unused, as they
+// mostly are, plain moves read and write the same image.
 global_asm!(
     r"
     .globl pageblind_enter, pageblind_on_tick, pageblind_on_syscall, pageblind_on_miss, pageblind_on_trap
@@ -41,11 +56,30 @@ global_asm!(
 pageblind_enter:
     mov gs:[{core_stack}], rsp
     mov gs:[{cpu}], rdi
-    mov eax, gs:[{features}]
+    mov rax, [rdi + 512]
+    cmp rax, gs:[{quick_entry}]
+    jne 5f
+    vzeroupper
+    ldmxcsr [rdi + 24]
+    .irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
+    movaps xmm\n, [rdi + 160 + 16 * \n]
+    .endr
+    test al, {wide_parts}
+    jz 6f
+    mov ecx, gs:[{masks_at}]
+    mov edx, gs:[{high_at}]
+    .irp n, 0, 1, 2, 3, 4, 5, 6, 7
+    kmovq k\n, [rdi + rcx + 8 * \n]
+    .endr
+    .irp n, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31
+    vmovaps zmm\n, [rdi + rdx + 64 * (\n - 16)]
+    .endr
+    jmp 6f
+5:  mov eax, gs:[{features}]
     xor edx, edx
     xrstor64 [rdi]
     /* popf is slow, and would let the program set the trap flag on the core. */
-    mov ecx, [rdi + {flags}]
+6:  mov ecx, [rdi + {flags}]
     test ch, 4
     jz 1f
     std
@@ -96,17 +130,50 @@ pageblind_on_syscall:
     popfq
 3:  and eax, 0xed7
     mov [rdi + {flags}], rax
+    mov rsi, gs:[{quick_header}]
+    test esi, esi
+    jz 7f
+    mov ecx, 1
+    xgetbv
+    test al, {slow_parts}
+    jnz 7f
+    mov [rdi + 512], rsi
+    mov gs:[{quick_entry}], rsi
+    stmxcsr [rdi + 24]
+    .irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
+    movaps [rdi + 160 + 16 * \n], xmm\n
+    .endr
+    test esi, {wide_parts}
+    jz 8f
+    mov ecx, gs:[{masks_at}]
+    mov edx, gs:[{high_at}]
+    .irp n, 0, 1, 2, 3, 4, 5, 6, 7
+    kmovq [rdi + rcx + 8 * \n], k\n
+    .endr
+    .irp n, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31
+    vmovaps [rdi + rdx + 64 * (\n - 16)], zmm\n
+    .endr
+    jmp 8f
+7:  mov qword ptr gs:[{quick_entry}], -1
     mov eax, gs:[{features}]
     xor edx, edx
     xsaveopt64 [rdi]
     vzeroupper
-    ldmxcsr gs:[{core_mxcsr}]
+    /* An x87 unit that is empty and has its first control and status words is unused again. */
+    cmp dword ptr [rdi], 0x37f
+    jne 8f
+    cmp byte ptr [rdi + 4], 0
+    jne 8f
+    and byte ptr [rdi + 512], 0xfe
+8:  ldmxcsr gs:[{core_mxcsr}]
     jmp qword ptr gs:[{core_resume}]
 ",
     core_stack = const CORE_STACK, core_resume = const CORE_RESUME, core_mxcsr = const CORE_MXCSR,
     cpu = const CPU, features = const FEATURES, reason = const REASON, saved_rdi = const SAVED_RDI,
     resume = const slot::RESUME, lookup_spill = const slot::LOOKUP_SPILL,
     gpr = const offset_of!(Cpu, gpr), flags = const offset_of!(Cpu, flags),
+    quick_header = const QUICK_HEADER, quick_entry = const QUICK_ENTRY, masks_at = const MASKS_AT,
+    high_at = const HIGH_AT, slow_parts = const SLOW_PARTS, wide_parts = const WIDE_PARTS,
     tick = const TICK, syscall = const SYSCALL, miss = const MISS, trapped = const TRAPPED,
 );
 
@@ -142,6 +209,7 @@ impl Switch {
         set(FEATURES, enabled & VECTOR_FEATURES);
         set(slot::INDEX_MASK, access_map::INDEX_MASK);
         set(CORE_MXCSR, 0x1f80);
+        prepare_quick_way(enabled);
         set(slot::ON_TICK, sys::address(&pageblind_on_tick));
         set(slot::ON_SYSCALL, sys::address(&pageblind_on_syscall));
         set(slot::ON_MISS, sys::address(&pageblind_on_miss));
@@ -246,6 +314,20 @@ impl Switch {
 
     pub fn take_cycles(&mut self) -> u64 {
         core::mem::take(&mut self.cycles)
+    }
+}
+
+/// It needs `xgetbv` to tell which parts are in use, and with AVX-512 the 64-bit mask moves.
+fn prepare_quick_way(enabled: u64) {
+    // SAFETY: every x86-64 CPU has `cpuid`. Newer compilers know that.
+    #[allow(unused_unsafe)]
+    let cpuid = |leaf, part| unsafe { __cpuid_count(leaf, part) };
+    let wide = enabled & WIDE_PARTS;
+    set(QUICK_ENTRY, u64::MAX);
+    if cpuid(0xd, 1).eax & 4 != 0 && (wide == 0 || cpuid(7, 0).ebx >> 30 & 1 != 0) {
+        set(QUICK_HEADER, SSE | wide);
+        set(MASKS_AT, cpuid(0xd, 5).ebx.into());
+        set(HIGH_AT, cpuid(0xd, 7).ebx.into());
     }
 }
 
