@@ -2,7 +2,7 @@
 //!
 //! `cargo bench --bench servers [-- OPTION...]`, with options for `pageblind run`.
 
-#[expect(dead_code, reason = "the tests use the rest")]
+#[expect(dead_code, unused_imports, reason = "the tests use the rest")]
 #[path = "../tests/run/support/mod.rs"]
 mod support;
 
