@@ -1,0 +1,73 @@
+//! Ridge regression on sparse rows.
+
+const PENALTY: f64 = 10.0;
+const ROUNDS: usize = 60;
+
+/// Columns and their values. A column may recur.
+pub type Row = Vec<(u32, f32)>;
+
+pub struct Ridge {
+    weights: Vec<f64>,
+}
+
+impl Ridge {
+    /// Solves the normal equations by conjugate gradients, scaled by their diagonal.
+    pub fn fit(samples: &[(Row, f64)], columns: usize) -> Self {
+        let (mut residual, mut diagonal) = (vec![0.0; columns], vec![PENALTY; columns]);
+        for (row, target) in samples {
+            add(&mut residual, row, *target);
+            for &(column, value) in row {
+                diagonal[column as usize] += f64::from(value * value);
+            }
+        }
+        let (mut weights, mut direction) = (vec![0.0; columns], vec![0.0; columns]);
+        let mut last = f64::INFINITY;
+        for _ in 0..ROUNDS {
+            let scaled: Vec<f64> = residual.iter().zip(&diagonal).map(|(r, d)| r / d).collect();
+            let error = dot(&residual, &scaled);
+            if error < 1e-12 {
+                break;
+            }
+            for (direction, scaled) in direction.iter_mut().zip(scaled) {
+                *direction = scaled + error / last * *direction;
+            }
+            let mut image: Vec<f64> = direction.iter().map(|d| PENALTY * d).collect();
+            for (row, _) in samples {
+                add(&mut image, row, apply(&direction, row));
+            }
+            let step = error / dot(&direction, &image);
+            for column in 0..columns {
+                weights[column] += step * direction[column];
+                residual[column] -= step * image[column];
+            }
+            last = error;
+        }
+        Self { weights }
+    }
+
+    pub fn predict(&self, row: &Row) -> f64 {
+        apply(&self.weights, row)
+    }
+}
+
+fn apply(weights: &[f64], row: &Row) -> f64 {
+    row.iter().map(|&(column, value)| weights[column as usize] * f64::from(value)).sum()
+}
+
+fn add(sums: &mut [f64], row: &Row, factor: f64) {
+    for &(column, value) in row {
+        sums[column as usize] += factor * f64::from(value);
+    }
+}
+
+fn dot(a: &[f64], b: &[f64]) -> f64 {
+    a.iter().zip(b).map(|(a, b)| a * b).sum()
+}
+
+#[test]
+fn finds_a_linear_law() {
+    let row = |a: u16, b: u16| vec![(0, a.into()), (2, b.into())];
+    let sample = |n| (row(n % 17, n % 29), 3.0 * f64::from(n % 17) - f64::from(n % 29));
+    let ridge = Ridge::fit(&(0..1000).map(sample).collect::<Vec<_>>(), 3);
+    assert!((ridge.predict(&row(40, 20)) - 100.0).abs() < 0.1);
+}
