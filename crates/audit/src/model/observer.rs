@@ -152,7 +152,7 @@ fn quiet_period(config: &Config) -> u64 {
 }
 
 /// A budget that only reports stops no host.
-fn budget_to_respect(config: &Config) -> Option<ExitBudget> {
+pub fn budget_to_respect(config: &Config) -> Option<ExitBudget> {
     let settings = config
         .defence
         .as_ref()
@@ -161,13 +161,13 @@ fn budget_to_respect(config: &Config) -> Option<ExitBudget> {
         settings.strict || config.sensor == Sensor::Exact,
         |action| action == OnAlarm::Stop,
     );
-    // Ticks only estimate instructions.
+    // Ticks only estimate instructions, and starting to watch may have cost an exit.
     settings
         .budget()
         .filter(|_| stops)
         .map(|budget| ExitBudget {
             every: budget.every.saturating_add(budget.every / 3),
-            ..budget
+            burst: budget.burst.saturating_sub(1),
         })
 }
 

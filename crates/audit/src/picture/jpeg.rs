@@ -8,8 +8,8 @@ use crate::{
     recover::{Layout, Specimen},
 };
 
-pub const MIN_SIDE: usize = 64;
-pub const MAX_PIXELS: usize = 1024 * 768;
+const MIN_SIDE: usize = 64;
+const MAX_PIXELS: usize = 1024 * 768;
 pub const MAX_BYTES: usize = 512 << 10;
 const QUALITY: u8 = 75;
 

@@ -1,33 +1,41 @@
 //! A picture that the system's `djpeg` decodes, as a case for [`crate::recover`].
 
+pub mod demo;
+mod figure;
 mod jpeg;
 mod paint;
 
 use std::{io, process::Command};
 
-pub use jpeg::{MAX_BYTES, MAX_PIXELS, MIN_SIDE, Picture, Shape};
+pub use jpeg::{MAX_BYTES, Picture, Shape};
 
 use crate::{Error, Result, record::Subject, recover::Case};
+
+/// Beyond this, one picture to train on and one to choose on are enough, and spare memory.
+const MANY_BLOCKS: usize = 8192;
 
 /// The attacker trains on random pictures. `victims` must have one shape, and not be empty.
 pub fn case(victims: &[Picture]) -> Result<Case> {
     find_djpeg()?;
     let (shape, layout) = (victims[0].shape, &victims[0].layout);
-    let own = |seed| Picture::random(shape, seed);
-    let (training, trial) = (own(1)?, own(2)?);
-    if victims.iter().chain([&training]).any(|picture| picture.layout != *layout) {
+    let each = if layout.parts > MANY_BLOCKS { 1 } else { 2 };
+    let own = (0..2 * each as u64).map(|seed| Picture::random(shape, seed));
+    let own = own.collect::<Result<Vec<_>>>()?;
+    let specimens = |pictures: &[Picture]| pictures.iter().map(|picture| picture.specimen.clone()).collect();
+    if victims.iter().chain(&own).any(|picture| picture.layout != *layout) {
         return Err(jpeg::unusual_colour());
     }
     Ok(Case {
         subject: Subject::new(["djpeg"]),
         layout: layout.clone(),
-        training: vec![training.specimen],
-        trials: vec![trial.specimen],
-        victims: victims.iter().map(|picture| picture.specimen.clone()).collect(),
+        training: specimens(&own[..each]),
+        trials: specimens(&own[each..]),
+        victims: specimens(victims),
     })
 }
 
-fn find_djpeg() -> Result<()> {
+/// Fails with the command that installs it.
+pub fn find_djpeg() -> Result<()> {
     match Command::new("djpeg").arg("-version").output() {
         Ok(_) => Ok(()),
         Err(error) if error.kind() == io::ErrorKind::NotFound => Err(Error::new(

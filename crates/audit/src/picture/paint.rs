@@ -11,12 +11,12 @@ pub fn patches(width: usize, height: usize, seed: u64) -> Vec<u8> {
     let mut random = ChaCha8Rng::seed_from_u64(seed);
     let mut unit = move || f64::from(random.next_u32()) / f64::from(u32::MAX);
     let mut pixels = vec![128; 3 * width * height];
-    let count = 16 + width * height / 1500;
+    let count = 16 + width * height / 3000;
     for patch in 0..count {
-        let size = 160.0 * 0.06f64.powf(patch as f64 / count as f64);
+        let size = 220.0 * 0.04f64.powf((patch as f64 / count as f64).powf(0.7));
         let (wide, high) = (size * (0.4 + unit()), size * (0.4 + unit()));
         let (middle_x, middle_y) = (unit() * width as f64, unit() * height as f64);
-        let (light, grain, smoothness) = (50.0 + 150.0 * unit(), 70.0 * unit().powi(2), 0.9 * unit());
+        let (light, grain, smoothness) = (50.0 + 150.0 * unit(), 80.0 * unit().powi(3), 0.9 * unit());
         let (tint, colour_grain) = ([60.0 * unit() - 30.0, 0.0, 60.0 * unit() - 30.0], unit());
         // Noise that follows its left and upper neighbours, as a texture does.
         let (mut above, mut left) = (vec![0.0; width], 0.0);

@@ -5,7 +5,7 @@ use std::path::Path;
 use rand_chacha::ChaCha8Rng;
 use rand_core::{Rng, SeedableRng};
 
-use super::{Case, Layout, Recovery, Specimen, mean};
+use super::{Case, Layout, Recovery, Specimen, grid::mean};
 use crate::record::Subject;
 
 const BITS: usize = 256;

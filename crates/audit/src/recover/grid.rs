@@ -18,6 +18,13 @@ pub struct Score {
     pub within_rows: f64,
 }
 
+impl Score {
+    pub(super) fn mean(scores: &[Self]) -> Self {
+        let of = |part: fn(&Self) -> f64| mean(&scores.iter().map(part).collect::<Vec<_>>());
+        Self { whole: of(|score| score.whole), within_rows: of(|score| score.within_rows) }
+    }
+}
+
 impl Grid {
     pub fn height(&self) -> usize {
         self.values.len() / self.width
@@ -30,13 +37,23 @@ impl Grid {
         }
     }
 
-    /// The mean of the cells within `across` columns and `down` rows of `cell`.
-    pub(super) fn around(&self, cell: usize, across: usize, down: usize) -> f64 {
-        let (x, y) = (cell % self.width, cell / self.width);
-        let columns = x.saturating_sub(across)..self.width.min(x + across + 1);
-        let rows = y.saturating_sub(down)..self.height().min(y + down + 1);
-        let row_mean = |y| mean(&self.values[y * self.width..][columns.clone()]);
-        rows.clone().map(row_mean).sum::<f64>() / rows.len() as f64
+    /// For each cell, the mean of those within `across` columns and `down` rows.
+    pub(super) fn blurred(&self, (across, down): (usize, usize)) -> Vec<f64> {
+        // Each sum is of all cells above and to the left.
+        let (stride, height) = (self.width + 1, self.height());
+        let mut sums = vec![0.0; stride * (height + 1)];
+        let places = || (0..self.values.len()).map(|cell| (cell % self.width, cell / self.width));
+        for ((x, y), value) in places().zip(&self.values) {
+            let at = y * stride + x;
+            sums[at + stride + 1] = value + sums[at + 1] + sums[at + stride] - sums[at];
+        }
+        let around = |(x, y): (usize, usize)| {
+            let (left, right) = (x.saturating_sub(across), self.width.min(x + across + 1));
+            let (top, bottom) = (y.saturating_sub(down), height.min(y + down + 1));
+            let above = |y: usize| sums[y * stride + right] - sums[y * stride + left];
+            (above(bottom) - above(top)) / ((right - left) * (bottom - top)) as f64
+        };
+        places().map(around).collect()
     }
 
     fn without_row_means(&self) -> Vec<f64> {
@@ -71,7 +88,7 @@ fn spearman(a: &[f64], b: &[f64]) -> f64 {
 }
 
 /// From 0 up. Ties share the mean of their ranks.
-pub fn ranks(values: &[f64]) -> Vec<f64> {
+fn ranks(values: &[f64]) -> Vec<f64> {
     let rounded = values.iter().map(|v| (v / RESOLUTION).round() as i64);
     let mut sorted: Vec<_> = rounded.zip(0..).collect();
     sorted.sort_unstable();

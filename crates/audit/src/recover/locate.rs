@@ -10,7 +10,8 @@ use super::{spelling::Text, view::WRITE};
 /// The n-grams around a step: how far before it each starts, and its length.
 const CONTEXT: [(usize, usize); 10] = [(0, 1), (1, 1), (1, 2), (0, 3), (3, 3), (2, 4), (0, 6), (6, 6), (0, 12), (12, 12)];
 const TABLE_BITS: u32 = 18;
-const LEARNING_RATE: f32 = 0.35;
+/// With fewer steps a part than this, a gram says less, and its weight is held nearer to zero.
+const DENSE: f32 = 100.0;
 /// Errors below this are not worth an update.
 const SETTLED: f32 = 2e-4;
 
@@ -30,17 +31,19 @@ pub struct Start {
     pub fraction: f64,
 }
 
-/// Binomial regression by AdaGrad.
+/// Binomial regression in one pass, by a Kalman filter that takes the weights as independent.
 pub struct Locator {
-    /// A weight, and the sum of its squared gradients.
+    /// Each weight and its variance. The first is the constant's.
     table: Vec<[f32; 2]>,
     /// The fewest instructions that a part takes.
     shortest: f32,
 }
 
 impl Locator {
-    pub fn new(shortest: u64) -> Self {
-        Self { table: vec![[0.0, 0.05]; 1 << TABLE_BITS], shortest: shortest.max(1) as f32 }
+    pub fn new(shortest: u64, steps_a_part: f32) -> Self {
+        let mut table = vec![[0.0, (steps_a_part / DENSE).clamp(0.002, 1.0).powf(1.5)]; 1 << TABLE_BITS];
+        table[0][1] = 4.0;
+        Self { table, shortest: shortest.max(1) as f32 }
     }
 
     /// Gives what it expected at each step before it learnt from it, which is as wrong as it
@@ -54,11 +57,13 @@ impl Locator {
             let (trials, chance) = self.judge(text, index, &mut slots);
             let error = chance - (starts as f32 / trials).min(1.0);
             if error.abs() > SETTLED {
-                let gradient = error * trials;
+                let curvature = trials * (chance * (1.0 - chance)).max(error.abs() / 8.0);
+                let doubt: f32 = slots.iter().map(|&slot| self.table[slot][1]).sum();
+                let gain = 1.0 / (1.0 + curvature * doubt);
                 for &slot in &slots {
-                    let [weight, squares] = &mut self.table[slot];
-                    *squares += gradient * gradient;
-                    *weight -= LEARNING_RATE * gradient / squares.sqrt();
+                    let [weight, variance] = &mut self.table[slot];
+                    *weight -= *variance * gain * error * trials;
+                    *variance *= 1.0 - *variance * gain * curvature;
                 }
             }
             trials * chance

@@ -8,19 +8,39 @@ pub mod exponent;
 mod grid;
 mod locate;
 mod model;
-mod profile;
 mod ridge;
 mod spelling;
 mod study;
+mod tactics;
 mod tape;
 mod view;
 mod weigh;
 
-pub use grid::{Grid, Score, mean, ranks};
+pub use grid::{Grid, Score};
 pub use spelling::Method;
-pub use study::{Attack, Recovery, Study, Watch};
+pub use study::{Attack, Recovery, Watch, watch_each};
+
+use abi::settings::{Preset, Settings};
 
 use crate::record::Subject;
+
+/// Every defence by its name, with its defaults. `None` is the untouched program.
+pub fn defences() -> [(&'static str, Option<Settings>); 7] {
+    let settings = |preset, strict| {
+        let mut settings = Settings::default();
+        (settings.preset, settings.strict) = (preset, strict);
+        Some(settings)
+    };
+    [
+        ("native", None),
+        ("none", settings(Preset::None, false)),
+        ("pin", settings(Preset::Pin, false)),
+        ("blur", settings(Preset::Blur, false)),
+        ("shuffle", settings(Preset::Shuffle, false)),
+        ("full", settings(Preset::Full, false)),
+        ("full --strict", settings(Preset::Full, true)),
+    ]
+}
 
 /// What an attacker may know of a secret.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -39,7 +39,9 @@ impl<'a> Model<'a> {
     pub fn train(method: Method, placements: &[Placement], lessons: &[(&View, &'a Key)], layout: &'a Layout) -> Self {
         let first = lessons[0].1;
         let lengths = first.boundaries.windows(2).map(|pair| pair[1] - pair[0]);
-        let mut locator = Locator::new(lengths.min().unwrap_or(1));
+        let view = lessons[0].0;
+        let reached = first.boundaries.partition_point(|&clock| view.steps.last().is_some_and(|last| clock <= last.clock));
+        let mut locator = Locator::new(lengths.min().unwrap_or(1), view.steps.len() as f32 / reached.max(1) as f32);
         let mut runs = vec![Vec::new(); placements.len()];
         for (view, key) in lessons {
             let text = Text::new(view, method);

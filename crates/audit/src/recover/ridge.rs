@@ -1,7 +1,8 @@
 //! Ridge regression on sparse rows.
 
-const PENALTY: f64 = 10.0;
-const ROUNDS: usize = 60;
+const ROUNDS: usize = 30;
+/// Below this, the equations are solved to the end.
+const FEW_COLUMNS: usize = 32;
 
 /// Columns and their values. A column may recur.
 pub type Row = Vec<(u32, f32)>;
@@ -12,17 +13,18 @@ pub struct Ridge {
 
 impl Ridge {
     /// Solves the normal equations by conjugate gradients, scaled by their diagonal.
-    pub fn fit(samples: &[(Row, f64)], columns: usize) -> Self {
-        let (mut residual, mut diagonal) = (vec![0.0; columns], vec![PENALTY; columns]);
+    pub fn fit(samples: &[(&Row, f64)], columns: usize, penalty: f64) -> Self {
+        let rounds = if columns < FEW_COLUMNS { 3 * columns } else { ROUNDS };
+        let (mut residual, mut diagonal) = (vec![0.0; columns], vec![penalty; columns]);
         for (row, target) in samples {
             add(&mut residual, row, *target);
-            for &(column, value) in row {
+            for &(column, value) in *row {
                 diagonal[column as usize] += f64::from(value * value);
             }
         }
         let (mut weights, mut direction) = (vec![0.0; columns], vec![0.0; columns]);
         let mut last = f64::INFINITY;
-        for _ in 0..ROUNDS {
+        for _ in 0..rounds {
             let scaled: Vec<f64> = residual.iter().zip(&diagonal).map(|(r, d)| r / d).collect();
             let error = dot(&residual, &scaled);
             if error < 1e-12 {
@@ -31,7 +33,7 @@ impl Ridge {
             for (direction, scaled) in direction.iter_mut().zip(scaled) {
                 *direction = scaled + error / last * *direction;
             }
-            let mut image: Vec<f64> = direction.iter().map(|d| PENALTY * d).collect();
+            let mut image: Vec<f64> = direction.iter().map(|d| penalty * d).collect();
             for (row, _) in samples {
                 add(&mut image, row, apply(&direction, row));
             }
@@ -45,12 +47,12 @@ impl Ridge {
         Self { weights }
     }
 
-    pub fn predict(&self, row: &Row) -> f64 {
+    pub fn predict(&self, row: &[(u32, f32)]) -> f64 {
         apply(&self.weights, row)
     }
 }
 
-fn apply(weights: &[f64], row: &Row) -> f64 {
+fn apply(weights: &[f64], row: &[(u32, f32)]) -> f64 {
     row.iter().map(|&(column, value)| weights[column as usize] * f64::from(value)).sum()
 }
 
@@ -66,8 +68,9 @@ fn dot(a: &[f64], b: &[f64]) -> f64 {
 
 #[test]
 fn finds_a_linear_law() {
-    let row = |a: u16, b: u16| vec![(0, a.into()), (2, b.into())];
-    let sample = |n| (row(n % 17, n % 29), 3.0 * f64::from(n % 17) - f64::from(n % 29));
-    let ridge = Ridge::fit(&(0..1000).map(sample).collect::<Vec<_>>(), 3);
+    let row = |a: u16, b: u16| -> Row { vec![(0, a.into()), (2, b.into())] };
+    let rows: Vec<_> = (0..1000).map(|n| row(n % 17, n % 29)).collect();
+    let samples = rows.iter().map(|row| (row, f64::from(3.0 * row[0].1 - row[1].1)));
+    let ridge = Ridge::fit(&samples.collect::<Vec<_>>(), 3, 1.0);
     assert!((ridge.predict(&row(40, 20)) - 100.0).abs() < 0.1);
 }

@@ -24,7 +24,7 @@ pub enum Method {
 
 impl Method {
     pub const PAGES: [Self; 2] = [Self::Frames { clock: false }, Self::Reuse { clock: false }];
-    pub const TIMED: [Self; 3] = [Self::Calls, Self::Frames { clock: true }, Self::Reuse { clock: true }];
+    pub const TIMED: [Self; 3] = [Self::Calls, Self::Reuse { clock: true }, Self::Frames { clock: true }];
     pub const ALL: [Self; 5] = [Self::Calls, Self::PAGES[0], Self::PAGES[1], Self::TIMED[1], Self::TIMED[2]];
 
     pub fn has_clock(self) -> bool {

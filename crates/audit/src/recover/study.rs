@@ -1,29 +1,34 @@
 //! Recorded runs of a case, and attacks on them.
 
-use abi::settings::{OnAlarm, Preset, Settings};
 use rayon::prelude::*;
 
 use super::{
     Case, Layout, Specimen,
-    grid::{Grid, Score, mean},
+    grid::{Grid, Score},
     locate::Placement,
     model::{Key, Model},
-    profile,
+    tactics,
     spelling::Method,
     tape::Tape,
     view::View,
 };
 use crate::{
     Result,
-    model::{Config, Observer, Summary},
+    model::{Config, Summary},
     record::Subject,
 };
 
+/// Both correlations together. No other method could add to this.
+const PERFECT: f64 = 1.98;
+/// What a method must gain over the system calls alone. Less is chance.
+const SIGNIFICANT: f64 = 0.05;
+/// No more runs are replayed to train or to choose on once they have so many steps.
+const ENOUGH_STEPS: usize = 250_000;
 /// The control is the mean of so many scrambles.
 const SCRAMBLES: u64 = 3;
 
 /// Every run of a [`Case`], recorded once for any number of replays.
-pub struct Study {
+struct Study {
     layout: Layout,
     training: Vec<(Tape, Key)>,
     trials: Vec<(Tape, Key)>,
@@ -60,15 +65,35 @@ pub struct Recovery {
     pub truth: Grid,
     pub score: Score,
     /// The same attack's score on the same trace, scrambled between system calls.
-    pub control: Score,
+    pub control: Option<Score>,
     /// The parts that the trace seemed to cover: all, unless the program was stopped.
     pub reached: usize,
     pub summary: Summary,
 }
 
+/// Records `case`, and gives `attack` what each of `configs` shows. The results keep that order.
+pub fn watch_each<T: Send>(case: &Case, configs: &[Config], attack: impl Fn(&Watch) -> Result<T> + Sync) -> Result<Vec<T>> {
+    let mut results = Vec::new();
+    for blur in [false, true] {
+        let chosen: Vec<_> = configs.iter().enumerate().filter(|(_, config)| needs_access_map(config) == blur).collect();
+        if !chosen.is_empty() {
+            let study = Study::record(case, blur)?;
+            let each = chosen.into_par_iter().with_max_len(1).map(|(index, config)| Ok((index, attack(&study.watch(config)?)?)));
+            results.extend(each.collect::<Result<Vec<_>>>()?);
+        }
+    }
+    results.sort_by_key(|&(index, _)| index);
+    Ok(results.into_iter().map(|(_, result)| result).collect())
+}
+
+fn needs_access_map(config: &Config) -> bool {
+    let reads = |settings| defence::Defence::new(settings, [0; 32]).reads_access_map();
+    config.defence.as_ref().is_some_and(reads)
+}
+
 impl Study {
     /// With `blur` the runs keep the access map, and serve that defence alone.
-    pub fn record(case: &Case, blur: bool) -> Result<Self> {
+    fn record(case: &Case, blur: bool) -> Result<Self> {
         let (subject, layout) = (Subject { blur, ..case.subject.clone() }, &case.layout);
         let keyed = |specimen: &Specimen| {
             let tape = Tape::record(&subject, specimen, layout)?;
@@ -87,57 +112,57 @@ impl Study {
     }
 
     /// Replays the attacker's own runs, each with a seed of its own.
-    pub fn watch(&self, config: &Config) -> Result<Watch<'_>> {
-        let tactics = self.frames_to_watch(config)?.into_iter();
-        let tactics = tactics.map(|watched| self.rehearse(Config { watched, ..config.clone() }));
+    fn watch(&self, config: &Config) -> Result<Watch<'_>> {
+        let (tape, key) = &self.training[0];
+        let tactics = tactics::all(config, tape, key, &self.layout)?;
+        let tactics = tactics.into_iter().map(|config| self.rehearse(config));
         Ok(Watch { study: self, tactics: tactics.collect::<Result<_>>()? })
     }
 
-    /// A profile is of no use where frames differ from run to run: there `low-exit` surveys.
-    fn frames_to_watch(&self, config: &Config) -> Result<Vec<Vec<u64>>> {
-        if config.observer != Observer::LowExit || config.is_randomised() {
-            return Ok(vec![Vec::new()]);
-        }
-        let mut bare = Settings::default();
-        (bare.preset, bare.on_alarm) = (Preset::None, Some(OnAlarm::Report));
-        let (tape, key) = &self.training[0];
-        let view = tape.watch(&Config::new(config.defence.as_ref().map(|_| bare), Observer::PageFault))?;
-        Ok(profile::choices(&view, key, self.layout.parts_a_round))
-    }
-
     fn rehearse(&self, config: Config) -> Result<Tactic<'_>> {
-        let seed = |run: usize| config.seed.wrapping_add((self.victims.len() + run) as u64);
-        let (trials, training) = rayon::join(
-            || views(&self.trials, &config, seed(0)),
-            || views(&self.training, &config, seed(self.trials.len())),
-        );
-        let (trials, mut training) = (trials?, training?);
-        // On its own machine the attacker can switch stopping off, and see more to learn from.
-        let mut unstopped = config.clone();
-        if let Some(settings) = &mut unstopped.defence {
-            settings.on_alarm = Some(OnAlarm::Report);
-        }
-        if training.iter().any(|(view, _)| view.summary.stopped_at.is_some()) {
-            training = views(&self.training, &unstopped, seed(self.trials.len()))?;
-        }
+        // The victims have the first seeds.
+        let mut seeds = (self.victims.len() as u64..).map(|run| config.seed.wrapping_add(run));
+        let trials = self.trials.iter().map(|run| (run, &config));
+        let trials = views(trials.zip(&mut seeds), usize::MAX)?;
+        let first = &trials[0].0;
+        let lessons = tactics::lessons(&config, first);
+        let training = lessons.iter().flat_map(|lesson| self.training.iter().map(move |run| (run, lesson)));
+        let longest = first.summary.stopped_at.map_or(usize::MAX, |_| ENOUGH_STEPS.max(first.steps.len()));
+        let training = views(training.zip(seeds), longest)?;
         Ok(Tactic { config, training, trials })
     }
 }
 
-fn views<'a>(runs: &'a [(Tape, Key)], config: &Config, seed: u64) -> Result<Vec<(View, &'a Key)>> {
-    let view = |(run, (tape, key)): (usize, &'a (Tape, Key))| {
-        Ok((tape.watch(&Config { seed: seed.wrapping_add(run as u64), ..config.clone() })?, key))
-    };
-    runs.par_iter().enumerate().map(view).collect()
+/// Replays runs, each with its seed and for at most `longest` steps, until it has seen enough.
+fn views<'a, 'b>(runs: impl Iterator<Item = ((&'a (Tape, Key), &'b Config), u64)>, longest: usize) -> Result<Vec<(View, &'a Key)>> {
+    let (mut views, mut steps) = (Vec::new(), 0);
+    for (((tape, key), config), seed) in runs {
+        let view = tape.watch_for(&Config { seed, ..config.clone() }, longest)?;
+        steps += view.steps.len();
+        views.push((view, key));
+        if steps >= ENOUGH_STEPS {
+            break;
+        }
+    }
+    Ok(views)
 }
 
 impl Watch<'_> {
-    /// Trains each of `methods`, of which there must be one, and picks the best on the trials.
-    /// The first wins a tie.
+    /// Trains `methods` in turn, of which there must be one, and picks the best on the trials.
     pub fn choose(&self, methods: &[Method]) -> Attack<'_> {
-        let pairs = self.tactics.iter().flat_map(|tactic| methods.iter().map(move |&method| (tactic, method)));
-        let attacks: Vec<_> = pairs.collect::<Vec<_>>().into_par_iter().flat_map_iter(|(tactic, method)| self.try_out(tactic, method)).collect();
-        attacks.into_iter().reduce(Attack::or_better).expect("there is a method")
+        let attacks = methods.iter().flat_map(|&method| self.tactics.iter().flat_map(move |tactic| self.try_out(tactic, method)));
+        let mut best: Option<Attack> = None;
+        for attack in attacks {
+            let attack = match best {
+                Some(best) => best.or_better(attack),
+                None => attack,
+            };
+            if attack.is_perfect() {
+                return attack;
+            }
+            best = Some(attack);
+        }
+        best.expect("there is a method")
     }
 
     fn try_out<'a>(&'a self, tactic: &'a Tactic, method: Method) -> Vec<Attack<'a>> {
@@ -158,12 +183,17 @@ impl Watch<'_> {
 }
 
 impl Attack<'_> {
+    pub fn is_perfect(&self) -> bool {
+        self.merit >= PERFECT
+    }
+
     pub fn or_better(self, other: Self) -> Self {
-        if other.merit > self.merit { other } else { self }
+        let rating = |attack: &Self| attack.merit + if attack.method == Method::Calls { SIGNIFICANT } else { 0.0 };
+        if rating(&other) > rating(&self) { other } else { self }
     }
 
     /// Trains again on all of the attacker's own runs, and attacks each victim.
-    pub fn run(&self) -> Result<Vec<Recovery>> {
+    pub fn run(&self, with_control: bool) -> Result<Vec<Recovery>> {
         let (study, tactic) = (self.study, self.tactic);
         let lessons = tactic.training.iter().chain(&tactic.trials);
         let lessons: Vec<_> = lessons.map(|(view, key)| (view, *key)).collect();
@@ -172,13 +202,14 @@ impl Attack<'_> {
             let seed = tactic.config.seed.wrapping_add(run as u64);
             let view = tape.watch(&Config { seed, ..tactic.config.clone() })?;
             let guess = model.recover(&view).remove(0);
-            let control = |seed| model.recover(&view.scrambled(seed))[0].grid.score(truth);
-            let controls: Vec<_> = (0..SCRAMBLES).into_par_iter().map(control).collect();
-            let mean_of = |part: fn(&Score) -> f64| mean(&controls.iter().map(part).collect::<Vec<_>>());
+            let control = with_control.then(|| {
+                let score = |seed| model.recover(&view.scrambled(seed))[0].grid.score(truth);
+                Score::mean(&(0..SCRAMBLES).into_par_iter().map(score).collect::<Vec<_>>())
+            });
             Ok(Recovery {
                 method: self.method,
                 score: guess.grid.score(truth),
-                control: Score { whole: mean_of(|s| s.whole), within_rows: mean_of(|s| s.within_rows) },
+                control,
                 grid: guess.grid,
                 truth: truth.clone(),
                 reached: guess.reached,

@@ -87,11 +87,20 @@ impl Tape {
     }
 
     pub fn watch(&self, config: &Config) -> Result<View> {
+        self.watch_for(config, usize::MAX)
+    }
+
+    /// Gives up soon after so many steps.
+    pub fn watch_for(&self, config: &Config, steps: usize) -> Result<View> {
         let (mut replay, mut viewer) = (Replay::new(config), Viewer::new(config.observer));
         replay.watch(false);
         replay.feed(&self.events[..self.start], |_| {})?;
         replay.watch(true);
-        replay.feed(&self.events[self.start..], |seen| viewer.add(seen))?;
+        for events in self.events[self.start..].chunks(1 << 16) {
+            if viewer.steps() < steps {
+                replay.feed(events, |seen| viewer.add(seen))?;
+            }
+        }
         Ok(viewer.finish(replay.summary()))
     }
 }

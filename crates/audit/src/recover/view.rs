@@ -137,6 +137,10 @@ impl Viewer {
         }
     }
 
+    pub fn steps(&self) -> usize {
+        self.steps.len()
+    }
+
     pub fn finish(mut self, summary: Summary) -> View {
         self.release();
         View { steps: self.steps, summary }

@@ -2,7 +2,7 @@
 
 use super::{
     Layout,
-    grid::{Grid, mean},
+    grid::{Grid, mean, pearson},
     locate::Start,
     ridge::{Ridge, Row},
     spelling::Text,
@@ -19,38 +19,54 @@ const TIME_UNIT: f64 = 20.0;
 /// Makes the penalty on a constant's weight negligible.
 const CONSTANT: f32 = 100.0;
 /// How far across and down the cells reach that a faint guess borrows from.
-const NEIGHBOURS: [(usize, usize); 9] = [(0, 0), (1, 0), (2, 0), (5, 0), (16, 0), (0, 1), (2, 1), (4, 3), (12, 6)];
+const NEIGHBOURS: [(usize, usize); 12] =
+    [(0, 0), (1, 0), (3, 0), (8, 0), (64, 0), (0, 1), (2, 1), (4, 3), (8, 5), (14, 9), (64, 3), (64, 9)];
+/// The next is tried while the held-out correlation stays below [`GOOD_FIT`].
+const PENALTIES: [f64; 3] = [20.0, 300.0, 4000.0];
+const GOOD_FIT: f64 = 0.8;
+const BLEND_PENALTY: f64 = 200.0;
 
-/// Two regressions: one for each part alone, and one that blends neighbours.
+/// A run's [`describe`]d parts, and their true values.
+pub type Lesson<'a> = (Vec<Row>, &'a [f64]);
+
+/// Regressions for each part alone, and one that blends neighbours.
 pub struct Weigher {
-    alone: Ridge,
+    /// In training each judges the cells that it has not seen, so the blend learns from true mistakes.
+    halves: [Ridge; 2],
     blend: Ridge,
 }
 
 impl Weigher {
-    /// Each run comes as its [`describe`]d parts, and their true values.
-    pub fn fit(runs: &[(Vec<Row>, &[f64])], layout: &Layout) -> Self {
-        let fit = |left_out: Option<usize>| {
-            let samples = runs.iter().flat_map(|(rows, truth)| {
-                let kept = move |&(cell, &part): &(usize, &usize)| part < rows.len() && Some(fold(cell)) != left_out;
-                layout.cells.iter().enumerate().filter(kept).map(|(_, &part)| (rows[part].clone(), truth[part]))
+    pub fn fit(lessons: &[Lesson], layout: &Layout) -> Self {
+        let samples = lessons.iter().flat_map(|(rows, truth)| {
+            reached(layout, rows).map(|(cell, part)| (half(cell), (&rows[part], truth[part])))
+        });
+        let samples: Vec<_> = samples.collect();
+        let truth: Vec<f64> = samples.iter().map(|(_, (_, value))| *value).collect();
+        let attempt = |penalty| {
+            let halves = [0, 1].map(|judged| {
+                let others = samples.iter().filter(|(half, _)| *half != judged).map(|(_, sample)| *sample);
+                Ridge::fit(&others.collect::<Vec<_>>(), PLACES + layout.parts_a_round, penalty)
             });
-            Ridge::fit(&samples.collect::<Vec<_>>(), PLACES + layout.parts_a_round)
+            let guesses = samples.iter().map(|(half, (row, _))| halves[*half].predict(row));
+            (pearson(&guesses.collect::<Vec<_>>(), &truth), halves)
         };
-        // The blend must learn from guesses that are as wrong as those on a new trace.
-        let halves = [fit(Some(0)), fit(Some(1))];
-        let mut samples = Vec::new();
-        for (rows, truth) in runs {
-            let guess = guess(rows, layout, |cell| &halves[fold(cell)]);
-            let reached = layout.cells.iter().enumerate().filter(|&(_, &part)| part < rows.len());
-            samples.extend(reached.map(|(cell, &part)| (neighbourhood(&guess, cell), truth[part])));
+        let mut best = attempt(PENALTIES[0]);
+        for &penalty in &PENALTIES[1..] {
+            match (best.0 < GOOD_FIT).then(|| attempt(penalty)) {
+                Some(next) if next.0 > best.0 => best = next,
+                _ => break,
+            }
         }
-        Self { alone: fit(None), blend: Ridge::fit(&samples, NEIGHBOURS.len() + 1) }
+        let halves = best.1;
+        let around: Vec<Row> = lessons.iter().flat_map(|(rows, _)| neighbourhoods(|cell, row| halves[half(cell)].predict(row), rows, layout)).collect();
+        let samples: Vec<_> = around.iter().zip(truth).collect();
+        Self { halves, blend: Ridge::fit(&samples, 2 * NEIGHBOURS.len() + 1, BLEND_PENALTY) }
     }
 
     pub fn weigh(&self, rows: &[Row], layout: &Layout) -> Grid {
-        let guess = guess(rows, layout, |_| &self.alone);
-        fill(layout, rows.len(), |cell| self.blend.predict(&neighbourhood(&guess, cell)))
+        let around = neighbourhoods(|_, row| self.halves[0].predict(row).midpoint(self.halves[1].predict(row)), rows, layout);
+        fill(layout, rows, around.iter().map(|row| self.blend.predict(row)).collect())
     }
 }
 
@@ -98,23 +114,38 @@ fn appetite(reads: &[u64], clock: u64) -> f64 {
     reads.get(next).map_or(0.0, |&read| 1e6 / (read - before).max(1000) as f64)
 }
 
-fn fold(cell: usize) -> usize {
-    cell / 16 % 2
+/// Splits the cells finely and without a pattern, so that the halves' differences blur away.
+fn half(cell: usize) -> usize {
+    cell.count_ones() as usize % 2
 }
 
-fn guess<'a>(rows: &[Row], layout: &Layout, ridge: impl Fn(usize) -> &'a Ridge) -> Grid {
-    fill(layout, rows.len(), |cell| ridge(cell).predict(&rows[layout.cells[cell]]))
+/// The cells whose parts have a row, and those parts.
+fn reached<'a>(layout: &'a Layout, rows: &'a [Row]) -> impl Iterator<Item = (usize, usize)> + 'a {
+    layout.cells.iter().copied().enumerate().filter(|&(_, part)| part < rows.len())
 }
 
-/// Cells of parts that were not `reached` get the mean of the others.
-fn fill(layout: &Layout, reached: usize, value: impl Fn(usize) -> f64) -> Grid {
-    let cells = layout.cells.iter().enumerate();
-    let known: Vec<Option<f64>> = cells.map(|(cell, &part)| (part < reached).then(|| value(cell))).collect();
-    let rest = mean(&known.iter().flatten().copied().collect::<Vec<_>>());
-    Grid { width: layout.width, values: known.iter().map(|value| value.unwrap_or(rest)).collect() }
+/// Gives `values` to the cells that were [`reached`], and their mean to the others.
+fn fill(layout: &Layout, rows: &[Row], values: Vec<f64>) -> Grid {
+    let mut grid = Grid { width: layout.width, values: vec![mean(&values); layout.cells.len()] };
+    reached(layout, rows).zip(values).for_each(|((cell, _), value)| grid.values[cell] = value);
+    grid
 }
 
-fn neighbourhood(guess: &Grid, cell: usize) -> Row {
-    let means = NEIGHBOURS.map(|(across, down)| guess.around(cell, across, down) as f32);
-    (0..).zip(means.into_iter().chain([CONSTANT])).collect()
+/// For each cell that was [`reached`], what the grams and the times say of it and its neighbours.
+/// The two stay apart, since windows give grams to a few cells only.
+fn neighbourhoods(judge: impl Fn(usize, &[(u32, f32)]) -> f64, rows: &[Row], layout: &Layout) -> Vec<Row> {
+    let blurred = [true, false].map(|of_grams| {
+        let guess = |(cell, part): (usize, usize)| {
+            let row = &rows[part];
+            let (grams, times) = row.split_at(row.partition_point(|&(column, _)| (column as usize) < TIMES));
+            judge(cell, if of_grams { grams } else { times })
+        };
+        let grid = fill(layout, rows, reached(layout, rows).map(guess).collect());
+        NEIGHBOURS.map(|reach| grid.blurred(reach))
+    });
+    let row = |(cell, _): (usize, usize)| {
+        let means = blurred.as_flattened().iter().map(|grid| grid[cell] as f32);
+        (0..).zip(means.chain([CONSTANT])).collect()
+    };
+    reached(layout, rows).map(row).collect()
 }

@@ -5,6 +5,7 @@
 
 mod audit;
 mod defence_options;
+mod demo;
 mod run;
 mod trace;
 mod trace_options;
@@ -25,18 +26,20 @@ enum Command {
     Run(run::Options),
     Audit(audit::Options),
     Trace(trace::Options),
+    Demo(demo::Options),
 }
 
 // SAFETY: nothing else defines `main`.
 #[unsafe(no_mangle)]
 extern "C" fn main() -> c_int {
     let failed = match std::env::args_os().nth(1) {
-        Some(name) if name == "audit" || name == "trace" => trace_options::ERROR,
+        Some(name) if name == "audit" || name == "trace" || name == "demo" => trace_options::ERROR,
         _ => status::FAILED,
     };
     let failure = match Command::try_parse() {
         Ok(Command::Run(options)) => options.exec().to_string(),
         Ok(Command::Audit(options)) => return trace_options::conclude(|| options.execute()),
+        Ok(Command::Demo(options)) => return trace_options::conclude(|| options.execute()),
         Ok(Command::Trace(options)) => return trace_options::conclude(|| options.execute()),
         Err(error)
             if !error.use_stderr()

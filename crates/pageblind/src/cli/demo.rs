@@ -1,0 +1,61 @@
+//! `pageblind demo`.
+
+use std::{
+    fs::{self, File},
+    io::{self, Read, Write},
+    path::{Path, PathBuf},
+};
+
+use audit::{
+    Error, Result,
+    picture::{MAX_BYTES, Picture, demo::Demo},
+};
+use clap::Args;
+
+/// Draws what a host recovers of a picture that djpeg decodes, under each defence
+#[derive(Args)]
+pub struct Options {
+    /// A baseline JPEG of at most 512 KiB, from 64 pixels a side to as many as 1024x768 has
+    /// [default: a built-in drawing]
+    #[arg(value_name = "PICTURE.jpg")]
+    picture: Option<PathBuf>,
+    /// Where to draw the result
+    #[arg(short, long, value_name = "OUT.png", default_value = "demo.png")]
+    output: PathBuf,
+}
+
+impl Options {
+    pub fn execute(self) -> Result<u8> {
+        let picture = self.picture.as_deref().map_or_else(Picture::drawn, read)?;
+        self.check_output()?;
+        audit::picture::find_djpeg()?;
+        writeln!(io::stderr(), "Recording djpeg and training the host; the time grows with the picture.")?;
+        let demo = Demo::run(picture)?;
+        fs::write(&self.output, demo.png()?).map_err(|error| Error::file("write", &self.output, error))?;
+        writeln!(io::stdout(), "{}\nDrew {}", demo.text(), self.output.display())?;
+        Ok(0)
+    }
+
+    /// Fails before the long work, and leaves nothing behind.
+    fn check_output(&self) -> Result<()> {
+        let unwritable = |cause: &dyn std::fmt::Display| Error::file("write", &self.output, cause);
+        let real = |path: &PathBuf| path.canonicalize().ok();
+        if self.picture.as_ref().and_then(real).is_some_and(|picture| Some(picture) == real(&self.output)) {
+            return Err(unwritable(&"it is the picture itself"));
+        }
+        let probe = match File::create_new(&self.output) {
+            Ok(_) => fs::remove_file(&self.output),
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => File::options().append(true).open(&self.output).map(drop),
+            Err(error) => Err(error),
+        };
+        probe.map_err(|error| unwritable(&error))
+    }
+}
+
+fn read(path: &Path) -> Result<Picture> {
+    let mut jpeg = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut jpeg))
+        .map_err(|error| Error::file("read", path, error))?;
+    Picture::new(jpeg).map_err(|error| Error::file("use", path, error))
+}
