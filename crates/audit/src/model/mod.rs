@@ -12,7 +12,7 @@ mod tlb;
 
 use abi::settings::Settings;
 pub use observer::Observer;
-pub(crate) use observer::budget_to_respect;
+pub(crate) use observer::{budget_to_respect, quiet_period};
 pub use replay::{Replay, Summary};
 pub use seen::{SYSTEM_FRAME, Seen, Sight};
 pub use tlb::TlbShape;

@@ -1,6 +1,6 @@
 //! Hosts that watch a guest. They get frames, kinds of access and a clock, never virtual pages.
 
-use abi::settings::{ExitBudget, OnAlarm};
+use abi::settings::{ExitBudget, OnAlarm, Settings};
 use rustc_hash::FxHashMap;
 
 use super::{Config, Sensor};
@@ -141,14 +141,23 @@ impl Host {
 }
 
 /// The fewest instructions between interrupts that keep the defence calm.
-fn quiet_period(config: &Config) -> u64 {
+pub fn quiet_period(config: &Config) -> u64 {
     let settings = config.defence.clone().unwrap_or_default();
     // Ticks only estimate instructions, and a time stamp also counts the program's own cycles.
     let margin = match config.sensor {
+        // In branchy code they charge about half, and a stop would end the watch.
+        Sensor::Exact if stops(&settings, config.sensor) && config.defence.is_some() => 2.4,
         Sensor::Exact => 1.1,
         Sensor::Timestamp => 1.3,
     };
     (margin / settings.alarm_rate).ceil() as u64
+}
+
+fn stops(settings: &Settings, sensor: Sensor) -> bool {
+    let by_default = settings.strict || sensor == Sensor::Exact;
+    settings
+        .on_alarm
+        .map_or(by_default, |action| action == OnAlarm::Stop)
 }
 
 /// A budget that only reports stops no host.
@@ -157,16 +166,12 @@ pub fn budget_to_respect(config: &Config) -> Option<ExitBudget> {
         .defence
         .as_ref()
         .filter(|_| config.period.is_none())?;
-    let stops = settings.on_alarm.map_or(
-        settings.strict || config.sensor == Sensor::Exact,
-        |action| action == OnAlarm::Stop,
-    );
     // Ticks only estimate instructions, and starting to watch may have cost an exit.
     settings
         .budget()
-        .filter(|_| stops)
+        .filter(|_| stops(settings, config.sensor))
         .map(|budget| ExitBudget {
-            every: budget.every.saturating_add(budget.every / 3),
+            every: budget.every.saturating_add(budget.every / 3 * 2),
             burst: budget.burst.saturating_sub(1),
         })
 }

@@ -12,9 +12,21 @@ use crate::{
 
 /// An observer, the defence's sensor, and what that pair stands for.
 const HOSTS: [(Observer, Sensor, &str); 3] = [
-    (Observer::PageFault, Sensor::Timestamp, "what `pageblind run` has today"),
-    (Observer::Interrupt, Sensor::Timestamp, "what `pageblind run` has today"),
-    (Observer::Interrupt, Sensor::Exact, "needs SEV-SNP's save area, and exists only in the model"),
+    (
+        Observer::PageFault,
+        Sensor::Timestamp,
+        "what `pageblind run` has today",
+    ),
+    (
+        Observer::Interrupt,
+        Sensor::Timestamp,
+        "what `pageblind run` has today",
+    ),
+    (
+        Observer::Interrupt,
+        Sensor::Exact,
+        "needs SEV-SNP's save area, and exists only in the model",
+    ),
 ];
 const TITLE: &str = "What a confidential VM's host recovers of a JPEG while stock djpeg decodes it";
 const NOTES: [&str; 2] = [
@@ -31,10 +43,13 @@ pub struct Demo {
 impl Demo {
     pub fn run(source: Picture) -> Result<Self> {
         let configs = HOSTS.iter().flat_map(|&(observer, sensor, _)| {
-            defences().map(|(_, settings)| Config { sensor, ..Config::new(settings, observer) })
+            defences().map(|(_, settings)| Config {
+                sensor,
+                ..Config::new(settings, observer)
+            })
         });
         let case = case(std::slice::from_ref(&source))?;
-        let recoveries = watch_each(&case, &configs.collect::<Vec<_>>(), |watch| {
+        let recoveries = watch_each(&case, &configs.collect::<Vec<_>>(), |_, watch| {
             Ok(watch.choose(&Method::ALL).run(false)?.remove(0))
         })?;
         Ok(Self { source, recoveries })
@@ -55,26 +70,54 @@ impl Demo {
         let shape = self.source.shape;
         let mut originals = [
             Panel::photo("source", self.source.pixels()?, shape.width),
-            Panel::map("true detail", &self.recoveries[0].truth, vec!["non-zero AC".into(), "coefficients".into()]),
+            Panel::map(
+                "true detail",
+                &self.recoveries[0].truth,
+                vec!["non-zero AC".into(), "coefficients".into()],
+            ),
         ]
         .into_iter();
         let rows = self.rows().map(|(heading, recoveries)| {
             let panels = defences().into_iter().zip(recoveries);
-            let panels = panels.map(|((name, _), recovery)| Some(Panel::map(name, &recovery.grid, caption(recovery))));
-            (heading, [originals.next()].into_iter().chain(panels).collect())
+            let panels = panels.map(|((name, _), recovery)| {
+                Some(Panel::map(name, &recovery.grid, caption(recovery)))
+            });
+            (
+                heading,
+                [originals.next()].into_iter().chain(panels).collect(),
+            )
         });
-        Figure { title: TITLE, rows: rows.collect(), notes: &NOTES, shape }.png()
+        Figure {
+            title: TITLE,
+            rows: rows.collect(),
+            notes: &NOTES,
+            shape,
+        }
+        .png()
     }
 
     fn rows(&self) -> impl Iterator<Item = (String, &[Recovery])> {
         let headings = HOSTS.map(|(observer, sensor, meaning)| {
-            format!("{} observer, {} sensor: {meaning}", observer.name(), sensor.name())
+            format!(
+                "{} observer, {} sensor: {meaning}",
+                observer.name(),
+                sensor.name()
+            )
         });
-        headings.into_iter().zip(self.recoveries.chunks(defences().len()))
+        headings
+            .into_iter()
+            .zip(self.recoveries.chunks(defences().len()))
     }
 }
 
 fn caption(recovery: &Recovery) -> Vec<String> {
-    let stopped = if recovery.summary.stopped_at.is_some() { " (stopped)" } else { "" };
-    vec![format!("r {:.2}{stopped}", recovery.score.whole), format!("in rows {:.2}", recovery.score.within_rows)]
+    let stopped = if recovery.summary.stopped_at.is_some() {
+        " (stopped)"
+    } else {
+        ""
+    };
+    vec![
+        format!("r {:.2}{stopped}", recovery.score.whole),
+        format!("in rows {:.2}", recovery.score.within_rows),
+    ]
 }

@@ -29,7 +29,12 @@ pub struct Panel {
 
 impl Panel {
     pub fn photo(name: &'static str, pixels: Vec<u8>, width: usize) -> Self {
-        Self { name, caption: Vec::new(), pixels, width }
+        Self {
+            name,
+            caption: Vec::new(),
+            pixels,
+            width,
+        }
     }
 
     /// Dark where `grid` is high. Each map gets its own full contrast, so that a faint leak shows.
@@ -38,17 +43,33 @@ impl Panel {
         sorted.sort_by(f64::total_cmp);
         let outliers = sorted.len() / 200;
         let (low, high) = (sorted[outliers], sorted[sorted.len() - 1 - outliers]);
-        let shade = |value: &f64| [(235.0 * (1.0 - (value - low) / (high - low).max(0.01)).min(1.0)) as u8; 3];
-        Self { name, caption, pixels: grid.values.iter().flat_map(shade).collect(), width: grid.width }
+        let shade = |value: &f64| {
+            [(235.0 * (1.0 - (value - low) / (high - low).max(0.01)).min(1.0)) as u8; 3]
+        };
+        Self {
+            name,
+            caption,
+            pixels: grid.values.iter().flat_map(shade).collect(),
+            width: grid.width,
+        }
     }
 
     /// The mean of what lies under one pixel of a copy of `size`.
     fn sample(&self, (x, y): (usize, usize), size: (usize, usize)) -> [u8; 3] {
-        let under = |place: usize, own: usize, of: usize| place * own / of..((place + 1) * own / of).max(place * own / of + 1);
-        let (columns, rows) = (under(x, self.width, size.0), under(y, self.pixels.len() / 3 / self.width, size.1));
+        let under = |place: usize, own: usize, of: usize| {
+            place * own / of..((place + 1) * own / of).max(place * own / of + 1)
+        };
+        let (columns, rows) = (
+            under(x, self.width, size.0),
+            under(y, self.pixels.len() / 3 / self.width, size.1),
+        );
         [0, 1, 2].map(|channel| {
-            let cells = rows.clone().flat_map(|y| columns.clone().map(move |x| y * self.width + x));
-            let sum: usize = cells.map(|cell| usize::from(self.pixels[3 * cell + channel])).sum();
+            let cells = rows
+                .clone()
+                .flat_map(|y| columns.clone().map(move |x| y * self.width + x));
+            let sum: usize = cells
+                .map(|cell| usize::from(self.pixels[3 * cell + channel]))
+                .sum();
             (sum / (columns.len() * rows.len())) as u8
         })
     }
@@ -70,7 +91,9 @@ impl Figure<'_> {
         encoder.set_color(png::ColorType::Rgb);
         encoder.set_compression(png::Compression::High);
         let mut writer = encoder.write_header().map_err(Error::new)?;
-        writer.write_image_data(canvas.pixels.as_flattened()).map_err(Error::new)?;
+        writer
+            .write_image_data(canvas.pixels.as_flattened())
+            .map_err(Error::new)?;
         writer.finish().map_err(Error::new)?;
         Ok(png)
     }
@@ -81,10 +104,18 @@ impl Figure<'_> {
         let size = (side(stretch), side(1.0 / stretch));
         let column = size.0.max(SIDE) + MARGIN;
         let row = size.1 + (2 + CAPTION_LINES) * LINE + 2 * MARGIN;
-        let columns = self.rows.iter().map(|(_, panels)| panels.len()).max().unwrap_or(0);
+        let columns = self
+            .rows
+            .iter()
+            .map(|(_, panels)| panels.len())
+            .max()
+            .unwrap_or(0);
         let (width, top) = (MARGIN + columns * column, 2 * LINE + MARGIN);
         let height = top + self.rows.len() * row + self.notes.len() * LINE + MARGIN;
-        let mut canvas = Canvas { width, pixels: vec![[255; 3]; width * height] };
+        let mut canvas = Canvas {
+            width,
+            pixels: vec![[255; 3]; width * height],
+        };
 
         canvas.write(self.title, (MARGIN, MARGIN), &ascii::FONT_10X20);
         for ((heading, panels), y) in self.rows.iter().zip((top..).step_by(row)) {
@@ -95,7 +126,11 @@ impl Figure<'_> {
                 }
             }
         }
-        for (note, y) in self.notes.iter().zip((top + self.rows.len() * row..).step_by(LINE)) {
+        for (note, y) in self
+            .notes
+            .iter()
+            .zip((top + self.rows.len() * row..).step_by(LINE))
+        {
             canvas.write(note, (MARGIN, y), &ascii::FONT_9X15);
         }
         canvas
@@ -113,14 +148,19 @@ impl Canvas {
         for (x, y) in (0..size.1).flat_map(|y| (0..size.0).map(move |x| (x, y))) {
             self.pixels[(top + LINE + y) * self.width + left + x] = panel.sample((x, y), size);
         }
-        for (line, y) in panel.caption.iter().zip((top + LINE + size.1 + 3..).step_by(LINE)) {
+        for (line, y) in panel
+            .caption
+            .iter()
+            .zip((top + LINE + size.1 + 3..).step_by(LINE))
+        {
             self.write(line, (left, y), &ascii::FONT_8X13);
         }
     }
 
     fn write(&mut self, text: &str, (x, y): (usize, usize), font: &MonoFont) {
         let style = MonoTextStyle::new(font, Rgb888::BLACK);
-        let Ok(_) = Text::with_baseline(text, Point::new(x as i32, y as i32), style, Baseline::Top).draw(self);
+        let Ok(_) = Text::with_baseline(text, Point::new(x as i32, y as i32), style, Baseline::Top)
+            .draw(self);
     }
 }
 
@@ -134,10 +174,14 @@ impl DrawTarget for Canvas {
     type Color = Rgb888;
     type Error = Infallible;
 
-    fn draw_iter<I: IntoIterator<Item = Pixel<Rgb888>>>(&mut self, pixels: I) -> std::result::Result<(), Infallible> {
+    fn draw_iter<I: IntoIterator<Item = Pixel<Rgb888>>>(
+        &mut self,
+        pixels: I,
+    ) -> std::result::Result<(), Infallible> {
         let bounds = self.bounding_box();
         for Pixel(at, colour) in pixels.into_iter().filter(|pixel| bounds.contains(pixel.0)) {
-            self.pixels[at.y as usize * self.width + at.x as usize] = [colour.r(), colour.g(), colour.b()];
+            self.pixels[at.y as usize * self.width + at.x as usize] =
+                [colour.r(), colour.g(), colour.b()];
         }
         Ok(())
     }

@@ -36,33 +36,59 @@ impl Picture {
         let unreadable = |error| Error::new(format!("not a JPEG that can be read ({error})"));
         let shape = Shape::of(&libjpeg_turbo_rs::probe(&jpeg).map_err(unreadable)?)?;
         if jpeg.len() > MAX_BYTES {
-            return Err(Error::new(format!("the file is larger than {} KiB", MAX_BYTES >> 10)));
+            return Err(Error::new(format!(
+                "the file is larger than {} KiB",
+                MAX_BYTES >> 10
+            )));
         }
-        let components = libjpeg_turbo_rs::read_coefficients(&jpeg).map_err(unreadable)?.components;
+        let components = libjpeg_turbo_rs::read_coefficients(&jpeg)
+            .map_err(unreadable)?
+            .components;
 
         // A unit holds a rectangle of blocks from each component, or a lone component's one block.
         let sampling = |index: usize| match &components[..] {
             [_] => (1, 1),
-            all => (usize::from(all[index].h_sampling), usize::from(all[index].v_sampling)),
+            all => (
+                usize::from(all[index].h_sampling),
+                usize::from(all[index].v_sampling),
+            ),
         };
         let (width, height) = (shape.width.div_ceil(8), shape.height.div_ceil(8));
-        let (across, down) = (width.div_ceil(sampling(0).0), height.div_ceil(sampling(0).1));
+        let (across, down) = (
+            width.div_ceil(sampling(0).0),
+            height.div_ceil(sampling(0).1),
+        );
         let (mut truth, mut cells) = (Vec::new(), vec![0; width * height]);
         for unit in 0..across * down {
             for (index, component) in components.iter().enumerate() {
                 let (wide, high) = sampling(index);
                 for block in 0..wide * high {
-                    let (x, y) = (unit % across * wide + block % wide, unit / across * high + block / wide);
+                    let (x, y) = (
+                        unit % across * wide + block % wide,
+                        unit / across * high + block / wide,
+                    );
                     if index == 0 && x < width && y < height {
                         cells[y * width + x] = truth.len();
                     }
-                    let block = component.blocks.get(y * component.blocks_x + x).ok_or_else(unusual_colour)?;
+                    let block = component
+                        .blocks
+                        .get(y * component.blocks_x + x)
+                        .ok_or_else(unusual_colour)?;
                     truth.push(block[1..].iter().filter(|&&value| value != 0).count() as f64);
                 }
             }
         }
-        let layout = Layout { parts: truth.len(), parts_a_round: truth.len() / (across * down), cells, width };
-        Ok(Self { shape, layout, specimen: Specimen { input: jpeg, truth } })
+        let layout = Layout {
+            parts: truth.len(),
+            parts_a_round: truth.len() / (across * down),
+            cells,
+            width,
+        };
+        Ok(Self {
+            shape,
+            layout,
+            specimen: Specimen { input: jpeg, truth },
+        })
     }
 
     /// Encodes three bytes a pixel, at quality 75.
@@ -72,7 +98,14 @@ impl Picture {
             Some(subsampling) => (rgb, PixelFormat::Rgb, subsampling),
             None => (&gray[..], PixelFormat::Grayscale, Subsampling::S444),
         };
-        let jpeg = libjpeg_turbo_rs::compress(pixels, shape.width, shape.height, format, QUALITY, subsampling);
+        let jpeg = libjpeg_turbo_rs::compress(
+            pixels,
+            shape.width,
+            shape.height,
+            format,
+            QUALITY,
+            subsampling,
+        );
         Self::new(jpeg.map_err(Error::new)?)
     }
 
@@ -88,15 +121,29 @@ impl Picture {
 
     /// Three bytes a pixel.
     pub fn pixels(&self) -> Result<Vec<u8>> {
-        let format = if self.shape.colour.is_some() { PixelFormat::Rgb } else { PixelFormat::Grayscale };
-        let data = libjpeg_turbo_rs::decompress_to(&self.specimen.input, format).map_err(Error::new)?.data;
-        Ok(if self.shape.colour.is_some() { data } else { data.iter().flat_map(|&gray| [gray; 3]).collect() })
+        let format = if self.shape.colour.is_some() {
+            PixelFormat::Rgb
+        } else {
+            PixelFormat::Grayscale
+        };
+        let data = libjpeg_turbo_rs::decompress_to(&self.specimen.input, format)
+            .map_err(Error::new)?
+            .data;
+        Ok(if self.shape.colour.is_some() {
+            data
+        } else {
+            data.iter().flat_map(|&gray| [gray; 3]).collect()
+        })
     }
 }
 
 impl Shape {
     pub fn gray(width: usize, height: usize) -> Self {
-        Self { width, height, colour: None }
+        Self {
+            width,
+            height,
+            colour: None,
+        }
     }
 
     fn of(info: &JpegInfo) -> Result<Self> {
@@ -108,7 +155,9 @@ impl Shape {
             ));
         }
         if width.min(height) < MIN_SIDE {
-            return Err(Error::new(format!("{width}x{height} is too small: each side needs {MIN_SIDE} pixels")));
+            return Err(Error::new(format!(
+                "{width}x{height} is too small: each side needs {MIN_SIDE} pixels"
+            )));
         }
         if width * height > MAX_PIXELS {
             return Err(Error::new(format!(
@@ -121,7 +170,11 @@ impl Shape {
             (3, subsampling) if subsampling != Subsampling::Unknown => Some(subsampling),
             _ => return Err(unusual_colour()),
         };
-        Ok(Self { width, height, colour })
+        Ok(Self {
+            width,
+            height,
+            colour,
+        })
     }
 }
 

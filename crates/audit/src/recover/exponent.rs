@@ -16,7 +16,12 @@ pub fn case(program: &Path) -> Case {
     let mut specimens = |count| (0..count).map(|_| specimen(&mut random)).collect();
     Case {
         subject: Subject::new([program]),
-        layout: Layout { parts: BITS, parts_a_round: 1, cells: (0..BITS).collect(), width: BITS },
+        layout: Layout {
+            parts: BITS,
+            parts_a_round: 1,
+            cells: (0..BITS).collect(),
+            width: BITS,
+        },
         training: specimens(8),
         trials: specimens(4),
         victims: specimens(4),
@@ -25,7 +30,9 @@ pub fn case(program: &Path) -> Case {
 
 /// The share of bits that are right. Guessing gets half.
 pub fn accuracy(recoveries: &[Recovery]) -> f64 {
-    let bits = recoveries.iter().flat_map(|r| r.grid.values.iter().zip(&r.truth.values));
+    let bits = recoveries
+        .iter()
+        .flat_map(|r| r.grid.values.iter().zip(&r.truth.values));
     let right = bits.map(|(&guess, &bit)| f64::from((guess > 0.5) == (bit > 0.5)));
     mean(&right.collect::<Vec<_>>())
 }
@@ -33,6 +40,8 @@ pub fn accuracy(recoveries: &[Recovery]) -> f64 {
 fn specimen(random: &mut impl Rng) -> Specimen {
     let mut input = vec![0; BITS / 8];
     random.fill_bytes(&mut input);
-    let truth = (0..BITS).map(|bit| f64::from(input[bit / 8] >> (7 - bit % 8) & 1)).collect();
+    let truth = (0..BITS)
+        .map(|bit| f64::from(input[bit / 8] >> (7 - bit % 8) & 1))
+        .collect();
     Specimen { input, truth }
 }

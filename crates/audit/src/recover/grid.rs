@@ -21,7 +21,10 @@ pub struct Score {
 impl Score {
     pub(super) fn mean(scores: &[Self]) -> Self {
         let of = |part: fn(&Self) -> f64| mean(&scores.iter().map(part).collect::<Vec<_>>());
-        Self { whole: of(|score| score.whole), within_rows: of(|score| score.within_rows) }
+        Self {
+            whole: of(|score| score.whole),
+            within_rows: of(|score| score.within_rows),
+        }
     }
 }
 
@@ -120,8 +123,12 @@ mod tests {
 
     #[test]
     fn row_means_score_nothing_within_rows() {
-        let grid = |values: [f64; 6]| Grid { width: 3, values: values.into() };
-        let score = grid([0.1, 0.1, 0.1, 0.7, 0.7, 0.7]).score(&grid([1.0, 2.0, 3.0, 7.0, 9.0, 8.0]));
+        let grid = |values: [f64; 6]| Grid {
+            width: 3,
+            values: values.into(),
+        };
+        let score =
+            grid([0.1, 0.1, 0.1, 0.7, 0.7, 0.7]).score(&grid([1.0, 2.0, 3.0, 7.0, 9.0, 8.0]));
         assert!(score.whole > 0.85);
         assert_eq!(score.within_rows, 0.0);
     }

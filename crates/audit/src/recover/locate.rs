@@ -8,7 +8,18 @@ use std::ops::Range;
 use super::{spelling::Text, view::WRITE};
 
 /// The n-grams around a step: how far before it each starts, and its length.
-const CONTEXT: [(usize, usize); 10] = [(0, 1), (1, 1), (1, 2), (0, 3), (3, 3), (2, 4), (0, 6), (6, 6), (0, 12), (12, 12)];
+const CONTEXT: [(usize, usize); 10] = [
+    (0, 1),
+    (1, 1),
+    (1, 2),
+    (0, 3),
+    (3, 3),
+    (2, 4),
+    (0, 6),
+    (6, 6),
+    (0, 12),
+    (12, 12),
+];
 const TABLE_BITS: u32 = 18;
 /// With fewer steps a part than this, a gram says less, and its weight is held nearer to zero.
 const DENSE: f32 = 100.0;
@@ -41,9 +52,13 @@ pub struct Locator {
 
 impl Locator {
     pub fn new(shortest: u64, steps_a_part: f32) -> Self {
-        let mut table = vec![[0.0, (steps_a_part / DENSE).clamp(0.002, 1.0).powf(1.5)]; 1 << TABLE_BITS];
+        let mut table =
+            vec![[0.0, (steps_a_part / DENSE).clamp(0.002, 1.0).powf(1.5)]; 1 << TABLE_BITS];
         table[0][1] = 4.0;
-        Self { table, shortest: shortest.max(1) as f32 }
+        Self {
+            table,
+            shortest: shortest.max(1) as f32,
+        }
     }
 
     /// Gives what it expected at each step before it learnt from it, which is as wrong as it
@@ -52,7 +67,10 @@ impl Locator {
         let mut slots = Vec::new();
         let learn = |index: usize| {
             // Labels come from the attacker's own copy of the program, so they may use the clock.
-            let starts = boundaries.iter().take_while(|&&clock| clock <= text.steps[index].clock).count();
+            let starts = boundaries
+                .iter()
+                .take_while(|&&clock| clock <= text.steps[index].clock)
+                .count();
             boundaries = &boundaries[starts..];
             let (trials, chance) = self.judge(text, index, &mut slots);
             let error = chance - (starts as f32 / trials).min(1.0);
@@ -85,11 +103,22 @@ impl Locator {
         slots.push(0);
         for (number, line) in text.lines.iter().enumerate() {
             let grams = CONTEXT.iter().zip(number * CONTEXT.len()..);
-            slots.extend(grams.map(|(&span, salt)| (line.gram(index, span, salt) >> (64 - TABLE_BITS)) as usize));
+            slots.extend(
+                grams.map(|(&span, salt)| {
+                    (line.gram(index, span, salt) >> (64 - TABLE_BITS)) as usize
+                }),
+            );
         }
         let odds: f32 = slots.iter().map(|&slot| self.table[slot][0]).sum();
-        let room = if text.has_clock { text.gap(index) as f32 / self.shortest } else { 0.0 };
-        (room.max(1.0), 1.0 / (1.0 + (-odds.clamp(-20.0, 20.0)).exp()))
+        let room = if text.has_clock {
+            text.gap(index) as f32 / self.shortest
+        } else {
+            0.0
+        };
+        (
+            room.max(1.0),
+            1.0 / (1.0 + (-odds.clamp(-20.0, 20.0)).exp()),
+        )
     }
 }
 
@@ -99,13 +128,23 @@ pub fn place(text: &Text, expected: &[f32], anchors: &[usize], placement: Placem
     let writes = (0..text.steps.len()).filter(|&index| text.steps[index].calls(WRITE));
     let (mut starts, mut from) = (Vec::new(), 0);
     for (write, &anchor) in writes.zip(anchors) {
-        starts.extend(spread(expected, from..write + 1, anchor - starts.len(), placement));
+        starts.extend(spread(
+            expected,
+            from..write + 1,
+            anchor - starts.len(),
+            placement,
+        ));
         from = write + 1;
     }
     // The defence stopped the program, so the last stretch has no anchor.
     if let Some(anchor) = anchors.iter().find(|&&anchor| anchor > starts.len()) {
         let count = expected[from..].iter().sum::<f32>().round() as usize;
-        starts.extend(spread(expected, from..expected.len(), count.min(anchor - starts.len()), placement));
+        starts.extend(spread(
+            expected,
+            from..expected.len(),
+            count.min(anchor - starts.len()),
+            placement,
+        ));
     }
     starts
 }
@@ -115,14 +154,26 @@ fn spread(expected: &[f32], steps: Range<usize>, count: usize, placement: Placem
         let mut likeliest: Vec<usize> = steps.collect();
         likeliest.select_nth_unstable_by(count, |&a, &b| expected[b].total_cmp(&expected[a]));
         likeliest[..count].sort_unstable();
-        return likeliest[..count].iter().map(|&step| Start { step, fraction: 0.5 }).collect();
+        return likeliest[..count]
+            .iter()
+            .map(|&step| Start {
+                step,
+                fraction: 0.5,
+            })
+            .collect();
     }
-    let total: f64 = expected[steps.clone()].iter().map(|&parts| f64::from(parts)).sum();
+    let total: f64 = expected[steps.clone()]
+        .iter()
+        .map(|&parts| f64::from(parts))
+        .sum();
     let (mut starts, mut passed) = (Vec::new(), 0.0);
     for step in steps {
         let share = f64::from(expected[step]) / total * count as f64;
         while starts.len() as f64 + 0.5 < passed + share {
-            starts.push(Start { step, fraction: (starts.len() as f64 + 0.5 - passed) / share });
+            starts.push(Start {
+                step,
+                fraction: (starts.len() as f64 + 0.5 - passed) / share,
+            });
         }
         passed += share;
     }

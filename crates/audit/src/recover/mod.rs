@@ -55,7 +55,10 @@ pub struct Layout {
 
 impl Layout {
     pub fn arrange(&self, parts: &[f64]) -> Grid {
-        Grid { width: self.width, values: self.cells.iter().map(|&part| parts[part]).collect() }
+        Grid {
+            width: self.width,
+            values: self.cells.iter().map(|&part| parts[part]).collect(),
+        }
     }
 }
 

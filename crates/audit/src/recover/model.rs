@@ -36,12 +36,22 @@ pub struct Guess {
 
 impl<'a> Model<'a> {
     /// Needs at least one lesson.
-    pub fn train(method: Method, placements: &[Placement], lessons: &[(&View, &'a Key)], layout: &'a Layout) -> Self {
+    pub fn train(
+        method: Method,
+        placements: &[Placement],
+        lessons: &[(&View, &'a Key)],
+        layout: &'a Layout,
+    ) -> Self {
         let first = lessons[0].1;
         let lengths = first.boundaries.windows(2).map(|pair| pair[1] - pair[0]);
         let view = lessons[0].0;
-        let reached = first.boundaries.partition_point(|&clock| view.steps.last().is_some_and(|last| clock <= last.clock));
-        let mut locator = Locator::new(lengths.min().unwrap_or(1), view.steps.len() as f32 / reached.max(1) as f32);
+        let reached = first
+            .boundaries
+            .partition_point(|&clock| view.steps.last().is_some_and(|last| clock <= last.clock));
+        let mut locator = Locator::new(
+            lengths.min().unwrap_or(1),
+            view.steps.len() as f32 / reached.max(1) as f32,
+        );
         let mut runs = vec![Vec::new(); placements.len()];
         for (view, key) in lessons {
             let text = Text::new(view, method);
@@ -53,7 +63,13 @@ impl<'a> Model<'a> {
         }
         let weighers = runs.iter().map(|runs| Weigher::fit(runs, layout));
         let weighers = placements.iter().copied().zip(weighers).collect();
-        Self { method, layout, anchors: &first.anchors, locator, weighers }
+        Self {
+            method,
+            layout,
+            anchors: &first.anchors,
+            locator,
+            weighers,
+        }
     }
 
     /// One guess for each placement, from the view alone.
@@ -63,7 +79,10 @@ impl<'a> Model<'a> {
         let guess = |(placement, weigher): &(Placement, Weigher)| {
             let starts = place(&text, &expected, self.anchors, *placement);
             let grid = weigher.weigh(&describe(&text, &starts, self.layout), self.layout);
-            Guess { grid, reached: starts.len() }
+            Guess {
+                grid,
+                reached: starts.len(),
+            }
         };
         self.weighers.iter().map(guess).collect()
     }

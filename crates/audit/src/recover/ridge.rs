@@ -14,7 +14,11 @@ pub struct Ridge {
 impl Ridge {
     /// Solves the normal equations by conjugate gradients, scaled by their diagonal.
     pub fn fit(samples: &[(&Row, f64)], columns: usize, penalty: f64) -> Self {
-        let rounds = if columns < FEW_COLUMNS { 3 * columns } else { ROUNDS };
+        let rounds = if columns < FEW_COLUMNS {
+            3 * columns
+        } else {
+            ROUNDS
+        };
         let (mut residual, mut diagonal) = (vec![0.0; columns], vec![penalty; columns]);
         for (row, target) in samples {
             add(&mut residual, row, *target);
@@ -53,7 +57,9 @@ impl Ridge {
 }
 
 fn apply(weights: &[f64], row: &[(u32, f32)]) -> f64 {
-    row.iter().map(|&(column, value)| weights[column as usize] * f64::from(value)).sum()
+    row.iter()
+        .map(|&(column, value)| weights[column as usize] * f64::from(value))
+        .sum()
 }
 
 fn add(sums: &mut [f64], row: &Row, factor: f64) {
@@ -70,7 +76,9 @@ fn dot(a: &[f64], b: &[f64]) -> f64 {
 fn finds_a_linear_law() {
     let row = |a: u16, b: u16| -> Row { vec![(0, a.into()), (2, b.into())] };
     let rows: Vec<_> = (0..1000).map(|n| row(n % 17, n % 29)).collect();
-    let samples = rows.iter().map(|row| (row, f64::from(3.0 * row[0].1 - row[1].1)));
+    let samples = rows
+        .iter()
+        .map(|row| (row, f64::from(3.0 * row[0].1 - row[1].1)));
     let ridge = Ridge::fit(&samples.collect::<Vec<_>>(), 3, 1.0);
     assert!((ridge.predict(&row(40, 20)) - 100.0).abs() < 0.1);
 }

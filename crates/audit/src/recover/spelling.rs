@@ -24,8 +24,18 @@ pub enum Method {
 
 impl Method {
     pub const PAGES: [Self; 2] = [Self::Frames { clock: false }, Self::Reuse { clock: false }];
-    pub const TIMED: [Self; 3] = [Self::Calls, Self::Reuse { clock: true }, Self::Frames { clock: true }];
-    pub const ALL: [Self; 5] = [Self::Calls, Self::PAGES[0], Self::PAGES[1], Self::TIMED[1], Self::TIMED[2]];
+    pub const TIMED: [Self; 3] = [
+        Self::Calls,
+        Self::Reuse { clock: true },
+        Self::Frames { clock: true },
+    ];
+    pub const ALL: [Self; 5] = [
+        Self::Calls,
+        Self::PAGES[0],
+        Self::PAGES[1],
+        Self::TIMED[1],
+        Self::TIMED[2],
+    ];
 
     pub fn has_clock(self) -> bool {
         !Self::PAGES.contains(&self)
@@ -58,7 +68,11 @@ impl<'a> Text<'a> {
             Method::Calls => Cow::Owned(view.calls_alone()),
             _ => Cow::Borrowed(&view.steps[..]),
         };
-        let mut text = Self { steps, lines: Vec::new(), has_clock: method.has_clock() };
+        let mut text = Self {
+            steps,
+            lines: Vec::new(),
+            has_clock: method.has_clock(),
+        };
         let mut recent = Vec::new();
         let names = text.line(|_, step| match method {
             Method::Reuse { .. } => reuse_distance(&mut recent, step),
@@ -75,7 +89,10 @@ impl<'a> Text<'a> {
 
     /// Instructions from the step before.
     pub fn gap(&self, index: usize) -> u64 {
-        self.steps[index].clock - index.checked_sub(1).map_or(0, |before| self.steps[before].clock)
+        self.steps[index].clock
+            - index
+                .checked_sub(1)
+                .map_or(0, |before| self.steps[before].clock)
     }
 
     fn line(&self, mut letter: impl FnMut(usize, &Step) -> u64) -> Line {
@@ -87,7 +104,9 @@ impl<'a> Text<'a> {
                 Sign::Saw(sight) => sight as u64 + 2,
                 Sign::Pager => 1,
             };
-            hash = hash.wrapping_mul(BASE).wrapping_add(mix(letter(index, step) << 4 | sign));
+            hash = hash
+                .wrapping_mul(BASE)
+                .wrapping_add(mix(letter(index, step) << 4 | sign));
             prefixes.push(hash);
         }
         Line(prefixes)
@@ -109,7 +128,10 @@ impl Line {
             }
             powers
         };
-        let (from, to) = (index.saturating_sub(back), (index + length).saturating_sub(back).min(self.0.len() - 1));
+        let (from, to) = (
+            index.saturating_sub(back),
+            (index + length).saturating_sub(back).min(self.0.len() - 1),
+        );
         let hash = self.0[to].wrapping_sub(self.0[from].wrapping_mul(POWERS[to - from]));
         mix(hash.wrapping_add(salt as u64))
     }

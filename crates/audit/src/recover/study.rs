@@ -7,8 +7,8 @@ use super::{
     grid::{Grid, Score},
     locate::Placement,
     model::{Key, Model},
-    tactics,
     spelling::Method,
+    tactics,
     tape::Tape,
     view::View,
 };
@@ -71,14 +71,26 @@ pub struct Recovery {
     pub summary: Summary,
 }
 
-/// Records `case`, and gives `attack` what each of `configs` shows. The results keep that order.
-pub fn watch_each<T: Send>(case: &Case, configs: &[Config], attack: impl Fn(&Watch) -> Result<T> + Sync) -> Result<Vec<T>> {
+/// Records `case`, and gives `attack` the index of each of `configs` and what it shows.
+/// The results keep that order.
+pub fn watch_each<T: Send>(
+    case: &Case,
+    configs: &[Config],
+    attack: impl Fn(usize, &Watch) -> Result<T> + Sync,
+) -> Result<Vec<T>> {
     let mut results = Vec::new();
     for blur in [false, true] {
-        let chosen: Vec<_> = configs.iter().enumerate().filter(|(_, config)| needs_access_map(config) == blur).collect();
+        let chosen: Vec<_> = configs
+            .iter()
+            .enumerate()
+            .filter(|(_, config)| needs_access_map(config) == blur)
+            .collect();
         if !chosen.is_empty() {
             let study = Study::record(case, blur)?;
-            let each = chosen.into_par_iter().with_max_len(1).map(|(index, config)| Ok((index, attack(&study.watch(config)?)?)));
+            let each = chosen
+                .into_par_iter()
+                .with_max_len(1)
+                .map(|(index, config)| Ok((index, attack(index, &study.watch(config)?)?)));
             results.extend(each.collect::<Result<Vec<_>>>()?);
         }
     }
@@ -94,15 +106,33 @@ fn needs_access_map(config: &Config) -> bool {
 impl Study {
     /// With `blur` the runs keep the access map, and serve that defence alone.
     fn record(case: &Case, blur: bool) -> Result<Self> {
-        let (subject, layout) = (Subject { blur, ..case.subject.clone() }, &case.layout);
+        let (subject, layout) = (
+            Subject {
+                blur,
+                ..case.subject.clone()
+            },
+            &case.layout,
+        );
         let keyed = |specimen: &Specimen| {
             let tape = Tape::record(&subject, specimen, layout)?;
             let boundaries = tape.boundaries(&specimen.truth, layout);
             let started = |&write: &u64| boundaries.partition_point(|&clock| clock <= write);
             let anchors = tape.writes.iter().map(started).collect();
-            Ok((tape, Key { truth: specimen.truth.clone(), boundaries, anchors }))
+            Ok((
+                tape,
+                Key {
+                    truth: specimen.truth.clone(),
+                    boundaries,
+                    anchors,
+                },
+            ))
         };
-        let victim = |specimen: &Specimen| Ok((Tape::record(&subject, specimen, layout)?, layout.arrange(&specimen.truth)));
+        let victim = |specimen: &Specimen| {
+            Ok((
+                Tape::record(&subject, specimen, layout)?,
+                layout.arrange(&specimen.truth),
+            ))
+        };
         Ok(Self {
             layout: layout.clone(),
             training: case.training.iter().map(keyed).collect::<Result<_>>()?,
@@ -116,7 +146,10 @@ impl Study {
         let (tape, key) = &self.training[0];
         let tactics = tactics::all(config, tape, key, &self.layout)?;
         let tactics = tactics.into_iter().map(|config| self.rehearse(config));
-        Ok(Watch { study: self, tactics: tactics.collect::<Result<_>>()? })
+        Ok(Watch {
+            study: self,
+            tactics: tactics.collect::<Result<_>>()?,
+        })
     }
 
     fn rehearse(&self, config: Config) -> Result<Tactic<'_>> {
@@ -126,18 +159,36 @@ impl Study {
         let trials = views(trials.zip(&mut seeds), usize::MAX)?;
         let first = &trials[0].0;
         let lessons = tactics::lessons(&config, first);
-        let training = lessons.iter().flat_map(|lesson| self.training.iter().map(move |run| (run, lesson)));
-        let longest = first.summary.stopped_at.map_or(usize::MAX, |_| ENOUGH_STEPS.max(first.steps.len()));
+        let training = lessons
+            .iter()
+            .flat_map(|lesson| self.training.iter().map(move |run| (run, lesson)));
+        let longest = first
+            .summary
+            .stopped_at
+            .map_or(usize::MAX, |_| ENOUGH_STEPS.max(first.steps.len()));
         let training = views(training.zip(seeds), longest)?;
-        Ok(Tactic { config, training, trials })
+        Ok(Tactic {
+            config,
+            training,
+            trials,
+        })
     }
 }
 
 /// Replays runs, each with its seed and for at most `longest` steps, until it has seen enough.
-fn views<'a, 'b>(runs: impl Iterator<Item = ((&'a (Tape, Key), &'b Config), u64)>, longest: usize) -> Result<Vec<(View, &'a Key)>> {
+fn views<'a, 'b>(
+    runs: impl Iterator<Item = ((&'a (Tape, Key), &'b Config), u64)>,
+    longest: usize,
+) -> Result<Vec<(View, &'a Key)>> {
     let (mut views, mut steps) = (Vec::new(), 0);
     for (((tape, key), config), seed) in runs {
-        let view = tape.watch_for(&Config { seed, ..config.clone() }, longest)?;
+        let view = tape.watch_for(
+            &Config {
+                seed,
+                ..config.clone()
+            },
+            longest,
+        )?;
         steps += view.steps.len();
         views.push((view, key));
         if steps >= ENOUGH_STEPS {
@@ -150,7 +201,11 @@ fn views<'a, 'b>(runs: impl Iterator<Item = ((&'a (Tape, Key), &'b Config), u64)
 impl Watch<'_> {
     /// Trains `methods` in turn, of which there must be one, and picks the best on the trials.
     pub fn choose(&self, methods: &[Method]) -> Attack<'_> {
-        let attacks = methods.iter().flat_map(|&method| self.tactics.iter().flat_map(move |tactic| self.try_out(tactic, method)));
+        let attacks = methods.iter().flat_map(|&method| {
+            self.tactics
+                .iter()
+                .flat_map(move |tactic| self.try_out(tactic, method))
+        });
         let mut best: Option<Attack> = None;
         for attack in attacks {
             let attack = match best {
@@ -167,9 +222,19 @@ impl Watch<'_> {
 
     fn try_out<'a>(&'a self, tactic: &'a Tactic, method: Method) -> Vec<Attack<'a>> {
         let (study, placements) = (self.study, [Placement::Windows, Placement::Markers]);
-        let lessons: Vec<_> = tactic.training.iter().map(|(view, key)| (view, *key)).collect();
+        let lessons: Vec<_> = tactic
+            .training
+            .iter()
+            .map(|(view, key)| (view, *key))
+            .collect();
         let model = Model::train(method, &placements, &lessons, &study.layout);
-        let attack = |placement| Attack { method, merit: 0.0, placement, study, tactic };
+        let attack = |placement| Attack {
+            method,
+            merit: 0.0,
+            placement,
+            study,
+            tactic,
+        };
         let mut attacks = Vec::from(placements.map(attack));
         for (view, key) in &tactic.trials {
             let truth = study.layout.arrange(&key.truth);
@@ -188,8 +253,19 @@ impl Attack<'_> {
     }
 
     pub fn or_better(self, other: Self) -> Self {
-        let rating = |attack: &Self| attack.merit + if attack.method == Method::Calls { SIGNIFICANT } else { 0.0 };
-        if rating(&other) > rating(&self) { other } else { self }
+        let rating = |attack: &Self| {
+            attack.merit
+                + if attack.method == Method::Calls {
+                    SIGNIFICANT
+                } else {
+                    0.0
+                }
+        };
+        if rating(&other) > rating(&self) {
+            other
+        } else {
+            self
+        }
     }
 
     /// Trains again on all of the attacker's own runs, and attacks each victim.
@@ -200,11 +276,19 @@ impl Attack<'_> {
         let model = Model::train(self.method, &[self.placement], &lessons, &study.layout);
         let attack = |(run, (tape, truth)): (usize, &(Tape, Grid))| {
             let seed = tactic.config.seed.wrapping_add(run as u64);
-            let view = tape.watch(&Config { seed, ..tactic.config.clone() })?;
+            let view = tape.watch(&Config {
+                seed,
+                ..tactic.config.clone()
+            })?;
             let guess = model.recover(&view).remove(0);
             let control = with_control.then(|| {
                 let score = |seed| model.recover(&view.scrambled(seed))[0].grid.score(truth);
-                Score::mean(&(0..SCRAMBLES).into_par_iter().map(score).collect::<Vec<_>>())
+                Score::mean(
+                    &(0..SCRAMBLES)
+                        .into_par_iter()
+                        .map(score)
+                        .collect::<Vec<_>>(),
+                )
             });
             Ok(Recovery {
                 method: self.method,

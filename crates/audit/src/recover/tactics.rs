@@ -13,13 +13,13 @@ use super::{
 };
 use crate::{
     Result,
-    model::{Config, Observer, Sight, budget_to_respect},
+    model::{Config, Observer, Sensor, Sight, budget_to_respect, quiet_period},
 };
 
 /// A marker is used in at least this share of the rounds.
 const REGULAR: f64 = 0.9;
 /// Windows show little of a run, so `interrupt` trains on each so many times.
-const INTERRUPTED_LESSONS: u64 = 4;
+const INTERRUPTED_LESSONS: u64 = 2;
 
 /// The ways in which the observer of `config` may behave, as one training run suggests.
 pub fn all(config: &Config, tape: &Tape, key: &Key, layout: &Layout) -> Result<Vec<Config>> {
@@ -28,15 +28,31 @@ pub fn all(config: &Config, tape: &Tape, key: &Key, layout: &Layout) -> Result<V
         (Observer::LowExit, _) if !config.is_randomised() => {
             let mut bare = Settings::default();
             (bare.preset, bare.on_alarm) = (Preset::None, Some(OnAlarm::Report));
-            let view = tape.watch(&Config::new(config.defence.as_ref().map(|_| bare), Observer::PageFault))?;
+            let view = tape.watch(&Config::new(
+                config.defence.as_ref().map(|_| bare),
+                Observer::PageFault,
+            ))?;
             let choices = profile(&view, key, layout.parts_a_round).into_iter();
-            Ok(choices.map(|watched| Config { watched, ..config.clone() }).collect())
+            Ok(choices
+                .map(|watched| Config {
+                    watched,
+                    ..config.clone()
+                })
+                .collect())
         }
-        // The burst can go all at once, or be spread over the whole run.
+        // The burst can go all at once, or be spread over the whole run. A time stamp misses
+        // cheap exits, so there the host can also ignore the budget.
         (Observer::Interrupt, Some(budget)) => {
             let length = key.boundaries.last().copied().unwrap_or(0);
             let period = length / (budget.burst + length / budget.every).max(1) + 1;
-            Ok(vec![config.clone(), Config { period: Some(period), ..config.clone() }])
+            let heedless = (config.sensor == Sensor::Timestamp).then(|| Some(quiet_period(config)));
+            let periods = heedless.into_iter().chain([Some(period), None]);
+            Ok(periods
+                .map(|period| Config {
+                    period,
+                    ..config.clone()
+                })
+                .collect())
         }
         _ => Ok(vec![config.clone()]),
     }
@@ -49,9 +65,16 @@ pub fn lessons(config: &Config, trial: &View) -> Vec<Config> {
     if let Some(settings) = &mut unstopped.defence {
         settings.on_alarm = Some(OnAlarm::Report);
     }
-    match trial.steps.iter().find(|step| step.sign == Sign::Saw(Sight::Interrupt)) {
+    match trial
+        .steps
+        .iter()
+        .find(|step| step.sign == Sign::Saw(Sight::Interrupt))
+    {
         Some(first) => {
-            let shifted = |shift| Config { period: Some(first.clock + 3 * shift), ..unstopped.clone() };
+            let shifted = |shift| Config {
+                period: Some(first.clock + 3 * shift),
+                ..unstopped.clone()
+            };
             (0..INTERRUPTED_LESSONS).map(shifted).collect()
         }
         None => vec![unstopped],
@@ -63,20 +86,35 @@ pub fn lessons(config: &Config, trial: &View) -> Vec<Config> {
 fn profile(view: &View, key: &Key, parts_a_round: usize) -> Vec<Vec<u64>> {
     let mut faults = BTreeMap::new();
     for step in view.steps.iter().filter(|step| step.is_access()) {
-        let part = key.boundaries.partition_point(|&clock| clock <= step.clock).saturating_sub(1);
+        let part = key
+            .boundaries
+            .partition_point(|&clock| clock <= step.clock)
+            .saturating_sub(1);
         let is_code = step.sign == Sign::Saw(Sight::Execute);
-        faults.entry((is_code, step.frame)).or_insert_with(|| vec![0.0; key.truth.len()])[part] += 1.0;
+        faults
+            .entry((is_code, step.frame))
+            .or_insert_with(|| vec![0.0; key.truth.len()])[part] += 1.0;
     }
     let best_two = |merit: &dyn Fn(bool, &[f64]) -> Option<f64>| {
-        let rated = faults.iter().filter_map(|(&(is_code, frame), counts)| Some((merit(is_code, counts)?, frame)));
+        let rated = faults
+            .iter()
+            .filter_map(|(&(is_code, frame), counts)| Some((merit(is_code, counts)?, frame)));
         let mut rated: Vec<_> = rated.collect();
         rated.sort_by(|a, b| b.0.total_cmp(&a.0));
-        rated.iter().take(2).map(|&(_, frame)| frame).collect::<Vec<_>>()
+        rated
+            .iter()
+            .take(2)
+            .map(|&(_, frame)| frame)
+            .collect::<Vec<_>>()
     };
     let markers = best_two(&|is_code, counts| {
         let rounds = counts.chunks(parts_a_round);
-        let used = rounds.clone().filter(|round| round.iter().any(|&count| count > 0.0)).count();
-        (is_code && used as f64 >= REGULAR * rounds.len() as f64).then(|| -counts.iter().sum::<f64>())
+        let used = rounds
+            .clone()
+            .filter(|round| round.iter().any(|&count| count > 0.0))
+            .count();
+        (is_code && used as f64 >= REGULAR * rounds.len() as f64)
+            .then(|| -counts.iter().sum::<f64>())
     });
     let telling = best_two(&|_, counts| Some(pearson(counts, &key.truth)));
     vec![markers.clone(), [markers, telling].concat()]

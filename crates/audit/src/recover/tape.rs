@@ -37,7 +37,10 @@ impl Tape {
     pub fn record(subject: &Subject, specimen: &Specimen, layout: &Layout) -> Result<Self> {
         let mut input = tempfile::NamedTempFile::new()?;
         input.write_all(&specimen.input)?;
-        let target = Target::new(Subject { stdin: Some(input.path().into()), ..subject.clone() });
+        let target = Target::new(Subject {
+            stdin: Some(input.path().into()),
+            ..subject.clone()
+        });
         let mut run = target.start()?;
         let (mut events, mut batch) = (Vec::new(), Vec::new());
         while run.next_batch(&mut batch)? {
@@ -50,8 +53,12 @@ impl Tape {
 
         let firsts = landmarks(&events, layout.parts / layout.parts_a_round);
         let start = firsts.first().map(|&(first, _)| first);
-        let start = start.ok_or_else(|| Error::new("the program does not work through its input in one pass"))?;
-        let start = events[..=start].iter().rposition(is_instruction).unwrap_or(0);
+        let start = start
+            .ok_or_else(|| Error::new("the program does not work through its input in one pass"))?;
+        let start = events[..=start]
+            .iter()
+            .rposition(is_instruction)
+            .unwrap_or(0);
         let order: FxHashMap<_, _> = firsts.iter().map(|first| first.1).zip(0..).collect();
         let (mut passes, mut writes, mut clock) = (vec![Vec::new(); order.len()], Vec::new(), 0);
         for event in &events[start..] {
@@ -62,7 +69,12 @@ impl Tape {
                 writes.push(clock);
             }
         }
-        Ok(Self { events, start, passes, writes })
+        Ok(Self {
+            events,
+            start,
+            passes,
+            writes,
+        })
     }
 
     /// The clock at which each part starts: the landmark after which the time to the next one
@@ -73,8 +85,14 @@ impl Tape {
         for place in 0..places {
             let values: Vec<f64> = truth.iter().copied().skip(place).step_by(places).collect();
             let fit = |index: &usize| {
-                let next = self.passes.get(index + 1).map_or(&self.passes[0][1..], Vec::as_slice);
-                let spans = next.iter().zip(&self.passes[*index]).map(|(&end, &start)| end as f64 - start as f64);
+                let next = self
+                    .passes
+                    .get(index + 1)
+                    .map_or(&self.passes[0][1..], Vec::as_slice);
+                let spans = next
+                    .iter()
+                    .zip(&self.passes[*index])
+                    .map(|(&end, &start)| end as f64 - start as f64);
                 pearson(&spans.collect::<Vec<_>>(), &values[..next.len()])
             };
             let best = (0..self.passes.len()).max_by(|a, b| fit(a).total_cmp(&fit(b)));
@@ -109,7 +127,9 @@ impl Tape {
 /// second half of the run. Each comes with its first event, and they are in that order.
 fn landmarks(events: &[Event], rounds: usize) -> Vec<(usize, Landmark)> {
     let reads_input = |event: &Event| match event {
-        Event::Rare(rare) => matches!(&**rare, Rare::SystemCall { number, on_host: Some(call) } if u64::from(*number) == READ && call.args[0] == 0),
+        Event::Rare(rare) => {
+            matches!(&**rare, Rare::SystemCall { number, on_host: Some(call) } if u64::from(*number) == READ && call.args[0] == 0)
+        }
         _ => false,
     };
     let from = events.iter().position(reads_input).unwrap_or(0);
@@ -121,8 +141,12 @@ fn landmarks(events: &[Event], rounds: usize) -> Vec<(usize, Landmark)> {
         }
     }
     let middle = from.midpoint(events.len());
-    let regular = tallies.into_iter().filter(|&(_, (count, _, last))| count == rounds && last > middle);
-    let mut firsts: Vec<_> = regular.map(|(landmark, (_, first, _))| (first, landmark)).collect();
+    let regular = tallies
+        .into_iter()
+        .filter(|&(_, (count, _, last))| count == rounds && last > middle);
+    let mut firsts: Vec<_> = regular
+        .map(|(landmark, (_, first, _))| (first, landmark))
+        .collect();
     firsts.sort_unstable();
     firsts
 }
@@ -130,7 +154,11 @@ fn landmarks(events: &[Event], rounds: usize) -> Vec<(usize, Landmark)> {
 fn landmark(event: &Event) -> Option<Landmark> {
     match *event {
         Event::Instruction { address, .. } => Some((true, address)),
-        Event::Access { address, write: false, .. } => Some((false, address)),
+        Event::Access {
+            address,
+            write: false,
+            ..
+        } => Some((false, address)),
         _ => None,
     }
 }

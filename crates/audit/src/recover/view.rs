@@ -112,21 +112,31 @@ impl Viewer {
                 self.add_refilled(seen);
                 continue;
             }
-            if !seen.kind.is_access() || self.held.last().is_some_and(|last| last.clock != seen.clock) {
+            if !seen.kind.is_access()
+                || self
+                    .held
+                    .last()
+                    .is_some_and(|last| last.clock != seen.clock)
+            {
                 self.release();
             }
             match seen.kind {
                 Sight::Argument | Sight::Reply => {}
                 Sight::Call | Sight::Interrupt => self.push(seen),
                 Sight::Refill => {
-                    self.push(&Seen { frame: seen.frame.min(1), ..*seen });
+                    self.push(&Seen {
+                        frame: seen.frame.min(1),
+                        ..*seen
+                    });
                     if seen.frame > 0 {
                         (self.refilling, self.news) = (seen.frame, 0);
                         self.refilled.swap(0, 1);
                         self.refilled[1].clear();
                     }
                 }
-                Sight::Execute if self.stepping && std::mem::replace(&mut self.code, seen.frame) == seen.frame => {}
+                Sight::Execute
+                    if self.stepping
+                        && std::mem::replace(&mut self.code, seen.frame) == seen.frame => {}
                 Sight::Execute | Sight::Read | Sight::Write => {
                     self.accesses += 1;
                     if self.accesses <= PAGER_BURST {
@@ -143,7 +153,10 @@ impl Viewer {
 
     pub fn finish(mut self, summary: Summary) -> View {
         self.release();
-        View { steps: self.steps, summary }
+        View {
+            steps: self.steps,
+            summary,
+        }
     }
 
     /// A refill tells what the one before it lacked.
@@ -157,11 +170,20 @@ impl Viewer {
     }
 
     fn release(&mut self) {
-        let (mut held, accesses) = (std::mem::take(&mut self.held), std::mem::take(&mut self.accesses));
+        let (mut held, accesses) = (
+            std::mem::take(&mut self.held),
+            std::mem::take(&mut self.accesses),
+        );
         if accesses > PAGER_BURST {
-            let programs = held[..KEPT].iter().take_while(|seen| seen.frame != SYSTEM_FRAME);
+            let programs = held[..KEPT]
+                .iter()
+                .take_while(|seen| seen.frame != SYSTEM_FRAME);
             programs.for_each(|seen| self.push(seen));
-            self.steps.push(Step { clock: held[0].clock, sign: Sign::Pager, frame: accesses.ilog2().into() });
+            self.steps.push(Step {
+                clock: held[0].clock,
+                sign: Sign::Pager,
+                frame: accesses.ilog2().into(),
+            });
         } else {
             held.iter().for_each(|seen| self.push(seen));
         }
@@ -170,6 +192,10 @@ impl Viewer {
     }
 
     fn push(&mut self, seen: &Seen) {
-        self.steps.push(Step { clock: seen.clock, sign: Sign::Saw(seen.kind), frame: seen.frame });
+        self.steps.push(Step {
+            clock: seen.clock,
+            sign: Sign::Saw(seen.kind),
+            frame: seen.frame,
+        });
     }
 }

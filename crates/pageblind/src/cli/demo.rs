@@ -28,11 +28,20 @@ impl Options {
     pub fn execute(self) -> Result<u8> {
         let picture = self.picture.as_deref().map_or_else(Picture::drawn, read)?;
         self.check_output()?;
-        audit::picture::find_djpeg()?;
-        writeln!(io::stderr(), "Recording djpeg and training the host; the time grows with the picture.")?;
+        audit::picture::try_djpeg(&picture)?;
+        writeln!(
+            io::stderr(),
+            "Recording djpeg and training the host; the time grows with the picture."
+        )?;
         let demo = Demo::run(picture)?;
-        fs::write(&self.output, demo.png()?).map_err(|error| Error::file("write", &self.output, error))?;
-        writeln!(io::stdout(), "{}\nDrew {}", demo.text(), self.output.display())?;
+        fs::write(&self.output, demo.png()?)
+            .map_err(|error| Error::file("write", &self.output, error))?;
+        writeln!(
+            io::stdout(),
+            "{}\nDrew {}",
+            demo.text(),
+            self.output.display()
+        )?;
         Ok(0)
     }
 
@@ -40,12 +49,19 @@ impl Options {
     fn check_output(&self) -> Result<()> {
         let unwritable = |cause: &dyn std::fmt::Display| Error::file("write", &self.output, cause);
         let real = |path: &PathBuf| path.canonicalize().ok();
-        if self.picture.as_ref().and_then(real).is_some_and(|picture| Some(picture) == real(&self.output)) {
+        if self
+            .picture
+            .as_ref()
+            .and_then(real)
+            .is_some_and(|picture| Some(picture) == real(&self.output))
+        {
             return Err(unwritable(&"it is the picture itself"));
         }
         let probe = match File::create_new(&self.output) {
             Ok(_) => fs::remove_file(&self.output),
-            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => File::options().append(true).open(&self.output).map(drop),
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+                File::options().append(true).open(&self.output).map(drop)
+            }
             Err(error) => Err(error),
         };
         probe.map_err(|error| unwritable(&error))

@@ -1,0 +1,232 @@
+//! What observers recover of real pictures and of an exponent. `--nocapture` shows the figures.
+
+use std::{collections::HashMap, fs, path::Path, process::Command};
+
+use abi::settings::{OnAlarm, Preset, Settings};
+use pageblind_audit::{
+    Target,
+    model::{Config, Observer, Seen, Sensor, Sight},
+    picture::{self, Picture},
+    record::Subject,
+    recover::{Case, Method, Recovery, exponent, watch_each},
+    trace,
+};
+use tempfile::TempDir;
+
+const CACHE: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/pageblind");
+
+fn config(preset: Preset, observer: Observer, adjust: impl FnOnce(&mut Settings)) -> Config {
+    let mut settings = Settings::default();
+    (settings.preset, settings.on_alarm) = (preset, Some(OnAlarm::Report));
+    adjust(&mut settings);
+    Config {
+        sensor: Sensor::Exact,
+        ..Config::new(Some(settings), observer)
+    }
+}
+
+fn strict(observer: Observer) -> Config {
+    config(Preset::Full, observer, |settings| {
+        (settings.strict, settings.on_alarm) = (true, None)
+    })
+}
+
+fn pictures(names: &[&str]) -> Case {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/pictures");
+    let read = |name| Picture::new(fs::read(folder.join(format!("{name}.jpg"))).unwrap()).unwrap();
+    picture::case(&names.iter().map(read).collect::<Vec<_>>()).unwrap()
+}
+
+/// Each attack's recovery of each victim.
+fn attack(mut case: Case, attacks: &[(Config, &[Method])]) -> Vec<Vec<Recovery>> {
+    case.subject.cache_dir = Some(CACHE.into());
+    let configs: Vec<_> = attacks.iter().map(|(config, _)| config.clone()).collect();
+    watch_each(&case, &configs, |index, watch| {
+        watch.choose(attacks[index].1).run(true)
+    })
+    .unwrap()
+}
+
+/// How far the score within rows is above that of the scrambled trace.
+fn excess(recovery: &Recovery) -> f64 {
+    recovery.score.within_rows - recovery.control.unwrap().within_rows
+}
+
+/// One recording of each picture serves every claim.
+fn check(names: &[&str]) {
+    type Claim = (
+        &'static str,
+        Config,
+        &'static [Method],
+        fn(&Recovery) -> bool,
+    );
+    let hidden =
+        |name, config| -> Claim { (name, config, &Method::ALL, |r| excess(r).abs() <= 0.1) };
+    let full = |observer| config(Preset::Full, observer, |_| ());
+    // The first two go without the clock.
+    let claims: [Claim; 7] = [
+        (
+            "native",
+            Config::new(None, Observer::PageFault),
+            &[Method::Frames { clock: false }],
+            |r| r.score.whole >= 0.95,
+        ),
+        (
+            "shuffle",
+            config(Preset::Shuffle, Observer::PageFault, |_| ()),
+            &[Method::Reuse { clock: false }],
+            |r| r.score.whole >= 0.9,
+        ),
+        hidden("full, page-fault", full(Observer::PageFault)),
+        hidden("full, low-exit", full(Observer::LowExit)),
+        hidden("full, accessed-bits", full(Observer::AccessedBits)),
+        hidden("strict, single-step", strict(Observer::SingleStep)),
+        hidden("strict, interrupt", strict(Observer::Interrupt)),
+    ];
+    let attacks: Vec<_> = claims
+        .iter()
+        .map(|(_, config, methods, _)| (config.clone(), *methods))
+        .collect();
+    let mut broken = Vec::new();
+    for ((claim, .., holds), recoveries) in claims.iter().zip(attack(pictures(names), &attacks)) {
+        for (name, r) in names.iter().zip(recoveries) {
+            let (score, control) = (r.score, r.control.unwrap().within_rows);
+            let line = format!(
+                "{name}, {claim}: r {:.3}, in rows {:.3}, control {control:.3}, by {}, over {} blocks",
+                score.whole, score.within_rows, r.method, r.reached
+            );
+            println!("{line}");
+            broken.extend((!holds(&r)).then_some(line));
+        }
+    }
+    assert!(broken.is_empty(), "{broken:#?}");
+}
+
+#[test]
+fn square_pictures_leak_until_full_hides_them() {
+    check(&["astronaut", "camera"]);
+}
+
+#[test]
+fn so_does_one_that_ends_within_blocks() {
+    check(&["chelsea"]);
+}
+
+#[test]
+fn so_does_a_wide_one_in_colour() {
+    check(&["wide"]);
+}
+
+#[test]
+fn without_the_refill_full_hides_nothing() {
+    let cold = config(Preset::Full, Observer::PageFault, |settings| {
+        settings.hot = 0
+    });
+    let recovery = &attack(pictures(&["chelsea"]), &[(cold, &Method::ALL)])[0][0];
+    println!(
+        "chelsea, no refill: {:.3} above the control",
+        excess(recovery)
+    );
+    assert!(excess(recovery) > 0.8);
+}
+
+/// The attack on windows is what makes `strict`'s pass mean something.
+#[test]
+fn interrupts_redraw_the_picture_where_no_budget_stops_them() {
+    let unstopped = config(Preset::Full, Observer::Interrupt, |_| ());
+    let recovery = &attack(pictures(&["chelsea"]), &[(unstopped, &Method::ALL)])[0][0];
+    println!(
+        "chelsea, interrupts: {:.3} above the control",
+        excess(recovery)
+    );
+    assert!(excess(recovery) > 0.6);
+}
+
+fn square_and_multiply() -> TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    let source = concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/../../examples/square-and-multiply/leaky.c"
+    );
+    let built = Command::new("gcc")
+        .args(["-O2", source, "-o"])
+        .arg(folder.path().join("leaky"))
+        .status();
+    assert!(built.unwrap().success());
+    folder
+}
+
+/// The accesses between reading the exponent and writing the result, but for those of refills.
+fn powering(folder: &TempDir, exponent: &[u8; 32], config: &Config) -> Vec<(Sight, u64)> {
+    let mut subject = Subject::new([folder.path().join("leaky")]);
+    subject.cache_dir = Some(CACHE.into());
+    fs::write(
+        subject.stdin.insert(folder.path().join("exponent")),
+        exponent,
+    )
+    .unwrap();
+    let mut trace = Vec::<Seen>::new();
+    trace::observe(&Target::new(subject), config, |seen| {
+        trace.extend(seen);
+        Ok(())
+    })
+    .unwrap();
+    let call = |number| {
+        trace
+            .iter()
+            .rposition(|seen| (seen.kind, seen.frame) == (Sight::Call, number))
+            .unwrap()
+    };
+    let (mut steps, mut accesses) = (trace[call(0)..call(1)].iter(), Vec::new());
+    while let Some(seen) = steps.next() {
+        match seen.kind {
+            Sight::Refill => steps.by_ref().take(seen.frame as usize).for_each(drop),
+            kind if kind.is_access() => accesses.push((kind, seen.frame)),
+            _ => {}
+        }
+    }
+    accesses
+}
+
+#[test]
+fn three_recent_pages_cut_square_and_multiply_to_first_touches() {
+    let folder = square_and_multiply();
+    let blur = |recent| {
+        config(Preset::Blur, Observer::PageFault, |settings| {
+            settings.recent = recent
+        })
+    };
+    // They differ from the third bit on.
+    let exponents = [
+        b"\xd3 an exponent of 32 bytes \x00\xff\x80\x01\x7f\xfe",
+        &[0xff; 32],
+    ];
+    let fetches = |recent| {
+        let mut counts = HashMap::<u64, usize>::new();
+        for (kind, frame) in powering(&folder, exponents[0], &blur(recent)) {
+            *counts.entry(frame).or_default() += usize::from(
+                kind == Sight::Execute && frame != pageblind_audit::model::SYSTEM_FRAME,
+            );
+        }
+        counts
+    };
+    let (one, three) = (fetches(1), fetches(3));
+    let routines: Vec<_> = one
+        .iter()
+        .filter(|&(_, &count)| count > 64)
+        .map(|(frame, count)| (count, three[frame]))
+        .collect();
+    println!("fetches of each routine with 1 and with 3 recent pages: {routines:?}");
+    assert_eq!(routines.len(), 3);
+    assert!(routines.iter().all(|&(_, seen)| seen <= 3));
+    assert_eq!(
+        powering(&folder, exponents[0], &blur(3)),
+        powering(&folder, exponents[1], &blur(3))
+    );
+
+    let attacks = [(blur(1), &Method::ALL[..]), (blur(3), &Method::ALL[..])];
+    let recoveries = attack(exponent::case(&folder.path().join("leaky")), &attacks);
+    let [one, three] = [0, 1].map(|index| exponent::accuracy(&recoveries[index]));
+    println!("bits right with 1 and with 3 recent pages: {one:.3}, {three:.3}");
+    assert!(one > 0.99 && three < 0.56);
+}
