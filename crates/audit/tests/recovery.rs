@@ -1,6 +1,6 @@
 //! What observers recover of real pictures and of an exponent. `--nocapture` shows the figures.
 
-use std::{collections::HashMap, fs, path::Path, process::Command};
+use std::{collections::BTreeMap, fs, path::Path, process::Command};
 
 use abi::settings::{OnAlarm, Preset, Settings};
 use pageblind_audit::{
@@ -156,13 +156,14 @@ fn square_and_multiply() -> TempDir {
     folder
 }
 
-/// The accesses between reading the exponent and writing the result, but for those of refills.
-fn powering(folder: &TempDir, exponent: &[u8; 32], config: &Config) -> Vec<(Sight, u64)> {
+/// The accesses that a host sees between the read of the exponent and the write of the result.
+fn powering(folder: &TempDir, config: &Config) -> Vec<Seen> {
     let mut subject = Subject::new([folder.path().join("leaky")]);
     subject.cache_dir = Some(CACHE.into());
+    let input = subject.stdin.insert(folder.path().join("exponent"));
     fs::write(
-        subject.stdin.insert(folder.path().join("exponent")),
-        exponent,
+        input,
+        b"\xd3 an exponent of 32 bytes \x00\xff\x80\x01\x7f\xfe",
     )
     .unwrap();
     let mut trace = Vec::<Seen>::new();
@@ -177,15 +178,11 @@ fn powering(folder: &TempDir, exponent: &[u8; 32], config: &Config) -> Vec<(Sigh
             .rposition(|seen| (seen.kind, seen.frame) == (Sight::Call, number))
             .unwrap()
     };
-    let (mut steps, mut accesses) = (trace[call(0)..call(1)].iter(), Vec::new());
-    while let Some(seen) = steps.next() {
-        match seen.kind {
-            Sight::Refill => steps.by_ref().take(seen.frame as usize).for_each(drop),
-            kind if kind.is_access() => accesses.push((kind, seen.frame)),
-            _ => {}
-        }
-    }
-    accesses
+    trace[call(0)..call(1)]
+        .iter()
+        .copied()
+        .filter(|seen| seen.kind.is_access())
+        .collect()
 }
 
 #[test]
@@ -196,33 +193,26 @@ fn three_recent_pages_cut_square_and_multiply_to_first_touches() {
             settings.recent = recent
         })
     };
-    // They differ from the third bit on.
-    let exponents = [
-        b"\xd3 an exponent of 32 bytes \x00\xff\x80\x01\x7f\xfe",
-        &[0xff; 32],
-    ];
-    let fetches = |recent| {
-        let mut counts = HashMap::<u64, usize>::new();
-        for (kind, frame) in powering(&folder, exponents[0], &blur(recent)) {
-            *counts.entry(frame).or_default() += usize::from(
-                kind == Sight::Execute && frame != pageblind_audit::model::SYSTEM_FRAME,
-            );
+
+    // The frame of code that is entered once for each of the 256 bits is the squaring's.
+    let mut fetches = BTreeMap::<u64, Vec<u64>>::new();
+    for seen in powering(&folder, &Config::new(None, Observer::PageFault)) {
+        if seen.kind == Sight::Execute {
+            fetches.entry(seen.frame).or_default().push(seen.clock);
         }
-        counts
-    };
-    let (one, three) = (fetches(1), fetches(3));
-    let routines: Vec<_> = one
-        .iter()
-        .filter(|&(_, &count)| count > 64)
-        .map(|(frame, count)| (count, three[frame]))
-        .collect();
-    println!("fetches of each routine with 1 and with 3 recent pages: {routines:?}");
-    assert_eq!(routines.len(), 3);
-    assert!(routines.iter().all(|&(_, seen)| seen <= 3));
-    assert_eq!(
-        powering(&folder, exponents[0], &blur(3)),
-        powering(&folder, exponents[1], &blur(3))
-    );
+    }
+    let squarings = fetches.values().find(|clocks| clocks.len() == 256).unwrap();
+    // The first bit is a one, so every page has had its first touch when the second starts.
+    let later_bits = squarings[1]..squarings[255];
+    let [one, three] = [1, 3].map(|recent| {
+        powering(&folder, &blur(recent))
+            .iter()
+            .filter(|seen| later_bits.contains(&seen.clock))
+            .count()
+    });
+    println!("accesses seen after the first bit with 1 and with 3 recent pages: {one}, {three}");
+    assert!(one > 256);
+    assert_eq!(three, 0);
 
     let attacks = [(blur(1), &Method::ALL[..]), (blur(3), &Method::ALL[..])];
     let recoveries = attack(exponent::case(&folder.path().join("leaky")), &attacks);

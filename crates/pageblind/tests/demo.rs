@@ -64,12 +64,17 @@ fn bad_input_is_named() {
         (
             r#"head -c 9000 "$CAMERA" >in.jpg"#,
             "out.png",
-            "djpeg rejects it",
+            "unexpected end of data",
         ),
         (
             r#"jpegtran -progressive "$CAMERA" >in.jpg"#,
             "out.png",
             "only baseline",
+        ),
+        (
+            r#"(head -c 20 "$CAMERA"; printf xx; tail -c +21 "$CAMERA") >in.jpg"#,
+            "out.png",
+            "djpeg rejects it",
         ),
         (&gray(16, 500), "out.png", "16x500 is too small"),
         (&gray(4000, 3000), "out.png", "4000x3000 is too large"),
