@@ -1,7 +1,7 @@
 //! Picks the most recently used pages from the access map.
 //!
 //! Oblivious: it shows which pages are picked, as touching them will anyway, but nothing of their
-//! stamps or their order of use.
+//! order of use. Of their stamps it shows the greatest one's length, as the running time does.
 
 use alloc::vec::Vec;
 
@@ -9,9 +9,6 @@ use abi::layout::{CODE, PAGE_SIZE};
 use oblivious::{Choice, Simd};
 
 use crate::tlb::{Tlb, Touch};
-
-/// Stamps stay below 2^56 for a century.
-const STAMP_BITS: u32 = 56;
 
 #[derive(Default)]
 pub struct Recent {
@@ -27,6 +24,12 @@ impl Recent {
     /// cannot push out the code that works on it.
     pub fn pick(&mut self, m: &impl Tlb, count: u32, also: &[u64]) -> [&[Touch]; 2] {
         let (addresses, stamps) = m.access_map();
+        let bits = stamps
+            .iter()
+            .fold(1, |all, stamp| all | stamp)
+            .ilog2()
+            .min(61)
+            + 1;
         for (wants_code, picked) in [true, false].into_iter().zip(&mut self.picked) {
             let of_kind = |(&address, &stamp): (&u64, &u64)| {
                 let is_code = Choice::less(address.wrapping_sub(CODE.start), CODE.end - CODE.start);
@@ -41,7 +44,7 @@ impl Recent {
                 .extend(addresses.iter().zip(stamps).map(of_kind));
             let latest = Simd::best().positions(
                 &self.stamps,
-                threshold(&self.stamps, count)..1 << STAMP_BITS,
+                threshold(&self.stamps, bits, count)..1 << bits,
             );
 
             let also = also
@@ -68,10 +71,10 @@ impl Recent {
 }
 
 /// The greatest stamp that `count` entries reach, or 1 if fewer are in use. Found bit by bit.
-fn threshold(stamps: &[u64], count: u32) -> u64 {
-    let found = (0..STAMP_BITS).rev().fold(0, |found, bit| {
+fn threshold(stamps: &[u64], bits: u32, count: u32) -> u64 {
+    let found = (0..bits).rev().fold(0, |found, bit| {
         let trial = found | 1 << bit;
-        let reached = Simd::best().count(stamps, trial..1 << STAMP_BITS);
+        let reached = Simd::best().count(stamps, trial..1 << bits);
         Choice::less(reached, count.into()).select(found, trial)
     });
     Choice::equal(found, 0).select(1, found)
