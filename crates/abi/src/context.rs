@@ -27,8 +27,6 @@ pub mod slot {
     pub const QUESTION: u32 = 96;
     /// Traced code: `eax` before the last `cpuid`.
     pub const LEAF: u32 = 104;
-    /// The stamp that the [access map](crate::access_map)'s last notes count from.
-    pub const STAMP: u32 = 112;
     /// The platform keeps [`INDEX_MASK`](crate::access_map::INDEX_MASK) here.
     pub const INDEX_MASK: u32 = 120;
     /// Eight slots in which a probe takes a vector apart.

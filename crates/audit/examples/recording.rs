@@ -1,4 +1,4 @@
-//! How much slower than its native run a program is recorded, decoding into events included.
+//! How much slower than its native run a program is recorded, and recorded and decoded into events.
 //!
 //!     cargo run --release -p pageblind-audit --example recording -- [--blur] PROGRAM ARGS...
 
@@ -38,16 +38,37 @@ fn main() -> Result<(), Box<dyn Error>> {
 
     let mut native = Command::new(program);
     native.args(rest).stdin(Stdio::null()).stdout(Stdio::null());
-    let mut best = [f64::MAX; 4];
-    for _ in 0..ROUNDS {
+    let mut ratios = [[0.0; ROUNDS]; 4];
+    for round in 0..ROUNDS {
         let [wall, cpu] = time(|| Ok(native.status().map(drop)?))?;
-        let [recorded_wall, recorded_cpu] =
-            time(|| record(&subject, |batch| _ = black_box(batch)))?;
-        let round = [wall, cpu, recorded_wall, recorded_cpu];
-        show("round", round);
-        best = std::array::from_fn(|index| best[index].min(round[index]));
+        let recorded = time(|| Ok(Recording::start(&subject)?.finish().map(drop)?))?;
+        let decoded = time(|| record(&subject, |batch| _ = black_box(batch)))?;
+        let found = [
+            recorded[0] / wall,
+            recorded[1] / cpu,
+            decoded[0] / wall,
+            decoded[1] / cpu,
+        ];
+        ratios
+            .iter_mut()
+            .zip(found)
+            .for_each(|(rounds, ratio)| rounds[round] = ratio);
     }
-    show("best", best);
+    let names = [
+        "recorded, wall time",
+        "recorded, processor time",
+        "decoded too, wall time",
+        "decoded too, processor time",
+    ];
+    for (name, mut rounds) in names.into_iter().zip(ratios) {
+        rounds.sort_by(f64::total_cmp);
+        println!(
+            "{name}: {:.1}x ({:.1} to {:.1})",
+            rounds[ROUNDS / 2],
+            rounds[0],
+            rounds[ROUNDS - 1]
+        );
+    }
     Ok(())
 }
 
@@ -56,14 +77,6 @@ fn time(work: impl FnOnce() -> Result<(), Box<dyn Error>>) -> Result<[f64; 2], B
     let start = Instant::now();
     let (cpu, result) = timing::cpu_seconds(work);
     result.map(|()| [start.elapsed().as_secs_f64(), cpu])
-}
-
-fn show(name: &str, [wall, cpu, recorded_wall, recorded_cpu]: [f64; 4]) {
-    println!(
-        "{name}: native {wall:.3} s; recorded {:.1}x in wall time, {:.1}x in processor time",
-        recorded_wall / wall,
-        recorded_cpu / cpu
-    );
 }
 
 fn record(subject: &Subject, mut read: impl FnMut(&[Event])) -> Result<(), Box<dyn Error>> {

@@ -26,6 +26,7 @@ use pager::Pager;
 use policy::Policy;
 pub use policy::sensor;
 use recent::Recent;
+pub use recent::Whereabouts;
 pub use report::{Cause, Error, Event, Gauges, Stats};
 pub use tlb::{Tlb, Touch, Use};
 
@@ -115,16 +116,22 @@ impl Defence {
 
     /// Refills the TLB if need be. It comes last before the program runs, and again after each
     /// event that it gives.
-    ///
-    /// `in_use` are addresses that the program is about to use and that the access map may lack.
     #[inline]
-    pub fn resume(&mut self, m: &mut impl Tlb, in_use: &[u64]) -> Option<Event> {
-        if self.mechanisms.refill == Refill::Never || !(m.disturbed() | self.cold) {
+    pub fn resume(&mut self, m: &mut impl Tlb, at: Whereabouts) -> Option<Event> {
+        if self.mechanisms.refill == Refill::Never {
+            return None;
+        }
+        let due = m.disturbed() | self.cold;
+        let now = self.pager.stats.instructions;
+        if self.reads_access_map() && (due || self.recent.is_stale(now)) {
+            self.recent.absorb(m.access_map(), now);
+        }
+        if !due {
             return None;
         }
         let mut stats = core::mem::take(&mut self.pager.stats);
         let lists = match self.mechanisms.refill {
-            Refill::Recent(count) => self.recent.pick(m, count, in_use),
+            Refill::Recent(count) => self.recent.pick(m, count, at),
             _ => self.pager.hot_pages(m),
         };
         let event = refill::refill(m, lists, &mut self.policy, &mut stats);

@@ -1,63 +1,72 @@
-//! Picks the most recently used pages from the access map.
+//! Keeps the age of each page in the access map, and picks the youngest.
 //!
-//! Oblivious: it shows which pages are picked, as touching them will anyway, but nothing of their
-//! order of use. Of their stamps it shows the greatest one's length, as the running time does.
+//! Oblivious: it shows which pages are picked, as touching them will anyway, but not their ages.
 
-use alloc::vec::Vec;
+use alloc::{vec, vec::Vec};
+use core::ops::Range;
 
-use abi::layout::{CODE, PAGE_SIZE};
+use abi::{
+    access_map::{ENTRIES, NEAR_STACK},
+    layout::{CODE, PAGE_SIZE},
+};
 use oblivious::{Choice, Simd};
 
 use crate::tlb::{Tlb, Touch};
 
+/// An entry is an address below this, plus this times its rank. The rank falls with every look at
+/// the map, and the entry is forgotten at zero.
+const RANK: u64 = 1 << 47;
+const RANK_BITS: u32 = 15;
+const END: u64 = RANK << RANK_BITS;
+/// Instructions between looks at the map while no refill needs one.
+const QUIET_PERIOD: u64 = 250_000;
+
+/// Where the program goes on. Its access map may lack both.
+#[derive(Clone, Copy, Default)]
+pub struct Whereabouts {
+    pub code: u64,
+    pub stack: u64,
+}
+
+/// Code and data are kept apart, so that a stream of data cannot push out the code that works on it.
 #[derive(Default)]
 pub struct Recent {
-    /// The stamps of one kind of page, with zeros for the other kind.
-    stamps: Vec<u64>,
+    entries: [Vec<u64>; 2],
     picked: [Vec<Touch>; 2],
+    looked_at: u64,
 }
 
 impl Recent {
-    /// The `count` latest pages of code and the `count` latest of data, with `also` among them.
-    ///
-    /// The two are counted apart because a CPU has a TLB for each, and so that a stream of data
-    /// cannot push out the code that works on it.
-    pub fn pick(&mut self, m: &impl Tlb, count: u32, also: &[u64]) -> [&[Touch]; 2] {
-        let (addresses, stamps) = m.access_map();
-        let bits = stamps
-            .iter()
-            .fold(1, |all, stamp| all | stamp)
-            .ilog2()
-            .min(61)
-            + 1;
-        for (wants_code, picked) in [true, false].into_iter().zip(&mut self.picked) {
-            let of_kind = |(&address, &stamp): (&u64, &u64)| {
-                let is_code = Choice::less(address.wrapping_sub(CODE.start), CODE.end - CODE.start);
-                if wants_code {
-                    is_code.select(stamp, 0)
-                } else {
-                    is_code.select(0, stamp)
-                }
-            };
-            self.stamps.clear();
-            self.stamps
-                .extend(addresses.iter().zip(stamps).map(of_kind));
-            let latest = Simd::best().positions(
-                &self.stamps,
-                threshold(&self.stamps, bits, count)..1 << bits,
-            );
+    pub fn is_stale(&self, now: u64) -> bool {
+        now - self.looked_at >= QUIET_PERIOD
+    }
 
-            let also = also
-                .iter()
-                .copied()
-                .filter(|address| CODE.contains(address) == wants_code);
-            let pages = latest
+    /// Ages all entries, and takes in the map's notes as the youngest.
+    pub fn absorb(&mut self, notes: &mut [u64], now: u64) {
+        self.looked_at = now;
+        let [code, data] = &mut self.entries;
+        if code.is_empty() {
+            (*code, *data) = (vec![0; ENTRIES], vec![0; ENTRIES]);
+        }
+        // Each takes its notes out of the map, so the second finds no code.
+        Simd::best().absorb(code, notes, CODE, RANK, END - RANK);
+        Simd::best().absorb(data, notes, 1..RANK, RANK, END - RANK);
+    }
+
+    /// The `count` youngest pages of each kind, and all that are as young as the last of them.
+    pub fn pick(&mut self, m: &impl Tlb, count: u32, at: Whereabouts) -> [&[Touch]; 2] {
+        let stack = [NEAR_STACK.start, NEAR_STACK.end]
+            .map(|distance| at.stack.wrapping_add_signed(distance));
+        let in_use: [&[u64]; 2] = [&[at.code], &stack];
+        for ((entries, picked), in_use) in self.entries.iter().zip(&mut self.picked).zip(in_use) {
+            let youngest = Simd::best().positions(entries, youngest(entries, count));
+            let addresses = youngest
                 .into_iter()
-                .map(|index| addresses[index])
-                .chain(also)
-                .map(|address| address / PAGE_SIZE);
+                .map(|index| entries[index] % RANK)
+                .chain(in_use.iter().copied());
             picked.clear();
-            picked.extend(pages.filter_map(|page| {
+            picked.extend(addresses.filter_map(|address| {
+                let page = address / PAGE_SIZE;
                 Some(Touch {
                     page,
                     how: m.use_of(page)?,
@@ -70,12 +79,11 @@ impl Recent {
     }
 }
 
-/// The greatest stamp that `count` entries reach, or 1 if fewer are in use. Found bit by bit.
-fn threshold(stamps: &[u64], bits: u32, count: u32) -> u64 {
-    let found = (0..bits).rev().fold(0, |found, bit| {
-        let trial = found | 1 << bit;
-        let reached = Simd::best().count(stamps, trial..1 << bits);
-        Choice::less(reached, count.into()).select(found, trial)
+/// The entries from the greatest rank that `count` of them reach, which is found bit by bit.
+fn youngest(entries: &[u64], count: u32) -> Range<u64> {
+    let found = (0..RANK_BITS).rev().fold(0, |found, bit| {
+        let trial = found | RANK << bit;
+        Choice::less(Simd::best().count(entries, trial..END), count.into()).select(found, trial)
     });
-    Choice::equal(found, 0).select(1, found)
+    Choice::equal(found, 0).select(RANK, found)..END
 }

@@ -27,6 +27,6 @@ pub trait Tlb {
     /// Arms the sensor, touches the platform's own fixed pages and then these in order, and reads
     /// the sensor for that time alone.
     fn touch(&mut self, lists: [&[Touch]; 2]) -> Reading;
-    /// The addresses and the stamps of [`abi::access_map`].
-    fn access_map(&self) -> (&[u64], &[u64]);
+    /// The entries of [`abi::access_map`].
+    fn access_map(&mut self) -> &mut [u64];
 }

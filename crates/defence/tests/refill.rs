@@ -36,7 +36,7 @@ fn access<'a>(mock: &'a mut Mock, defence: &mut Defence, page: u64) -> &'a mut P
 
 fn refilled(mock: &mut Mock, defence: &mut Defence) -> Vec<u64> {
     mock.disturbed = true;
-    assert_eq!(defence.resume(mock, &[]), None);
+    assert_eq!(defence.resume(mock, Whereabouts::default()), None);
     mock.touched.iter().map(|touch| touch.page).collect()
 }
 
@@ -162,8 +162,8 @@ fn strict_maps_nothing_that_is_not_hot() {
 fn a_refill_repeats_until_a_pass_is_clean() {
     let (mut defence, mut mock) = start(Preset::Full, |_| ());
     mock.passes = [EXIT; 20].into();
-    assert_eq!(defence.resume(&mut mock, &[]), None);
-    assert_eq!(defence.resume(&mut mock, &[]), None);
+    assert_eq!(defence.resume(&mut mock, Whereabouts::default()), None);
+    assert_eq!(defence.resume(&mut mock, Whereabouts::default()), None);
     assert_eq!(
         (defence.stats().refills, defence.stats().refill_passes),
         (1, 21)
@@ -171,13 +171,13 @@ fn a_refill_repeats_until_a_pass_is_clean() {
 
     (mock.reading, mock.disturbed) = (EXIT, true);
     assert!(matches!(
-        defence.resume(&mut mock, &[]),
+        defence.resume(&mut mock, Whereabouts::default()),
         Some(Event::Stop(_))
     ));
 
     let (mut defence, mut mock) = start(Preset::Full, |_| ());
     mock.reading = Reading::Cycles(u64::MAX);
-    assert_eq!(defence.resume(&mut mock, &[]), None);
+    assert_eq!(defence.resume(&mut mock, Whereabouts::default()), None);
     assert_eq!(
         (defence.stats().refill_passes, defence.stats().exits),
         (3, 0)
@@ -233,8 +233,8 @@ fn blur_picks_the_latest_pages_of_each_kind() {
         let mut history = Vec::new();
         for stamp in 1..=notes {
             let page = [CODE.start / 4096, DATA + 1024][stamp % 2] + rng.next_u64() % 700;
-            mock.access_map.0[index(page * 4096)] = page * 4096 + 123;
-            mock.access_map.1[index(page * 4096)] = (stamp as u64) << 20;
+            mock.access_map[index(page * 4096)] = page * 4096 + 123;
+            refilled(&mut mock, &mut defence);
             history.retain(|&own| own != page);
             history.push(page);
         }
@@ -246,6 +246,29 @@ fn blur_picks_the_latest_pages_of_each_kind() {
                 .take(count as usize)
         };
         let expected: BTreeSet<u64> = latest(true).chain(latest(false)).copied().collect();
-        assert_eq!(refilled(&mut mock, &mut defence), Vec::from_iter(expected));
+        // Page zero stands for the pages of the instruction and stack pointers.
+        let mut picked = refilled(&mut mock, &mut defence);
+        picked.retain(|page| (1..2 * DATA).contains(page));
+        assert_eq!(picked, Vec::from_iter(expected));
     }
+}
+
+#[test]
+fn blur_picks_all_pages_of_the_same_age_and_those_in_use() {
+    let (mut defence, mut mock) = start(Preset::Blur, |s| s.recent = 3);
+    for pages in [DATA..DATA + 5, DATA + 10..DATA + 20, DATA + 30..DATA + 31] {
+        pages.for_each(|page| mock.access_map[index(page * 4096)] = page * 4096);
+        mock.disturbed = true;
+        defence.resume(
+            &mut mock,
+            Whereabouts {
+                code: CODE.start,
+                stack: (DATA + 99) * 4096,
+            },
+        );
+    }
+    let expected = [CODE.start / 4096]
+        .into_iter()
+        .chain((10..20).chain([30, 98, 99]).map(|page| DATA + page));
+    assert!(mock.touched.iter().map(|touch| touch.page).eq(expected));
 }

@@ -128,7 +128,7 @@ impl Tlb for Process {
         Reading::Cycles(self.switch.lap())
     }
 
-    fn access_map(&self) -> (&[u64], &[u64]) {
+    fn access_map(&mut self) -> &mut [u64] {
         self.switch.access_map()
     }
 }

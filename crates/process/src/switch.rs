@@ -290,17 +290,10 @@ impl Switch {
         self.stopped_at.wrapping_sub(before)
     }
 
-    pub fn access_map(&self) -> (&[u64], &[u64]) {
-        let array = |offset: u32| {
-            // SAFETY: it lies in the context, and only `run` lets the program change it.
-            unsafe {
-                core::slice::from_raw_parts(
-                    (self.context + u64::from(offset)) as *const u64,
-                    access_map::ENTRIES,
-                )
-            }
-        };
-        (array(access_map::ADDRESSES), array(access_map::STAMPS))
+    pub fn access_map(&mut self) -> &mut [u64] {
+        let start = self.context + u64::from(access_map::EXTENT.start);
+        // SAFETY: it lies in the context, and only `run` lets the program change it.
+        unsafe { core::slice::from_raw_parts_mut(start as *mut u64, access_map::ENTRIES) }
     }
 
     /// Writes each page of the access map, of which the program would otherwise show one.

@@ -5,6 +5,7 @@
 
 use alloc::vec::Vec;
 
+use abi::access_map::NEAR_STACK;
 use abi::layout::{PAGE_SIZE, page_floor};
 use iced_x86::{Instruction, InstructionInfo, Mnemonic, OpKind, Register};
 
@@ -35,12 +36,15 @@ pub struct Planner {
     groups: Vec<Group>,
     /// Indices of the groups whose registers are still known.
     live: Vec<usize>,
+    /// Whether this straight code has made room on the stack.
+    stack_grew: bool,
 }
 
 impl Planner {
     /// Control may arrive from elsewhere.
     pub fn forget(&mut self) {
         self.live.clear();
+        self.stack_grew = false;
     }
 
     /// Control may leave.
@@ -63,6 +67,10 @@ impl Planner {
         }
         for access in accesses {
             let address = access.address;
+            if !self.stack_grew && instruction.mnemonic() != Mnemonic::Push && is_near_stack(access)
+            {
+                continue;
+            }
             if address.is_original {
                 let last = address
                     .displacement
@@ -87,7 +95,11 @@ impl Planner {
         for used in info.used_registers() {
             let register = used.register().full_register();
             if register.is_gpr64() && accesses::writes(used.access()) {
-                self.changed(register.number() as u8, step(instruction, register));
+                let step = step(instruction, register);
+                if register == Register::RSP && instruction.stack_pointer_increment() == 0 {
+                    self.stack_grew |= step.is_none_or(|step| step < 0);
+                }
+                self.changed(register.number() as u8, step);
             }
         }
         // Neither a vector of indices nor the %fs base is followed.
@@ -178,6 +190,17 @@ fn step(instruction: &Instruction, register: Register) -> Option<i64> {
         }
         _ => None,
     }
+}
+
+fn is_near_stack(access: &Access) -> bool {
+    let Address { displacement, .. } = access.address;
+    let from_rsp = Address {
+        base: Some(RSP),
+        displacement,
+        ..Address::default()
+    };
+    let ends = [displacement, displacement.wrapping_add(access.size.into())];
+    access.address == from_rsp && ends.iter().all(|end| NEAR_STACK.contains(end))
 }
 
 fn is_aligned(instruction: &Instruction) -> bool {

@@ -3,7 +3,7 @@
 use alloc::{format, string::String};
 
 use abi::status;
-use defence::{Cause, Event};
+use defence::{Cause, Event, Whereabouts};
 use linux_raw_sys::general::{
     BUS_ADRERR, SEGV_ACCERR, SEGV_MAPERR, SIGBUS, SIGFPE, SIGILL, SIGSEGV,
 };
@@ -69,8 +69,11 @@ impl<P: Platform> Shield<P> {
             },
         };
         self.space.settle()?;
-        let in_use = [at.into(), self.task.thread().cpu.gpr[RSP]];
-        while let Some(event) = self.space.defence.resume(&mut self.space.platform, &in_use) {
+        let in_use = Whereabouts {
+            code: at.into(),
+            stack: self.task.thread().cpu.gpr[RSP],
+        };
+        while let Some(event) = self.space.defence.resume(&mut self.space.platform, in_use) {
             self.act_on(event)?;
         }
 

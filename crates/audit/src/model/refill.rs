@@ -7,29 +7,15 @@ use defence::{Reading, Tlb, Touch, Use};
 use super::{hardware::Hardware, space::Areas};
 use crate::record::CONTEXT_BASE;
 
-/// The page access map, as rewritten code would have written it.
-pub struct AccessMap {
-    addresses: Vec<u64>,
-    stamps: Vec<u64>,
-    latest: u64,
-}
-
-impl Default for AccessMap {
-    fn default() -> Self {
-        Self {
-            addresses: vec![0; ENTRIES],
-            stamps: vec![0; ENTRIES],
-            latest: 0,
-        }
-    }
-}
+/// The page access map, as rewritten code would have written it. Empty until it does.
+#[derive(Default)]
+pub struct AccessMap(Vec<u64>);
 
 impl AccessMap {
     pub fn note(&mut self, page: u64) {
         let address = page.wrapping_mul(PAGE_SIZE);
-        self.latest += 1;
-        self.addresses[access_map::index(address)] = address;
-        self.stamps[access_map::index(address)] = self.latest;
+        self.0.resize(ENTRIES, 0);
+        self.0[access_map::index(address)] = address;
     }
 }
 
@@ -37,7 +23,7 @@ impl AccessMap {
 pub struct Refiller<'a> {
     pub hardware: &'a mut Hardware,
     pub areas: &'a Areas,
-    pub map: &'a AccessMap,
+    pub map: &'a mut AccessMap,
 }
 
 impl Tlb for Refiller<'_> {
@@ -54,7 +40,7 @@ impl Tlb for Refiller<'_> {
     fn touch(&mut self, lists: [&[Touch]; 2]) -> Reading {
         let offsets = access_map::EXTENT
             .step_by(PAGE_SIZE as usize)
-            .filter(|_| self.map.latest > 0);
+            .filter(|_| !self.map.0.is_empty());
         let map = offsets.map(|offset| Touch {
             page: (CONTEXT_BASE + u64::from(offset)) / PAGE_SIZE,
             how: Use::Write,
@@ -66,7 +52,7 @@ impl Tlb for Refiller<'_> {
             .refill_pass(&[&map, lists[0], lists[1]].concat())
     }
 
-    fn access_map(&self) -> (&[u64], &[u64]) {
-        (&self.map.addresses, &self.map.stamps)
+    fn access_map(&mut self) -> &mut [u64] {
+        &mut self.map.0
     }
 }

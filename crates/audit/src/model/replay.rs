@@ -1,7 +1,7 @@
 //! Plays the shield's part: runs recorded events on the hardware, and drives the defence.
 
-use abi::layout::PAGE_SIZE;
-use defence::{Defence, Error, Stats};
+use abi::layout::{PAGE_SIZE, PROGRAM};
+use defence::{Defence, Error, Stats, Whereabouts};
 
 use super::{
     Config, Seen, Sight,
@@ -37,6 +37,8 @@ pub struct Replay {
     unreported: (u64, u64),
     interval: u64,
     access_map: AccessMap,
+    /// The stack pointer, as of the last call or return.
+    stack: u64,
     /// Whether the shield has run since the program last did.
     resuming: bool,
     stopped_at: Option<u64>,
@@ -57,6 +59,7 @@ impl Replay {
             interval: defence.as_ref().map_or(0, Defence::interval).into(),
             space: Space::new(defence),
             access_map: AccessMap::default(),
+            stack: 0,
             resuming: true,
             stopped_at: None,
             alarmed: false,
@@ -125,6 +128,9 @@ impl Replay {
                     write,
                 } => self.access(address, size, data(write))?,
                 Event::Overhead { address, kind } if self.rewritten => {
+                    if kind == Kind::Write && address < PROGRAM.end {
+                        self.stack = address;
+                    }
                     self.hardware.start_overhead();
                     self.touch(page(address), kind)?;
                 }
@@ -187,7 +193,12 @@ impl Replay {
                         .as_ref()
                         .is_some_and(Defence::hides_pages)
                 {
-                    event = refill(m, &mut self.space, &self.access_map, &[]);
+                    event = refill(
+                        m,
+                        &mut self.space,
+                        &mut self.access_map,
+                        Whereabouts::default(),
+                    );
                 }
                 Ok::<(), Error>(())
             })?;
@@ -217,8 +228,11 @@ impl Replay {
         let event = refill(
             &mut self.hardware,
             &mut self.space,
-            &self.access_map,
-            &[at.into()],
+            &mut self.access_map,
+            Whereabouts {
+                code: at.into(),
+                stack: self.stack,
+            },
         );
         self.act_on(event);
         Ok(())
@@ -279,8 +293,8 @@ impl Replay {
 fn refill(
     hardware: &mut Hardware,
     space: &mut Space,
-    map: &AccessMap,
-    in_use: &[u64],
+    map: &mut AccessMap,
+    in_use: Whereabouts,
 ) -> Option<defence::Event> {
     let defence = space.defence.as_mut()?;
     let mut refiller = Refiller {

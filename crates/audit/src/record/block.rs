@@ -146,11 +146,9 @@ fn push_touch(events: &mut Vec<Event>, role: Role) {
         Role::Fetch => events.push(overhead(Kind::Execute)),
         Role::Spill => events.push(overhead(Kind::Write)),
         Role::Lookup => events.push(overhead(Kind::Read)),
-        Role::Note | Role::NoteLookup => events.extend([
-            Event::Note { page: 0 },
-            overhead(Kind::Write),
-            overhead(Kind::Write),
-        ]),
+        Role::Note | Role::NoteLookup => {
+            events.extend([Event::Note { page: 0 }, overhead(Kind::Write)])
+        }
     }
 }
 
@@ -169,13 +167,11 @@ fn fill(events: &mut [Event], role: Role, address: u64) {
         [
             Event::Note { page },
             Event::Overhead { address: noted, .. },
-            Event::Overhead { address: stamp, .. },
             ..,
         ] => {
             let entry = CONTEXT_BASE + 8 * access_map::index(address) as u64;
             *page = address / PAGE_SIZE;
-            *noted = entry + u64::from(access_map::ADDRESSES);
-            *stamp = entry + u64::from(access_map::STAMPS);
+            *noted = entry + u64::from(access_map::EXTENT.start);
         }
         _ => {}
     }

@@ -34,8 +34,8 @@ pub enum Event {
         size: u32,
         write: bool,
     },
-    /// With `blur`: the access map now holds this page number as the most recent. The two
-    /// writes to the map follow as `Overhead`.
+    /// With `blur`: the access map now holds this page number. The write to the map follows as
+    /// `Overhead`.
     Note {
         page: u64,
     },

@@ -5,6 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use abi::trace::CHUNK;
 use host::Ring;
 
 use super::{Ending, Error, Event, Subject, decoder::Decoder, process::Process};
@@ -72,10 +73,17 @@ impl Recording {
         self.process.id()
     }
 
-    /// Lets the program run to its end, dropping any events that are left.
+    /// Lets the program run to its end, dropping the rest of its trace unread.
     pub fn finish(mut self) -> Result<Ending, Error> {
-        let mut events = Vec::new();
-        while self.next_batch(&mut events)? {}
+        let start = Instant::now();
+        while !self.process.has_ended()? {
+            if self.time_left.is_some_and(|left| start.elapsed() >= left) {
+                return Err(Error::Timeout);
+            }
+            let written = self.ring.written();
+            self.ring.release(written / CHUNK);
+            self.ring.wait(written, PATIENCE);
+        }
         Ok(self.process.end()?)
     }
 }

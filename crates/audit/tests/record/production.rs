@@ -105,6 +105,7 @@ fn blur_notes_each_page_shortly_before_it_is_used() {
         "select printf('%f', 1.5), hex(zeroblob(20))",
     ];
     let (mut recent, mut code) = (VecDeque::new(), 0);
+    let (mut stack, mut transfers, mut stack_notes) = (0_u64, false, 0);
     let (mut last, mut repeats, mut entered, mut checked) = (0, false, true, 0);
     stream(
         &Subject {
@@ -118,8 +119,12 @@ fn blur_notes_each_page_shortly_before_it_is_used() {
                 recent.truncate(RECENT);
             }
             Event::Instruction {
-                address, rewritten, ..
+                address,
+                rewritten,
+                flow,
+                ..
             } => {
+                transfers = matches!(flow, Flow::Call | Flow::Return);
                 repeats = std::mem::replace(&mut last, address) == address;
                 // The core enters the first instruction itself.
                 if std::mem::take(&mut entered) {
@@ -127,11 +132,15 @@ fn blur_notes_each_page_shortly_before_it_is_used() {
                 }
                 assert_eq!(u64::from(rewritten) / PAGE_SIZE, code, "{event:x?}");
             }
-            Event::Access { address, .. } if !repeats => {
-                assert!(
-                    recent.contains(&(address / PAGE_SIZE)),
-                    "{event:x?} at {last:x}"
-                );
+            Event::Access { address, .. } if transfers => stack = address,
+            Event::Access { address, write, .. } if !repeats => {
+                // The top of the stack is noted only as it grows. No frame here reaches 64 KiB.
+                let on_stack = stack == 0 || address.abs_diff(stack) < 1 << 16;
+                let is_noted = recent.contains(&(address / PAGE_SIZE));
+                if on_stack && write && is_noted {
+                    stack_notes += 1;
+                }
+                assert!(is_noted || on_stack, "{event:x?} at {last:x}");
                 checked += 1;
             }
             Event::Overhead { address, .. } if TABLE.contains(&address) => {
@@ -140,5 +149,5 @@ fn blur_notes_each_page_shortly_before_it_is_used() {
             _ => {}
         },
     );
-    assert!(checked > 100_000);
+    assert!(checked > 100_000 && stack_notes > 10_000);
 }

@@ -20,7 +20,7 @@ pub struct Mock {
     pub passes: VecDeque<Reading>,
     pub touched: Vec<Touch>,
     pub disturbed: bool,
-    pub access_map: (Vec<u64>, Vec<u64>),
+    pub access_map: Vec<u64>,
 }
 
 impl Mock {
@@ -35,7 +35,7 @@ impl Mock {
             passes: VecDeque::new(),
             touched: Vec::new(),
             disturbed: false,
-            access_map: (vec![0; ENTRIES], vec![0; ENTRIES]),
+            access_map: vec![0; ENTRIES],
         }
     }
 
@@ -134,8 +134,8 @@ impl Tlb for Mock {
         self.passes.pop_front().unwrap_or(self.reading)
     }
 
-    fn access_map(&self) -> (&[u64], &[u64]) {
-        (&self.access_map.0, &self.access_map.1)
+    fn access_map(&mut self) -> &mut [u64] {
+        &mut self.access_map
     }
 }
 

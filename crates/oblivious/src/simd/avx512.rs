@@ -21,10 +21,13 @@ operations! {
     fn equal64(a: Vector, b: Vector) -> __mmask8 { _mm512_cmpeq_epi64_mask(a, b) }
     fn less32(a: Vector, b: Vector) -> __mmask16 { _mm512_cmplt_epi32_mask(a, b) }
     fn within64(a: Vector, start: Vector, end: Vector) -> __mmask8 {
-        _mm512_mask_cmplt_epi64_mask(_mm512_cmpge_epi64_mask(a, start), a, end)
+        // One comparison: a second, masked by the first, may load only the lanes that passed.
+        let length = _mm512_sub_epi64(_mm512_max_epi64(start, end), start);
+        _mm512_cmplt_epu64_mask(_mm512_sub_epi64(a, start), length)
     }
-    fn select32(lanes: __mmask16, yes: Vector, no: Vector) -> Vector { _mm512_mask_blend_epi32(lanes, no, yes) }
-    fn select64(lanes: __mmask8, yes: Vector, no: Vector) -> Vector { _mm512_mask_blend_epi64(lanes, no, yes) }
+    // Opaque, or what computes an input could be done under the mask, with a masked load.
+    fn select32(lanes: __mmask16, yes: Vector, no: Vector) -> Vector { _mm512_mask_blend_epi32(lanes, opaque(no), opaque(yes)) }
+    fn select64(lanes: __mmask8, yes: Vector, no: Vector) -> Vector { _mm512_mask_blend_epi64(lanes, opaque(no), opaque(yes)) }
     fn bits64(lanes: __mmask8) -> u32 { u32::from(lanes) }
     fn spread_min32(a: Vector) -> Vector {
         let a = min32(a, _mm512_shuffle_i32x4::<0x4e>(a, a));

@@ -140,6 +140,20 @@ macro_rules! kernels {
         }
 
         #[target_feature(enable = $feature)]
+        pub fn absorb(table: &mut [u64], news: &mut [u64], range: Range<u64>, step: u64, bonus: u64) {
+            let (start, end, none) = (splat64(range.start), splat64(range.end), splat64(0));
+            let (least, most) = (splat64(step), splat64(i64::MAX as u64));
+            let (fall, bonus) = (splat64(step.wrapping_neg()), splat64(bonus));
+            for (row, news) in table.as_chunks_mut::<WORDS>().0.iter_mut().zip(news.as_chunks_mut::<WORDS>().0) {
+                let (old, new) = (load(row), load(news));
+                let aged = select64(within64(old, least, most), add64(old, fall), none);
+                let taken = within64(new, start, end);
+                store(row, select64(taken, add64(new, bonus), aged));
+                store(news, select64(taken, none, new));
+            }
+        }
+
+        #[target_feature(enable = $feature)]
         pub fn update(table: &mut [u64], range: Range<u64>, keep: u64, add: u64) -> Matches {
             let (start, end) = (splat64(range.start), splat64(range.end));
             let (keep, add, none) = (splat64(keep), splat64(add), splat64(0));

@@ -79,6 +79,9 @@ dispatch! {
     pub fn positions(table: &[u64], range: Range<u64>) -> Vec<usize>;
     /// How many words are in `range`. Oblivious.
     pub fn count(table: &[u64], range: Range<u64>) -> u64;
+    /// Moves each of `news` that is in `range` to its place in `table`, plus `bonus`. The table's
+    /// other words fall by `step`, or to zero. Lengths are multiples of eight. Oblivious.
+    pub fn absorb(table: &mut [u64], news: &mut [u64], range: Range<u64>, step: u64, bonus: u64);
     /// Turns each word in `range` into `(word & keep) + add`, wrapping. Oblivious.
     pub fn update(table: &mut [u64], range: Range<u64>, keep: u64, add: u64) -> Matches;
 

@@ -1,6 +1,6 @@
 //! Notes in the page access map. Traced code only records them.
 
-use abi::access_map::{ADDRESSES, STAMPS};
+use abi::access_map::EXTENT;
 use abi::context::slot;
 use abi::layout::TABLE;
 
@@ -13,17 +13,11 @@ use crate::script::{Operand, Role, Step};
 use crate::x86::{self, R9, R11};
 
 /// Upper bounds on a note without its address, and on a note of a code page.
-const STAMPING_SIZE: usize = 50;
-pub const NOTE_SIZE: usize = STAMPING_SIZE + 7;
-
-/// The first note in straight code takes this many stamps for itself and those after it. So the
-/// others wait for no store.
-const STAMPS_TAKEN: u8 = 64;
+const ENTERING_SIZE: usize = 20;
+pub const NOTE_SIZE: usize = ENTERING_SIZE + 7;
 
 #[derive(Default)]
 pub struct Blur {
-    /// How many of the stamps last taken are used; zero if control may have come from elsewhere.
-    pub stamps_used: u8,
     /// The page of code that control was last known to be on, and its first instruction.
     page: u32,
     first_on_page: usize,
@@ -36,7 +30,7 @@ impl Emitter<'_> {
             return 0;
         }
         let size = |address: &Address| {
-            STAMPING_SIZE + ADDRESS_SIZE + address.term.map_or(0, |_| TERM_SIZE)
+            ENTERING_SIZE + ADDRESS_SIZE + address.term.map_or(0, |_| TERM_SIZE)
         };
         let data: usize = self.survey.notes(index).iter().map(size).sum();
         NOTE_SIZE + data * (1 + usize::from(self.survey.facts[index].repeats))
@@ -49,7 +43,7 @@ impl Emitter<'_> {
                 self.step(Step::Touch(Role::Note, operand));
             } else {
                 self.compute(address);
-                self.stamp();
+                self.enter_in_map();
             }
         }
     }
@@ -58,7 +52,7 @@ impl Emitter<'_> {
     pub(super) fn note_lookup(&mut self) {
         if self.options.blur && !self.options.trace {
             x86::lea(self.out.code(), R9, Some(R11), None, TABLE.start as i32);
-            self.stamp();
+            self.enter_in_map();
         }
     }
 
@@ -70,7 +64,7 @@ impl Emitter<'_> {
             // mov r9d, address
             self.out.put(&[0x41, 0xb9]);
             self.out.put_relocated(offset, Relocation::Rewritten);
-            self.stamp();
+            self.enter_in_map();
         }
     }
 
@@ -80,7 +74,7 @@ impl Emitter<'_> {
             self.step(Step::Touch(Role::Note, Operand::Entered(place)));
         } else {
             self.compute(Address::default().plus(place.into()));
-            self.stamp();
+            self.enter_in_map();
         }
     }
 
@@ -130,26 +124,14 @@ impl Emitter<'_> {
         })
     }
 
-    /// Writes the address in `r9` and the next stamp to the map.
-    fn stamp(&mut self) {
+    /// Writes the address in `r9` to the map.
+    fn enter_in_map(&mut self) {
         let code = self.out.code();
         // pext r10, r9, gs:[INDEX_MASK]
         code.extend([0x65, 0xc4, 0x62, 0xb2, 0xf5, 0x14, 0x25]);
         code.extend(slot::INDEX_MASK.to_le_bytes());
-        let store_entry = |code: &mut alloc::vec::Vec<u8>, array: u32| {
-            // mov gs:[array + 8 * r10], r9
-            code.extend([0x65, 0x4e, 0x89, 0x0c, 0xd5]);
-            code.extend(array.to_le_bytes());
-        };
-        store_entry(code, ADDRESSES);
-        x86::load(code, R9, slot::STAMP);
-        let used = self.blur.stamps_used;
-        let step = if used == 0 { STAMPS_TAKEN } else { used };
-        x86::lea(code, R9, Some(R9), None, step.into());
-        if used == 0 {
-            x86::store(code, slot::STAMP, R9);
-        }
-        store_entry(code, STAMPS);
-        self.blur.stamps_used = (used + 1) % STAMPS_TAKEN;
+        // mov gs:[map + 8 * r10], r9
+        code.extend([0x65, 0x4e, 0x89, 0x0c, 0xd5]);
+        code.extend(EXTENT.start.to_le_bytes());
     }
 }

@@ -175,7 +175,7 @@ impl Emitter<'_> {
         }
         self.step(Step::Touch(Role::Fetch, Operand::Rewritten(here)));
         self.jump(node.next, self.program.next_address(node));
-        self.merge();
+        self.close_block();
     }
 
     fn deferred_pads(&mut self, next_node: usize) -> Result<(), Error> {
@@ -204,12 +204,6 @@ impl Emitter<'_> {
             None => {}
         }
         value
-    }
-
-    /// Control may arrive here from elsewhere.
-    fn merge(&mut self) {
-        self.close_block();
-        self.blur.stamps_used = 0;
     }
 
     fn check_size(&self) -> Result<(), Error> {
@@ -261,7 +255,7 @@ impl Emitter<'_> {
         self.out.reserve(self.room(index) + traced);
         let facts = self.survey.facts.get(index).copied().unwrap_or_default();
         if facts.jumpers.is_some() || node.pad != Pad::None || !falls_in {
-            self.merge();
+            self.close_block();
         }
         if node.called {
             if falls_in {

@@ -100,7 +100,7 @@ impl Emitter<'_> {
     pub(super) fn pad(&mut self, index: usize, next_node: usize) {
         let (label, next) = self.chains.of(index);
         self.out.reserve(self.room_for_pad());
-        self.merge();
+        self.close_block();
         self.out.bind(label);
         let here = self.in_production(self.out.here());
         self.step(Step::Touch(Role::Fetch, Operand::Rewritten(here)));

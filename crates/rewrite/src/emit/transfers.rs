@@ -57,7 +57,7 @@ impl Emitter<'_> {
         self.close_block();
         let address = self.target_address(node);
         self.jump(node.target, address);
-        self.merge();
+        self.close_block();
         let code = self.out.code();
         debug_assert!(code.len() - start < 128);
         code[start - 1] = (code.len() - start) as u8;

@@ -89,7 +89,7 @@ fn far_fragments_match_native() {
 }
 
 #[test]
-fn the_access_map_lists_pages_by_their_last_use() {
+fn the_access_map_lists_the_pages_used() {
     // Stores and loads of `al` relative to `rip`, and a jump that starts a new block.
     let mut bytes = Vec::new();
     for (opcode, page) in [(0x88, 3), (0x8a, 2), (0x88, 4), (0xeb, 0), (0x8a, 3)] {
@@ -114,6 +114,6 @@ fn the_access_map_lists_pages_by_their_last_use() {
         let first = form.base() / 4096;
         let mut pages = machine.noted_pages();
         pages.retain(|page| (first..first + 5).contains(page));
-        assert_eq!(pages, [first + 3, first + 4, first + 2]);
+        assert_eq!(pages, [first + 2, first + 3, first + 4]);
     }
 }

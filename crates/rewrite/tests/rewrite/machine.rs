@@ -229,23 +229,14 @@ impl Machine {
         signal
     }
 
-    /// The page numbers in the access map, the most recent first.
+    /// The page numbers in the access map, in order.
     pub fn noted_pages(&mut self) -> Vec<u64> {
-        let mut entry = |offset| {
-            [access_map::STAMPS, access_map::ADDRESSES].map(|array| self.slot(array + offset))
-        };
-        let mut entries: Vec<_> = (0..)
+        let entries = access_map::EXTENT
             .step_by(8)
-            .take(access_map::ENTRIES)
-            .map(&mut entry)
-            .collect();
-        entries.retain(|&[stamp, _]| stamp != 0);
-        entries.sort();
-        entries
-            .iter()
-            .rev()
-            .map(|[_, address]| address / PAGE_SIZE)
-            .collect()
+            .map(|offset| self.slot(offset));
+        let mut pages: Vec<_> = entries.map(|address| address / PAGE_SIZE).collect();
+        pages.sort();
+        pages
     }
 
     fn original_state(&mut self) -> Registers {
