@@ -74,7 +74,7 @@ impl Recording {
     }
 
     /// Lets the program run to its end, dropping the rest of its trace unread.
-    pub fn finish(mut self) -> Result<Ending, Error> {
+    pub fn finish(self) -> Result<Ending, Error> {
         let start = Instant::now();
         while !self.process.has_ended()? {
             if self.time_left.is_some_and(|left| start.elapsed() >= left) {

@@ -1,11 +1,12 @@
 //! Notes in the page access map. Traced code only records them.
 
-use abi::access_map::EXTENT;
+use abi::access_map::{self, EXTENT, INDEX_MASK};
 use abi::context::slot;
-use abi::layout::TABLE;
+use abi::layout::{PAGE_SIZE, TABLE};
 
 use super::addresses::{ADDRESS_SIZE, TERM_SIZE};
 use super::{Emitter, TRANSFER_SIZE};
+use crate::NEAR_LIMIT;
 use crate::accesses::Address;
 use crate::image::Relocation;
 use crate::program::Pad;
@@ -15,6 +16,9 @@ use crate::x86::{self, R9, R11};
 /// Upper bounds on a note without its address, and on a note of a code page.
 const ENTERING_SIZE: usize = 20;
 pub const NOTE_SIZE: usize = ENTERING_SIZE + 7;
+
+/// Keeps a segment's code apart from its data in the map.
+const HALF_MAP: u32 = (INDEX_MASK + PAGE_SIZE) as u32 / 2;
 
 #[derive(Default)]
 pub struct Blur {
@@ -41,6 +45,8 @@ impl Emitter<'_> {
             if self.options.trace {
                 let operand = self.record_address(address);
                 self.step(Step::Touch(Role::Note, operand));
+            } else if let Some(original) = fixed(address) {
+                self.enter_constant(original, Relocation::Original, original);
             } else {
                 self.compute(address);
                 self.enter_in_map();
@@ -61,10 +67,11 @@ impl Emitter<'_> {
         if self.options.trace {
             self.step(Step::Touch(Role::Note, Operand::Rewritten(offset)));
         } else {
-            // mov r9d, address
-            self.out.put(&[0x41, 0xb9]);
-            self.out.put_relocated(offset, Relocation::Rewritten);
-            self.enter_in_map();
+            self.enter_constant(
+                offset,
+                Relocation::Rewritten,
+                self.out.draft.fixed_at + offset + HALF_MAP,
+            );
         }
     }
 
@@ -124,6 +131,17 @@ impl Emitter<'_> {
         })
     }
 
+    /// Writes an address that is known but for its relocation, in one instruction.
+    ///
+    /// `place` selects the entry. Each segment counts from another start, as if it were loaded.
+    fn enter_constant(&mut self, value: u32, relocation: Relocation, place: u32) {
+        const MOVE: u8 = 0xc7;
+        let start = u64::from(self.is_segment()) * self.program.text.bytes.len() as u64 * PAGE_SIZE;
+        let entry = access_map::index(start + u64::from(place)) as u32;
+        x86::on_slot(self.out.code(), true, MOVE, 0, EXTENT.start + 8 * entry);
+        self.out.put_relocated(value, relocation);
+    }
+
     /// Writes the address in `r9` to the map.
     fn enter_in_map(&mut self) {
         let code = self.out.code();
@@ -134,4 +152,10 @@ impl Emitter<'_> {
         code.extend([0x65, 0x4e, 0x89, 0x0c, 0xd5]);
         code.extend(EXTENT.start.to_le_bytes());
     }
+}
+
+/// The original address that an operand names outright, if it fits an immediate.
+fn fixed(address: Address) -> Option<u32> {
+    let is_fixed = address.is_original && !address.in_fs && address.term.is_none();
+    (is_fixed && (address.displacement as u64) < NEAR_LIMIT).then_some(address.displacement as u32)
 }

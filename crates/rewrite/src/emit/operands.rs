@@ -15,7 +15,7 @@ impl Emitter<'_> {
     }
 
     /// Whether original addresses change when the image is linked.
-    fn is_segment(&self) -> bool {
+    pub(super) fn is_segment(&self) -> bool {
         self.out.draft.fixed_at == 0
     }
 

@@ -236,6 +236,7 @@ impl Machine {
             .map(|offset| self.slot(offset));
         let mut pages: Vec<_> = entries.map(|address| address / PAGE_SIZE).collect();
         pages.sort();
+        pages.dedup();
         pages
     }
 
