@@ -247,5 +247,5 @@ impl Tlb for Mock {
     fn disturbed(&mut self) -> bool { false }
     fn use_of(&self, _: u64) -> Option<Use> { None }
     fn touch(&mut self, _: [&[Touch]; 2]) -> Reading { unreachable!() }
-    fn access_map(&self) -> (&[u64], &[u64]) { unreachable!() }
+    fn access_map(&mut self) -> &mut [u64] { unreachable!() }
 }
