@@ -152,10 +152,8 @@ pub fn home(frame: Frame) -> u64 {
 }
 
 pub fn protection(access: Access) -> u64 {
-    (u32::from(access.read) * PROT_READ
-        | u32::from(access.write) * PROT_WRITE
-        | u32::from(access.execute) * PROT_EXEC)
-        .into()
+    let bit = |allowed: bool, bit: u32| if allowed { u64::from(bit) } else { 0 };
+    bit(access.read, PROT_READ) | bit(access.write, PROT_WRITE) | bit(access.execute, PROT_EXEC)
 }
 
 fn protect(range: &Range<u64>, access: Access) -> Result<(), Errno> {
