@@ -7,6 +7,7 @@ use abi::launch;
 use shield::Boot;
 
 use crate::{
+    clocks::Clocks,
     entropy,
     platform::Process,
     spawn,
@@ -26,7 +27,9 @@ pub unsafe extern "C" fn start(stack: *const u64) -> ! {
             "this is pageblind's core; use `pageblind run`"
         ))
     };
-    match Process::new() {
+    // SAFETY: it came from the first stack.
+    let clocks = unsafe { Clocks::find(&boot.auxv) };
+    match Process::new(clocks.unwrap_or_default()) {
         Ok(process) => spawn::end(shield::run(process, boot)),
         Err(errno) => abort(format_args!("cannot start: {errno}")),
     }

@@ -8,6 +8,7 @@ extern crate alloc;
 
 mod boot;
 mod call;
+mod clocks;
 mod copy;
 mod entropy;
 mod frames;

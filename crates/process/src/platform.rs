@@ -19,7 +19,9 @@ use shield::{
 };
 
 use crate::{
-    call, copy, entropy,
+    call,
+    clocks::Clocks,
+    copy, entropy,
     frames::{self, Frames, descriptor},
     highway::{self, Highway},
     signals::{self, CAUGHT},
@@ -38,18 +40,20 @@ pub struct Process {
     frames: Frames,
     private: Private,
     highway: Highway,
+    clocks: Clocks,
     exec: Exec,
     inherited_signals: (u64, u64),
 }
 
 impl Process {
-    pub fn new() -> Result<Self, Errno> {
+    pub fn new(clocks: Clocks) -> Result<Self, Errno> {
         Ok(Self {
             switch: Switch::new()?,
             inherited_signals: signals::install()?,
             frames: Frames::default(),
             private: Private::default(),
             highway: Highway::default(),
+            clocks,
             exec: Exec::default(),
         })
     }
@@ -297,6 +301,10 @@ impl Platform for Process {
     fn call(&mut self, request: &mut Request, interruptible: bool) -> Outcome {
         static NEVER: AtomicU64 = AtomicU64::new(0);
         let words = call::words(request);
+        // SAFETY: as below.
+        if let Some(reply) = unsafe { self.clocks.answer(&words) } {
+            return Outcome::Replied(reply);
+        }
         loop {
             // SAFETY: the call table lets a call point only into its request, with room enough.
             let outcome =
