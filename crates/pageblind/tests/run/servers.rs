@@ -112,16 +112,19 @@ fn an_idle_server_uses_no_cpu() {
 fn endure(kind: Kind, requests: usize, between: impl Fn(&Site, &mut Running)) {
     let site = Site::new(kind);
     let mut server = site.start(Some(&[]));
-    let (started, mut peaks, mut rounds) = (Instant::now(), [0; 5], 0);
+    let (started, mut peaks, mut rounds) = (Instant::now(), [[0; 5]; 2], 0);
     while let minute @ 0..5 = started.elapsed().as_secs() as usize / 60 {
         site.load(requests / 10, false);
         site.load(requests, true);
-        peaks[minute] = group::total(server.id(), "VmRSS").max(peaks[minute]);
+        for (peaks, now) in peaks.iter_mut().zip(group::memory(server.id())) {
+            peaks[minute] = now.max(peaks[minute]);
+        }
         between(&site, &mut server);
         rounds += 1;
     }
     let served = rounds * (requests + requests / 10);
-    println!("{kind:?}: {served} requests; most KiB in each minute: {peaks:?}");
+    let [resident, peaks] = peaks;
+    println!("{kind:?}: {served} requests; KiB by minute: {resident:?}, with all frames {peaks:?}");
     stop(server).success();
     assert!(peaks[4] > 0 && peaks[4] <= peaks[1] + peaks[1] / 10);
 }

@@ -16,14 +16,28 @@ pub fn members(group: i32) -> Vec<i32> {
         .collect()
 }
 
-/// The sum of a figure in `/proc/PID/status`.
-pub fn total(group: i32, name: &str) -> u64 {
-    let figure = |pid| {
-        let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-        let line = status.lines().find_map(|line| line.strip_prefix(name))?;
-        line.split_whitespace().nth(1)?.parse::<u64>().ok()
-    };
-    members(group).into_iter().filter_map(figure).sum()
+/// In KiB: the memory that is resident, and that with all of the pager's frames counted. Pages
+/// move to random frames, so the first creeps towards the second.
+pub fn memory(group: i32) -> [u64; 2] {
+    let (mut sums, mut are_frames) = ([0; 2], false);
+    for pid in members(group) {
+        let maps = fs::read_to_string(format!("/proc/{pid}/smaps")).unwrap_or_default();
+        for words in maps
+            .lines()
+            .map(|line| Vec::from_iter(line.split_whitespace()))
+        {
+            let size = || words[1].parse::<u64>().unwrap();
+            match words[0] {
+                "Size:" if are_frames => sums[1] += size(),
+                "Rss:" => sums = [sums[0] + size(), sums[1] + u64::from(!are_frames) * size()],
+                range if range.contains('-') => {
+                    are_frames = range.starts_with("7200") && range.len() == 25
+                }
+                _ => {}
+            }
+        }
+    }
+    sums
 }
 
 /// The time that all threads have run.
