@@ -188,11 +188,8 @@ fn powering(folder: &TempDir, config: &Config) -> Vec<Seen> {
 #[test]
 fn three_recent_pages_cut_square_and_multiply_to_first_touches() {
     let folder = square_and_multiply();
-    let blur = |recent| {
-        config(Preset::Blur, Observer::PageFault, |settings| {
-            settings.recent = recent
-        })
-    };
+    let configs = [Preset::None, Preset::Blur]
+        .map(|preset| config(preset, Observer::PageFault, |settings| settings.recent = 3));
 
     // The frame of code that is entered once for each of the 256 bits is the squaring's.
     let mut fetches = BTreeMap::<u64, Vec<u64>>::new();
@@ -204,19 +201,20 @@ fn three_recent_pages_cut_square_and_multiply_to_first_touches() {
     let squarings = fetches.values().find(|clocks| clocks.len() == 256).unwrap();
     // The first bit is a one, so every page has had its first touch when the second starts.
     let later_bits = squarings[1]..squarings[255];
-    let [one, three] = [1, 3].map(|recent| {
-        powering(&folder, &blur(recent))
+    let [none, blur] = configs.each_ref().map(|config| {
+        let trace = powering(&folder, config);
+        trace
             .iter()
             .filter(|seen| later_bits.contains(&seen.clock))
             .count()
     });
-    println!("accesses seen after the first bit with 1 and with 3 recent pages: {one}, {three}");
-    assert!(one > 256);
-    assert_eq!(three, 0);
+    println!("accesses seen after the first bit: {none} under none, {blur} under blur");
+    assert!(none > 256);
+    assert_eq!(blur, 0);
 
-    let attacks = [(blur(1), &Method::ALL[..]), (blur(3), &Method::ALL[..])];
+    let attacks = configs.map(|config| (config, &Method::ALL[..]));
     let recoveries = attack(exponent::case(&folder.path().join("leaky")), &attacks);
-    let [one, three] = [0, 1].map(|index| exponent::accuracy(&recoveries[index]));
-    println!("bits right with 1 and with 3 recent pages: {one:.3}, {three:.3}");
-    assert!(one > 0.99 && three < 0.56);
+    let [none, blur] = [0, 1].map(|index| exponent::accuracy(&recoveries[index]));
+    println!("bits right: {none:.3} under none, {blur:.3} under blur");
+    assert!(none > 0.99 && blur < 0.56);
 }

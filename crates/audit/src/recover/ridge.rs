@@ -1,7 +1,7 @@
 //! Ridge regression on sparse rows.
 
 const ROUNDS: usize = 30;
-/// Below this, the equations are solved to the end.
+/// Below this, the equations are written out and solved to the end.
 const FEW_COLUMNS: usize = 32;
 
 /// Columns and their values. A column may recur.
@@ -14,11 +14,8 @@ pub struct Ridge {
 impl Ridge {
     /// Solves the normal equations by conjugate gradients, scaled by their diagonal.
     pub fn fit(samples: &[(&Row, f64)], columns: usize, penalty: f64) -> Self {
-        let rounds = if columns < FEW_COLUMNS {
-            3 * columns
-        } else {
-            ROUNDS
-        };
+        let gram = (columns < FEW_COLUMNS).then(|| gram(samples, columns));
+        let rounds = if gram.is_some() { 3 * columns } else { ROUNDS };
         let (mut residual, mut diagonal) = (vec![0.0; columns], vec![penalty; columns]);
         for (row, target) in samples {
             add(&mut residual, row, *target);
@@ -38,8 +35,14 @@ impl Ridge {
                 *direction = scaled + error / last * *direction;
             }
             let mut image: Vec<f64> = direction.iter().map(|d| penalty * d).collect();
-            for (row, _) in samples {
-                add(&mut image, row, apply(&direction, row));
+            match &gram {
+                Some(gram) => image
+                    .iter_mut()
+                    .zip(gram)
+                    .for_each(|(sum, line)| *sum += dot(line, &direction)),
+                None => samples
+                    .iter()
+                    .for_each(|(row, _)| add(&mut image, row, apply(&direction, row))),
             }
             let step = error / dot(&direction, &image);
             for column in 0..columns {
@@ -54,6 +57,21 @@ impl Ridge {
     pub fn predict(&self, row: &[(u32, f32)]) -> f64 {
         apply(&self.weights, row)
     }
+}
+
+/// The product of each two columns.
+fn gram(samples: &[(&Row, f64)], columns: usize) -> Vec<Vec<f64>> {
+    let (mut gram, mut dense) = (vec![vec![0.0; columns]; columns], vec![0.0; columns]);
+    for (row, _) in samples {
+        dense.fill(0.0);
+        add(&mut dense, row, 1.0);
+        for (line, factor) in gram.iter_mut().zip(&dense) {
+            line.iter_mut()
+                .zip(&dense)
+                .for_each(|(sum, value)| *sum += factor * value);
+        }
+    }
+    gram
 }
 
 fn apply(weights: &[f64], row: &[(u32, f32)]) -> f64 {
