@@ -10,21 +10,18 @@
 #define OWN_PAGE __attribute__((noinline, no_reorder, aligned(4096)))
 #define OTHER_CODE __asm__(".text; .rept 410; movabs $0, %rax; .endr; ret")
 
-static inline uint64_t reduce(unsigned __int128 product)
-{
+static inline uint64_t reduce(unsigned __int128 product) {
     uint64_t sum = ((uint64_t)product & MODULUS) + (uint64_t)(product >> 61);
     return (sum & MODULUS) + (sum >> 61);
 }
 
-OWN_PAGE uint64_t square(uint64_t a)
-{
+OWN_PAGE uint64_t square(uint64_t a) {
     return reduce((unsigned __int128)a * a);
 }
 
 OTHER_CODE;
 
-OWN_PAGE uint64_t multiply(uint64_t a, uint64_t b)
-{
+OWN_PAGE uint64_t multiply(uint64_t a, uint64_t b) {
     return reduce((unsigned __int128)a * b);
 }
 
@@ -33,8 +30,7 @@ OTHER_CODE;
 /* The exponent has its most significant byte first. */
 OWN_PAGE uint64_t power(uint64_t base, const uint8_t exponent[EXPONENT_BYTES]);
 
-int main(int argc, char **argv)
-{
+int main(int argc, char **argv) {
     uint8_t exponent[EXPONENT_BYTES];
     FILE *input = argc > 1 ? fopen(argv[1], "rb") : stdin;
     if (!input || fread(exponent, sizeof exponent, 1, input) != 1) {

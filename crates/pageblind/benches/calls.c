@@ -38,9 +38,11 @@ int main(int count, char **words) {
     for (int burst = 0; burst < BURSTS; burst++) {
         double started = now();
         for (int i = 0; i < CALLS; i++)
-            if (syscall(call[0], call[1], call[2], call[3]) < 0) return 1;
+            if (syscall(call[0], call[1], call[2], call[3]) < 0)
+                return 1;
         double each = (now() - started) / CALLS;
-        if (each < best) best = each;
+        if (each < best)
+            best = each;
     }
     printf("%f\n", best);
 }
