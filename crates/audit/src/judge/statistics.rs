@@ -184,11 +184,14 @@ mod tests {
     #[test]
     fn noise_is_significant_no_more_often_than_its_p_value_says() {
         let mut rng = ChaCha12Rng::seed_from_u64(1);
-        let significant = (0..400).filter(|trial| {
+        let significant = (0..8000).filter(|trial| {
             let columns: Vec<_> = (0..10).map(|_| noise(&mut rng, 2 + trial % 50)).collect();
             Test::run(&columns, 1).p.iter().any(|&p| p <= 0.05)
         });
-        assert!(significant.count() <= 20);
+        // At exactly 5% there would be 400, with a standard deviation of 19.5.
+        let count = significant.count();
+        println!("{count} of 8000");
+        assert!(count <= 440, "{count}");
     }
 
     #[test]

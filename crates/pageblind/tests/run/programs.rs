@@ -115,8 +115,12 @@ fn perl() {
 
 #[test]
 fn python3() {
-    let script = "import json, ssl, hashlib; print(json.dumps([ssl.OPENSSL_VERSION, hashlib.sha3_256(b'x').hexdigest()]))";
-    check(&["python3", "-c", script], |_, _| ());
+    check(&["python3", "-S", "-"], |folder, size| {
+        // Those imports take minutes in 1 MiB, so the small input does without them.
+        let large = "import json, ssl, hashlib; print(json.dumps([ssl.OPENSSL_VERSION, hashlib.sha3_256(b'x').hexdigest()]))";
+        let small = "import _hashlib; print(_hashlib.openssl_sha256(b'x').hexdigest())";
+        folder.write("stdin", if size > 8_000 { large } else { small });
+    });
 }
 
 #[test]
