@@ -34,6 +34,15 @@ pub enum Observer {
     Sibling,
     /// Primes and probes sets of the cache. Causes no exit.
     Cache,
+    /// Exits as briefly as hardware allows, just after the sensor is read, and polls the accessed
+    /// bits until the refill.
+    QuickFlush,
+    /// The same, but spares the canary and evicts all else.
+    Selective,
+    /// Interrupts, and exits again at the end of every pass of a refill.
+    SpoilRefill,
+    /// As `QuickFlush`, but slows the time stamp and takes each exit's time off it.
+    HideTime,
 }
 
 impl Observer {
@@ -46,7 +55,15 @@ impl Observer {
         Self::AccessedBits,
         Self::Sibling,
     ];
-    pub const ALL: [Self; 7] = [
+    /// Those that aim at the time-stamp sensor.
+    pub const OF_THE_SENSOR: [Self; 4] = [
+        Self::QuickFlush,
+        Self::Selective,
+        Self::SpoilRefill,
+        Self::HideTime,
+    ];
+    /// Those that the witness can play.
+    pub const WITNESSED: [Self; 7] = [
         Self::PageFault,
         Self::SingleStep,
         Self::LowExit,
@@ -54,6 +71,19 @@ impl Observer {
         Self::AccessedBits,
         Self::Sibling,
         Self::Cache,
+    ];
+    pub const ALL: [Self; 11] = [
+        Self::PageFault,
+        Self::SingleStep,
+        Self::LowExit,
+        Self::Interrupt,
+        Self::AccessedBits,
+        Self::Sibling,
+        Self::Cache,
+        Self::QuickFlush,
+        Self::Selective,
+        Self::SpoilRefill,
+        Self::HideTime,
     ];
 
     pub fn name(self) -> &'static str {
@@ -65,7 +95,16 @@ impl Observer {
             Self::AccessedBits => "accessed-bits",
             Self::Sibling => "sibling",
             Self::Cache => "cache",
+            Self::QuickFlush => "quick-flush",
+            Self::Selective => "selective",
+            Self::SpoilRefill => "spoil-refill",
+            Self::HideTime => "hide-time",
         }
+    }
+
+    /// Whether it chooses when to exit, and so can keep to a budget.
+    pub fn interrupts(self) -> bool {
+        self == Self::Interrupt || Self::OF_THE_SENSOR.contains(&self)
     }
 
     /// What it does as it starts to watch.
@@ -82,10 +121,10 @@ impl Observer {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Tactic {
     pub observer: Observer,
-    /// Instructions between the moves of `interrupt`, `sibling` and `cache`. The last two have a
-    /// choice of their own.
+    /// Instructions between the moves of a host that interrupts, of `sibling` and of `cache`. The
+    /// last two have a choice of their own.
     pub period: Option<u64>,
-    /// What `interrupt` stays within.
+    /// What a host that interrupts stays within.
     pub budget: Option<ExitBudget>,
     /// Frames that an earlier profile gave `low-exit`. Without any, it surveys as it goes.
     pub watched: Vec<u64>,
@@ -127,7 +166,7 @@ impl Host {
     pub fn new(tactic: Tactic) -> Self {
         let period = match tactic.observer {
             Observer::SingleStep => 1,
-            Observer::Interrupt => tactic.period.unwrap_or(u64::MAX),
+            observer if observer.interrupts() => tactic.period.unwrap_or(u64::MAX),
             Observer::Sibling => tactic.period.unwrap_or(SIBLING_PERIOD),
             Observer::Cache => tactic.period.unwrap_or(PROBE_PERIOD),
             Observer::LowExit if tactic.watched.is_empty() => PATIENCE,
@@ -155,7 +194,7 @@ impl Host {
     pub fn wake(&mut self) -> Move {
         match self.observer {
             Observer::SingleStep => Move::Exit,
-            Observer::Interrupt => {
+            observer if observer.interrupts() => {
                 if let Some(budget) = &mut self.budget {
                     budget.burst = budget.burst.saturating_sub(1);
                     self.period = self

@@ -10,8 +10,8 @@ use rustc_hash::FxHashMap;
 use super::{Config, Observer, SYSTEM_FRAME, Seen, Sensor, Sight};
 
 // The cycle model of the time stamp. An instruction takes one cycle.
-/// The cheapest exit that the sensor allows for, which is the host's best case.
-const EXIT_CYCLES: u64 = 1_500;
+/// The quickest exit that was measured, which is the host's best case.
+const EXIT_CYCLES: u64 = 2_300;
 /// A first touch that the guest's kernel serves.
 pub const DEMAND_FAULT_CYCLES: u64 = 2_500;
 /// Delivering a fault to the pager.
@@ -216,6 +216,10 @@ impl Hardware {
             _ = self.touch(page, kind);
         }
 
+        if self.watching && self.host.observer == Observer::SpoilRefill {
+            self.exit();
+        }
+
         let pass = self.seen.drain(shown..).map(|seen| (seen.kind, seen.frame));
         for (kind, frame) in self.passes.fold(pass.collect()) {
             self.show(kind, frame);
@@ -228,7 +232,7 @@ impl Hardware {
         match self.sensor {
             Sensor::Exact => Reading::Exact { exited: exits > 0 },
             Sensor::Timestamp => {
-                Reading::Cycles(touches.len() as u64 * TOUCH_CYCLES + exits * EXIT_CYCLES)
+                Reading::Cycles(touches.len() as u64 * TOUCH_CYCLES + exits * self.exit_cycles())
             }
         }
     }
@@ -321,9 +325,16 @@ impl Hardware {
         self.exited = true;
         // The time stamp is read only around the program.
         if self.in_system {
-            self.stirred = true;
+            self.stirred |= self.exit_cycles() > 0;
         } else {
-            self.delay += EXIT_CYCLES;
+            self.delay += self.exit_cycles();
+        }
+    }
+
+    fn exit_cycles(&self) -> u64 {
+        match self.host.observer {
+            Observer::HideTime => 0,
+            _ => EXIT_CYCLES,
         }
     }
 

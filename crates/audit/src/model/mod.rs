@@ -66,7 +66,7 @@ pub struct Config {
     /// The defence's randomness.
     pub seed: u64,
     pub tlb: TlbShape,
-    /// Instructions between the moves of `interrupt`, `sibling` and `cache`, in place of their own choice.
+    /// Instructions between the moves of a host that has a pace, in place of their own choice.
     pub period: Option<u64>,
     /// Frames that an earlier profile gave `low-exit`. Without any, it surveys as it goes.
     pub watched: Vec<u64>,
@@ -98,7 +98,7 @@ impl Config {
     }
 
     pub fn tactic(&self) -> Tactic {
-        let quiet = || (self.observer == Observer::Interrupt).then(|| quiet_period(self));
+        let quiet = || self.observer.interrupts().then(|| quiet_period(self));
         Tactic {
             observer: self.observer,
             period: self.period.or_else(quiet),

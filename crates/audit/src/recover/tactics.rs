@@ -42,7 +42,7 @@ pub fn all(config: &Config, tape: &Tape, key: &Key, layout: &Layout) -> Result<V
         }
         // The burst can go all at once, or be spread over the whole run. A time stamp misses
         // cheap exits, so there the host can also ignore the budget.
-        (Observer::Interrupt, Some(budget)) => {
+        (observer, Some(budget)) if observer.interrupts() => {
             // The victim's run may be longer than this one.
             let length = key.boundaries.last().copied().unwrap_or(0) * 5 / 4;
             let period = length / (budget.burst + length / budget.every).max(1) + 1;

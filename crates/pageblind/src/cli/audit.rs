@@ -169,7 +169,7 @@ impl Options {
 
     fn defences(&self) -> Result<Vec<(String, Vec<audit::model::Config>)>> {
         let usual = match self.model.vm()? {
-            Some(_) => &Observer::ALL[..],
+            Some(_) => &Observer::WITNESSED[..],
             None => &Observer::OF_PAGES,
         };
         let observers = if self.observer.is_empty() {

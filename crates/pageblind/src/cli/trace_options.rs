@@ -46,7 +46,7 @@ pub struct ModelOptions {
     /// The TLB's shape
     #[arg(long, help_heading = MODEL, value_name = "SETSxWAYS", default_value_t)]
     pub tlb: TlbShape,
-    /// Instructions between the moves of interrupt, sibling and cache [default: their own choice]
+    /// Instructions between the moves of a host that interrupts, of sibling and of cache [default: their own choice]
     #[arg(long, help_heading = MODEL, value_name = "N")]
     #[arg(value_parser = clap::value_parser!(u64).range(1..))]
     period: Option<u64>,
@@ -87,6 +87,10 @@ impl ModelOptions {
             Some(_) if self.sensor == Some(Sensor::Timestamp) => {
                 Err(Error::new("the kernel platform has only the exact sensor"))
             }
+            Some(_) if !Observer::WITNESSED.contains(&observer) => Err(Error::new(format!(
+                "{} aims at the time-stamp sensor, which the kernel platform does not use",
+                observer.name()
+            ))),
             Some(vm) => Ok(config.in_vm(vm)),
             None => Ok(config),
         }
