@@ -40,6 +40,9 @@ pub mod slot {
     pub const HOMES: [u32; 2] = [192, 200];
     /// The program's value of the counting register, unless `LENT` is set.
     pub const DISPLACED: u32 = 208;
+    /// The counts of the string instructions since the platform cleared it, or-ed together. An
+    /// instruction that is slow by its nature sets all bits.
+    pub const SLOW: u32 = 216;
     /// The first offset that is the platform's own.
     pub const END: u32 = 256;
 }

@@ -12,6 +12,7 @@ use crate::{
     inherited::Inherited,
     manifest::{Manifest, Private},
     settings::Settings,
+    tlb::TlbRoom,
 };
 
 pub const PREFIX: &[u8] = b"PAGEBLIND_LAUNCH=";
@@ -27,6 +28,15 @@ pub struct Launch {
     pub stats_every: Option<NonZeroU32>,
     pub quiet: bool,
     pub insecure_seed: Option<u64>,
+    /// Runs without the time-stamp sensor, so that no exit of the host is seen.
+    #[serde(default)]
+    pub insecure_no_sensor: bool,
+    /// What the launcher has measured. Only a platform that trusts it takes this.
+    #[serde(default)]
+    pub tlb: TlbRoom,
+    /// Names the account that the run's processes share, once there are several.
+    #[serde(default)]
+    pub account: Option<u64>,
     /// Keeps the [page access map](crate::access_map) even if the defence does not read it.
     #[serde(default)]
     pub access_map: bool,
@@ -81,6 +91,9 @@ impl Launch {
             stats_every: None,
             quiet: false,
             insecure_seed: None,
+            insecure_no_sensor: false,
+            tlb: TlbRoom::default(),
+            account: None,
             access_map: false,
             record: None,
             manifest: None,
@@ -130,6 +143,9 @@ pub struct Handover {
     pub signal_mask: u64,
     /// What this process has counted so far.
     pub counts: BTreeMap<String, u64>,
+    /// What it has spent of the exit budget and not earned back.
+    #[serde(default)]
+    pub debt: u64,
     /// Whether this is the process that the user started.
     pub is_first: bool,
     /// The file that was stderr at the start. Messages go there and nowhere else.

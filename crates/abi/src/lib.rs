@@ -17,5 +17,6 @@ pub mod manifest;
 pub mod path;
 pub mod settings;
 pub mod status;
+pub mod tlb;
 pub mod trace;
 pub mod vm;

@@ -37,6 +37,7 @@ pub enum Rerandomize {
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum OnAlarm {
+    /// Insecure: the program goes on, and the host may watch all that it does.
     Report,
     Stop,
 }
@@ -53,7 +54,7 @@ pub struct ExitBudget {
 impl ExitBudget {
     pub const DEFAULT: Self = Self {
         every: 100_000,
-        burst: 1_000,
+        burst: 64,
     };
     pub const STRICT: Self = Self {
         every: 100_000,
@@ -80,21 +81,23 @@ pub struct Settings {
     pub alpha: f64,
     /// Alarmed windows in a row before `on_alarm` applies (G).
     pub grace: u64,
-    /// Also what a spent budget does. `None` stops when `strict` or with an exact sensor, and
+    /// Also what a spent budget does. `None` stops under `full` or with an exact sensor, and
     /// reports otherwise.
     pub on_alarm: Option<OnAlarm>,
     /// How many pages of code, and how many of data, `blur` reloads.
     pub recent: u32,
-    /// Pages in the hot tier of `full`.
+    /// The most pages in the hot tier of `full`. It never has more than the TLBs hold.
     pub hot: u32,
     /// For `full`. `None` is [`ExitBudget::DEFAULT`], or [`ExitBudget::STRICT`] when `strict`.
     pub exit_budget: Option<ExitBudget>,
-    /// `full` with no resident tier, and with the sensor read at every tick.
+    /// `full` with no resident tier, the sensor read at every tick, and no credit for waiting.
     pub strict: bool,
 }
 
 impl Settings {
     pub const SHUFFLE_EVERY: u64 = 2_000_000;
+    /// Well above any TLB.
+    pub const MOST_HOT: u32 = 1 << 14;
 
     /// The exit budget that applies, if the defence has one.
     pub fn budget(&self) -> Option<ExitBudget> {
@@ -120,8 +123,7 @@ impl Default for Settings {
             grace: 1000,
             on_alarm: None,
             recent: 64,
-            // Seven ways of a TLB of 128 sets of eight. The last way is for all that is not hot.
-            hot: 896,
+            hot: Self::MOST_HOT,
             exit_budget: None,
             strict: false,
         }

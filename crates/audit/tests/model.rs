@@ -181,6 +181,38 @@ fn exits_drive_the_real_policy() {
 }
 
 #[test]
+fn full_stops_each_host_that_ignores_its_budget_and_no_other() {
+    let events = program(100_000);
+    let run = |observer, period| {
+        let full = defended(Preset::Full, observer, Sensor::Timestamp);
+        replay(&Config { period, ..full }, &events).1
+    };
+    for observer in Observer::OF_THE_SENSOR {
+        let heedless = run(observer, Some(500));
+        assert!(heedless.stopped_at.is_some(), "{observer:?}");
+    }
+    for observer in [Observer::QuickFlush, Observer::Selective] {
+        let patient = run(observer, Some(150_000));
+        let exits = patient.stats.unwrap().exits;
+        assert!(
+            patient.stopped_at.is_none() && (6..=8).contains(&exits),
+            "{observer:?} {exits}"
+        );
+    }
+}
+
+#[test]
+fn an_honest_timer_is_sensed_and_stops_nothing() {
+    let config = Config {
+        slowdown: 100,
+        ..defended(Preset::Full, Observer::AccessedBits, Sensor::Timestamp)
+    };
+    let (_, summary) = replay(&config, &program(100_000));
+    assert_eq!((summary.exits, summary.stopped_at), (0, None));
+    assert_eq!(summary.stats.unwrap().flushes, 6);
+}
+
+#[test]
 fn frames_follow_the_seed_and_the_pagers_own_work_is_seen() {
     let mut config = defended(Preset::Shuffle, Observer::PageFault, Sensor::Exact);
     config.defence.as_mut().unwrap().on_alarm = Some(OnAlarm::Report);

@@ -47,11 +47,6 @@ fn attack(mut case: Case, attacks: &[(Config, &[Method])]) -> Vec<Vec<Recovery>>
     .unwrap()
 }
 
-/// How far the score within rows is above that of the scrambled trace.
-fn excess(recovery: &Recovery) -> f64 {
-    recovery.score.within_rows - recovery.control.unwrap().within_rows
-}
-
 /// One recording of each picture serves every claim.
 fn check(names: &[&str]) {
     type Claim = (
@@ -61,7 +56,7 @@ fn check(names: &[&str]) {
         fn(&Recovery) -> bool,
     );
     let hidden =
-        |name, config| -> Claim { (name, config, &Method::ALL, |r| excess(r).abs() <= 0.1) };
+        |name, config| -> Claim { (name, config, &Method::ALL, |r| r.excess().abs() <= 0.1) };
     let full = |observer| config(Preset::Full, observer, |_| ());
     // The first two go without the clock.
     let claims: [Claim; 7] = [
@@ -127,9 +122,9 @@ fn without_the_refill_full_hides_nothing() {
     let recovery = &attack(pictures(&["chelsea"]), &[(cold, &Method::ALL)])[0][0];
     println!(
         "chelsea, no refill: {:.3} above the control",
-        excess(recovery)
+        recovery.excess()
     );
-    assert!(excess(recovery) > 0.8);
+    assert!(recovery.excess() > 0.8);
 }
 
 /// The attack on windows is what makes `strict`'s pass mean something.
@@ -139,9 +134,35 @@ fn interrupts_redraw_the_picture_where_no_budget_stops_them() {
     let recovery = &attack(pictures(&["chelsea"]), &[(unstopped, &Method::ALL)])[0][0];
     println!(
         "chelsea, interrupts: {:.3} above the control",
-        excess(recovery)
+        recovery.excess()
     );
-    assert!(excess(recovery) > 0.6);
+    assert!(recovery.excess() > 0.6);
+}
+
+/// Each of these hosts redraws the picture where nothing stops it.
+#[test]
+fn the_defaults_stop_every_host_that_exits() {
+    let hosts = [Observer::SingleStep, Observer::Interrupt].into_iter();
+    let hosts = Vec::from_iter(hosts.chain(Observer::OF_THE_SENSOR));
+    let defended = |&host| Config::new(Some(Settings::default()), host);
+    let unstopped = |host| Config {
+        sensor: Sensor::Timestamp,
+        ..config(Preset::Full, host, |_| ())
+    };
+    let mut configs = Vec::from_iter(hosts.iter().map(defended));
+    configs.extend([Observer::Selective, Observer::HideTime].map(unstopped));
+    let mut case = pictures(&["astronaut", "camera"]);
+    case.subject.cache_dir = Some(CACHE.into());
+    let means = watch_each(&case, &configs, |index, watch| {
+        let seeds = if index < hosts.len() { 4 } else { 1 };
+        let found = watch.choose(&Method::ALL).run_often(seeds, true)?;
+        Ok(found.iter().map(Recovery::excess).sum::<f64>() / found.len() as f64)
+    });
+    let means = means.unwrap();
+    println!("above the control: {means:.2?}");
+    let (stopped, unstopped) = means.split_at(hosts.len());
+    assert!(stopped.iter().all(|&mean| mean <= 0.15), "{means:?}");
+    assert!(unstopped.iter().all(|&mean| mean > 0.4), "{means:?}");
 }
 
 fn square_and_multiply() -> TempDir {

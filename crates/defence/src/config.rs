@@ -7,8 +7,6 @@ use oblivious::Simd;
 const MIN_RESIDENT: u64 = 256 << 10;
 const MAX_WINDOW: u32 = 1 << 16;
 const MAX_RECENT: u32 = 1024;
-/// Well above any TLB.
-const MAX_HOT: u32 = 1 << 14;
 
 /// Checks that a defence can run with `settings` on this CPU.
 pub fn validate(settings: &Settings) -> Result<(), &'static str> {
@@ -37,7 +35,10 @@ pub fn validate(settings: &Settings) -> Result<(), &'static str> {
             (1..=MAX_RECENT).contains(&settings.recent),
             "recent must be from 1 to 1024",
         ),
-        (settings.hot <= MAX_HOT, "hot must be at most 16384 pages"),
+        (
+            settings.hot <= Settings::MOST_HOT,
+            "hot must be at most 16384 pages",
+        ),
         (
             settings.exit_budget.is_none_or(|budget| budget.every > 0),
             "exit-budget's rate must be at least 1",

@@ -12,19 +12,19 @@ mod policy;
 mod recent;
 mod refill;
 mod report;
+pub mod sensor;
 mod tlb;
 
-use core::ops::Range;
+use core::{ops::Range, sync::atomic::AtomicU64};
 
-use abi::settings::Settings;
+use abi::{settings::Settings, tlb::TlbRoom};
 pub use oblivious::{Choice, Frame, Mask, OutOfMemory, Page, PageMemory, PageOps};
 
 pub use config::validate;
 use config::{Mechanisms, Refill};
 pub use machine::{Machine, Mapping, Reading, Region};
 use pager::Pager;
-use policy::Policy;
-pub use policy::sensor;
+use policy::{Judge, Policy, Work};
 use recent::Recent;
 pub use recent::Whereabouts;
 pub use report::{Cause, Error, Event, Gauges, Stats};
@@ -36,28 +36,32 @@ pub use tlb::{Tlb, Touch, Use};
 /// the same [`Region`]. After an [`Error`], only [`Self::stats`] is meaningful.
 pub struct Defence {
     mechanisms: Mechanisms,
+    judge: Judge,
     policy: Policy,
     pager: Pager,
     recent: Recent,
-    faults_since_tick: u64,
     /// Whether the TLB may lack a page that a refill would give it.
     cold: bool,
-    /// The count of exits at which the hot tier's next rerandomization is due.
-    exits_when_due: Option<u64>,
+    /// The count of flushes at which the hot tier's next rerandomization is due.
+    flushes_when_due: Option<u64>,
     said_outgrown: bool,
 }
 
 impl Defence {
     /// `settings` must have passed [`validate`].
     pub fn new(settings: &Settings, seed: [u8; 32]) -> Self {
+        Self::for_tlb(settings, TlbRoom::default(), seed)
+    }
+
+    pub fn for_tlb(settings: &Settings, room: TlbRoom, seed: [u8; 32]) -> Self {
         Self {
             mechanisms: Mechanisms::of(settings),
+            judge: Judge::NEW,
             policy: Policy::new(settings),
-            pager: Pager::new(settings, seed),
+            pager: Pager::new(settings, room, seed),
             recent: Recent::default(),
-            faults_since_tick: 0,
             cold: true,
-            exits_when_due: None,
+            flushes_when_due: None,
             said_outgrown: false,
         }
     }
@@ -70,6 +74,11 @@ impl Defence {
     /// Whether memory must be backed when it is allocated.
     pub fn pins_memory(&self) -> bool {
         self.mechanisms.pin_memory
+    }
+
+    /// Whether pages are hidden in the TLB, so that every exit must be sensed.
+    pub fn refills(&self) -> bool {
+        self.mechanisms.refill != Refill::Never
     }
 
     /// Whether rewritten code must keep the access map.
@@ -90,22 +99,20 @@ impl Defence {
         instructions: u64,
         ticks: u64,
     ) -> Result<Option<Event>, Error> {
+        let reading = m.sense();
+        let overflows = self.pager.overflows_tlb();
+        let verdict = self.judge.judge(reading, instructions, overflows);
         let stats = &mut self.pager.stats;
         stats.instructions = stats.instructions.saturating_add(instructions);
         stats.ticks = stats.ticks.saturating_add(ticks);
-        let faults = core::mem::take(&mut self.faults_since_tick);
-        let exits_before = stats.exits;
-        let event = self.policy.observe(
-            m.sense(),
-            sensor::Span {
-                instructions,
-                ticks,
-                faults,
-            },
-            stats,
-        );
-        self.cold |= stats.exits > exits_before;
-        if self.policy.take_due() | self.exits_call_for_move() {
+        let work = Work {
+            instructions,
+            ticks,
+        };
+        let event = self.policy.observe(reading, verdict, work, stats);
+        m.set_pace(self.policy.pace());
+        self.cold |= verdict.stirred;
+        if self.policy.take_due() | self.flushes_call_for_move() {
             m.begin_moving();
             self.pager.rerandomize(m)?;
             m.end_moving()?;
@@ -121,16 +128,20 @@ impl Defence {
     /// event that it gives.
     #[inline]
     pub fn resume(&mut self, m: &mut impl Tlb, at: Whereabouts) -> Option<Event> {
-        if self.mechanisms.refill == Refill::Never {
+        if !self.refills() {
             return None;
         }
-        let due = m.disturbed() | self.cold;
         let now = self.pager.stats.instructions;
-        if self.reads_access_map() && (due || self.recent.is_stale(now)) {
+        // Before the question, after which all time counts as the program's.
+        let absorbs = self.reads_access_map() && self.recent.is_stale(now);
+        if absorbs {
             self.recent.absorb(m.access_map(), now);
         }
-        if !due {
+        if !(m.disturbed() | self.cold) {
             return None;
+        }
+        if self.reads_access_map() && !absorbs {
+            self.recent.absorb(m.access_map(), now);
         }
         let mut stats = core::mem::take(&mut self.pager.stats);
         let lists = match self.mechanisms.refill {
@@ -152,7 +163,6 @@ impl Defence {
         region: Region,
         area: Range<u64>,
     ) -> Result<bool, Error> {
-        self.faults_since_tick += 1;
         self.cold = true;
         self.pager.page_in(m, page, region, area)
     }
@@ -206,37 +216,53 @@ impl Defence {
     /// Gives a forked child its own slots, permutations, leaves and masks from here on.
     pub fn reseed(&mut self, seed: [u8; 32]) {
         self.pager.reseed(seed);
-        self.exits_when_due = None;
+        self.flushes_when_due = None;
     }
 
     pub fn stats(&self) -> Stats {
         self.pager.stats.clone()
     }
 
-    /// `None` without a hot tier and a budget.
-    pub fn gauges(&self) -> Option<Gauges> {
-        let (hot, mapped) = (self.pager.hot(), self.pager.mapped());
-        let hot_coverage = if mapped == 0 {
-            1.0
-        } else {
-            hot as f64 / mapped as f64
-        };
+    pub fn has_budget(&self) -> bool {
+        self.policy.budget.is_some()
+    }
+
+    /// What was spent of the exit budget and not earned back, for [`Self::inherit_debt`].
+    pub fn debt(&self) -> u64 {
+        self.policy.budget.as_ref().map_or(0, |own| own.debt())
+    }
+
+    pub fn inherit_debt(&mut self, debt: u64) {
+        (self.policy.budget.iter_mut()).for_each(|own| own.inherit(debt));
+    }
+
+    /// Has the budget also draw on a word that all processes of the run share. It starts as zero.
+    pub fn join_account(&mut self, account: &'static AtomicU64) {
+        (self.policy.budget.iter_mut()).for_each(|own| own.join(account));
+    }
+
+    /// `None` without a hot tier and a budget. The program can use so many `pages` of its own.
+    pub fn gauges(&self, pages: u64) -> Option<Gauges> {
+        let budget_headroom = self.policy.budget.as_ref()?.headroom();
+        let hot_pages = self.pager.hot() as u64;
+        let share = |of: u64| hot_pages as f64 / of.max(hot_pages).max(1) as f64;
         Some(Gauges {
-            hot_pages: hot as u64,
-            hot_coverage,
-            budget_headroom: self.policy.budget_headroom()?,
+            hot_pages,
+            hot_coverage: share(pages.saturating_add(self.pager.rewritten())),
+            used_coverage: share(self.pager.used()),
+            budget_headroom,
         })
     }
 
-    /// With a hot tier, a random number of exits ends a period: a fixed one would be a clock.
-    fn exits_call_for_move(&mut self) -> bool {
-        let exits = self.pager.stats.exits;
-        if self.mechanisms.refill != Refill::HotTier || exits == 0 {
+    /// With a hot tier, a random number of flushes ends a period: a fixed one would be a clock.
+    fn flushes_call_for_move(&mut self) -> bool {
+        let flushes = self.pager.stats.flushes;
+        if self.mechanisms.refill != Refill::HotTier || flushes == 0 {
             return false;
         }
         let due = *self
-            .exits_when_due
-            .get_or_insert_with(|| exits - 1 + self.pager.draw_patience());
-        self.exits_when_due.take_if(|_| exits >= due).is_some()
+            .flushes_when_due
+            .get_or_insert_with(|| flushes - 1 + self.pager.draw_patience());
+        self.flushes_when_due.take_if(|_| flushes >= due).is_some()
     }
 }

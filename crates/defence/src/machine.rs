@@ -2,6 +2,8 @@
 
 use oblivious::{Frame, OutOfMemory, PageOps};
 
+use crate::sensor::{Pace, Timing};
+
 /// A virtual page and the frame behind it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Mapping {
@@ -13,11 +15,17 @@ pub struct Mapping {
 /// What the exit sensor saw since it was last read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reading {
-    Exact {
-        exited: bool,
-    },
-    /// Time-stamp cycles for which the program ran.
-    Cycles(u64),
+    Exact { exited: bool },
+    Timed(Timing),
+}
+
+impl Reading {
+    pub fn is_clean(&self) -> bool {
+        match self {
+            Self::Exact { exited } => !exited,
+            Self::Timed(timing) => timing.is_clean(),
+        }
+    }
 }
 
 /// Frames, mappings and an exit sensor.
@@ -33,6 +41,8 @@ pub trait Machine: PageOps {
     /// The most pages that can be mapped at once; at least 64.
     fn mapping_limit(&self) -> usize;
     fn sense(&mut self) -> Reading;
+    /// An exact sensor needs none. Any other starts at [`Pace::FIRST`].
+    fn set_pace(&mut self, _pace: Pace) {}
     /// A rerandomization begins. Until it ends, mappings need not take effect.
     fn begin_moving(&mut self) {}
     /// The machine moves its own pages and tables, if it can, and then maps what it held back.

@@ -1,16 +1,16 @@
 //! Reloading the TLB, so that the host's faults and accessed bits show nothing new.
 
 use crate::{
-    machine::Reading,
     policy::Policy,
     report::{Event, Stats},
     tlb::{Tlb, Touch},
 };
 
-/// With a noisy sensor, honest work must not wait for a quiet moment that never comes.
-const NOISY_PASSES: u32 = 3;
+/// A disturbed pass shows the host nothing, since another follows, and cold caches disturb a few.
+/// Later ones are paid for, so that a host that allows no progress ends the run.
+const FREE_PASSES: u32 = 8;
 
-/// Touches the pages until a pass sees no exit, or the policy stops the program.
+/// Touches the pages until a pass is clean, or the policy has something to say.
 pub fn refill(
     m: &mut impl Tlb,
     lists: [&[Touch]; 2],
@@ -18,21 +18,17 @@ pub fn refill(
     stats: &mut Stats,
 ) -> Option<Event> {
     stats.refills += 1;
-    let pages = lists[0].len() + lists[1].len();
-    let mut event = None;
-    for pass in 1.. {
+    for pass in 0.. {
         stats.refill_passes += 1;
-        match m.touch(lists) {
-            Reading::Exact { exited: false } => break,
-            Reading::Exact { exited: true } => event = policy.note_disturbed_pass(stats).or(event),
-            Reading::Cycles(cycles)
-                if pass < NOISY_PASSES && crate::sensor::is_slow_pass(cycles, pages) => {}
-            Reading::Cycles(_) => break,
-        }
-        // The caller must get to say so, even while the host allows no progress.
-        if event.is_some() {
+        if m.touch(lists).is_clean() {
             break;
         }
+        if pass >= FREE_PASSES {
+            let event = policy.pay_for_pass(stats);
+            if event.is_some() || policy.has_given_up() {
+                return event;
+            }
+        }
     }
-    event
+    None
 }

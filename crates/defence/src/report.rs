@@ -53,7 +53,7 @@ pub enum Event {
     Alarm(Cause),
     /// Stop the program.
     Stop(Cause),
-    /// Pages in use have found no place in the hot tier. Once a run.
+    /// The program uses more than the hot tier holds. Once a run.
     Outgrown,
     /// The resident limit sends most of the time to the ORAM. Once a run.
     Thrashing,
@@ -66,8 +66,13 @@ pub struct Stats {
     pub ticks: u64,
     /// Samples that entered the sliding window.
     pub samples: u64,
-    /// Samples that showed an exit.
+    /// Samples that showed an exit. The budget pays for each.
     pub exits: u64,
+    /// Exits after which the TLB was found empty.
+    pub flushes: u64,
+    /// Gaps in the time stamp while the program ran, and those that its own doing explains.
+    pub gaps: u64,
+    pub own_gaps: u64,
     /// Entries into the alarmed state.
     pub alarms: u64,
     pub rerandomizations: u64,
@@ -88,8 +93,10 @@ pub struct Stats {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Gauges {
     pub hot_pages: u64,
-    /// The share of the mapped pages that is hot.
+    /// Their share of all pages that the program has and can use, touched yet or not.
     pub hot_coverage: f64,
+    /// And of those that it has used and still has, mapped just now or not.
+    pub used_coverage: f64,
     /// The fewest exits that the budget has had left.
     pub budget_headroom: u64,
 }

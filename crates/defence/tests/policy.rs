@@ -1,33 +1,10 @@
 mod common;
 
-use abi::settings::{OnAlarm, Preset, Settings};
+use abi::settings::{Preset, Settings};
 use common::*;
 use pageblind_defence::*;
 
 const TICK: u64 = 20;
-
-/// Runs `ticks` ticks, calling the defence as a platform with a time stamp would.
-/// Returns each event with its tick.
-fn run_timed(
-    defence: &mut Defence,
-    ticks: u64,
-    cycles_of_tick: impl Fn(u64) -> u64,
-) -> Vec<(u64, Event)> {
-    let (mut mock, mut events, mut now) = (Mock::new(), Vec::new(), 0);
-    while now < ticks {
-        assert!((1..=500_000).contains(&defence.interval()));
-        let count = u64::from(defence.interval()).div_ceil(TICK);
-        mock.reading = Reading::Cycles((now..now + count).map(&cycles_of_tick).sum());
-        now += count;
-        events.extend(
-            defence
-                .tick(&mut mock, count * TICK, count)
-                .unwrap()
-                .map(|event| (now, event)),
-        );
-    }
-    events
-}
 
 /// Runs with an exact sensor and an exit every `gap` ticks. Returns the first event.
 fn run_exact(defence: &mut Defence, exits: u64, gap: u64) -> Option<Event> {
@@ -87,50 +64,6 @@ fn a_quiet_window_ends_the_alarm_and_renews_the_grace() {
         assert_eq!(run_exact(&mut defence, 1, 1_000), None);
     }
     assert_eq!(defence.stats().alarms, 3);
-}
-
-#[test]
-fn a_single_stepper_is_stopped_within_the_grace_and_a_window() {
-    let (mut defence, mut mock) = start(|s| s.on_alarm = Some(OnAlarm::Stop));
-    let stopped = (0..1_100).any(|_| {
-        let instructions = u64::from(defence.interval()).next_multiple_of(TICK);
-        mock.reading = Reading::Cycles(instructions * 5_000);
-        let event = defence
-            .tick(&mut mock, instructions, instructions / TICK)
-            .unwrap();
-        event == Some(Event::Stop(Cause::Rate(0.05)))
-    });
-    assert!(stopped && defence.stats().samples >= 1_000);
-}
-
-#[test]
-fn the_time_stamp_reports_once_by_default() {
-    let events = run_timed(&mut start(|_| {}).0, 20_000, |_| TICK * 5_000);
-    assert!(matches!(events[..], [(_, Event::Alarm(_))]));
-}
-
-#[test]
-fn honest_delays_raise_no_alarm() {
-    let interrupts = |tick| if tick % 5_000 == 0 { 200_000 } else { TICK };
-    let suspension = |tick| if tick == 9_999 { 100_000_000_000 } else { TICK };
-    let cache_misses = |_| TICK / 4 * 800;
-    for cycles in [interrupts, suspension, cache_misses] {
-        let (mut defence, _) = start(|_| {});
-        assert_eq!(run_timed(&mut defence, 500_000, cycles), []);
-        let stats = defence.stats();
-        assert!(stats.exits > 0 && stats.alarms == 0 && stats.samples < stats.ticks / 10);
-    }
-}
-
-#[test]
-fn the_pagers_own_faults_are_not_exits() {
-    let (mut defence, mut mock) = start(|_| {});
-    mock.reading = Reading::Cycles(15_000);
-    for page in 0..2_000 {
-        mock.access(&mut defence, page);
-        defence.tick(&mut mock, TICK, 1).unwrap();
-    }
-    assert_eq!(defence.stats().exits, 0);
 }
 
 #[test]

@@ -7,6 +7,7 @@ use std::collections::{BTreeSet, HashMap};
 use abi::access_map::index;
 use abi::layout::CODE;
 use abi::settings::{ExitBudget, OnAlarm, Preset, Rerandomize, Settings};
+use abi::tlb::TlbRoom;
 use common::Mock;
 use pageblind_defence::*;
 use rand_chacha::ChaCha8Rng;
@@ -101,7 +102,57 @@ fn pages_in_use_replace_those_of_the_start_and_fit_the_tlb() {
     let hot = refilled(&mut mock, &mut defence);
     assert!(in_use.into_iter().all(|page| hot.contains(&page)));
     assert!((0..128).all(|set| hot.iter().filter(|&page| page % 128 == set).count() == 7));
-    assert_eq!(defence.tick(&mut mock, 1, 1), Ok(None));
+}
+
+#[test]
+fn code_and_data_each_fill_a_tlb_of_their_own() {
+    let room = TlbRoom {
+        code: 6,
+        data: 16,
+        both: 22,
+    };
+    let mut defence = Defence::for_tlb(&Settings::default(), room, [0; 32]);
+    let (mut mock, code) = (Mock::new(), CODE.start / 4096..CODE.start / 4096 + 1000);
+    for page in code.clone() {
+        let frame = defence.load(&mut mock, page, Region::Code).unwrap();
+        pageblind_defence::PageOps::zero(&mut mock, frame);
+        _ = defence.page_in(&mut mock, page, Region::Code, code.clone());
+    }
+    (DATA..DATA + 3000).for_each(|page| _ = access(&mut mock, &mut defence, page));
+    let hot = refilled(&mut mock, &mut defence);
+    let executed = hot.iter().filter(|page| code.contains(page)).count();
+    assert_eq!((executed, hot.len() - executed), (6 * 128, 16 * 128));
+}
+
+#[test]
+fn pages_that_were_pushed_out_or_never_touched_are_not_covered() {
+    let (mut defence, mut mock) = start(Preset::Full, |_| ());
+    let mut touch = |defence: &mut Defence, pages: std::ops::Range<u64>| {
+        for page in pages {
+            _ = defence.page_in(&mut mock, page, Region::Data, page..page + 1);
+        }
+        defence.tick(&mut mock, 1, 1).unwrap()
+    };
+    let coverage = |defence: &Defence, pages| {
+        let gauges = defence.gauges(pages).unwrap();
+        (gauges.hot_coverage, gauges.used_coverage)
+    };
+    assert_eq!(touch(&mut defence, DATA..DATA + 448), None);
+    assert_eq!(coverage(&defence, 448), (1.0, 1.0));
+    assert_eq!(coverage(&defence, 896), (0.5, 1.0));
+    // All that is mapped is hot, and half of the table is neither.
+    assert_eq!(touch(&mut defence, DATA + 448..DATA + 1792), None);
+    assert_eq!(coverage(&defence, 1792), (0.5, 0.5));
+    assert_eq!(touch(&mut defence, DATA..DATA + 1), Some(Event::Outgrown));
+}
+
+#[test]
+fn one_touch_of_a_table_that_no_tlb_holds_is_said() {
+    for (pages, event) in [(2_048, None), (11_520, Some(Event::Outgrown))] {
+        let (mut defence, mut mock) = start(Preset::Full, |_| ());
+        _ = defence.page_in(&mut mock, DATA + 7, Region::Data, DATA..DATA + pages);
+        assert_eq!(defence.tick(&mut mock, 1, 1), Ok(event));
+    }
 }
 
 #[test]
@@ -142,7 +193,7 @@ fn outgrowing_the_tier_is_said_once_and_then_costs_no_faults() {
         1
     );
     assert_eq!(sweeps[2].1, sweeps[3].1);
-    assert!((0.29..0.31).contains(&defence.gauges().unwrap().hot_coverage));
+    assert!((0.29..0.31).contains(&defence.gauges(3000).unwrap().hot_coverage));
 }
 
 #[test]
@@ -193,14 +244,6 @@ fn a_refill_repeats_until_a_pass_is_clean() {
         defence.resume(&mut mock, Whereabouts::default()),
         Some(Event::Stop(_))
     ));
-
-    let (mut defence, mut mock) = start(Preset::Full, |_| ());
-    mock.reading = Reading::Cycles(u64::MAX);
-    assert_eq!(defence.resume(&mut mock, Whereabouts::default()), None);
-    assert_eq!(
-        (defence.stats().refill_passes, defence.stats().exits),
-        (3, 0)
-    );
 }
 
 #[test]
@@ -216,7 +259,7 @@ fn the_budget_allows_its_burst_and_its_rate() {
         let stop = (0..1000).position(|_| {
             defence.tick(&mut mock, spacing, 100) == Ok(Some(Event::Stop(Cause::Budget)))
         });
-        (stop, defence.gauges().unwrap().budget_headroom)
+        (stop, defence.gauges(0).unwrap().budget_headroom)
     };
     assert_eq!(exits_allowed(10_000), (None, 49));
     assert_eq!(exits_allowed(5_000), (Some(99), 0));

@@ -2,6 +2,7 @@
 
 use std::{
     fs::{self, File},
+    io::{BufRead, BufReader},
     os::unix::fs::FileExt,
     path::Path,
 };
@@ -27,9 +28,18 @@ pub enum Kind {
     Unknown,
 }
 
+impl Kind {
+    pub fn is_confidential(self) -> bool {
+        matches!(self, Self::Snp { .. } | Self::Tdx)
+    }
+}
+
 pub fn kind() -> Kind {
-    let cpu = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
-    let flags = cpu.lines().find_map(|line| line.strip_prefix("flags"));
+    // Linux makes up each CPU's part as it is read, so this stops at the first.
+    let cpu = File::open("/proc/cpuinfo").into_iter().map(BufReader::new);
+    let mut lines = cpu.flat_map(BufRead::lines).map_while(Result::ok);
+    let flags = lines.find(|line| line.starts_with("flags"));
+    let flags = flags.as_deref();
     let has = |flag| flags.is_some_and(|flags| flags.split_whitespace().any(|own| own == flag));
     if SIGNS_OF_SNP.iter().any(|sign| Path::new(sign).exists()) {
         let secure_tsc = sev_status().map(|status| status & SECURE_TSC != 0);

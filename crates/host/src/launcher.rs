@@ -1,18 +1,23 @@
 //! Replacing this process with the core, or with the first proxy of a VM.
 
 use std::{
-    ffi::{CString, OsString, c_char},
+    ffi::{CString, OsStr, OsString, c_char},
     fs::File,
     io,
     os::{
         fd::AsRawFd,
-        unix::{ffi::OsStringExt, process::CommandExt},
+        unix::{
+            ffi::{OsStrExt, OsStringExt},
+            process::CommandExt,
+        },
     },
+    path::Path,
     process::Command,
 };
 
 use abi::{
     launch::{self, Launch},
+    settings::Preset,
     vm,
 };
 use serde::Serialize;
@@ -20,7 +25,7 @@ use trust::monitor::Setup;
 
 use crate::{
     images::{CORE, PROXY, memory_file},
-    machine,
+    machine, tlb,
     vm::Vm,
 };
 
@@ -44,8 +49,13 @@ impl Launcher {
         environment: Vec<OsString>,
     ) -> io::Result<Self> {
         machine::check()?;
+        let mut launch = launch.clone();
+        if launch.settings.preset == Preset::Full {
+            let cache = launch.cache_dir.as_deref().map(OsStr::from_bytes);
+            launch.tlb = tlb::room(cache.map(Path::new));
+        }
         let environment = environment.into_iter().map(OsString::into_vec);
-        let environment = environment.chain([entry(launch::PREFIX, launch)?]);
+        let environment = environment.chain([entry(launch::PREFIX, &launch)?]);
         Self::of(CORE, arguments, environment, Vec::new())
     }
 

@@ -1,12 +1,14 @@
 //! The launcher: checks the machine, prepares the rewrite cache, and starts the core or a VM.
 
 pub mod cache;
+pub mod flush;
 pub mod guest;
 mod images;
 mod launcher;
 pub mod machine;
 mod ring;
 pub mod serve;
+pub mod tlb;
 pub mod usage;
 pub mod vm;
 

@@ -10,10 +10,12 @@ use common::{
     work::{PROGRAMS, prepare},
 };
 
+/// `full` without the sensor, and so without the refills that gaps call for.
+const UNSENSED: &str = "unsensed";
 const PEERS: [&str; 2] = ["valgrind", "qemu"];
 
 fn main() {
-    let columns = [&DEFENCES[..], &PEERS].concat();
+    let columns = [&DEFENCES[..], &[UNSENSED], &PEERS].concat();
     let arguments = Arguments::new(3, &[&PROGRAMS[..], &columns].concat());
     let programs = arguments.choose(&PROGRAMS, |name| name);
     let columns = arguments.choose(&columns, |name| name);
@@ -46,10 +48,12 @@ fn main() {
     }
     println!("| geometric mean | | {} |", row(&means));
 
-    if let ["none", "pin", ..] = columns[..] {
-        let rounds = means[1].iter().zip(&means[0]);
-        let over_none = ratios(rounds.map(|(pin, none)| pin / none));
-        println!("\n`pin` over `none`: {over_none}");
+    let mean = |name| Some(&means[columns.iter().position(|&column| column == name)?]);
+    for (name, base) in [("pin", "none"), ("full", UNSENSED)] {
+        if let Some((over, under)) = mean(name).zip(mean(base)) {
+            let rounds = over.iter().zip(under).map(|(over, under)| over / under);
+            println!("\n`{name}` over `{base}`: {}", ratios(rounds));
+        }
     }
 }
 
@@ -61,6 +65,7 @@ fn seconds(folder: &Folder, column: &str, words: &[&str]) -> f64 {
     let command = match column {
         "valgrind" => folder.native(&[&["valgrind", "-q", "--tool=none"], words].concat()),
         "qemu" => folder.native(&[&["qemu-x86_64"], words].concat()),
+        UNSENSED => folder.shielded(&["-q", "--insecure-no-sensor"], words),
         defence => folder.shielded(&["-q", "--defence", defence], words),
     };
     cost(command).seconds

@@ -5,7 +5,7 @@ use std::{
     ffi::{OsStr, OsString},
     fmt,
     fs::File,
-    io,
+    io::{self, Write},
     num::NonZeroU32,
     os::unix::ffi::OsStringExt,
     path::{self, Path, PathBuf},
@@ -15,12 +15,15 @@ use std::{
 use abi::{
     launch::{Launch, Program},
     manifest::{Manifest, Private},
-    settings::Settings,
+    settings::{Preset, Settings},
 };
 use attest::manifest::resolve;
-use host::{Launcher, cache};
+use host::{Launcher, cache, guest};
 
 use crate::{Platform, private};
+
+const SIBLINGS: &str = "SMT is on or unknown in this VM, and a sibling hyperthread sees pages in \
+    spite of the defence; `pageblind verify --require-no-smt` tells whether it is off";
 
 /// Where rewritten code is kept between runs.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -46,6 +49,7 @@ pub struct Run {
     stats_every: Option<NonZeroU32>,
     quiet: bool,
     insecure_seed: Option<u64>,
+    insecure_no_sensor: bool,
     manifest: Option<Manifest>,
     show_refusals: bool,
     trial: Option<PathBuf>,
@@ -77,6 +81,7 @@ impl Run {
             stats_every: None,
             quiet: false,
             insecure_seed: None,
+            insecure_no_sensor: false,
             manifest: None,
             show_refusals: false,
             trial: None,
@@ -194,6 +199,13 @@ impl Run {
         self
     }
 
+    /// Runs without the time-stamp sensor, as on a machine where it does not work. A host that
+    /// interrupts then sees all.
+    pub fn insecure_no_sensor(&mut self, without: bool) -> &mut Self {
+        self.insecure_no_sensor = without;
+        self
+    }
+
     /// Replaces this process with the run. Returns only if that fails.
     pub fn exec(&self) -> io::Error {
         self.launcher()
@@ -252,6 +264,7 @@ impl Run {
             stats_every: self.stats_every,
             quiet: self.quiet,
             insecure_seed: self.insecure_seed,
+            insecure_no_sensor: self.insecure_no_sensor,
             show_refusals: self.show_refusals,
             trial: self
                 .trial
@@ -263,6 +276,9 @@ impl Run {
             ..self.what_to_run()?
         };
         private::check(&launch.private, launch.sealing_key.is_some())?;
+        if meets_siblings(&launch.settings) && !self.quiet {
+            _ = writeln!(io::stderr(), "pageblind: {SIBLINGS}");
+        }
         let environment = self
             .environment
             .iter()
@@ -273,6 +289,11 @@ impl Run {
             Platform::Kernel(vm) => Launcher::in_vm(vm.on_host(), &launch, arguments, environment),
         }
     }
+}
+
+/// No guest can be sure that SMT is off: its host need not show it the siblings.
+fn meets_siblings(settings: &Settings) -> bool {
+    matches!(settings.preset, Preset::Blur | Preset::Full) && guest::kind().is_confidential()
 }
 
 fn about(what: &str, path: &Path, error: io::Error) -> io::Error {

@@ -37,7 +37,7 @@ fn draws_a_picture_under_every_defence() {
             .unwrap()
             .starts_with(b"\x89PNG")
     );
-    assert_eq!(said.matches(", in rows ").count(), 3 * 7, "{said}");
+    assert_eq!(said.matches(", in rows ").count(), 4 * 7, "{said}");
     let native = said
         .split("native")
         .nth(1)
@@ -45,7 +45,7 @@ fn draws_a_picture_under_every_defence() {
         .split([' ', ','])
         .find_map(|word| word.parse::<f64>().ok());
     assert!(native.unwrap() >= 0.95, "{said}");
-    assert!(said.contains("timestamp sensor") && said.contains("From a model"));
+    assert!(said.contains("selective") && said.contains("From a model"));
 }
 
 #[test]

@@ -29,7 +29,11 @@ pub unsafe extern "C" fn start(stack: *const u64) -> ! {
     };
     // SAFETY: it came from the first stack.
     let clocks = unsafe { Clocks::find(&boot.auxv) };
-    match Process::new(clocks.unwrap_or_default(), boot.launch.link) {
+    match Process::new(
+        clocks.unwrap_or_default(),
+        boot.launch.link,
+        boot.launch.tlb,
+    ) {
         Ok(process) => spawn::end(shield::run(process, boot)),
         Err(errno) => abort(format_args!("cannot start: {errno}")),
     }

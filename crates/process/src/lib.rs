@@ -7,9 +7,11 @@
 
 extern crate alloc;
 
+mod account;
 pub mod boot;
 pub mod call;
 mod clocks;
+mod context;
 pub mod copy;
 mod entropy;
 mod frames;
@@ -17,6 +19,7 @@ mod heap;
 pub mod highway;
 mod link;
 mod platform;
+mod sensor;
 pub mod signals;
 pub mod spawn;
 mod switch;

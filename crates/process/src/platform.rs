@@ -7,10 +7,11 @@ use abi::{
     calls::{Errno, Sysno},
     context::slot,
     layout::{PAGE_SIZE, PROGRAM},
+    tlb::TlbRoom,
     trace,
 };
 use defence::{
-    Frame, Machine, Mapping, OutOfMemory, Page, PageMemory, Reading, Tlb, Touch, Use, sensor,
+    Frame, Machine, Mapping, OutOfMemory, Page, PageMemory, Reading, Tlb, Touch, Use, sensor::Pace,
 };
 use linux_raw_sys::general::*;
 use shield::{
@@ -19,12 +20,14 @@ use shield::{
 };
 
 use crate::{
+    account::Account,
     call,
     clocks::Clocks,
-    copy, entropy,
+    context, copy, entropy,
     frames::{self, Frames, descriptor},
     highway::{self, Highway},
     link::Segment,
+    sensor::Sensor,
     signals::{self, CAUGHT},
     spawn::{self, Exec},
     switch::{self, Switch},
@@ -38,6 +41,9 @@ const UNREAD_TRACE: u64 = sys::FRAMES.start - (1 << 30);
 
 pub struct Process {
     switch: Switch,
+    sensor: Sensor,
+    tlb_room: TlbRoom,
+    account: Option<&'static Account>,
     frames: Frames,
     private: Private,
     highway: Highway,
@@ -48,9 +54,12 @@ pub struct Process {
 }
 
 impl Process {
-    pub fn new(clocks: Clocks, link: Option<u64>) -> Result<Self, Errno> {
+    pub fn new(clocks: Clocks, link: Option<u64>, tlb_room: TlbRoom) -> Result<Self, Errno> {
         Ok(Self {
             switch: Switch::new()?,
+            sensor: Sensor::new(),
+            tlb_room,
+            account: None,
             inherited_signals: signals::install()?,
             frames: Frames::default(),
             private: Private::default(),
@@ -110,14 +119,18 @@ impl Machine for Process {
     }
 
     fn sense(&mut self) -> Reading {
-        Reading::Cycles(self.switch.take_cycles())
+        Reading::Timed(self.sensor.take_timing())
+    }
+
+    fn set_pace(&mut self, pace: Pace) {
+        self.sensor.set_pace(pace);
     }
 }
 
 impl Tlb for Process {
     #[inline]
     fn disturbed(&mut self) -> bool {
-        sensor::could_hold_exit(self.switch.lap())
+        self.sensor.is_stirred()
     }
 
     fn use_of(&self, page: u64) -> Option<Use> {
@@ -130,13 +143,11 @@ impl Tlb for Process {
 
     fn touch(&mut self, lists: [&[Touch]; 2]) -> Reading {
         self.frames.seal();
-        self.switch.lap();
-        self.switch.touch_context();
-        for list in lists {
-            // SAFETY: the defence asks for the use of each page again whenever its mapping changes.
-            unsafe { touch::touch(list) };
-        }
-        Reading::Cycles(self.switch.lap())
+        let own = core::iter::once_with(|| self.switch.touch_context());
+        // SAFETY: the defence asks for the use of each page again whenever its mapping changes.
+        let steps = touch::steps(lists, self.sensor.spoilt_passes)
+            .map(|(row, step)| unsafe { touch::touch(row, step) });
+        Reading::Timed(self.sensor.watch_pass(own.chain(steps)))
     }
 
     fn access_map(&mut self) -> &mut [u64] {
@@ -148,18 +159,36 @@ impl Platform for Process {
     #[inline(always)]
     fn run(&mut self, cpu: &mut Cpu, at: u32, budget: u32) -> Ran {
         self.frames.seal();
-        self.switch.run(cpu, at, budget)
+        self.switch.run(&mut self.sensor, cpu, at, budget)
+    }
+
+    #[inline(always)]
+    fn has_sensed(&self) -> bool {
+        self.sensor.has_sensed()
+    }
+
+    fn start_sensor(&mut self, probing: bool) -> Result<bool, Errno> {
+        self.sensor.start(probing)
+    }
+
+    fn tlb_room(&self) -> TlbRoom {
+        self.tlb_room
+    }
+
+    fn account(&mut self, name: Option<u64>) -> Option<(&'static AtomicU64, u64)> {
+        self.account = self.account.or_else(|| Account::open(name));
+        self.account.map(|account| (&account.debt, account.name()))
     }
 
     #[inline(always)]
     fn slot(&self, offset: u32) -> u64 {
-        switch::get(offset)
+        context::get(offset)
     }
 
     #[inline(always)]
     fn set_slot(&mut self, offset: u32, value: u64) {
         if offset < slot::END {
-            switch::set(offset, value);
+            context::set(offset, value);
         }
     }
 
@@ -316,6 +345,7 @@ impl Platform for Process {
         if let Some(reply) = unsafe { self.clocks.answer(&words) } {
             return Outcome::Replied(reply);
         }
+        self.sensor.called = true;
         loop {
             // SAFETY: the call table lets a call point only into its request, with room enough.
             let outcome =

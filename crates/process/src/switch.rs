@@ -3,7 +3,7 @@
 use core::{
     arch::{
         asm, global_asm,
-        x86_64::{__cpuid_count, _rdtsc, _xgetbv},
+        x86_64::{__cpuid_count, _xgetbv},
     },
     mem::offset_of,
 };
@@ -16,26 +16,30 @@ use abi::{
 };
 use shield::{Cpu, Ran, Stop, Trap, VECTOR_FEATURES};
 
-use crate::sys;
+use crate::{
+    context::{SWITCH_SLOTS, get, set},
+    sensor::Sensor,
+    sys,
+};
 
 /// The platform's own slots.
-const CORE_STACK: u32 = slot::END;
-const CORE_RESUME: u32 = slot::END + 8;
-const CPU: u32 = slot::END + 16;
-const FEATURES: u32 = slot::END + 24;
-const REASON: u32 = slot::END + 32;
-const SAVED_RDI: u32 = slot::END + 40;
-const CORE_MXCSR: u32 = slot::END + 48;
+const CORE_STACK: u32 = SWITCH_SLOTS;
+const CORE_RESUME: u32 = SWITCH_SLOTS + 8;
+const CPU: u32 = SWITCH_SLOTS + 16;
+const FEATURES: u32 = SWITCH_SLOTS + 24;
+const REASON: u32 = SWITCH_SLOTS + 32;
+const SAVED_RDI: u32 = SWITCH_SLOTS + 40;
+const CORE_MXCSR: u32 = SWITCH_SLOTS + 48;
 /// Five slots: a [`Trap`]'s fields, in order.
-const TRAP: u32 = slot::END + 56;
+const TRAP: u32 = SWITCH_SLOTS + 56;
 
 /// The `XSAVE` header that the quick way out writes, or zero on a CPU that has no such way.
-const QUICK_HEADER: u32 = slot::END + 96;
+const QUICK_HEADER: u32 = SWITCH_SLOTS + 96;
 /// That header while the x87 unit is known to be unused, and else no header at all.
-const QUICK_ENTRY: u32 = slot::END + 104;
+const QUICK_ENTRY: u32 = SWITCH_SLOTS + 104;
 /// Where an `XSAVE` image keeps the mask registers, and `zmm16` to `zmm31`.
-const MASKS_AT: u32 = slot::END + 112;
-const HIGH_AT: u32 = slot::END + 120;
+const MASKS_AT: u32 = SWITCH_SLOTS + 112;
+const HIGH_AT: u32 = SWITCH_SLOTS + 120;
 
 /// `XSAVE` components: x87 and the upper halves of `zmm0` to `zmm15`; SSE; AVX; the other two.
 const SLOW_PARTS: u64 = 0x41;
@@ -47,12 +51,15 @@ const TICK: u64 = 0;
 const SYSCALL: u64 = 1;
 const MISS: u64 = 2;
 const TRAPPED: u64 = 3;
+/// A lookup met an empty entry of the table, and so faulted.
+const EMPTY_ENTRY: u64 = 4;
 
 // `xsave` and `xrstor` take about as long as a system call. Where the slow parts are unused, as they
 // mostly are, plain moves read and write the same image.
 global_asm!(
     r"
     .globl pageblind_enter, pageblind_on_tick, pageblind_on_syscall, pageblind_on_miss, pageblind_on_trap
+    .globl pageblind_on_empty_entry
     .p2align 5
 pageblind_enter:
     mov gs:[{core_stack}], rsp
@@ -107,6 +114,9 @@ pageblind_enter:
 
 pageblind_on_miss:
     mov qword ptr gs:[{reason}], {miss}
+    jmp 2f
+pageblind_on_empty_entry:
+    mov qword ptr gs:[{reason}], {empty_entry}
     jmp 2f
 pageblind_on_trap:
     mov qword ptr gs:[{reason}], {trapped}
@@ -189,6 +199,7 @@ pageblind_on_syscall:
     quick_header = const QUICK_HEADER, quick_entry = const QUICK_ENTRY, masks_at = const MASKS_AT,
     high_at = const HIGH_AT, slow_parts = const SLOW_PARTS, avx = const AVX, wide_parts = const WIDE_PARTS,
     tick = const TICK, syscall = const SYSCALL, miss = const MISS, trapped = const TRAPPED,
+    empty_entry = const EMPTY_ENTRY,
 );
 
 unsafe extern "C" {
@@ -196,6 +207,7 @@ unsafe extern "C" {
     safe static pageblind_on_syscall: u8;
     safe static pageblind_on_miss: u8;
     safe static pageblind_on_trap: u8;
+    safe static pageblind_on_empty_entry: u8;
 }
 
 /// The virtual CPU.
@@ -203,12 +215,6 @@ pub struct Switch {
     /// What `%gs` points to.
     context: u64,
     fs_base: u64,
-    /// Time-stamp cycles that the program has run since the last reading.
-    cycles: u64,
-    /// When the program stopped, or a refill last found all quiet.
-    stopped_at: u64,
-    /// Whether the next run is timed from `stopped_at`, so that no exit falls between the two.
-    checked: bool,
 }
 
 impl Switch {
@@ -230,26 +236,18 @@ impl Switch {
         Ok(Self {
             context: page,
             fs_base: 0,
-            cycles: 0,
-            stopped_at: 0,
-            checked: false,
         })
     }
 
     #[inline(always)]
-    pub fn run(&mut self, cpu: &mut Cpu, at: u32, budget: u32) -> Ran {
-        let counter = (u64::from(budget) << TICK_BITS).wrapping_neg();
+    pub fn run(&mut self, sensor: &mut Sensor, cpu: &mut Cpu, at: u32, budget: u32) -> Ran {
+        let counter = sensor.begin_run(budget);
         match get(slot::LENT) {
             0 => cpu.gpr[COUNTING_REGISTER] = counter,
             _ => set(slot::COUNTER, counter),
         }
         set(slot::RESUME, at.into());
-        let started = if core::mem::take(&mut self.checked) {
-            self.stopped_at
-        } else {
-            now()
-        };
-        // SAFETY: rewritten code leaves only by the four ways above. Each saves the program's
+        // SAFETY: rewritten code leaves only by the ways above. Each saves the program's
         // registers in `cpu` and comes back to the label with the core's stack. The shield keeps
         // the %fs base canonical and the vector state valid, and the core never uses %fs.
         unsafe {
@@ -269,13 +267,17 @@ impl Switch {
             );
             asm!("rdfsbase {}", out(reg) cpu.fs_base, options(nomem, nostack, preserves_flags));
         }
-        self.stopped_at = now();
+        let counter = match get(slot::LENT) {
+            0 => cpu.gpr[COUNTING_REGISTER],
+            _ => get(slot::COUNTER),
+        };
+        let charged = sensor.end_run(counter, get(REASON) >= TRAPPED);
         self.fs_base = cpu.fs_base;
 
         let stop = match get(REASON) {
             TICK => Stop::Tick,
             SYSCALL => Stop::Syscall,
-            MISS => Stop::Miss(get(slot::TARGET)),
+            MISS | EMPTY_ENTRY => Stop::Miss(get(slot::TARGET)),
             _ => {
                 let [signal, code, address, vector, error] =
                     [0, 8, 16, 24, 32].map(|field| get(TRAP + field));
@@ -288,26 +290,12 @@ impl Switch {
                 })
             }
         };
-        self.cycles = self
-            .cycles
-            .saturating_add(self.stopped_at.wrapping_sub(started));
-        let charged = match get(slot::LENT) {
-            0 => cpu.gpr[COUNTING_REGISTER].wrapping_sub(counter),
-            _ => get(slot::COUNTER).wrapping_sub(counter),
-        };
         Ran {
             stop,
             resume: get(slot::RESUME) as u32,
             instructions: charged >> TICK_BITS,
             ticks: charged % (1 << TICK_BITS),
         }
-    }
-
-    /// The cycles since the program stopped, or since the last lap.
-    pub fn lap(&mut self) -> u64 {
-        self.checked = true;
-        let before = core::mem::replace(&mut self.stopped_at, now());
-        self.stopped_at.wrapping_sub(before)
     }
 
     pub fn access_map(&mut self) -> &mut [u64] {
@@ -323,10 +311,6 @@ impl Switch {
             // SAFETY: as above.
             unsafe { word.write_volatile(word.read_volatile()) };
         }
-    }
-
-    pub fn take_cycles(&mut self) -> u64 {
-        core::mem::take(&mut self.cycles)
     }
 }
 
@@ -344,11 +328,6 @@ fn prepare_quick_way(enabled: u64) {
     }
 }
 
-fn now() -> u64 {
-    // SAFETY: every x86-64 CPU has a time stamp.
-    unsafe { _rdtsc() }
-}
-
 pub fn vector_features() -> u64 {
     get(FEATURES)
 }
@@ -356,7 +335,7 @@ pub fn vector_features() -> u64 {
 /// Where a signal handler sends rewritten code that trapped at `rip`.
 pub fn leave_after_trap(rip: u64, trap: Trap) -> u64 {
     if rip == 0 {
-        return sys::address(&pageblind_on_miss);
+        return sys::address(&pageblind_on_empty_entry);
     }
     set(slot::RESUME, rip);
     let fields = [
@@ -371,22 +350,4 @@ pub fn leave_after_trap(rip: u64, trap: Trap) -> u64 {
         .zip(fields)
         .for_each(|(offset, field)| set(offset, field));
     sys::address(&pageblind_on_trap)
-}
-
-#[inline(always)]
-pub fn get(offset: u32) -> u64 {
-    let value;
-    // SAFETY: it stays within the page at %gs.
-    unsafe {
-        asm!("mov {}, gs:[{}]", out(reg) value, in(reg) u64::from(offset & 0xff8), options(nostack, preserves_flags))
-    };
-    value
-}
-
-#[inline(always)]
-pub fn set(offset: u32, value: u64) {
-    // SAFETY: it stays within the page at %gs, which Rust does not otherwise know.
-    unsafe {
-        asm!("mov gs:[{}], {}", in(reg) u64::from(offset & 0xff8), in(reg) value, options(nostack, preserves_flags))
-    };
 }

@@ -12,7 +12,8 @@ use abi::{
     status,
 };
 use linux_raw_sys::general::{
-    MAP_ANONYMOUS, MAP_FIXED_NOREPLACE, MAP_NORESERVE, MAP_PRIVATE, PROT_READ, PROT_WRITE,
+    MADV_NOHUGEPAGE, MAP_ANONYMOUS, MAP_FIXED_NOREPLACE, MAP_NORESERVE, MAP_PRIVATE, PROT_READ,
+    PROT_WRITE,
 };
 
 /// The pager's frames.
@@ -104,6 +105,13 @@ pub fn map_own(
 
 pub fn allocate(length: u64) -> Result<u64, Errno> {
     map_own(length, READ_WRITE, PRIVATE_ZEROS, -1, 0)
+}
+
+/// Forbids huge pages there, which would put frames back in the order of their addresses.
+pub fn keep_pages_small(range: &Range<u64>) {
+    let arguments = [range.start, range.end - range.start, MADV_NOHUGEPAGE.into()];
+    // SAFETY: it changes no byte. Kernels without huge pages refuse it.
+    _ = unsafe { raw(Sysno::madvise, arguments) };
 }
 
 pub fn exit(status: u8) -> ! {

@@ -17,16 +17,21 @@ const RET: u8 = 0xc3;
 /// The part of a page of code that is searched for a `ret`.
 const WINDOW: usize = 256;
 
-/// Places that call a `ret`. With one target each they are predicted, as a loop's call is not.
-const CALLS: usize = 1024;
+/// Pages of code, and of data, that are touched between two readings of the sensor.
+const CODE_STEP: usize = 32;
+const DATA_STEP: usize = 96;
+/// Rows of places that call a `ret`, a row for a step. With one target each they are predicted, as
+/// a loop's call is not.
+const ROWS: usize = 64;
 const CALL_SIZE: usize = 6;
+const ROW_SIZE: usize = CODE_STEP * CALL_SIZE + 1;
 /// The lines of a page that data touches take turns at. One would not fit the second-level cache,
 /// and all would empty the first.
 const LINES: usize = 16;
 
 global_asm!(
     r"
-    .globl pageblind_touch, pageblind_touch_loads, pageblind_touch_next, pageblind_touch_calls_end
+    .globl pageblind_touch, pageblind_touch_loads, pageblind_touch_next, pageblind_touch_rows
     .p2align 6
 pageblind_touch:
     sub rsp, 8
@@ -55,39 +60,51 @@ pageblind_touch_next:
     ret
 
     .p2align 6
+pageblind_touch_rows:
+    .rept {rows}
     .set place, -8 * {calls}
     .rept {calls}
     .byte 0xff, 0x97 /* call [rdi + place] */
     .long place
     .set place, place + 8
     .endr
-pageblind_touch_calls_end:
     ret
+    .endr
 ",
     page = const offset_of!(Touch, page), how = const offset_of!(Touch, how), size = const size_of::<Touch>(),
-    write = const Use::Write as u8, ret = const offset_of!(Touch, ret), lines = const LINES, calls = const CALLS,
+    write = const Use::Write as u8, ret = const offset_of!(Touch, ret), lines = const LINES, calls = const CODE_STEP,
+    rows = const ROWS,
 );
 
 unsafe extern "C" {
     fn pageblind_touch(first: *const Touch, end: *const Touch);
     safe static pageblind_touch_loads: u8;
     safe static pageblind_touch_next: u8;
-    safe static pageblind_touch_calls_end: u8;
+    safe static pageblind_touch_rows: u8;
+}
+
+/// Cuts a refill's lists into steps, each with its row. They get shorter with each `spoilt` pass
+/// but the first, which cold caches explain.
+pub fn steps([code, data]: [&[Touch]; 2], spoilt: u32) -> impl Iterator<Item = (usize, &[Touch])> {
+    let shift = spoilt.clamp(1, 4) - 1;
+    let steps = (code.chunks(CODE_STEP >> shift)).chain(data.chunks(DATA_STEP >> shift));
+    (0..ROWS).cycle().zip(steps)
 }
 
 /// Reads each page, writes the byte back where it may, or calls the page's `ret`.
 ///
 /// # Safety
 /// Each must be mapped as [`Private::touch_of`] found it.
-pub unsafe fn touch(list: &[Touch]) {
-    let mut rets = [const { MaybeUninit::uninit() }; CALLS];
+pub unsafe fn touch(row: usize, list: &[Touch]) {
+    let mut rets = [const { MaybeUninit::uninit() }; CODE_STEP];
     let code = list.iter().take_while(|touch| touch.how == Use::Execute);
     let mut count = 0;
     for (ret, touch) in rets.iter_mut().zip(code) {
         ret.write(touch.page * PAGE_SIZE + u64::from(touch.ret));
         count += 1;
     }
-    let first = address(&pageblind_touch_calls_end) - (CALL_SIZE * count) as u64;
+    let place = row % ROWS * ROW_SIZE + (CODE_STEP - count) * CALL_SIZE;
+    let first = address(&pageblind_touch_rows) + place as u64;
     let Range { start, end } = list[count..].as_ptr_range();
     // SAFETY: from `first` on, the addresses that were written are called, and each holds a `ret`.
     // No byte changes, since only this thread writes private memory.

@@ -169,6 +169,28 @@ fn uses_gs(instruction: &Instruction) -> bool {
         }
 }
 
+/// Why one instruction may take as long as an exit to the host.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Slow {
+    /// It repeats `rcx` times.
+    ByCount,
+    /// It exits, waits, or runs long microcode.
+    ByNature,
+}
+
+impl Slow {
+    pub fn of(instruction: &Instruction) -> Option<Self> {
+        use Mnemonic::*;
+        let repeats = instruction.has_rep_prefix() || instruction.has_repne_prefix();
+        match instruction.mnemonic() {
+            Cpuid | Rdrand | Rdseed | Rdpmc | Rdpru | Tpause | Umwait | Mwaitx => {
+                Some(Self::ByNature)
+            }
+            _ => (repeats && instruction.is_string_instruction()).then_some(Self::ByCount),
+        }
+    }
+}
+
 /// Only `syscall` uses `r11` without naming it, and the core sees to that.
 pub fn names_r11(instruction: &Instruction) -> bool {
     use Register::*;

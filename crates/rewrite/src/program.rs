@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 use iced_x86::{ConditionCode, Instruction};
 
 use crate::bits::{Bits, Ranked};
-use crate::decode::{Kind, Reader, Text, names_r11};
+use crate::decode::{Kind, Reader, Slow, Text, names_r11};
 use crate::flags::Effect;
 
 /// The index of a node, or none where control leaves the unit.
@@ -48,6 +48,7 @@ pub struct Node {
     pub called: bool,
     /// Whether the program has its `r11` here, and the counter is in its slot.
     pub lent: bool,
+    pub slow: Option<Slow>,
 }
 
 impl Node {
@@ -87,6 +88,7 @@ impl<'a> Program<'a> {
                 pad: Pad::None,
                 called: false,
                 lent: names_r11(&instruction),
+                slow: Slow::of(&instruction),
             });
         }
         for index in 0..nodes.len() {

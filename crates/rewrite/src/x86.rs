@@ -16,6 +16,8 @@ pub const JUMP_IF_UNEQUAL: &[u8] = &[0x0f, 0x85];
 pub const JUMP_IF_NOT_NEGATIVE: &[u8] = &[0x0f, 0x8d];
 
 pub const SHORT_JUMP: u8 = 0xeb;
+/// Of a register into memory.
+pub const OR: u8 = 0x09;
 pub const NOP: u8 = 0x90;
 pub const RET: u8 = 0xc3;
 pub const INT3: u8 = 0xcc;

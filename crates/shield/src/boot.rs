@@ -25,6 +25,9 @@ impl Boot {
                     "a manifest allows no fixed seed and no recording",
                 ));
             }
+            if launch.insecure_no_sensor {
+                return Err(Error::failed("a manifest allows no run without the sensor"));
+            }
             if launch.stats_file.is_some() && !insecure.stats {
                 return Err(Error::failed(
                     "the manifest allows no stats; see `stats` in [insecure]",

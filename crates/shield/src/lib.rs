@@ -8,6 +8,7 @@
 
 extern crate alloc;
 
+mod alarm;
 mod boot;
 mod calls;
 mod code;

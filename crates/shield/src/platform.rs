@@ -3,7 +3,7 @@
 use alloc::vec::Vec;
 use core::{ops::Range, sync::atomic::AtomicU64};
 
-use abi::calls::Errno;
+use abi::{calls::Errno, tlb::TlbRoom};
 use defence::{Machine, PageMemory, Tlb};
 use linux_raw_sys::general::{SI_KERNEL, SIGSEGV};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -17,6 +17,22 @@ pub trait Platform: Machine + PageMemory + Tlb {
 
     /// Runs rewritten code from `at` until about `budget` instructions pass or it needs the core.
     fn run(&mut self, cpu: &mut Cpu, at: u32, budget: u32) -> Ran;
+    /// Whether the sensor has seen something, of which the defence must hear before the next run.
+    fn has_sensed(&self) -> bool {
+        false
+    }
+    /// Has the sensor watch every run, and the TLB too if `probing`. False if it cannot.
+    fn start_sensor(&mut self, _probing: bool) -> Result<bool, Errno> {
+        Ok(true)
+    }
+    fn tlb_room(&self) -> TlbRoom {
+        TlbRoom::default()
+    }
+    /// A word that this process shares with all that it forks from now on, and a name by which a
+    /// new core finds it again. It is the one of that `name` if that is still there.
+    fn account(&mut self, _name: Option<u64>) -> Option<(&'static AtomicU64, u64)> {
+        None
+    }
     /// A word of [`abi::context`], as the last run left it.
     fn slot(&self, offset: u32) -> u64;
     fn set_slot(&mut self, offset: u32, value: u64);
@@ -99,8 +115,6 @@ pub struct Ran {
 
 pub enum Stop {
     Tick,
-    /// The first tick after an exit to the host, as an exact sensor finds it.
-    Exited,
     Syscall,
     /// An indirect branch found no translation of this original address.
     Miss(u64),

@@ -1,9 +1,6 @@
 //! The main loop: run a thread, and see to why it stopped.
 
-use alloc::{format, string::String};
-
-use abi::status;
-use defence::{Cause, Event, Whereabouts};
+use defence::Whereabouts;
 use linux_raw_sys::general::{
     BUS_ADRERR, SEGV_ACCERR, SEGV_MAPERR, SIGBUS, SIGFPE, SIGILL, SIGSEGV,
 };
@@ -12,7 +9,7 @@ use rewrite::Entrance;
 use crate::{
     code::{Entry, run_from},
     cpu::{R11, RSP},
-    error::{Error, Result},
+    error::Result,
     memory::Refusal,
     platform::{Access, Exit, Platform, Stop, Trap},
     state::Shield,
@@ -99,14 +96,16 @@ impl<P: Platform> Shield<P> {
                 |platform, cpu| platform.run(cpu, entrance.at, budget),
             )
         };
-        let thread = &mut self.task.threads[self.task.current];
-        thread.position = Position::Rewritten(next);
+        self.task.thread().position = Position::Rewritten(next);
         self.unreported.0 += ran.instructions;
         self.unreported.1 += ran.ticks;
         self.task.slice = self.task.slice.saturating_sub(ran.instructions);
+        if self.space.platform.has_sensed() {
+            self.sample()?;
+        }
+        let thread = &mut self.task.threads[self.task.current];
         match ran.stop {
             Stop::Tick => Ok(None),
-            Stop::Exited => self.sample().map(|()| None),
             Stop::Syscall => {
                 thread.cpu.gpr[R11] = thread.cpu.flags;
                 self.task.slice = self.task.slice.saturating_sub(CALL_COST);
@@ -188,25 +187,6 @@ impl<P: Platform> Shield<P> {
             .defence
             .tick(&mut self.space.platform, instructions, ticks)?;
         event.map_or(Ok(()), |event| self.act_on(event))
-    }
-
-    #[cold]
-    fn act_on(&mut self, event: Event) -> Result<()> {
-        let words = |cause: Cause| match cause {
-            Cause::Rate(rate) => format!(
-                "{rate:.4} exits an instruction (the alarm is at {})",
-                self.launch.settings.alarm_rate
-            ),
-            Cause::Budget => "more exits than --exit-budget allows".into(),
-        };
-        let note: String = match event {
-            Event::Stop(cause) => return Err(Error::stop(status::ALARM, format!("stopped: {}", words(cause)))),
-            Event::Alarm(cause) => format!("alarm: {}; the host may be watching, or is busy", words(cause)),
-            Event::Outgrown => "the program has outgrown the hot tier, so the host can see some of its pages; see --hot".into(),
-            Event::Thrashing => "the program is thrashing; a larger --resident would speed it up".into(),
-        };
-        self.console.note(&mut self.space.platform, note);
-        Ok(())
     }
 }
 

@@ -4,7 +4,7 @@ use alloc::string::ToString;
 
 use abi::{
     calls::Sysno,
-    launch::{Handover, Program},
+    launch::{Handover, Launch, Program},
 };
 use defence::Defence;
 use linux_raw_sys::prctl::PR_SET_NAME;
@@ -46,7 +46,11 @@ pub fn run<P: Platform>(mut platform: P, mut boot: Boot) -> Exit {
         return fail(&console, &mut platform, Error::failed(why.to_string()));
     }
     let mut random = Random::new(boot.launch.insecure_seed);
-    let defence = Defence::new(&boot.launch.settings, random.seed(&mut platform));
+    let seed = random.seed(&mut platform);
+    let defence = match defend(&mut platform, &boot.launch, seed) {
+        Ok(defence) => defence,
+        Err(error) => return fail(&console, &mut platform, error),
+    };
     let (recorder, trace) = match record::start(&mut platform, &boot.launch) {
         Ok(started) => started.unzip(),
         Err(error) => return fail(&console, &mut platform, error),
@@ -95,6 +99,9 @@ pub fn run<P: Platform>(mut platform: P, mut boot: Boot) -> Exit {
         system_calls: 0,
         exec_strings: Default::default(),
     };
+    if shield.launch.account.is_some() {
+        shield.share_budget();
+    }
     if let Err(error) = shield.join_monitor() {
         return fail(&shield.console, &mut shield.space.platform, error);
     }
@@ -108,6 +115,21 @@ pub fn run<P: Platform>(mut platform: P, mut boot: Boot) -> Exit {
         Ok(()) => shield.run_to_end(),
         Err(error) => fail(&shield.console, &mut shield.space.platform, error),
     }
+}
+
+fn defend(platform: &mut impl Platform, launch: &Launch, seed: [u8; 32]) -> Result<Defence> {
+    let mut defence = Defence::for_tlb(&launch.settings, platform.tlb_room(), seed);
+    if let Program::Executed(handover) = &launch.program {
+        defence.inherit_debt(handover.debt);
+    }
+    let is_sensed = !launch.insecure_no_sensor && launch.record.is_none();
+    if is_sensed && !platform.start_sensor(defence.refills())? {
+        return Err(Error::failed(
+            "this machine's time stamp cannot tell an empty TLB from a whole one, so the host's \
+             exits would go unseen; --insecure-no-sensor runs all the same",
+        ));
+    }
+    Ok(defence)
 }
 
 fn fail(console: &Console, platform: &mut impl Platform, error: Error) -> Exit {

@@ -5,6 +5,7 @@ use alloc::{collections::BTreeMap, format, string::String, vec::Vec};
 use abi::{
     calls::{Errno, Sysno},
     launch::Program,
+    layout::PAGE_SIZE,
 };
 use linux_raw_sys::general::{CLOCK_REALTIME, O_CREAT, O_EXCL, O_TRUNC, O_WRONLY, RLIMIT_FSIZE};
 use serde_json::{Map, Value};
@@ -144,7 +145,9 @@ impl<P: Platform> Shield<P> {
             self.task.identity.pid,
             self.clock(CLOCK_REALTIME)? / NANOSECONDS,
         );
-        let mut gauges = match serde_json::to_value(self.space.defence.gauges()) {
+        let areas = self.space.areas().filter(|(_, area)| area.access.read);
+        let usable: u64 = areas.map(|(range, _)| range.end - range.start).sum();
+        let mut gauges = match serde_json::to_value(self.space.defence.gauges(usable / PAGE_SIZE)) {
             Ok(Value::Object(gauges)) => gauges,
             _ => Map::new(),
         };

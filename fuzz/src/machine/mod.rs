@@ -154,7 +154,7 @@ impl Platform for Fuzzed<'_> {
                 let (address, error) = (self.input.word(), self.input.word());
                 Stop::Trap(Trap { signal: 11, code: 1, address, vector: Trap::PAGE_FAULT, error })
             }
-            0xfc => Stop::Exited,
+            0xfc => Stop::Tick,
             0xfd => {
                 self.signal = Some(SignalInfo::new(1 + self.input.byte() % 64, self.input.word() as i32, self.input.word()));
                 Stop::Tick

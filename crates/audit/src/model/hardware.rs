@@ -3,22 +3,23 @@
 use std::ops::Range;
 
 use abi::{layout::PAGE_SIZE, vm::machine::COLOURS};
-use defence::{Choice, Frame, Machine, Mapping, Mask, OutOfMemory, PageOps, Reading, Touch, Use};
+use defence::{
+    Choice, Frame, Machine, Mapping, Mask, OutOfMemory, PageOps, Reading, Touch, Use,
+    sensor::{Gap, Pace, Timing},
+};
 use observe::{Cache, Host, Kind, Move, Passes, Tlb, Walk};
 use rustc_hash::FxHashMap;
 
-use super::{Config, Observer, SYSTEM_FRAME, Seen, Sensor, Sight};
+use super::{
+    Config, Observer, SYSTEM_FRAME, Seen, Sensor, Sight,
+    clock::{Clock, EXIT_CYCLES, TIMER_CYCLES},
+};
+use crate::digest::Digest;
 
-// The cycle model of the time stamp. An instruction takes one cycle.
-/// The quickest exit that was measured, which is the host's best case.
-const EXIT_CYCLES: u64 = 2_300;
-/// A first touch that the guest's kernel serves.
-pub const DEMAND_FAULT_CYCLES: u64 = 2_500;
-/// Delivering a fault to the pager.
-pub const PAGER_FAULT_CYCLES: u64 = 10_000;
-
-/// Touching one page in a refill.
-const TOUCH_CYCLES: u64 = 30;
+/// A host that has paid for a span exits again after so many instructions, at no further price.
+const AGAIN: u64 = 32;
+/// One that comes more often than this pays for none, and keeps each exit short.
+const PAYING_PERIOD: u64 = 4_096;
 
 /// Pages of the program are below this.
 pub const PAGES: u64 = 1 << 36;
@@ -34,6 +35,15 @@ pub type Need = (u64, Kind);
 /// The guest's page tables lack this page.
 pub struct Absent(pub u64);
 
+/// How a host stands that aims its exits at the start of a span.
+#[derive(Clone, Copy, PartialEq)]
+enum Ambush {
+    None,
+    Waiting,
+    /// It exits at this instruction.
+    Sprung(u64),
+}
+
 pub struct Hardware {
     tlb: Tlb,
     frames: FxHashMap<u64, u64>,
@@ -48,16 +58,25 @@ pub struct Hardware {
     sensor: Sensor,
     exited: bool,
     /// Whether the system has left the guest, or has worked for long, since a refill last asked.
-    pub stirred: bool,
+    stirred: bool,
+    /// Whether the system has made a call since then.
+    called: bool,
     passes: Passes,
-    sensed_at: u64,
-    /// Cycles since the last reading, beyond one an instruction.
-    pub delay: u64,
+    pub clock: Clock,
+    /// Whether anything reads the sensor.
+    is_defended: bool,
 
     host: Host,
     cache: Option<Cache>,
     watching: bool,
-    /// The instruction at which the host next wakes.
+    hides_time: bool,
+    ambush: Ambush,
+    /// How long the host waits for its first move.
+    phase: u64,
+    /// The instructions at which the host next wakes, the timer interrupts, and the first of them
+    /// or the ambush comes.
+    wake_at: u64,
+    timer_at: u64,
     deadline: u64,
     /// Instructions that the host did not watch, up to `paused_at`.
     unwatched: u64,
@@ -69,7 +88,12 @@ pub struct Hardware {
 impl Hardware {
     pub fn new(config: &Config) -> Self {
         let host = Host::new(config.tactic());
-        Self {
+        let phase = match config.shifted {
+            true => 1 + Digest::of([config.seed]) % host.period,
+            false => host.period,
+        };
+        let clock = Clock::new(config.slowdown, config.refills());
+        let mut hardware = Self {
             tlb: Tlb::new(config.tlb),
             frames: FxHashMap::default(),
             allocated: 0,
@@ -81,9 +105,15 @@ impl Hardware {
             exited: false,
             stirred: false,
             passes: Passes::default(),
-            sensed_at: 0,
-            delay: 0,
-            deadline: host.period,
+            called: false,
+            is_defended: config.defence.is_some(),
+            hides_time: config.hides_time || config.observer == Observer::HideTime,
+            ambush: Ambush::None,
+            wake_at: phase,
+            phase,
+            timer_at: clock.timer_period() / 2,
+            deadline: 0,
+            clock,
             host,
             cache: (config.observer == Observer::Cache).then(|| Cache::new(0..COLOURS)),
             watching: true,
@@ -91,7 +121,9 @@ impl Hardware {
             paused_at: 0,
             exits: 0,
             seen: Vec::new(),
-        }
+        };
+        hardware.clock.hides_time = hardware.hides_time;
+        hardware
     }
 
     pub fn watch(&mut self, watching: bool) {
@@ -100,13 +132,15 @@ impl Hardware {
         }
         self.make(Move::Probe);
         self.watching = watching;
+        self.clock.hides_time = watching && self.hides_time;
+        (self.ambush, self.deadline) = (Ambush::None, 0);
         if watching {
             self.unwatched += self.instructions - self.paused_at;
-            self.deadline = self.instructions.saturating_add(self.host.period);
+            self.wake_at = self.instructions.saturating_add(self.phase);
             self.host.revoke();
             self.make(self.host.observer.first_move());
         } else {
-            (self.paused_at, self.deadline) = (self.instructions, u64::MAX);
+            (self.paused_at, self.wake_at) = (self.instructions, u64::MAX);
         }
     }
 
@@ -118,7 +152,7 @@ impl Hardware {
         self.in_system = false;
         self.needs.clear();
         if self.instructions >= self.deadline {
-            self.wake_host();
+            self.meet_deadline();
         }
     }
 
@@ -129,11 +163,37 @@ impl Hardware {
         self.step();
     }
 
-    /// A tick adds to its counter.
+    /// A tick adds to its counter, and has the time stamp read if that has run out.
     #[inline]
-    pub fn tick(&mut self) {
+    pub fn tick(&mut self, instructions: u64) {
         self.start_overhead();
         _ = self.touch(DIRECT | CONTEXT_FRAME, Kind::Write);
+        if self.sensor == Sensor::Timestamp && self.clock.charge(instructions) {
+            _ = self.touch(DIRECT | SYSTEM_FRAME, Kind::Execute);
+            let probed = self.clock.read(self.instructions, false);
+            if self.clock.timing.is_clean() {
+                self.spring(probed);
+            }
+        }
+    }
+
+    /// The program leaves for the system, whose work the time stamp judges apart.
+    pub fn stop_program(&mut self) {
+        if self.sensor == Sensor::Timestamp {
+            self.clock.read(self.instructions, true);
+        }
+    }
+
+    /// The program goes on. After a fault, whatever else its last span held has gone unseen.
+    pub fn resume_program(&mut self) {
+        self.clock.begin_span(self.instructions);
+        self.spring(true);
+    }
+
+    /// Whether a refill is due for the system's own time.
+    pub fn is_stirred(&mut self) -> bool {
+        let probes = std::mem::take(&mut self.called) && self.sensor == Sensor::Timestamp;
+        std::mem::take(&mut self.stirred) | (probes && self.clock.probe())
     }
 
     /// A piece of the shield's or the kernel's work starts.
@@ -176,16 +236,20 @@ impl Hardware {
         Ok(self.translate_from(0))
     }
 
-    /// Whether an exact sensor would end the run at the next tick.
+    /// Whether the sensor has found something, of which the defence must hear.
     #[inline]
-    pub fn exit_is_flagged(&self) -> bool {
-        self.exited && self.sensor == Sensor::Exact
+    pub fn has_sensed(&self) -> bool {
+        match self.sensor {
+            Sensor::Exact => self.exited,
+            Sensor::Timestamp => !self.clock.timing.is_clean(),
+        }
     }
 
     /// An exit that the program asked for, which no sensor holds against the host.
     pub fn call_host(&mut self) {
-        self.tlb.flush();
-        self.stirred = true;
+        let exited = self.exited;
+        self.leave_guest(EXIT_CYCLES);
+        (self.exited, self.called) = (exited, true);
     }
 
     pub fn is_mapped(&self, page: u64) -> bool {
@@ -199,6 +263,7 @@ impl Hardware {
     pub fn refill_pass(&mut self, touches: &[Touch]) -> Reading {
         let (exited, exits, shown) = (self.exited, self.exits, self.seen.len());
         self.in_system = true;
+        self.clock.probe();
         let own = [
             (DIRECT | SYSTEM_FRAME, Kind::Execute),
             (DIRECT | CONTEXT_FRAME, Kind::Write),
@@ -229,11 +294,16 @@ impl Hardware {
             self.host.revoke();
         }
         (self.exited, self.stirred) = (exited, false);
+        if let Ambush::Sprung(_) = self.ambush {
+            self.ambush = Ambush::None;
+        }
         match self.sensor {
             Sensor::Exact => Reading::Exact { exited: exits > 0 },
-            Sensor::Timestamp => {
-                Reading::Cycles(touches.len() as u64 * TOUCH_CYCLES + exits * self.exit_cycles())
-            }
+            Sensor::Timestamp => Reading::Timed(Timing {
+                gap: (exits > 0 && !self.clock.hides_time).then_some(Gap::Unexplained(EXIT_CYCLES)),
+                lost: self.clock.probe(),
+                ..Timing::default()
+            }),
         }
     }
 
@@ -296,10 +366,47 @@ impl Hardware {
         }
     }
 
-    fn wake_host(&mut self) {
-        let next = self.host.wake();
-        self.make(next);
-        self.deadline = self.instructions.saturating_add(self.host.period);
+    #[cold]
+    fn meet_deadline(&mut self) {
+        let now = self.instructions;
+        if now >= self.timer_at {
+            self.timer_at = now + self.clock.timer_period();
+            self.leave_guest(TIMER_CYCLES);
+        }
+        if self.ambush == Ambush::Sprung(now) {
+            self.exit();
+            let is_paying = self.host.period >= PAYING_PERIOD && self.is_defended;
+            self.ambush = match is_paying {
+                true => Ambush::Sprung(now + AGAIN),
+                false => Ambush::None,
+            };
+        }
+        if now >= self.wake_at {
+            match self.host.wake() {
+                Move::Interrupt if self.lies_in_wait() => self.ambush = Ambush::Waiting,
+                next => self.make(next),
+            }
+            self.wake_at = now.saturating_add(self.host.period);
+        }
+        self.deadline = self.wake_at.min(self.timer_at);
+        if let Ambush::Sprung(at) = self.ambush {
+            self.deadline = self.deadline.min(at);
+        }
+    }
+
+    fn lies_in_wait(&self) -> bool {
+        use Observer::*;
+        let is_paced = self.is_defended && self.sensor == Sensor::Timestamp;
+        is_paced && matches!(self.host.observer, QuickFlush | Selective | HideTime)
+    }
+
+    /// The sensor has just looked, so an exit now goes unseen the longest.
+    fn spring(&mut self, probed: bool) {
+        if self.ambush == Ambush::Waiting && (probed || !self.clock.hides_time) {
+            self.show(Sight::Interrupt, 0);
+            self.ambush = Ambush::Sprung(self.instructions + 1);
+            self.deadline = self.instructions + 1;
+        }
     }
 
     fn make(&mut self, next: Move) {
@@ -319,22 +426,20 @@ impl Hardware {
         }
     }
 
+    /// An exit of the observer's making.
     fn exit(&mut self) {
-        self.tlb.flush();
         self.exits += 1;
-        self.exited = true;
-        // The time stamp is read only around the program.
-        if self.in_system {
-            self.stirred |= self.exit_cycles() > 0;
-        } else {
-            self.delay += self.exit_cycles();
-        }
+        self.leave_guest(EXIT_CYCLES);
     }
 
-    fn exit_cycles(&self) -> u64 {
-        match self.host.observer {
-            Observer::HideTime => 0,
-            _ => EXIT_CYCLES,
+    fn leave_guest(&mut self, cycles: u64) {
+        self.tlb.flush();
+        self.exited = true;
+        let spares_canary = self.watching && self.host.observer == Observer::Selective;
+        let shown = self.clock.exit(cycles, spares_canary);
+        match self.in_system {
+            true => self.stirred |= shown > 0 || self.sensor == Sensor::Exact,
+            false => self.clock.delay(shown),
         }
     }
 
@@ -411,12 +516,14 @@ impl Machine for Hardware {
     }
 
     fn sense(&mut self) -> Reading {
-        let ran = self.instructions - std::mem::replace(&mut self.sensed_at, self.instructions);
-        let cycles = ran + std::mem::take(&mut self.delay);
         let exited = std::mem::take(&mut self.exited);
         match self.sensor {
             Sensor::Exact => Reading::Exact { exited },
-            Sensor::Timestamp => Reading::Cycles(cycles),
+            Sensor::Timestamp => Reading::Timed(std::mem::take(&mut self.clock.timing)),
         }
+    }
+
+    fn set_pace(&mut self, pace: Pace) {
+        self.clock.pace = pace;
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! `docs/model.md` says what is modelled and what is not.
 
+mod clock;
 mod hardware;
 mod pace;
 mod refill;
@@ -40,7 +41,7 @@ impl Default for Vm {
 pub enum Sensor {
     /// The save area's exit code, read at every tick.
     Exact,
-    /// Gaps in the time stamp: all that a Linux process has.
+    /// Gaps in the time stamp, and a canary: all that a Linux process has.
     #[default]
     Timestamp,
 }
@@ -70,6 +71,12 @@ pub struct Config {
     pub period: Option<u64>,
     /// Frames that an earlier profile gave `low-exit`. Without any, it surveys as it goes.
     pub watched: Vec<u64>,
+    /// Whether the seed also chooses where in its period the observer first moves.
+    pub shifted: bool,
+    /// How many times slower the host makes the guest run.
+    pub slowdown: u64,
+    /// Whether the observer also moves the time stamp, as `hide-time` always does.
+    pub hides_time: bool,
     /// It needs a defence, and the exact sensor.
     pub vm: Option<Vm>,
 }
@@ -84,6 +91,9 @@ impl Config {
             tlb: TlbShape::default(),
             period: None,
             watched: Vec::new(),
+            shifted: false,
+            slowdown: 1,
+            hides_time: false,
             vm: None,
         }
     }
@@ -111,6 +121,11 @@ impl Config {
     pub fn is_randomised(&self) -> bool {
         let hides = |settings| defence::Defence::new(settings, [0; 32]).hides_pages();
         self.vm.is_some() || self.defence.as_ref().is_some_and(hides)
+    }
+
+    pub fn refills(&self) -> bool {
+        let refills = |settings| defence::Defence::new(settings, [0; 32]).refills();
+        self.defence.as_ref().is_some_and(refills)
     }
 
     /// Whether the recording must be of an image with the access map's probes.

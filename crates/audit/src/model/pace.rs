@@ -18,7 +18,7 @@ pub fn quiet_period(config: &Config) -> u64 {
 }
 
 fn stops(settings: &Settings, sensor: Sensor) -> bool {
-    let by_default = settings.strict || sensor == Sensor::Exact;
+    let by_default = settings.budget().is_some() || sensor == Sensor::Exact;
     settings
         .on_alarm
         .map_or(by_default, |action| action == OnAlarm::Stop)

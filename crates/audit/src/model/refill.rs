@@ -28,7 +28,7 @@ pub struct Refiller<'a> {
 
 impl Tlb for Refiller<'_> {
     fn disturbed(&mut self) -> bool {
-        std::mem::take(&mut self.hardware.stirred)
+        self.hardware.is_stirred()
     }
 
     fn use_of(&self, page: u64) -> Option<Use> {

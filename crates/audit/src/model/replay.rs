@@ -1,6 +1,9 @@
 //! Plays the shield's part: runs recorded events on the hardware, and drives the defence.
 
-use abi::layout::{PAGE_SIZE, PROGRAM};
+use abi::{
+    layout::{PAGE_SIZE, PROGRAM},
+    tlb::{SETS, TlbRoom},
+};
 use defence::{Defence, Error, Stats, Whereabouts};
 
 use super::{
@@ -51,7 +54,9 @@ impl Replay {
         let mut seed = [0; 32];
         seed[..8].copy_from_slice(&config.seed.to_le_bytes());
         let defence = config.defence.as_ref();
-        let defence = defence.map(|settings| Defence::new(settings, seed));
+        let ways = config.tlb.entries() / SETS as usize;
+        let room = TlbRoom::shared(ways.try_into().unwrap_or(u8::MAX));
+        let defence = defence.map(|settings| Defence::for_tlb(settings, room, seed));
         Self {
             hardware: Hardware::new(config),
             rewritten: defence.is_some(),
@@ -135,11 +140,14 @@ impl Replay {
                     self.access(address, 1, kind)?;
                 }
                 Event::Tick { instructions } if self.rewritten => {
-                    self.hardware.tick();
+                    self.hardware.tick(instructions.into());
                     self.unreported.0 += u64::from(instructions);
                     self.unreported.1 += 1;
-                    if self.unreported.0 >= self.interval || self.hardware.exit_is_flagged() {
-                        self.sample()?;
+                    if self.unreported.0 >= self.interval || self.hardware.has_sensed() {
+                        self.leave_program()?;
+                        if self.unreported.0 >= self.interval {
+                            self.sample()?;
+                        }
                         if self.is_stopped() {
                             break;
                         }
@@ -204,6 +212,7 @@ impl Replay {
                         &mut self.access_map,
                         Whereabouts::default(),
                     );
+                    m.resume_program();
                 }
                 Ok::<(), Error>(())
             })?;
@@ -214,14 +223,11 @@ impl Replay {
 
     #[cold]
     fn copy(&mut self, address: u64, size: u32, kind: Kind) -> Result<(), Error> {
-        // The time stamp does not run while the shield does.
-        let delay = self.hardware.delay;
-        self.resuming = true;
+        self.leave_program()?;
         for page in pages(address, size) {
             self.hardware.start_system();
             self.touch(page, kind)?;
         }
-        self.hardware.delay = delay;
         Ok(())
     }
 
@@ -239,8 +245,24 @@ impl Replay {
                 stack: self.stack,
             },
         );
+        self.hardware.resume_program();
         self.act_on(event);
         Ok(())
+    }
+
+    /// What the shield does first once the program has stopped.
+    fn leave_program(&mut self) -> Result<(), Error> {
+        if std::mem::replace(&mut self.resuming, true) || !self.rewritten {
+            return Ok(());
+        }
+        // A reading that found something has ended the span itself.
+        if !self.hardware.has_sensed() {
+            self.hardware.stop_program();
+        }
+        match self.hardware.has_sensed() {
+            true => self.sample(),
+            false => Ok(()),
+        }
     }
 
     fn act_on(&mut self, event: Option<defence::Event>) {
@@ -253,7 +275,10 @@ impl Replay {
 
     #[cold]
     fn rare(&mut self, rare: &Rare) -> Result<(), Error> {
-        self.resuming = true;
+        self.leave_program()?;
+        if self.is_stopped() {
+            return Ok(());
+        }
         match rare {
             Rare::SystemCall { number, on_host } => self.system_call(*number, on_host.as_ref()),
             Rare::Signal(_) | Rare::Thread(_) => self.hardware.start_system(),
@@ -288,7 +313,6 @@ impl Replay {
         self.hardware.start_system();
         let event = defence.tick(&mut self.hardware, instructions, ticks)?;
         self.interval = defence.interval().into();
-        self.resuming = true;
         self.act_on(event);
         Ok(())
     }

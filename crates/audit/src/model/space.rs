@@ -6,7 +6,7 @@ use abi::layout::{CODE, PAGE_SIZE, TABLE};
 use defence::{Defence, Error, Region, Use};
 use rangemap::RangeMap;
 
-use super::hardware::{DEMAND_FAULT_CYCLES, Hardware, PAGER_FAULT_CYCLES, PAGES};
+use super::hardware::{Hardware, PAGES};
 use crate::record::Rare;
 
 /// Pages of a file that the shield copies at a first touch.
@@ -72,7 +72,7 @@ impl Space {
         let found = found.map(|(range, area)| (range.clone(), *area));
         let shared = found.as_ref().is_some_and(|(_, area)| area.shared);
         let Some(pager) = pager(&mut self.defence).filter(|_| !shared) else {
-            m.delay += DEMAND_FAULT_CYCLES;
+            m.clock.excuse();
             m.back(page);
             return Ok(());
         };
@@ -84,7 +84,6 @@ impl Space {
             area.unread = false;
             self.areas.0.insert(chunk, area);
         }
-        m.delay += PAGER_FAULT_CYCLES;
         pager
             .page_in(m, page, region(page), self.areas.around(page))
             .map(drop)

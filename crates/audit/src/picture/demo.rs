@@ -8,26 +8,21 @@ use super::{
 };
 use crate::{
     Result,
-    model::{Config, Observer, Sensor, Vm},
+    model::{Config, Observer, Vm},
     recover::{Method, Recovery, defences, watch_each},
 };
 
-/// An observer, the defence's sensor, and what that pair stands for.
-const HOSTS: [(Observer, Sensor, &str); 3] = [
+/// Each with what it does.
+const HOSTS: [(Observer, &str); 4] = [
+    (Observer::PageFault, "makes every page fault"),
+    (Observer::Interrupt, "interrupts, and reads accessed bits"),
     (
-        Observer::PageFault,
-        Sensor::Timestamp,
-        "what `pageblind run` has today",
+        Observer::Selective,
+        "exits as briefly as it can, and spares the sensor's canary",
     ),
     (
-        Observer::Interrupt,
-        Sensor::Timestamp,
-        "what `pageblind run` has today",
-    ),
-    (
-        Observer::Interrupt,
-        Sensor::Exact,
-        "needs SEV-SNP's save area, and exists only in the model",
+        Observer::Sibling,
+        "evicts from a hyperthread, which only SMT off stops",
     ),
 ];
 const TITLE: &str = "What a confidential VM's host recovers of a JPEG while stock djpeg decodes it";
@@ -47,16 +42,10 @@ pub struct Demo {
 impl Demo {
     /// On the model machine.
     pub fn run(source: Picture) -> Result<Self> {
-        let configs = HOSTS.iter().flat_map(|&(observer, sensor, _)| {
-            defences().map(|(_, settings)| Config {
-                sensor,
-                ..Config::new(settings, observer)
-            })
+        let configs = HOSTS.iter().flat_map(|&(observer, _)| {
+            defences().map(|(_, settings)| Config::new(settings, observer))
         });
-        let headings = HOSTS.map(|(observer, sensor, meaning)| {
-            let (observer, sensor) = (observer.name(), sensor.name());
-            format!("{observer} observer, {sensor} sensor: {meaning}")
-        });
+        let headings = HOSTS.map(|(observer, does)| format!("{}: {does}", observer.name()));
         Ok(Self {
             recoveries: recover(&source, &configs.collect::<Vec<_>>())?,
             source,

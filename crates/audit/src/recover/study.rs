@@ -71,6 +71,13 @@ pub struct Recovery {
     pub summary: Summary,
 }
 
+impl Recovery {
+    /// How far the score within rows is above its control.
+    pub fn excess(&self) -> f64 {
+        self.score.within_rows - self.control.unwrap_or_default().within_rows
+    }
+}
+
 /// Records `case`, and gives `attack` the index of each of `configs` and what it shows.
 /// The results keep that order.
 pub fn watch_each<T: Send>(
@@ -267,12 +274,19 @@ impl Attack<'_> {
 
     /// Trains again on all of the attacker's own runs, and attacks each victim.
     pub fn run(&self, with_control: bool) -> Result<Vec<Recovery>> {
+        self.run_often(1, with_control)
+    }
+
+    /// The same with so many seeds for each victim, one victim after another.
+    pub fn run_often(&self, seeds: usize, with_control: bool) -> Result<Vec<Recovery>> {
         let (study, tactic) = (self.study, self.tactic);
         let lessons = tactic.training.iter().chain(&tactic.trials);
         let lessons: Vec<_> = lessons.map(|(view, key)| (view, *key)).collect();
         let model = Model::train(self.method, &[self.placement], &lessons, &study.layout);
-        let attack = |(run, (tape, truth)): (usize, &(Tape, Grid))| {
-            let seed = tactic.config.seed.wrapping_add(run as u64);
+        let attack = |run: usize| {
+            let (victim, again) = (run / seeds, (run % seeds) as u64);
+            let (tape, truth) = &study.victims[victim];
+            let seed = (tactic.config.seed).wrapping_add(again << 32 | victim as u64);
             let view = tape.watch(&Config {
                 seed,
                 ..tactic.config.clone()
@@ -297,6 +311,7 @@ impl Attack<'_> {
                 summary: view.summary,
             })
         };
-        study.victims.par_iter().enumerate().map(attack).collect()
+        let runs = 0..seeds * study.victims.len();
+        runs.into_par_iter().map(attack).collect()
     }
 }

@@ -18,8 +18,8 @@ use crate::{
 
 /// A marker is used in at least this share of the rounds.
 const REGULAR: f64 = 0.9;
-/// Windows show little of a run, so `interrupt` trains on each so many times.
-const INTERRUPTED_LESSONS: u64 = 2;
+/// Windows show little of a run, so a host that interrupts trains on each up to so many times.
+const INTERRUPTED_LESSONS: u64 = 8;
 
 /// The ways in which the observer of `config` may behave, as one training run suggests.
 pub fn all(config: &Config, tape: &Tape, key: &Key, layout: &Layout) -> Result<Vec<Config>> {
@@ -40,17 +40,19 @@ pub fn all(config: &Config, tape: &Tape, key: &Key, layout: &Layout) -> Result<V
                 })
                 .collect())
         }
-        // The burst can go all at once, or be spread over the whole run. A time stamp misses
-        // cheap exits, so there the host can also ignore the budget.
+        // The burst can go all at once, or be spread over the whole run. Against a time stamp the
+        // host can also come more seldom, for longer spans, or hope that its exits go unseen.
         (observer, Some(budget)) if observer.interrupts() => {
             // The victim's run may be longer than this one.
             let length = key.boundaries.last().copied().unwrap_or(0) * 5 / 4;
             let period = length / (budget.burst + length / budget.every).max(1) + 1;
-            let heedless = (config.sensor == Sensor::Timestamp).then(|| Some(quiet_period(config)));
-            let periods = heedless.into_iter().chain([Some(period), None]);
+            let timed = [quiet_period(config), 4 * period].into_iter();
+            let timed = timed.filter(|_| config.sensor == Sensor::Timestamp);
+            let periods = timed.chain([period]).map(Some).chain([None]);
             Ok(periods
                 .map(|period| Config {
                     period,
+                    shifted: period.is_some(),
                     ..config.clone()
                 })
                 .collect())
@@ -72,8 +74,9 @@ pub fn lessons(config: &Config, trial: &View) -> Vec<Config> {
         .find(|step| step.sign == Sign::Saw(Sight::Interrupt))
     {
         Some(first) => {
+            let period = config.period.unwrap_or(first.clock);
             let shifted = |shift| Config {
-                period: Some(first.clock + 3 * shift),
+                period: Some(period + (3 + period / 128) * shift),
                 ..unstopped.clone()
             };
             (0..INTERRUPTED_LESSONS).map(shifted).collect()

@@ -27,6 +27,7 @@ impl Pager {
         area: Range<u64>,
     ) -> Result<bool, Error> {
         check(page)?;
+        self.note_need(page / CHUNK, &area);
         let hot = self.make_place(m, page / CHUNK)?;
         let roomy = self.resident_limit == usize::MAX && self.mapped() < mapping_limit(m) / 2;
         let size = if !hot && roomy && region == Region::Data {
@@ -49,12 +50,20 @@ impl Pager {
         slots
             .iter()
             .for_each(|&slot| self.note_page_in(region, slot));
-        for page in pages.filter(|page| present >> (page - start) & 1 == 0) {
+        let mut end = start + u64::from(u64::BITS - present.leading_zeros());
+        for page in pages
+            .clone()
+            .filter(|page| present >> (page - start) & 1 == 0)
+        {
             // Code that was never written has no `ret` for a refill to execute.
             if let Some(slot) = self.bring(m, page, region, region == Region::Data)? {
                 self.note_page_in(region, slot);
                 slots.push(slot);
+                end = end.max(page + 1);
             }
+        }
+        if pages.start < end {
+            self.used.insert(pages.start..end);
         }
         self.regions[region as usize].map(m, &slots, hot)?;
         Ok(!slots.is_empty())

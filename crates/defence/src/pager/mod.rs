@@ -6,6 +6,7 @@
 
 mod ageing;
 mod chunks;
+mod coverage;
 mod hot;
 mod region;
 mod set;
@@ -14,10 +15,14 @@ mod tier;
 
 use core::ops::Range;
 
-use abi::settings::{Rerandomize, Settings};
+use abi::{
+    settings::{Rerandomize, Settings},
+    tlb::TlbRoom,
+};
 use oblivious::{Frame, Oram, PAGE_LIMIT, below};
 use rand_chacha::ChaCha12Rng;
 use rand_core::SeedableRng;
+use rangemap::RangeSet;
 
 use crate::config::{Mechanisms, Refill};
 use crate::machine::{Machine, Region};
@@ -33,7 +38,7 @@ const FIRST_SLOTS: usize = 8_192;
 const PROTECTED_FAULTS: u64 = 40;
 /// Random draws in search of an unmapped victim, before a mapped one will do.
 const VICTIM_DRAWS: usize = 8;
-/// The least mean number of exits between rerandomizations that exits drive.
+/// The least mean number of flushes between rerandomizations that they drive.
 const LEAST_PATIENCE: usize = 64;
 
 pub struct Pager {
@@ -46,8 +51,10 @@ pub struct Pager {
     tier: Option<Tier>,
     /// Whether what is not hot must be in the ORAM.
     strict: bool,
-    /// Whether a chunk in use has found no place in the hot tier.
+    /// Whether the program has used more than the hot tier holds.
     pub outgrown: bool,
+    /// With a hot tier, the pages that faults have mapped and that the program still has.
+    used: RangeSet<u64>,
     /// Whether pages were loaded since the last [`Self::settle`].
     unsettled: bool,
     thrashing: Thrashing,
@@ -55,7 +62,7 @@ pub struct Pager {
 }
 
 impl Pager {
-    pub fn new(settings: &Settings, seed: [u8; 32]) -> Self {
+    pub fn new(settings: &Settings, room: TlbRoom, seed: [u8; 32]) -> Self {
         let resident_limit = settings
             .resident
             .map_or(usize::MAX, |bytes| (bytes >> 12) as usize);
@@ -67,9 +74,10 @@ impl Pager {
             method: settings.rerandomize,
             resident_limit,
             tier: (Mechanisms::of(settings).refill == Refill::HotTier)
-                .then(|| Tier::new(settings.hot)),
+                .then(|| Tier::new(settings.hot, room)),
             strict: settings.strict,
             outgrown: false,
+            used: RangeSet::new(),
             unsettled: false,
             thrashing: Thrashing::default(),
             stats: Stats::default(),
@@ -180,7 +188,7 @@ impl Pager {
             region.unmap(m, &slots)?;
             slots.into_iter().for_each(|slot| region.release(slot));
         }
-        self.tier.iter_mut().for_each(|tier| tier.forget(&pages));
+        self.forget_use(&pages, None);
         self.pool.discard(clip(&pages));
         Ok(())
     }
@@ -200,7 +208,7 @@ impl Pager {
         for region in &mut self.regions {
             region.renumber(pages.clone(), to);
         }
-        self.tier.iter_mut().for_each(|tier| tier.forget(&pages));
+        self.forget_use(&pages, Some(to));
         self.pool.relocate(pages, to);
         Ok(())
     }
@@ -210,16 +218,9 @@ impl Pager {
         self.regions.each_mut().map(|region| region.hot.touches(m))
     }
 
-    pub fn hot(&self) -> usize {
-        self.regions
-            .iter()
-            .map(|region| region.hot.slots().len())
-            .sum()
-    }
-
-    /// A random number of exits until the next rerandomization.
+    /// A random number of flushes until the next rerandomization.
     ///
-    /// Its mean grows with the pages to move, so that each exit costs about the same.
+    /// Its mean grows with the pages to move, so that each flush costs about the same.
     pub fn draw_patience(&mut self) -> u64 {
         let mean = (self.mapped() / 4).max(LEAST_PATIENCE);
         1 + u64::from(below(&mut self.rng, 2 * mean.min(1 << 30) as u32))

@@ -6,19 +6,16 @@
 use alloc::{collections::BTreeSet, vec::Vec};
 use core::ops::Range;
 
-use abi::layout::{CODE, PAGE_SIZE, TABLE};
+use abi::{
+    layout::{CODE, PAGE_SIZE, TABLE},
+    tlb::{self, TlbRoom},
+};
 
 /// Pages in a chunk.
 pub const CHUNK: u64 = 4;
-/// Consecutive pages go to consecutive sets of a TLB, which has at least this many.
-const TLB_SETS: u64 = 128;
-const SETS: u64 = TLB_SETS / CHUNK;
+const SETS: u64 = tlb::SETS as u64 / CHUNK;
 /// Code may take the place of data in use, but for this many chunks a set.
 const DATA_WAYS: usize = 2;
-/// AMD's Milan keeps instructions in a TLB of their own, of 128 sets and four ways. One way is left
-/// for the core and Linux. A tier beyond the default size has more, in proportion.
-const EXECUTED_WAYS: usize = 3;
-const DEFAULT_WAYS: usize = 7;
 /// Trials beyond the rules, which see a program through the loader's sweeps over its libraries.
 const SPARE_TRIALS: u32 = 256;
 
@@ -48,18 +45,30 @@ pub struct Tier {
     /// Each oldest first.
     sets: Vec<Vec<Way>>,
     chunks: u64,
+    room: TlbRoom,
     on_trial: BTreeSet<u64>,
     spare_trials: u32,
 }
 
 impl Tier {
-    pub fn new(pages: u32) -> Self {
+    pub fn new(pages: u32, room: TlbRoom) -> Self {
         Self {
             sets: (0..SETS).map(|_| Vec::new()).collect(),
-            chunks: u64::from(pages) / CHUNK,
+            chunks: u64::from(pages.min(u32::from(room.both) * tlb::SETS)) / CHUNK,
+            room,
             on_trial: BTreeSet::new(),
             spare_trials: SPARE_TRIALS,
         }
+    }
+
+    /// The most pages of data that it can hold.
+    pub fn data_pages(&self) -> u64 {
+        (self.chunks * CHUNK).min(u64::from(self.room.data) * u64::from(tlb::SETS))
+    }
+
+    /// Whether `chunk` was pushed out.
+    pub fn is_on_trial(&self, chunk: u64) -> bool {
+        self.on_trial.contains(&chunk)
     }
 
     /// Finds a faulting chunk its place, with a resident tier to fall back on.
@@ -68,19 +77,21 @@ impl Tier {
     /// phase to phase, and its faults grow only with the logarithm of the time.
     pub fn admit(&mut self, chunk: u64, now: u64) -> Admission {
         let proven = self.on_trial.remove(&chunk);
-        let ways = self.ways(chunk);
+        let (ways, own_ways) = (self.ways(chunk), self.ways_of_kind(chunk));
+        let is_alike = |other| is_executed(other) == is_executed(chunk);
         let set = &mut self.sets[(chunk % SETS) as usize];
         if set.iter().any(|way| way.chunk == chunk) {
             return Admission::Hot(None);
         }
-        let crowded = is_executed(chunk) && count(set, is_executed) >= executed_ways(ways);
+        let crowded = count(set, is_alike) >= own_ways;
         let oldest_rival = |may_go: &dyn Fn(&Way) -> bool| {
-            (set.iter()).position(|way| (!crowded || is_executed(way.chunk)) && may_go(way))
+            (set.iter()).position(|way| (!crowded || is_alike(way.chunk)) && may_go(way))
         };
         let doubtful =
             oldest_rival(&|way| !way.proven).or_else(|| oldest_rival(&|way| way.since < now / 2));
-        let spare_data =
-            !crowded && is_code(chunk) && count(set, |chunk| !is_code(chunk)) > DATA_WAYS;
+        let spare_data = !(crowded && is_executed(chunk))
+            && is_code(chunk)
+            && count(set, |chunk| !is_code(chunk)) > DATA_WAYS;
         let displaced = if set.len() < ways && !crowded {
             None
         } else if let Some(index) = doubtful {
@@ -110,7 +121,8 @@ impl Tier {
     /// Makes a chunk hot in any case, and gives those that must go. Chunks that came in at this
     /// same tick stay, since one instruction may need them all.
     pub fn force(&mut self, chunk: u64, now: u64) -> Vec<u64> {
-        let ways = self.ways(chunk);
+        let (ways, own_ways) = (self.ways(chunk), self.ways_of_kind(chunk));
+        let is_alike = |other| is_executed(other) == is_executed(chunk);
         let set = &mut self.sets[(chunk % SETS) as usize];
         if !set.iter().any(|way| way.chunk == chunk) {
             set.push(Way {
@@ -120,9 +132,9 @@ impl Tier {
             });
         }
         let may_go = |way: &Way| way.since != now && way.chunk != chunk;
-        let excess = count(set, is_executed).saturating_sub(executed_ways(ways));
-        let executed = set.extract_if(.., |way| is_executed(way.chunk) && may_go(way));
-        let mut gone = Vec::from_iter(executed.take(excess));
+        let excess = count(set, is_alike).saturating_sub(own_ways);
+        let alike = set.extract_if(.., |way| is_alike(way.chunk) && may_go(way));
+        let mut gone = Vec::from_iter(alike.take(excess));
         let excess = set.len().saturating_sub(ways);
         gone.extend(set.extract_if(..excess, |way| may_go(way)));
         gone.into_iter().map(|way| way.chunk).collect()
@@ -142,6 +154,14 @@ impl Tier {
     fn ways(&self, chunk: u64) -> usize {
         ((self.chunks + SETS - 1 - chunk % SETS) / SETS) as usize
     }
+
+    /// A CPU may keep instructions in a TLB of their own.
+    fn ways_of_kind(&self, chunk: u64) -> usize {
+        match is_executed(chunk) {
+            true => self.room.code.into(),
+            false => self.room.data.into(),
+        }
+    }
 }
 
 pub fn pages(chunk: u64) -> Range<u64> {
@@ -152,15 +172,11 @@ fn count(set: &[Way], is_counted: impl Fn(u64) -> bool) -> usize {
     set.iter().filter(|way| is_counted(way.chunk)).count()
 }
 
-fn executed_ways(ways: usize) -> usize {
-    EXECUTED_WAYS.max(ways * EXECUTED_WAYS / DEFAULT_WAYS)
-}
-
 fn is_executed(chunk: u64) -> bool {
     CODE.contains(&(chunk * CHUNK * PAGE_SIZE))
 }
 
 /// Rewritten code or its lookup table: either shows the program's path.
-fn is_code(chunk: u64) -> bool {
+pub fn is_code(chunk: u64) -> bool {
     (CODE.start..TABLE.end).contains(&(chunk * CHUNK * PAGE_SIZE))
 }

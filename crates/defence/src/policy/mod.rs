@@ -1,7 +1,8 @@
 //! When to rerandomize and when to give up, from the rate of exits to the host.
 
 mod budget;
-pub mod sensor;
+mod pacer;
+mod verdict;
 mod window;
 
 use abi::settings::{OnAlarm, Settings};
@@ -9,15 +10,29 @@ use abi::settings::{OnAlarm, Settings};
 use crate::config::Mechanisms;
 use crate::machine::Reading;
 use crate::report::{Cause, Event, Stats};
+use crate::sensor::{Gap, Pace};
 use budget::Budget;
-use sensor::{Sensor, Span};
+use pacer::Pacer;
+pub use verdict::{Judge, Verdict};
 use window::Window;
+
+/// Instructions between readings of an exact sensor, which flags exits by itself.
+const EXACT_INTERVAL: u32 = 500_000;
+
+/// What the program did since the sensor was last asked.
+#[derive(Clone, Copy, Default)]
+pub struct Work {
+    pub instructions: u64,
+    pub ticks: u64,
+}
 
 pub struct Policy {
     settings: Settings,
-    sensor: Sensor,
+    /// Whether the last reading was exact.
+    exact: bool,
+    pacer: Pacer,
     window: Window,
-    budget: Option<Budget>,
+    pub budget: Option<Budget>,
     /// Instructions between rerandomizations at the normal rate; infinite if there is none.
     period: f64,
     /// Alarmed windows in a row.
@@ -39,7 +54,8 @@ impl Policy {
                 .period
                 .map_or(f64::INFINITY, |period| period as f64),
             settings: settings.clone(),
-            sensor: Sensor::new(settings),
+            exact: false,
+            pacer: Pacer::new(settings.strict),
             window: Window::new(settings.window),
             alarmed: 0,
             reported: false,
@@ -59,26 +75,52 @@ impl Policy {
 
     fn plan_interval(&mut self) {
         let until_due = (self.period - self.elapsed) / self.haste;
-        self.interval = (until_due as u32).clamp(1, self.sensor.interval());
+        let most = match self.exact {
+            true => EXACT_INTERVAL,
+            false => self.pacer.interval(),
+        };
+        self.interval = (until_due as u32).clamp(1, most);
     }
 
-    pub fn observe(&mut self, reading: Reading, span: Span, stats: &mut Stats) -> Option<Event> {
-        let samples = self.sensor.interpret(reading, span);
-        stats.samples = stats.samples.saturating_add(samples.count);
-        stats.exits += u64::from(samples.exited);
+    pub fn pace(&self) -> Pace {
+        self.pacer.pace()
+    }
+
+    pub fn observe(
+        &mut self,
+        reading: Reading,
+        verdict: Verdict,
+        work: Work,
+        stats: &mut Stats,
+    ) -> Option<Event> {
+        let credit = verdict.credit * u64::from(!self.settings.strict);
+        let spent = self.charge(work.instructions.saturating_add(credit), verdict.exited);
+        self.exact = matches!(reading, Reading::Exact { .. });
+        let samples = match reading {
+            Reading::Exact { .. } => work.ticks.max(1),
+            Reading::Timed(timing) => {
+                self.pacer.follow(work.instructions, &timing, verdict);
+                stats.gaps += u64::from(timing.gap.is_some());
+                stats.own_gaps += u64::from(timing.gap == Some(Gap::Own));
+                1
+            }
+        };
+        stats.samples = stats.samples.saturating_add(samples);
+        stats.exits += u64::from(verdict.exited);
+        stats.flushes += u64::from(verdict.emptied);
 
         // A window's worth of clean samples leaves nothing for more of them to change.
-        let share = span.instructions / samples.count;
-        let clean = (samples.count - 1).min(self.window.len());
+        let share = work.instructions / samples;
+        let clean = (samples - 1).min(self.window.len());
         let mut event = None;
         for _ in 0..clean {
             event = event.or(self.sample(share, false, stats));
         }
-        self.elapsed += (share * (samples.count - 1 - clean)) as f64;
-        let rest = span.instructions - share * (samples.count - 1);
-        let event = event.or(self.sample(rest, samples.exited, stats));
+        self.elapsed += (share * (samples - 1 - clean)) as f64;
+        let rest = work.instructions - share * (samples - 1);
+        let event = event.or(self.sample(rest, verdict.exited, stats));
         self.plan_interval();
-        event.or(self.charge(span.instructions, samples.exited))
+        event.or(spent)
     }
 
     /// Whether a rerandomization is due; if so, the next period starts.
@@ -91,21 +133,17 @@ impl Policy {
         due
     }
 
-    /// An exact sensor saw an exit during a refill, which earns nothing.
-    pub fn note_disturbed_pass(&mut self, stats: &mut Stats) -> Option<Event> {
-        self.observe(
-            Reading::Exact { exited: true },
-            Span {
-                instructions: 0,
-                ticks: 1,
-                faults: 0,
-            },
-            stats,
-        )
+    /// Pays for a disturbed pass of a refill, which earns nothing.
+    pub fn pay_for_pass(&mut self, stats: &mut Stats) -> Option<Event> {
+        stats.samples += 1;
+        stats.exits += 1;
+        let event = self.sample(0, true, stats);
+        event.or(self.charge(0, true))
     }
 
-    pub fn budget_headroom(&self) -> Option<u64> {
-        self.budget.as_ref().map(Budget::headroom)
+    /// Whether the user has been told of an alarm, and has chosen to carry on.
+    pub fn has_given_up(&self) -> bool {
+        self.reported
     }
 
     fn charge(&mut self, instructions: u64, exited: bool) -> Option<Event> {
@@ -144,7 +182,7 @@ impl Policy {
     fn raise(&mut self, cause: Cause) -> Option<Event> {
         let stop = match self.settings.on_alarm {
             Some(action) => action == OnAlarm::Stop,
-            None => self.sensor.is_exact() || self.settings.strict,
+            None => self.exact || self.budget.is_some(),
         };
         if stop {
             return Some(Event::Stop(cause));

@@ -16,6 +16,7 @@ pub struct Mock {
     pub limit: usize,
     pub frame_limit: usize,
     pub reading: Reading,
+    pub pace: sensor::Pace,
     /// What the next refill passes read, before they read `reading`.
     pub passes: VecDeque<Reading>,
     pub touched: Vec<Touch>,
@@ -32,6 +33,7 @@ impl Mock {
             limit: 50_000,
             frame_limit: usize::MAX,
             reading: Reading::Exact { exited: false },
+            pace: sensor::Pace::FIRST,
             passes: VecDeque::new(),
             touched: Vec::new(),
             disturbed: false,
@@ -117,6 +119,10 @@ impl Machine for Mock {
 
     fn sense(&mut self) -> Reading {
         self.reading
+    }
+
+    fn set_pace(&mut self, pace: sensor::Pace) {
+        self.pace = pace;
     }
 }
 

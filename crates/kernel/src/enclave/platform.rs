@@ -1,7 +1,10 @@
 //! The traits that the shield and the defence know this platform by.
 
 use alloc::vec::Vec;
-use core::{ops::Range, sync::atomic::Ordering::Relaxed};
+use core::{
+    ops::Range,
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+};
 
 use abi::{
     calls::{Errno, Sysno},
@@ -46,6 +49,14 @@ impl Platform for Enclave {
 
     fn run(&mut self, cpu: &mut Cpu, at: u32, budget: u32) -> Ran {
         self.run_program(cpu, at, budget)
+    }
+
+    fn has_sensed(&self) -> bool {
+        self.exited
+    }
+
+    fn account(&mut self, _: Option<u64>) -> Option<(&'static AtomicU64, u64)> {
+        Some((task::crew::account(task::line()), 0))
     }
 
     fn slot(&self, offset: u32) -> u64 {

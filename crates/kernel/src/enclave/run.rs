@@ -47,7 +47,6 @@ impl Enclave {
         self.exited |= sensor::take();
 
         let stop = match stopped {
-            Ok(Way::Tick) if self.exited => Stop::Exited,
             Ok(Way::Tick | Way::Refilled) => Stop::Tick,
             Ok(Way::Syscall) => Stop::Syscall,
             Err(trap) if frame.rip != 0 => {

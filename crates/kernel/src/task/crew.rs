@@ -1,5 +1,7 @@
 //! Crews: all the processes of one of the monitor's enclaves. A crew has its enclave's number.
 
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
 use abi::vm::{orders::Ending, region::CHANNELS};
 
 use super::table::Line;
@@ -11,13 +13,18 @@ struct Member {
     crew: u64,
     leads: bool,
     is_doomed: bool,
+    account: usize,
 }
 
 const NOBODY: Member = Member {
     crew: 0,
     leads: false,
     is_doomed: false,
+    account: 0,
 };
+
+/// What each crew owes of its exit budget. The first is for a VM without a monitor.
+static ACCOUNTS: [AtomicU64; 1 + CHANNELS] = [const { AtomicU64::new(0) }; _];
 
 struct Crews {
     /// By line.
@@ -46,11 +53,20 @@ pub fn wake_monitor() {
 
 /// Makes a new process the first of a crew.
 pub fn found(crew: u64, line: Line) {
-    CREWS.get().members[line.index()] = Member {
+    let members = &mut CREWS.get().members;
+    let is_free = |account: &usize| members.iter().all(|member| member.account != *account);
+    let account = (1..CHANNELS).find(is_free).unwrap_or(CHANNELS);
+    ACCOUNTS[account].store(0, Relaxed);
+    members[line.index()] = Member {
         crew,
         leads: true,
         is_doomed: false,
+        account,
     };
+}
+
+pub fn account(line: Line) -> &'static AtomicU64 {
+    &ACCOUNTS[CREWS.get().members[line.index()].account]
 }
 
 /// Puts a new process in its parent's crew.

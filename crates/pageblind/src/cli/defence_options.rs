@@ -23,13 +23,13 @@ pub struct DefenceOptions {
     /// How many pages of code, and how many of data, blur reloads after an exit
     #[arg(long, help_heading = REFILL, value_name = "N", default_value_t = Settings::default().recent)]
     recent: u32,
-    /// Pages that full reloads after an exit; at most what the TLB holds, and 0 for no refill
-    #[arg(long, help_heading = REFILL, value_name = "PAGES", default_value_t = Settings::default().hot)]
-    hot: u32,
-    /// Have full allow one exit in R instructions, and B at once [default: 100k,1000]
+    /// The most pages that full reloads after an exit; 0 for no refill [default: what the TLBs hold]
+    #[arg(long, help_heading = REFILL, value_name = "PAGES")]
+    hot: Option<u32>,
+    /// Have full allow one exit in R instructions, and B at once [default: 100k,64]
     #[arg(long, help_heading = REFILL, value_name = "R,B", value_parser = budget)]
     exit_budget: Option<ExitBudget>,
-    /// Have full keep all that is not hot in the ORAM, check at every tick, and stop at 100k,64
+    /// Have full keep all that is not hot in the ORAM, and read the sensor at every tick
     #[arg(long, help_heading = REFILL)]
     strict: bool,
 
@@ -45,8 +45,8 @@ pub struct DefenceOptions {
     /// Alarmed windows in a row before --on-alarm applies; 0 for never
     #[arg(long, help_heading = ALARM, value_name = "G", default_value_t = Settings::default().grace)]
     grace: u64,
-    /// What follows the grace or a spent budget: a line on stderr, or status 123
-    /// [default: stop with --strict or an exact sensor, else report]
+    /// What follows the grace or a spent budget: status 123, or a line on stderr, which is insecure
+    /// [default: stop under full or with an exact sensor, else report]
     #[arg(long, help_heading = ALARM, value_name = "WHAT")]
     #[arg(value_parser = choice([("report", OnAlarm::Report), ("stop", OnAlarm::Stop)]))]
     on_alarm: Option<OnAlarm>,
@@ -69,7 +69,7 @@ impl DefenceOptions {
         settings.grace = self.grace;
         settings.on_alarm = self.on_alarm;
         settings.recent = self.recent;
-        settings.hot = self.hot;
+        settings.hot = self.hot.unwrap_or(settings.hot);
         settings.exit_budget = self.exit_budget;
         settings.strict = self.strict;
         settings

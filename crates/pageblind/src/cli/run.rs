@@ -44,6 +44,9 @@ pub struct Options {
     /// Fix all randomness, the program's getrandom included; this voids the defence
     #[arg(long, value_name = "N")]
     insecure_seed: Option<u64>,
+    /// Run where the exit sensor does not work; a host that interrupts then sees all
+    #[arg(long, conflicts_with = "manifest")]
+    insecure_no_sensor: bool,
     #[command(flatten)]
     platform: PlatformOptions,
     #[command(flatten)]
@@ -85,6 +88,7 @@ impl Options {
             .platform(platform)
             .cache(cache)
             .quiet(self.quiet)
+            .insecure_no_sensor(self.insecure_no_sensor)
             .show_refusals(self.show_refusals);
         if let Err(error) = self.files.apply(&mut run) {
             return error;

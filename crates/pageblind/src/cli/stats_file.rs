@@ -14,6 +14,7 @@ pub struct Stats {
     pub translated_on_demand: u64,
     pub hot_pages: Option<u64>,
     pub hot_coverage: Option<f64>,
+    pub used_coverage: Option<f64>,
     pub budget_headroom: Option<u64>,
 }
 

@@ -1,13 +1,10 @@
 //! The exit sensor and the rate policy, against real interruptions.
 
-use std::{
-    thread::sleep,
-    time::{Duration, Instant},
-};
+use std::{thread::sleep, time::Duration};
 
 use abi::layout::CODE;
 
-use crate::support::{Folder, Launch, Running, data, is_thorough};
+use crate::support::{Folder, Launch, Running, is_thorough};
 
 /// Single-steps a running child until it ends or `enough` holds for the step and where it is.
 fn single_step(running: &Running, mut enough: impl FnMut(u64, u64) -> bool) {
@@ -50,6 +47,20 @@ fn spinner(folder: &Folder, options: &[&str]) -> Running {
         .start();
     running.wait_for_output("\n");
     running
+}
+
+#[test]
+fn the_default_defence_stops_a_program_that_is_stepped() {
+    let folder = Folder::new();
+    let running = spinner(&folder, &[]);
+    let mut program_steps = 0;
+    single_step(&running, |_, rip| {
+        program_steps += u64::from(CODE.contains(&rip));
+        false
+    });
+    running.end().assert_refused(123, "do not restart");
+    // One span, and the `ret`s of the passes that it spoilt.
+    assert!(program_steps < 50_000, "{program_steps}");
 }
 
 #[test]
@@ -127,16 +138,7 @@ fn an_interruption_is_followed_by_a_refill() {
 fn a_spent_budget_stops_the_program() {
     let folder = Folder::new();
     folder.compile("spin.c", &[]);
-    let options = [
-        "--exit-budget",
-        "1000G,20",
-        "--grace",
-        "0",
-        "--on-alarm",
-        "stop",
-        "--stats",
-        "stats",
-    ];
+    let options = ["--exit-budget", "1000G,20", "--stats", "stats"];
     let mut running = folder.shielded(&options, &["./spin"]).start();
     while !running.has_ended() {
         running.signal(libc::SIGSTOP);
@@ -189,22 +191,4 @@ fn a_short_stop_does_no_harm() {
 #[ignore = "takes half a minute"]
 fn endures_a_long_stop() {
     survives_a_stop(Duration::from_secs(30));
-}
-
-#[test]
-#[ignore = "takes ten minutes"]
-fn endures_a_busy_neighbour() {
-    let folder = Folder::new();
-    let mut neighbour = spinner(&folder, &["--defence", "none"]);
-    folder.write("text", data::text(1 << 20));
-    let script = "import bz2, time
-text, end = open('text', 'rb').read(), time.time() + 600
-while time.time() < end: assert bz2.decompress(bz2.compress(text)) == text
-print('whole')";
-    let started = Instant::now();
-    let ended = folder.shielded(&[], &["python3", "-c", script]).end();
-    assert_eq!(ended.success(), "whole\n");
-    assert!(started.elapsed().as_secs() >= 600);
-    neighbour.wait_for_output("\n");
-    eprintln!("its stderr: {:?}", ended.stderr);
 }

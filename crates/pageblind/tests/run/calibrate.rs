@@ -21,18 +21,20 @@ fn report(words: &[&str]) -> Value {
 #[test]
 fn a_large_program_has_more_memory_and_less_of_it_hot() {
     let copy = |size| report(&["dd", "if=/dev/zero", "of=/dev/null", "count=1", size]);
-    let (small, large) = (copy("bs=1K"), copy("bs=16M"));
+    let (small, large) = (copy("bs=1K"), copy("bs=64M"));
     let figure = |report: &Value, name| report[name].as_f64().unwrap();
     for memory in ["native_bytes", "defended_bytes"] {
         assert!(
-            figure(&large, memory) - figure(&small, memory) > 14e6,
+            figure(&large, memory) - figure(&small, memory) > 56e6,
             "{small} {large}"
         );
     }
     assert!(
-        figure(&small, "hot_coverage") > 0.7 && figure(&large, "hot_coverage") < 0.3,
+        figure(&small, "used_coverage") > 0.7 && figure(&large, "used_coverage") < 0.3,
         "{small} {large}"
     );
+    // Its stack and most of its C library have never been touched, and a first touch would show.
+    assert!(figure(&small, "hot_coverage") < 0.5, "{small}");
     let median = |name: &str| figure(&large[name], "median");
     let ratio = median("defended_seconds") / median("native_seconds");
     assert!((median("slowdown") / ratio - 1.0).abs() < 1e-6);

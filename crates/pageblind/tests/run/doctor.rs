@@ -55,16 +55,13 @@ fn on_mock(flags: &str, files: &[(&str, &str)], sev_status: Option<u64>) -> Stri
     let (status, rows) = ask(&mut folder.in_namespace(MOCK, &[PAGEBLIND, "doctor", "--json"]));
     assert_eq!(status, 0);
     assert!(rows["kernel"][1].contains("apt-get install"));
-    for id in [
-        "kernel",
-        "interrupts",
-        "sibling",
-        "calls",
-        "caches",
-        "kernel_platform",
-    ] {
+    for id in ["kernel", "sibling", "calls", "caches", "kernel_platform"] {
         assert_eq!(rows[id][0], "no", "{id}");
     }
+    assert_eq!(rows["interrupts"], rows["page_faults"]);
+    // A namespace's root may not flush another process's TLB.
+    assert_eq!(rows["flushes"][0], "unknown");
+    assert!(rows["flushes"][1].contains("root"));
     let ids = [
         "confidential_vm",
         "trusted_time",
@@ -123,6 +120,37 @@ fn page_faults_are_hidden_only_with_time_stamps_known_to_be_trusted() {
         on_mock(tdx, &newer[1..], None),
         "yes yes unknown no yes partly"
     );
+}
+
+#[test]
+#[cfg_attr(not(may_advise), ignore = "needs root and Linux 6.8")]
+fn flushes_on_this_cpu_expose_only_the_undefended_child() {
+    let folder = Folder::new();
+    let mut doctor = folder.native(&[PAGEBLIND, "doctor", "--json"]);
+    let report = doctor.env("PATH", "/nowhere").end().success();
+    let trial = &serde_json::from_str::<Value>(&report).unwrap()["trial"];
+    let share =
+        |name: &str| trial[name].as_f64().expect(&report) / trial["flushes"].as_f64().unwrap();
+    assert!(
+        share("exposed_under_none") >= 0.9 && share("exposed_under_full") <= 0.1,
+        "{trial}"
+    );
+}
+
+#[test]
+fn a_run_in_a_confidential_vm_warns_of_siblings_once() {
+    let warnings = |flags: &str, option: &str| {
+        let folder = Folder::new();
+        folder.write("cpuinfo", format!("flags : hypervisor {flags}\n"));
+        let words = [PAGEBLIND, "run", option, "sh", "-c", "env true; env true"];
+        let mut run = folder.in_namespace("mount --bind cpuinfo /proc/cpuinfo", &words);
+        let ended = run.end();
+        ended.success();
+        ended.stderr.matches("sibling hyperthread").count()
+    };
+    assert_eq!(warnings("tdx_guest", "--defence=full"), 1);
+    assert_eq!(warnings("tdx_guest", "--defence=none"), 0);
+    assert_eq!(warnings("", "--defence=full"), 0);
 }
 
 #[test]

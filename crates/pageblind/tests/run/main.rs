@@ -21,6 +21,7 @@ mod programs;
 mod refusals;
 mod runtimes;
 mod scenes;
+mod sensor;
 mod servers;
 mod serving;
 mod starting;

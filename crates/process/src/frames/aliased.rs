@@ -26,7 +26,9 @@ pub fn add_homes(homes: Range<u64>) -> Result<(), Errno> {
     past_file_size_limit(size, || {
         sys::plain(Sysno::ftruncate, [descriptor::word(), size])
     })?;
-    show(homes.clone(), homes.start, READ_WRITE.into(), 0)
+    show(homes.clone(), homes.start, READ_WRITE.into(), 0)?;
+    sys::keep_pages_small(&homes);
+    Ok(())
 }
 
 pub fn map(hidden: &Hidden, mappings: &[Mapping]) -> Result<(), Errno> {

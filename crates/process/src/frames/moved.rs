@@ -12,8 +12,8 @@ use abi::{
 };
 use defence::Mapping;
 use linux_raw_sys::general::{
-    MADV_NOHUGEPAGE, MADV_POPULATE_WRITE, MAP_FIXED, O_CLOEXEC, UFFD_FEATURE_MOVE,
-    UFFD_FEATURE_SIGBUS, UFFD_USER_MODE_ONLY,
+    MADV_POPULATE_WRITE, MAP_FIXED, O_CLOEXEC, UFFD_FEATURE_MOVE, UFFD_FEATURE_SIGBUS,
+    UFFD_USER_MODE_ONLY,
 };
 use shield::Access;
 
@@ -111,13 +111,6 @@ pub fn reopen(hidden: &Hidden, homes: Range<u64>) -> Result<(), Errno> {
 
 pub fn add_homes(homes: Range<u64>) -> Result<(), Errno> {
     create(&homes, Access::WRITE)?;
-    // SAFETY: advice on memory that is not in use yet. Kernels without huge pages refuse it.
-    _ = unsafe {
-        sys::raw(
-            Sysno::madvise,
-            [homes.start, homes.end - homes.start, MADV_NOHUGEPAGE.into()],
-        )
-    };
     register(&homes, WRITE_PROTECTED_PAGES_FAULT)
 }
 
@@ -141,8 +134,9 @@ fn create(range: &Range<u64>, access: Access) -> Result<(), Errno> {
                 0,
             ],
         )
-    }
-    .map(drop)
+    }?;
+    sys::keep_pages_small(range);
+    Ok(())
 }
 
 fn register(range: &Range<u64>, mode: u64) -> Result<(), Errno> {

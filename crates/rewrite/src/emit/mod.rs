@@ -17,7 +17,7 @@ use alloc::{collections::VecDeque, vec::Vec};
 use abi::context::{PROBE_REGISTERS, slot};
 use abi::layout::CODE;
 
-use crate::decode::{Kind, Reader};
+use crate::decode::{Kind, Reader, Slow};
 use crate::image::{Draft, State};
 use crate::program::{Node, Pad, Program};
 use crate::script::{Operand, Role, Step};
@@ -37,6 +37,8 @@ const PAD_SIZE: usize = 112;
 const TRANSFER_SIZE: usize = 96;
 /// Loading or storing one of the probes' registers.
 const HOME_SIZE: usize = 9;
+/// Telling the sensor of a slow instruction.
+const EXCUSE_SIZE: usize = 13;
 /// A traced tick's test of the cursor.
 const CURSOR_TEST_SIZE: usize = 40;
 
@@ -239,7 +241,8 @@ impl Emitter<'_> {
         });
         let tick = usize::from(self.plan.ticks[index]) * TICK_SIZE;
         let handovers = self.handovers(index) * (HANDOVER_SIZE + 5);
-        handovers + PROLOGUE_SIZE + tick + self.room_for_notes(index) + homes + translation
+        let extras = tick + usize::from(node.slow.is_some()) * EXCUSE_SIZE + homes;
+        handovers + PROLOGUE_SIZE + extras + self.room_for_notes(index) + translation
     }
 
     /// At most how often `r11` changes hands on the way into an instruction and out of it.
@@ -300,6 +303,9 @@ impl Emitter<'_> {
             self.out.mark(node.offset, State::Same);
             marked = self.out.here();
         }
+        if let Some(slow) = node.slow {
+            self.excuse(slow, self.live[index]);
+        }
         if self.options.blur {
             self.note_data(index);
         }
@@ -330,6 +336,18 @@ impl Emitter<'_> {
         }
         if !matches!(node.kind, Kind::Plain | Kind::Relative | Kind::Nop) {
             self.close_block();
+        }
+    }
+
+    /// Tells the sensor that a gap here may be the program's own.
+    fn excuse(&mut self, slow: Slow, flags_are_live: bool) {
+        match slow {
+            Slow::ByCount if flags_are_live => self.out.store(slot::SLOW, RCX),
+            Slow::ByCount => x86::on_slot(self.out.code(), true, x86::OR, RCX, slot::SLOW),
+            Slow::ByNature => {
+                x86::on_slot(self.out.code(), true, 0xc7, 0, slot::SLOW);
+                self.out.put(&[0xff; 4]);
+            }
         }
     }
 

@@ -4,7 +4,7 @@ use abi::context::slot;
 use abi::layout::TABLE;
 
 use super::assembler::{Destination, HANDOVER_SIZE, Stub};
-use super::{Emitter, PAD_SIZE, PROLOGUE_SIZE, TICK_SIZE, TRANSFER_SIZE};
+use super::{EXCUSE_SIZE, Emitter, PAD_SIZE, PROLOGUE_SIZE, TICK_SIZE, TRANSFER_SIZE};
 use crate::NEAR_LIMIT;
 use crate::decode::Kind;
 use crate::image::{Relocation, State};
@@ -13,7 +13,7 @@ use crate::x86::{self, RAX};
 
 /// The most that one instruction asks a page for.
 const LARGEST_ROOM: usize =
-    PROLOGUE_SIZE + TICK_SIZE + TRANSFER_SIZE + PAD_SIZE + 3 * (HANDOVER_SIZE + 5);
+    PROLOGUE_SIZE + TICK_SIZE + EXCUSE_SIZE + TRANSFER_SIZE + PAD_SIZE + 3 * (HANDOVER_SIZE + 5);
 
 impl Emitter<'_> {
     pub(super) fn branch(&mut self, index: usize) {
@@ -102,7 +102,7 @@ impl Emitter<'_> {
             }
             distance += match node.kind {
                 _ if between == index => 0,
-                _ if self.plan.ticks[between] => return false,
+                _ if self.plan.ticks[between] || node.slow.is_some() => return false,
                 Kind::Plain => node.len.into(),
                 Kind::Nop | Kind::Padding => 0,
                 Kind::Branch | Kind::Jump if node.target.get().is_some() => 6,

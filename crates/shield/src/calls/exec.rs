@@ -100,6 +100,7 @@ impl<P: Platform> Shield<P> {
             path,
             signal_mask: self.task.thread().mask,
             counts: self.counts(),
+            debt: self.space.defence.debt(),
             is_first: self.task.is_first,
             console: self.console.file,
             outputs: self.task.outputs.after_exec(),

@@ -165,6 +165,7 @@ impl<P: Platform> Shield<P> {
         if child.enclave.is_none() || self.files.is_shared() {
             self.files.share(&mut self.space)?;
         }
+        self.share_budget();
         self.space.unmap_all_hidden()?;
         self.hold_signals()?;
         let insecure_seed = self.random.next_insecure_seed();
@@ -207,6 +208,7 @@ impl<P: Platform> Shield<P> {
     /// The child runs in this very shield, with the parent's threads set aside.
     fn vfork(&mut self, child: Child) -> Result<u32> {
         self.files.share(&mut self.space)?;
+        self.share_budget();
         self.leave_code()?;
         self.hold_signals()?;
         let mut parent = None;

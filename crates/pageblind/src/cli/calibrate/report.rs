@@ -26,6 +26,7 @@ pub struct Report {
     translated_on_demand: u64,
     hot_pages: Option<u64>,
     hot_coverage: Option<f64>,
+    used_coverage: Option<f64>,
     exit_budget: Option<ExitBudget>,
 }
 
@@ -75,6 +76,7 @@ impl Report {
             translated_on_demand: most(|round| round.stats.translated_on_demand),
             hot_pages,
             hot_coverage,
+            used_coverage: (stats().filter_map(|stats| stats.used_coverage)).min_by(f64::total_cmp),
             exit_budget: (probe.zip(headroom)).map(|(probe, left)| budget::suggest(probe, left)),
         }
     }
@@ -89,7 +91,7 @@ impl Report {
             ),
             (
                 self.hot_coverage.is_some_and(|share| share < 1.0),
-                "The host sees the use of pages that are not hot; `pageblind audit --defence full` tells what leaks.",
+                "The host sees each first touch, and every use of a page that is not hot; `pageblind audit --defence full` tells what leaks.",
             ),
             (
                 self.translated_on_demand > 0,
@@ -101,7 +103,7 @@ impl Report {
             ),
             (
                 self.exit_budget.is_some(),
-                "The budget fits this input on this machine, now. It counts only the exits that the time stamp shows.",
+                "The budget fits this input on this machine, now.",
             ),
         ];
         (remarks.into_iter()).filter_map(|(holds, remark)| holds.then_some(remark))
@@ -127,10 +129,11 @@ impl fmt::Display for Report {
             "memory    {defended:.1} MiB at the peak, and {native:.1} MiB natively"
         )?;
         if let Some((pages, share)) = self.hot_pages.zip(self.hot_coverage) {
-            let percent = (share * 100.0).floor();
+            let [all, used] =
+                [share, self.used_coverage.unwrap_or(0.0)].map(|share| (share * 100.0).floor());
             writeln!(
                 f,
-                "hot tier  {pages} pages, {percent}% of those mapped at the end"
+                "hot tier  {pages} pages, {all}% of all that the program has, {used}% of those that it used"
             )?;
         }
         if let Some(suggested) = self.exit_budget {

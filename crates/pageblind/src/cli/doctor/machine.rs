@@ -2,6 +2,7 @@
 
 use std::{error::Error, process::Stdio};
 
+use abi::tlb::SETS;
 use host::{
     cache,
     guest::{self, Kind},
@@ -18,7 +19,7 @@ type Trial = Result<(), Box<dyn Error>>;
 /// Every system that can start `pageblind` has this program, and it is small.
 const TRIAL: [&str; 2] = ["/lib64/ld-linux-x86-64.so.2", "--version"];
 
-pub fn rows(kind: Kind, trial: &Trial) -> Vec<Row> {
+pub fn rows(kind: Kind, trial: &Trial, refills: (Answer, String)) -> Vec<Row> {
     vec![
         Row::new("confidential_vm", "confidential VM", confidential_vm(kind)),
         Row::new("trusted_time", "trusted time stamps", trusted_time(kind)),
@@ -29,6 +30,8 @@ pub fn rows(kind: Kind, trial: &Trial) -> Vec<Row> {
             "process platform",
             outcome(trial, "a trial run worked"),
         ),
+        Row::new("flushes", "refills hide pages", refills),
+        Row::new("hot_tier", "hot tier", hot_tier()),
         Row::new("page_moves", "quick page moves", page_moves()),
         Row::new("cache", "rewrite cache", usable_cache()),
         Row::new(
@@ -88,7 +91,10 @@ fn trusted_time(kind: Kind) -> (Answer, &'static str) {
         } => (Yes, "Secure TSC is on"),
         Kind::Snp {
             secure_tsc: Some(false),
-        } => (No, "Secure TSC is off, so the host can hide its exits"),
+        } => (
+            No,
+            "Secure TSC is off, so only a flush of the whole TLB is sensed",
+        ),
         Kind::Snp { secure_tsc: None } => (
             Unknown,
             "run as root after `modprobe msr` to see Secure TSC",
@@ -115,6 +121,14 @@ fn attestation(kind: Kind) -> (Answer, &'static str) {
         Kind::Snp { .. } => (No, "it needs Linux 6.7, the sev-guest module and configfs"),
         _ => (No, "pageblind attests only on SEV-SNP"),
     }
+}
+
+fn hot_tier() -> (Answer, String) {
+    let cache = cache::default_root().and_then(|root| cache::prepare(&root).ok());
+    let room = host::tlb::room(cache.as_deref());
+    let [code, data, both] = [room.code, room.data, room.both].map(|ways| u32::from(ways) * SETS);
+    let detail = format!("{both} pages: up to {code} of code and {data} of data");
+    (Yes, detail)
 }
 
 fn page_moves() -> (Answer, String) {

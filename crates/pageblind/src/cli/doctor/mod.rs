@@ -1,5 +1,6 @@
 //! `pageblind doctor`.
 
+mod flushes;
 mod machine;
 mod protection;
 
@@ -14,7 +15,8 @@ use serde::Serialize;
 const FORMAT_VERSION: u32 = 1;
 const CAVEAT: &str = "\
 The machine's rows are this kernel's word; only `pageblind verify` on another machine is proof.
-pageblind has never run on SEV-SNP or TDX: what it hides was measured on a model of the host.";
+pageblind has never run on SEV-SNP or TDX: but for the flushes above, what it hides was
+measured on a model of the host.";
 
 /// Says what this machine offers, and so what is and is not protected on it
 #[derive(Args)]
@@ -34,6 +36,8 @@ struct Report {
     version: u32,
     machine: Vec<Row>,
     protection: Vec<Row>,
+    /// The counts behind the row `flushes`, if it was tried.
+    trial: Option<flushes::Flushes>,
     caveat: &'static str,
 }
 
@@ -60,10 +64,14 @@ impl Options {
     /// Gives the exit status.
     pub fn execute(self) -> io::Result<u8> {
         let (kind, trial) = (host::guest::kind(), machine::try_to_run());
+        let flushes = flushes::try_them();
+        let refills = flushes::judge(&flushes);
+        let works = trial.is_ok() && refills.0 != Answer::No;
         let report = Report {
             version: FORMAT_VERSION,
-            machine: machine::rows(kind, &trial),
-            protection: protection::rows(kind, trial.is_ok()),
+            machine: machine::rows(kind, &trial, refills),
+            protection: protection::rows(kind, works),
+            trial: flushes.ok(),
             caveat: CAVEAT,
         };
         // This stream drops colours unless it is a terminal that wants them.

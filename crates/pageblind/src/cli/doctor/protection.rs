@@ -7,35 +7,34 @@ use super::{
     Row,
 };
 
-pub fn rows(kind: Kind, can_run: bool) -> Vec<Row> {
-    let is_confidential = matches!(kind, Kind::Snp { .. } | Kind::Tdx);
-    let memory = match is_confidential {
+/// `works` says that the defence ran here, and failed no trial.
+pub fn rows(kind: Kind, works: bool) -> Vec<Row> {
+    let memory = match kind.is_confidential() {
         true => (Yes, "by the hardware, unless the VM may be debugged"),
         false => (
             No,
             "without a confidential VM, the machine's owner reads it",
         ),
     };
-    let faults = match kind {
-        _ if !is_confidential => (No, "a host that reads memory need not watch pages"),
-        _ if !can_run => (No, "pageblind cannot run here"),
+    let exits = match kind {
+        _ if !kind.is_confidential() => (No, "a host that reads memory need not watch pages"),
+        _ if !works => (No, "the defence does not work here"),
         Kind::Tdx
         | Kind::Snp {
             secure_tsc: Some(true),
-        } => (Partly, "in the model, and only those of the hot tier"),
+        } => (
+            Partly,
+            "those of the hot tier, but for what the budget allows",
+        ),
         _ => (
             No,
-            "not without trusted time stamps: a host can hide its exits",
+            "not without trusted time stamps: a host can evict single pages unseen",
         ),
     };
     vec![
         Row::new("memory", "memory's contents", memory),
-        Row::new("page_faults", "pages, by page faults", faults),
-        Row::new(
-            "interrupts",
-            "pages, by interrupts",
-            (No, "quick exits are too short to be sensed"),
-        ),
+        Row::new("page_faults", "pages, by page faults", exits),
+        Row::new("interrupts", "pages, by interrupts", exits),
         Row::new(
             "sibling",
             "pages, by a hyperthread",

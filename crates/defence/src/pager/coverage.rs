@@ -1,0 +1,67 @@
+//! How much of the program the hot tier covers.
+//!
+//! Not oblivious as to chunks, which the host has seen fault.
+
+use alloc::vec::Vec;
+use core::ops::Range;
+
+use abi::layout::{PAGE_SIZE, TABLE};
+
+use super::{Pager, clip, tier};
+use crate::machine::Region;
+
+/// No TLB holds an area of more pages, and no usual stack has as many.
+const VAST_AREA: u64 = 4_096;
+
+impl Pager {
+    pub fn hot(&self) -> usize {
+        let hot = self.regions.iter().map(|region| region.hot.slots().len());
+        hot.sum()
+    }
+
+    pub fn used(&self) -> u64 {
+        self.used.iter().map(|pages| pages.end - pages.start).sum()
+    }
+
+    /// At least the pages of rewritten code and of its table: all in the ORAM count as such.
+    pub fn rewritten(&self) -> u64 {
+        let [code, data] = &self.regions;
+        let table = data.find_all(TABLE.start / PAGE_SIZE..TABLE.end / PAGE_SIZE);
+        let stored = (self.stats.oram_writes).saturating_sub(self.stats.oram_reads);
+        (code.held().len() + table.len()) as u64 + stored
+    }
+
+    /// Whether the program has more data mapped than the hot tier holds.
+    pub fn overflows_tlb(&self) -> bool {
+        let data = self.regions[Region::Data as usize].mapped().len() as u64;
+        (self.tier.as_ref()).is_some_and(|tier| data > tier.data_pages())
+    }
+
+    /// Notices a fault that the tier was too small to spare the program, though it may now find a
+    /// place: on a chunk that was pushed out, or in a table that could never be hot as a whole.
+    pub(super) fn note_need(&mut self, chunk: u64, area: &Range<u64>) {
+        let Some(tier) = self.tier.as_ref().filter(|_| !self.outgrown) else {
+            return;
+        };
+        let (length, room) = (area.end - area.start, tier.data_pages());
+        let held = || self.regions[Region::Data as usize].find_all(clip(area));
+        let too_large = !tier::is_code(chunk)
+            && length > room
+            && (length > VAST_AREA || held().len() as u64 > room);
+        self.outgrown = !self.strict && (too_large || tier.is_on_trial(chunk));
+    }
+
+    /// `pages` are gone, or have moved to start at `to`.
+    pub(super) fn forget_use(&mut self, pages: &Range<u64>, to: Option<u64>) {
+        let Some(tier) = self.tier.as_mut().filter(|_| !pages.is_empty()) else {
+            return;
+        };
+        tier.forget(pages);
+        let moved = Vec::from_iter(self.used.overlapping(pages).filter_map(|used| {
+            let place = |page: u64| Some(page.clamp(pages.start, pages.end) - pages.start + to?);
+            Some(place(used.start)?..place(used.end)?)
+        }));
+        self.used.remove(pages.clone());
+        self.used.extend(moved);
+    }
+}

@@ -1,0 +1,93 @@
+//! What a reading of the sensor says of the host.
+
+use crate::{
+    machine::Reading,
+    sensor::{Gap, Timing},
+};
+
+/// A confidential VM's exit is longer: one of SEV-SNP's was measured at 7,135 cycles. A shorter gap
+/// may be a *stall*, a few misses of the caches in a row.
+const LONG_GAP_CYCLES: u64 = 5_000;
+/// What a reading may take.
+const READING_CYCLES: u64 = 150;
+/// Cycles of waiting for memory that make one stall likely, and how many are remembered.
+const STALL_PRICE: u64 = 500;
+const MOST_WAITED: u64 = 64 * STALL_PRICE;
+/// Waiting earns from so many cycles an instruction on, and so many then earn as one instruction.
+const SLOW_CYCLES: u64 = 4;
+const WAITING_PRICE: u64 = 2;
+/// The most that an instruction's waiting earns, however a host slows it.
+const MOST_CREDIT: u64 = 128;
+
+#[derive(Clone, Copy)]
+pub struct Verdict {
+    /// The host may have run. Only a refill makes sure of the TLB again.
+    pub stirred: bool,
+    /// And neither the program's own doing nor a stall explains it, so the budget must pay.
+    pub exited: bool,
+    /// And the TLB was found empty.
+    pub emptied: bool,
+    /// What waiting for memory has earned, in instructions. Honest interrupts come by the clock, so
+    /// a program that waits meets many in few instructions.
+    pub credit: u64,
+}
+
+pub struct Judge {
+    /// The cycles beyond one an instruction that the latest clean spans took, less the stalls that
+    /// they have explained.
+    waited: u64,
+}
+
+impl Judge {
+    /// A program starts with cold caches.
+    pub const NEW: Self = Self {
+        waited: MOST_WAITED,
+    };
+
+    /// A program that `overflows` the TLB may stall on its own page walks all the time, so its
+    /// stalls have no bound. A host that could pose as one would gain nothing from a skipped refill,
+    /// and a refill would push out what the program needs.
+    pub fn judge(&mut self, reading: Reading, instructions: u64, overflows: bool) -> Verdict {
+        match reading {
+            Reading::Exact { exited } => Verdict {
+                stirred: exited,
+                exited,
+                emptied: exited,
+                credit: 0,
+            },
+            Reading::Timed(timing) => self.judge_timing(timing, instructions, overflows),
+        }
+    }
+
+    fn judge_timing(&mut self, timing: Timing, instructions: u64, overflows: bool) -> Verdict {
+        let readings = timing.spans.saturating_mul(READING_CYCLES);
+        let waited = self.waited.saturating_add(timing.cycles);
+        self.waited =
+            (waited.saturating_sub(readings.saturating_add(instructions))).min(MOST_WAITED);
+
+        let stall = match timing.gap {
+            Some(Gap::Unexplained(cycles @ ..LONG_GAP_CYCLES)) if !timing.lost => cycles,
+            _ => 0,
+        };
+        let walking = if overflows { stall } else { 0 };
+        let stirred = !timing.is_clean() && walking == 0;
+        let suspect = stirred && timing.gap != Some(Gap::Own);
+        let working = readings.saturating_add(instructions.saturating_mul(SLOW_CYCLES));
+        let waiting = timing
+            .cycles
+            .saturating_add(walking)
+            .saturating_sub(working);
+        Verdict {
+            stirred,
+            // A whole canary alone excuses nothing: a host can evict other pages and spare it.
+            exited: suspect && !(stall > 0 && self.explain_stall()),
+            emptied: suspect && timing.lost,
+            credit: (waiting / WAITING_PRICE).min(instructions.saturating_mul(MOST_CREDIT)),
+        }
+    }
+
+    fn explain_stall(&mut self) -> bool {
+        let left = self.waited.checked_sub(STALL_PRICE);
+        left.map(|left| self.waited = left).is_some()
+    }
+}

@@ -1,0 +1,205 @@
+//! What the defence makes of the time stamp and the canary.
+
+mod common;
+
+use std::sync::atomic::AtomicU64;
+
+use abi::settings::{ExitBudget, OnAlarm, Preset, Settings};
+use common::Mock;
+use pageblind_defence::{
+    sensor::{Gap, Timing, is_lost},
+    *,
+};
+
+const BURST: usize = ExitBudget::DEFAULT.burst as usize;
+const STOP: Option<Event> = Some(Event::Stop(Cause::Budget));
+const QUICK_EXIT: Timing = ending(Some(Gap::Unexplained(2_300)), false);
+const LONG_EXIT: Timing = ending(Some(Gap::Unexplained(7_000)), false);
+const HIDDEN_FLUSH: Timing = ending(None, true);
+const QUIET: Timing = ending(None, false);
+
+const fn ending(gap: Option<Gap>, lost: bool) -> Timing {
+    Timing {
+        spans: 1,
+        cycles: 0,
+        gap,
+        lost,
+    }
+}
+
+struct Run(Defence, Mock);
+
+impl Run {
+    /// Past its start, with warm caches.
+    fn new(adjust: impl FnOnce(&mut Settings)) -> Self {
+        let (defence, mock) = common::start(|settings| {
+            settings.preset = Preset::Full;
+            adjust(settings);
+        });
+        let mut run = Self(defence, mock);
+        (0..100).for_each(|_| assert_eq!(run.span(100_000, 25_000, QUIET), None));
+        run
+    }
+
+    fn span(&mut self, instructions: u64, cycles: u64, end: Timing) -> Option<Event> {
+        self.1.reading = Reading::Timed(Timing { cycles, ..end });
+        self.0.tick(&mut self.1, instructions, 1).unwrap()
+    }
+
+    /// How many such spans it takes to an event, of up to 10,000.
+    fn endures(&mut self, instructions: u64, cycles: u64, end: Timing) -> Option<usize> {
+        (0..10_000).position(|_| self.span(instructions, cycles, end).is_some())
+    }
+
+    fn refills(&mut self) -> bool {
+        let before = self.0.stats().refills;
+        self.1.reading = Reading::Timed(QUIET);
+        assert_eq!(self.0.resume(&mut self.1, Whereabouts::default()), None);
+        self.0.stats().refills > before
+    }
+
+    fn outgrow(&mut self) {
+        for page in 1 << 30..(1 << 30) + 1000 {
+            _ = (self.0).page_in(&mut self.1, page, Region::Data, page..page + 1);
+        }
+    }
+}
+
+#[test]
+fn every_kind_of_exit_gets_a_refill_and_spends_the_budget() {
+    for exit in [QUICK_EXIT, LONG_EXIT, HIDDEN_FLUSH] {
+        let mut run = Run::new(|_| ());
+        assert!(run.refills() && !run.refills());
+        assert_eq!(run.span(10, 2, exit), None);
+        assert!(run.refills());
+        assert_eq!(run.endures(10, 2, exit), Some(BURST - 1));
+        assert_eq!(run.span(10, 2, exit), STOP);
+    }
+}
+
+#[test]
+fn carrying_on_is_a_choice_and_is_said_once() {
+    let mut run = Run::new(|s| s.on_alarm = Some(OnAlarm::Report));
+    let events = Vec::from_iter((0..5_000).filter_map(|_| run.span(10, 2, LONG_EXIT)));
+    assert_eq!(events, [Event::Alarm(Cause::Budget)]);
+}
+
+#[test]
+fn the_programs_own_gaps_get_a_refill_and_cost_nothing() {
+    let (mut run, own) = (Run::new(|_| ()), ending(Some(Gap::Own), true));
+    run.refills();
+    assert_eq!(run.endures(10, 2, own), None);
+    assert!(run.refills() && run.0.stats().exits == 0);
+}
+
+#[test]
+fn waiting_for_memory_explains_short_gaps_alone() {
+    assert_eq!(Run::new(|_| ()).endures(100, 1_000, QUICK_EXIT), None);
+    for exit in [LONG_EXIT, ending(QUICK_EXIT.gap, true)] {
+        assert_eq!(Run::new(|_| ()).endures(100, 1_000, exit), Some(BURST));
+    }
+    // A wait that is long past explains nothing.
+    let mut run = Run::new(|_| ());
+    run.span(100, 10_000_000, QUIET);
+    run.span(1_000_000, 250_000, QUIET);
+    assert_eq!(run.endures(10, 2, QUICK_EXIT), Some(BURST));
+}
+
+#[test]
+fn a_program_that_overflows_the_tlb_stalls_freely_but_pays_for_exits() {
+    for (exit, endured) in [
+        (QUICK_EXIT, None),
+        (LONG_EXIT, Some(BURST)),
+        (ending(QUICK_EXIT.gap, true), Some(BURST)),
+    ] {
+        let mut run = Run::new(|_| ());
+        run.outgrow();
+        run.span(1, 0, QUIET);
+        assert_eq!(run.endures(10, 2, exit), endured);
+    }
+}
+
+#[test]
+fn a_timer_does_not_stop_a_program_that_waits_for_memory() {
+    // A pointer chase, with 1,000 interrupts a second.
+    assert_eq!(Run::new(|_| ()).endures(8_000, 2_600_000, LONG_EXIT), None);
+    let strict = Run::new(|s| s.strict = true).endures(8_000, 2_600_000, LONG_EXIT);
+    assert!(strict.is_some());
+    // No slowness earns without bound.
+    let crawl = Run::new(|_| ()).endures(10, 2_600_000, LONG_EXIT);
+    assert_eq!(crawl, Some(BURST));
+}
+
+#[test]
+fn spans_stay_well_below_a_gap_at_any_speed() {
+    for cycles in [25_000, 100_000, 1_000_000, 10_000_000] {
+        let mut run = Run::new(|_| ());
+        (0..50).for_each(|_| _ = run.span(100_000, cycles, QUIET));
+        let span = u64::from(run.1.pace.instructions) * cycles / 100_000;
+        assert!((1_000..=1_200).contains(&span), "{cycles}: {span}");
+    }
+    let mut stopped_clock = Run::new(|_| ());
+    (0..500).for_each(|_| _ = stopped_clock.span(100_000, 0, QUIET));
+    assert_eq!(stopped_clock.1.pace.instructions, 8_192);
+}
+
+#[test]
+fn a_host_sees_a_bounded_share_however_it_spaces_its_exits() {
+    for spacing in [100, 10_000, 1_000_000] {
+        for (exit, is_hidden) in [(LONG_EXIT, false), (HIDDEN_FLUSH, true)] {
+            let mut run = Run::new(|s| s.on_alarm = Some(OnAlarm::Report));
+            let window = |run: &Run| {
+                let pace = run.1.pace;
+                u64::from(pace.instructions * if is_hidden { pace.readings } else { 1 })
+            };
+            let (first, mut seen) = (window(&run), 0);
+            for _ in 0..1_000 {
+                seen += window(&run);
+                run.span(spacing, spacing / 4, exit);
+            }
+            let bound = 2 * first + 1_000 * (2 + spacing / 256);
+            assert!(seen <= bound, "{spacing} {is_hidden}: {seen} of {bound}");
+        }
+    }
+}
+
+#[test]
+fn no_program_resumes_after_a_pass_that_was_not_clean() {
+    for spoilt in [QUICK_EXIT, HIDDEN_FLUSH].map(Reading::Timed) {
+        let resume = |passes: usize| {
+            let Run(mut defence, mut mock) = Run::new(|_| ());
+            mock.passes = vec![spoilt; passes].into();
+            let event = defence.resume(&mut mock, Whereabouts::default());
+            (event, defence.stats().refill_passes, defence.stats().exits)
+        };
+        assert_eq!(resume(8), (None, 9, 0));
+        assert_eq!(resume(30), (None, 31, 22));
+        assert_eq!(resume(1_000).0, STOP);
+    }
+}
+
+#[test]
+fn new_processes_bring_no_new_burst_and_earn_none_for_others() {
+    static ACCOUNT: AtomicU64 = AtomicU64::new(0);
+    let mut parent = Run::new(|_| ());
+    let [mut child, mut sibling, mut executed] = [(); 3].map(|()| Run::new(|_| ()));
+    (0..20).for_each(|_| _ = parent.span(0, 0, LONG_EXIT));
+    executed.0.inherit_debt(parent.0.debt());
+    assert_eq!(executed.endures(0, 0, LONG_EXIT), Some(BURST - 20));
+
+    for run in [&mut parent, &mut child, &mut sibling] {
+        run.0.join_account(&ACCOUNT);
+    }
+    assert_eq!(child.endures(0, 0, LONG_EXIT), Some(BURST - 20));
+    assert_eq!(sibling.span(0, 0, LONG_EXIT), STOP);
+    sibling.span(1_000_000_000, 0, QUIET);
+    assert_eq!(parent.endures(0, 0, LONG_EXIT), Some(BURST - 20));
+}
+
+#[test]
+fn a_probe_is_judged_alike_at_any_rate_of_the_time_stamp() {
+    for scale in [1, 2, 4] {
+        assert!(is_lost(988 / scale, 104 / scale) && !is_lost(208 / scale, 104 / scale));
+    }
+    assert!(is_lost(0, 0));
+}

@@ -1,0 +1,242 @@
+//! The time-stamp sensor: see [`defence::sensor`].
+//!
+//! Every cycle from a refill's last pass to the next belongs to a span or to a lap of the core,
+//! so no exit falls between them.
+
+mod canary;
+mod reading;
+
+use core::{arch::x86_64::_rdtsc, mem::take, sync::atomic::Ordering::Relaxed};
+
+use abi::{
+    calls::{Errno, Sysno},
+    context::{TICK_BITS, slot},
+};
+use canary::Canary;
+use defence::sensor::{GAP_CYCLES, Gap, Pace, Timing};
+use linux_raw_sys::general::RUSAGE_THREAD;
+use reading::*;
+
+use crate::{
+    context::{get, set},
+    signals::CAUGHT,
+    sys,
+};
+
+/// A string instruction with this count may take as long as an exit.
+const SLOW_COUNT: u64 = 256;
+
+pub struct Sensor {
+    /// The canary and its spare, once the sensor is on.
+    canaries: Option<[Canary; 2]>,
+    probing: bool,
+    pace: Pace,
+    timing: Timing,
+    /// When the current run's first span began.
+    started: u64,
+    /// Whether that is at the last lap, and not at the run's start.
+    follows_lap: bool,
+    /// Whether a refill is due, though the program lost nothing by it.
+    stirred: bool,
+    /// Whether a refill has come since the last run.
+    is_cold: bool,
+    /// Whether Linux has served a call since the last probe.
+    pub called: bool,
+    /// The passes of this refill that were not clean.
+    pub spoilt_passes: u32,
+    linux_faults: u64,
+}
+
+impl Sensor {
+    pub fn new() -> Self {
+        Self {
+            canaries: None,
+            probing: false,
+            pace: Pace::FIRST,
+            timing: Timing::default(),
+            started: 0,
+            follows_lap: false,
+            stirred: false,
+            is_cold: false,
+            called: false,
+            spoilt_passes: 0,
+            linux_faults: 0,
+        }
+    }
+
+    /// False if `probing` would tell nothing on this machine.
+    pub fn start(&mut self, probing: bool) -> Result<bool, Errno> {
+        let [canary, spare] = [Canary::new()?, Canary::new()?];
+        (self.canaries, self.probing) = (Some([canary, spare]), probing);
+        set(CANARY, canary.start);
+        set(SPARE, spare.start);
+        set(LEAVE, get(slot::ON_TICK));
+        set(slot::ON_TICK, sys::address(&pageblind_on_reading));
+        set(UNTIL_PROBE, u64::MAX);
+        self.set_pace(Pace::FIRST);
+        Ok(!probing || spare.works())
+    }
+
+    pub fn set_pace(&mut self, pace: Pace) {
+        self.pace = pace;
+        if self.probing {
+            set(PROBE_EVERY, pace.readings.into());
+            set(UNTIL_PROBE, get(UNTIL_PROBE).min(pace.readings.into()));
+        }
+    }
+
+    /// A run of about `budget` instructions begins. Gives the counter's first value.
+    #[inline(always)]
+    pub fn begin_run(&mut self, budget: u32) -> u64 {
+        // Equal spans, so that the last one ends with the budget.
+        let span = match self.canaries {
+            Some(_) => budget.div_ceil(budget.div_ceil(self.pace.instructions).max(1)),
+            None => budget,
+        };
+        let counter = (u64::from(span) << TICK_BITS).wrapping_neg();
+        set(PACE, counter);
+        set(BUDGET, u64::from(budget) << TICK_BITS);
+        // A long stay in the core has left the caches cold.
+        let head_start = match take(&mut self.is_cold) {
+            true => u64::from(span - span.div_ceil(4)) << TICK_BITS,
+            false => 0,
+        };
+        set(CHARGED, head_start.wrapping_neg());
+        set(SPANS, 0);
+        set(PROBING, 0);
+        if !take(&mut self.follows_lap) {
+            set(LAST, now());
+        }
+        self.started = get(LAST);
+        counter.wrapping_add(head_start)
+    }
+
+    /// Judges the run's last span. Gives what the counter has gained in the whole run.
+    #[inline(always)]
+    pub fn end_run(&mut self, counter: u64, trapped: bool) -> u64 {
+        let before = get(LAST).wrapping_sub(self.started);
+        let span = lap();
+        let gap = (span > GAP_CYCLES).then_some(span);
+        let cycles = before.wrapping_add(gap.map_or(span, |_| 0));
+        let cycles = cycles.saturating_sub(get(PROBING));
+        self.timing.cycles = self.timing.cycles.saturating_add(cycles);
+        self.timing.spans += get(SPANS) + 1;
+        if trapped {
+            // Linux took its time, and a string instruction goes on where it was.
+            self.stirred = true;
+        } else {
+            if let Some(canaries) = self.canaries.filter(|_| self.probing || gap.is_some()) {
+                self.timing.lost |= self.confirms_loss(canaries);
+                self.timing.gap = gap.map(|cycles| self.explain(cycles));
+                self.stirred |= lap() > GAP_CYCLES;
+            }
+            set(slot::SLOW, 0);
+        }
+        get(CHARGED).wrapping_add(counter.wrapping_sub(get(PACE)))
+    }
+
+    #[inline(always)]
+    pub fn has_sensed(&self) -> bool {
+        !self.timing.is_clean()
+    }
+
+    pub fn take_timing(&mut self) -> Timing {
+        take(&mut self.timing)
+    }
+
+    /// Whether the TLB may have lost a page since the program stopped.
+    #[inline]
+    pub fn is_stirred(&mut self) -> bool {
+        self.follows_lap = true;
+        let stirred = take(&mut self.stirred) | (lap() > GAP_CYCLES);
+        // Linux can flush in less than a gap, and a host can make any call look that short.
+        match self.canaries.filter(|_| take(&mut self.called) && !stirred) {
+            Some([_, spare]) => spare.is_lost() | (lap() > GAP_CYCLES),
+            None => stirred,
+        }
+    }
+
+    /// Judges one pass of a refill. Each of its `steps` is far shorter than a gap on a warm machine.
+    #[inline(always)]
+    pub fn watch_pass(&mut self, steps: impl Iterator<Item = ()>) -> Timing {
+        let Some(canaries) = self.canaries else {
+            steps.count();
+            return Timing::default();
+        };
+        self.is_cold = true;
+        let probe = || canaries.iter().all(|canary| canary.is_lost());
+        canaries.iter().for_each(|canary| canary.load());
+        lap();
+        pageblind_reading_page();
+        let (mut longest, mut lost) = (0, false);
+        for (step, ()) in steps.enumerate() {
+            longest = longest.max(lap());
+            // A whole pass over a TLB that is short of room can push the canary out by itself.
+            if self.spoilt_passes > 1 && step % 8 == 7 {
+                lost |= probe();
+                longest = longest.max(lap());
+            }
+        }
+        lost |= probe();
+        canaries.iter().for_each(|canary| canary.load());
+        longest = longest.max(lap());
+        let timing = Timing {
+            gap: (longest > GAP_CYCLES).then_some(Gap::Unexplained(longest)),
+            lost,
+            ..Timing::default()
+        };
+        self.spoilt_passes = match timing.is_clean() {
+            true => 0,
+            false => self.spoilt_passes.saturating_add(1),
+        };
+        timing
+    }
+
+    /// One slow chain may be chance, and costs only a refill.
+    #[inline]
+    fn confirms_loss(&mut self, [canary, spare]: [Canary; 2]) -> bool {
+        let (was_lost, spare_is_lost) = (get(LOST) != 0, spare.is_lost());
+        set(LOST, 0);
+        self.stirred |= was_lost || spare_is_lost;
+        spare_is_lost && (was_lost || canary.is_lost())
+    }
+
+    #[cold]
+    fn explain(&mut self, cycles: u64) -> Gap {
+        let is_own = get(slot::SLOW) >= SLOW_COUNT || CAUGHT.load(Relaxed) != 0 || {
+            let faults = linux_faults();
+            core::mem::replace(&mut self.linux_faults, faults) != faults
+        };
+        match is_own {
+            true => Gap::Own,
+            false => Gap::Unexplained(cycles),
+        }
+    }
+}
+
+/// The cycles since the last reading, which this becomes.
+#[inline(always)]
+fn lap() -> u64 {
+    let (before, now) = (get(LAST), now());
+    set(LAST, now);
+    now.wrapping_sub(before)
+}
+
+#[inline(always)]
+fn now() -> u64 {
+    // SAFETY: every x86-64 CPU has a time stamp.
+    unsafe { _rdtsc() }
+}
+
+/// The page faults that Linux has served for this thread.
+fn linux_faults() -> u64 {
+    let mut usage = [0_u64; 18];
+    // SAFETY: it writes one `struct rusage`.
+    _ = unsafe {
+        sys::raw(
+            Sysno::getrusage,
+            [RUSAGE_THREAD.into(), sys::address_mut(&mut usage)],
+        )
+    };
+    usage[8].wrapping_add(usage[9])
+}
