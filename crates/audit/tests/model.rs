@@ -40,6 +40,12 @@ fn program(turns: u64) -> Vec<Event> {
     (0..turns).flat_map(turn).collect()
 }
 
+/// `full` maps no code that was never written.
+fn installed(turns: u64) -> Vec<Event> {
+    let code = Rare::Install(CODE.start..CODE.start + (3 << 12));
+    [vec![Event::Rare(code.into())], program(turns)].concat()
+}
+
 fn defended(preset: Preset, observer: Observer, sensor: Sensor) -> Config {
     let mut settings = Settings::default();
     settings.preset = preset;
@@ -182,7 +188,7 @@ fn exits_drive_the_real_policy() {
 
 #[test]
 fn full_stops_each_host_that_ignores_its_budget_and_no_other() {
-    let events = program(100_000);
+    let events = installed(100_000);
     let run = |observer, period| {
         let full = defended(Preset::Full, observer, Sensor::Timestamp);
         replay(&Config { period, ..full }, &events).1
@@ -207,7 +213,7 @@ fn an_honest_timer_is_sensed_and_stops_nothing() {
         slowdown: 100,
         ..defended(Preset::Full, Observer::AccessedBits, Sensor::Timestamp)
     };
-    let (_, summary) = replay(&config, &program(100_000));
+    let (_, summary) = replay(&config, &installed(100_000));
     assert_eq!((summary.exits, summary.stopped_at), (0, None));
     assert_eq!(summary.stats.unwrap().flushes, 6);
 }

@@ -112,6 +112,9 @@ impl Defence {
         let event = self.policy.observe(reading, verdict, work, stats);
         m.set_pace(self.policy.pace());
         self.cold |= verdict.stirred;
+        if let Reading::Timed(timing) = reading {
+            self.cold |= self.pager.follow_calls(m, timing.calls)?;
+        }
         if self.policy.take_due() | self.flushes_call_for_move() {
             m.begin_moving();
             self.pager.rerandomize(m)?;

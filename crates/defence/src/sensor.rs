@@ -6,6 +6,11 @@
 
 /// A longer span had room for an exit. The quickest that was measured takes 2,300 cycles.
 pub const GAP_CYCLES: u64 = 2_000;
+/// A confidential VM's exit is longer: one of SEV-SNP's was measured at 7,135 cycles. A shorter gap
+/// may be a *stall*, a few misses of the caches in a row.
+pub const LONG_GAP_CYCLES: u64 = 5_000;
+/// The instructions that a system call earns as.
+pub const CALL_CREDIT: u64 = 50_000;
 /// A canary that takes this many times as long as its control was not in the TLB.
 pub const LOST_RATIO: u64 = 3;
 /// No control is this quick, unless the time stamp was stopped.
@@ -25,6 +30,8 @@ pub struct Pace {
     pub instructions: u32,
     /// Between two probes.
     pub readings: u32,
+    /// The cycles of the longest stay in the core that needs no refill, if the canary is whole.
+    pub stay: u64,
 }
 
 impl Pace {
@@ -32,6 +39,7 @@ impl Pace {
     pub const FIRST: Self = Self {
         instructions: 256,
         readings: 32,
+        stay: GAP_CYCLES,
     };
 }
 
@@ -42,6 +50,8 @@ pub struct Timing {
     /// The spans that were no gaps, and their cycles without those of probes.
     pub spans: u64,
     pub cycles: u64,
+    /// The system calls that went to Linux between them.
+    pub calls: u64,
     pub gap: Option<Gap>,
     /// Whether the canary has left the TLB.
     pub lost: bool,

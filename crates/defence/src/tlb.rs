@@ -32,7 +32,7 @@ impl Touch {
 /// The TLB, as far as software can fill it.
 pub trait Tlb {
     /// Whether the host may have run since the program stopped, or since this was last asked.
-    /// A whole canary is no reason to say no: only a stay too short for an exit is.
+    /// A whole canary alone is no reason to say no: the stay must also be too short for an exit.
     fn disturbed(&mut self) -> bool;
     /// `None` for a page that must not be touched.
     fn use_of(&self, page: u64) -> Option<Use>;

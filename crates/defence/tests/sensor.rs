@@ -22,6 +22,7 @@ const fn ending(gap: Option<Gap>, lost: bool) -> Timing {
     Timing {
         spans: 1,
         cycles: 0,
+        calls: 0,
         gap,
         lost,
     }
@@ -59,7 +60,7 @@ impl Run {
     }
 
     fn outgrow(&mut self) {
-        for page in 1 << 30..(1 << 30) + 1000 {
+        for page in (1 << 30..(1 << 30) + 1000).cycle().take(4000) {
             _ = (self.0).page_in(&mut self.1, page, Region::Data, page..page + 1);
         }
     }
@@ -128,6 +129,31 @@ fn a_timer_does_not_stop_a_program_that_waits_for_memory() {
     // No slowness earns without bound.
     let crawl = Run::new(|_| ()).endures(10, 2_600_000, LONG_EXIT);
     assert_eq!(crawl, Some(BURST));
+}
+
+#[test]
+fn the_interrupts_that_come_with_input_do_not_stop_a_server() {
+    let after = |calls| Timing { calls, ..LONG_EXIT };
+    assert_eq!(Run::new(|_| ()).endures(5_000, 2_000, after(2)), None);
+    assert!(Run::new(|_| ()).endures(5_000, 2_000, after(1)).is_some());
+    let mut strict = Run::new(|s| s.strict = true);
+    assert!(strict.endures(5_000, 2_000, after(2)).is_some());
+}
+
+#[test]
+fn only_a_server_that_has_outgrown_the_tier_gets_a_narrow_one() {
+    let room = abi::tlb::TlbRoom::shared(16);
+    for (pages, calls, hot) in [(1_500, 100, 1_500), (5_000, 1, 1_792), (5_000, 100, 896)] {
+        let mut run = Run(
+            Defence::for_tlb(&Settings::default(), room, [0; 32]),
+            Mock::new(),
+        );
+        for page in 1 << 30..(1 << 30) + pages {
+            _ = (run.0).page_in(&mut run.1, page, Region::Data, 1 << 30..(1 << 30) + pages);
+        }
+        (0..500).for_each(|_| _ = run.span(100_000, 25_000, Timing { calls, ..QUIET }));
+        assert_eq!(run.0.gauges(0).unwrap().hot_pages, hot);
+    }
 }
 
 #[test]

@@ -345,7 +345,7 @@ impl Platform for Process {
         if let Some(reply) = unsafe { self.clocks.answer(&words) } {
             return Outcome::Replied(reply);
         }
-        self.sensor.called = true;
+        self.sensor.note_call();
         loop {
             // SAFETY: the call table lets a call point only into its request, with room enough.
             let outcome =
@@ -358,6 +358,7 @@ impl Platform for Process {
     }
 
     fn submit(&mut self, ticket: u32, request: Request) -> Result<(), Errno> {
+        self.sensor.note_call();
         self.highway.submit(ticket, request)
     }
 

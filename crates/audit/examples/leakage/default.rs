@@ -25,16 +25,16 @@ pub fn against_each_host() -> Result<String> {
     };
     let beyond = [
         (
-            "`quick-flush`, guest 16x slower",
-            slowed(Observer::QuickFlush, 16),
+            "`quick-flush`, guest 40x slower",
+            slowed(Observer::QuickFlush, 40),
         ),
         (
             "`quick-flush`, guest 100x slower",
             slowed(Observer::QuickFlush, 100),
         ),
         (
-            "`selective`, guest 16x slower",
-            slowed(Observer::Selective, 16),
+            "`selective`, guest 40x slower",
+            slowed(Observer::Selective, 40),
         ),
         ("`selective`, hiding time", unseen),
         ("`sibling`", by(Observer::Sibling)),

@@ -89,8 +89,8 @@ impl Clock {
             true => self.timing.gap = Some(Gap::Unexplained(cycles)),
         }
         self.unprobed += 1;
-        let is_due = self.probing && (stops || self.unprobed >= self.pace.readings);
-        let probes = is_due || cycles > GAP_CYCLES;
+        let is_due = stops || cycles > GAP_CYCLES || self.unprobed >= self.pace.readings;
+        let probes = self.probing && is_due;
         if probes {
             self.timing.lost |= self.probe();
         }

@@ -250,6 +250,7 @@ impl Hardware {
         let exited = self.exited;
         self.leave_guest(EXIT_CYCLES);
         (self.exited, self.called) = (exited, true);
+        self.clock.timing.calls += 1;
     }
 
     pub fn is_mapped(&self, page: u64) -> bool {

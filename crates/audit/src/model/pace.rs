@@ -30,12 +30,14 @@ pub fn budget_to_respect(config: &Config) -> Option<ExitBudget> {
         .defence
         .as_ref()
         .filter(|_| config.period.is_none())?;
+    // An instruction of a slowed guest earns for its waiting too.
+    let earnings = 1 + config.slowdown.saturating_sub(16) / 8 * u64::from(!settings.strict);
     // Ticks only estimate instructions, and starting to watch may have cost an exit.
     settings
         .budget()
         .filter(|_| stops(settings, config.sensor))
         .map(|budget| ExitBudget {
-            every: on_clock(config, budget.every.saturating_add(budget.every / 3 * 2)),
+            every: on_clock(config, budget.every.saturating_add(budget.every / 3 * 2)) / earnings,
             burst: budget.burst.saturating_sub(1),
         })
 }

@@ -24,6 +24,8 @@ const PERFECT: f64 = 1.98;
 const SIGNIFICANT: f64 = 0.05;
 /// No more runs are replayed to train or to choose on once they have so many steps.
 const ENOUGH_STEPS: usize = 250_000;
+/// A few windows score much by chance, so a host that shifts them tries each run so often.
+const SHIFTED_TRIALS: usize = 4;
 /// The control is the mean of so many scrambles.
 const SCRAMBLES: u64 = 3;
 
@@ -159,7 +161,8 @@ impl Study {
     fn rehearse(&self, config: Config) -> Result<Tactic<'_>> {
         // The victims have the first seeds.
         let mut seeds = (self.victims.len() as u64..).map(|run| config.seed.wrapping_add(run));
-        let trials = self.trials.iter().map(|run| (run, &config));
+        let rounds = if config.shifted { SHIFTED_TRIALS } else { 1 };
+        let trials = (0..rounds).flat_map(|_| self.trials.iter().map(|run| (run, &config)));
         let trials = views(trials.zip(&mut seeds), usize::MAX)?;
         let first = &trials[0].0;
         let lessons = tactics::lessons(&config, first);

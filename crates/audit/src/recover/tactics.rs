@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use abi::settings::{OnAlarm, Preset, Settings};
+use defence::sensor::CALL_CREDIT;
 
 use super::{
     Layout,
@@ -45,7 +46,8 @@ pub fn all(config: &Config, tape: &Tape, key: &Key, layout: &Layout) -> Result<V
         (observer, Some(budget)) if observer.interrupts() => {
             // The victim's run may be longer than this one.
             let length = key.boundaries.last().copied().unwrap_or(0) * 5 / 4;
-            let period = length / (budget.burst + length / budget.every).max(1) + 1;
+            let exits = budget.burst + length / budget.every + earned_by_calls(config, tape);
+            let period = length / exits.max(1) + 1;
             let timed = [quiet_period(config), 4 * period].into_iter();
             let timed = timed.filter(|_| config.sensor == Sensor::Timestamp);
             let periods = timed.chain([period]).map(Some).chain([None]);
@@ -59,6 +61,14 @@ pub fn all(config: &Config, tape: &Tape, key: &Key, layout: &Layout) -> Result<V
         }
         _ => Ok(vec![config.clone()]),
     }
+}
+
+fn earned_by_calls(config: &Config, tape: &Tape) -> u64 {
+    let credited = |settings: &&Settings| !settings.strict && config.sensor == Sensor::Timestamp;
+    let budget = (config.defence.as_ref().filter(credited)).and_then(Settings::budget);
+    budget.map_or(0, |budget| {
+        tape.writes.len() as u64 * CALL_CREDIT / budget.every
+    })
 }
 
 /// How to replay the training runs, given a `trial` under `config`. On its own machine the

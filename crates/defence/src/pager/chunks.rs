@@ -86,12 +86,7 @@ impl Pager {
         }
         let admission = tier.admit(chunk, self.stats.instructions);
         match admission {
-            Admission::Hot(Some(Displaced::OnTrial(chunk))) => {
-                for (region, slots) in self.hot_slots(chunk).into_iter().enumerate() {
-                    self.regions[region].unmap(m, &slots)?;
-                    self.stats.page_outs += slots.len() as u64;
-                }
-            }
+            Admission::Hot(Some(Displaced::OnTrial(chunk))) => self.put_on_trial(m, chunk)?,
             Admission::Hot(Some(Displaced::Demoted(chunk))) => {
                 for (region, slots) in self.hot_slots(chunk).into_iter().enumerate() {
                     slots
@@ -104,6 +99,26 @@ impl Pager {
             Admission::Resident => self.outgrown = true,
         }
         Ok(matches!(admission, Admission::Hot(_)))
+    }
+
+    /// A large tier costs a server much, since Linux and each refill push the other out of the TLB,
+    /// and cannot cover one that has outgrown it. Whether pages were unmapped.
+    pub fn follow_calls(&mut self, m: &mut impl Machine, calls: u64) -> Result<bool, Error> {
+        let serves = self.serving.judge(calls, self.stats.instructions);
+        let Some((tier, serves)) = self.tier.as_mut().filter(|_| self.outgrown).zip(serves) else {
+            return Ok(false);
+        };
+        let gone = tier.resize(serves);
+        (gone.iter()).try_for_each(|&chunk| self.put_on_trial(m, chunk))?;
+        Ok(!gone.is_empty())
+    }
+
+    fn put_on_trial(&mut self, m: &mut impl Machine, chunk: u64) -> Result<(), Error> {
+        for (region, slots) in self.hot_slots(chunk).into_iter().enumerate() {
+            self.regions[region].unmap(m, &slots)?;
+            self.stats.page_outs += slots.len() as u64;
+        }
+        Ok(())
     }
 
     fn hot_slots(&self, chunk: u64) -> [Vec<usize>; 2] {

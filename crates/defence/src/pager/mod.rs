@@ -9,6 +9,7 @@ mod chunks;
 mod coverage;
 mod hot;
 mod region;
+mod serving;
 mod set;
 mod thrashing;
 mod tier;
@@ -29,6 +30,7 @@ use crate::machine::{Machine, Region};
 use crate::report::{Error, Stats};
 use crate::tlb::{Tlb, Touch};
 use region::ActiveRegion;
+use serving::Serving;
 use thrashing::Thrashing;
 use tier::Tier;
 
@@ -58,6 +60,7 @@ pub struct Pager {
     /// Whether pages were loaded since the last [`Self::settle`].
     unsettled: bool,
     thrashing: Thrashing,
+    serving: Serving,
     pub stats: Stats,
 }
 
@@ -80,6 +83,7 @@ impl Pager {
             used: RangeSet::new(),
             unsettled: false,
             thrashing: Thrashing::default(),
+            serving: Serving::default(),
             stats: Stats::default(),
         }
     }

@@ -44,7 +44,10 @@ pub enum Displaced {
 pub struct Tier {
     /// Each oldest first.
     sets: Vec<Vec<Way>>,
-    chunks: u64,
+    /// The user's limit, and the CPU's.
+    most_chunks: u64,
+    tlb: TlbRoom,
+    /// What it may fill just now.
     room: TlbRoom,
     on_trial: BTreeSet<u64>,
     spare_trials: u32,
@@ -54,7 +57,8 @@ impl Tier {
     pub fn new(pages: u32, room: TlbRoom) -> Self {
         Self {
             sets: (0..SETS).map(|_| Vec::new()).collect(),
-            chunks: u64::from(pages.min(u32::from(room.both) * tlb::SETS)) / CHUNK,
+            most_chunks: u64::from(pages) / CHUNK,
+            tlb: room,
             room,
             on_trial: BTreeSet::new(),
             spare_trials: SPARE_TRIALS,
@@ -63,7 +67,7 @@ impl Tier {
 
     /// The most pages of data that it can hold.
     pub fn data_pages(&self) -> u64 {
-        (self.chunks * CHUNK).min(u64::from(self.room.data) * u64::from(tlb::SETS))
+        (self.chunks() * CHUNK).min(u64::from(self.room.data) * u64::from(tlb::SETS))
     }
 
     /// Whether `chunk` was pushed out.
@@ -151,8 +155,38 @@ impl Tier {
         }
     }
 
+    /// Keeps to what the smallest TLBs hold if `narrow`, and gives the oldest chunks beyond that.
+    /// They are on trial.
+    pub fn resize(&mut self, narrow: bool) -> Vec<u64> {
+        let (tlb, least) = (self.tlb, TlbRoom::default());
+        self.room = match narrow {
+            true => TlbRoom {
+                code: tlb.code.min(least.code),
+                data: tlb.data.min(least.data),
+                both: tlb.both.min(least.both),
+            },
+            false => tlb,
+        };
+        let mut gone = Vec::new();
+        for set in &mut self.sets {
+            let excess = count(set, is_executed).saturating_sub(self.room.code.into());
+            gone.extend(
+                set.extract_if(.., |way| is_executed(way.chunk))
+                    .take(excess),
+            );
+            gone.extend(set.drain(..set.len().saturating_sub(self.room.both.into())));
+        }
+        let gone = Vec::from_iter(gone.into_iter().map(|way| way.chunk));
+        self.on_trial.extend(&gone);
+        gone
+    }
+
+    fn chunks(&self) -> u64 {
+        self.most_chunks.min(u64::from(self.room.both) * SETS)
+    }
+
     fn ways(&self, chunk: u64) -> usize {
-        ((self.chunks + SETS - 1 - chunk % SETS) / SETS) as usize
+        ((self.chunks() + SETS - 1 - chunk % SETS) / SETS) as usize
     }
 
     /// A CPU may keep instructions in a TLB of their own.

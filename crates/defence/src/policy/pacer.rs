@@ -1,7 +1,7 @@
 //! Sets the sensor's pace, and so how much a host sees for one exit.
 
 use super::verdict::Verdict;
-use crate::sensor::{Gap, Pace, Timing};
+use crate::sensor::{GAP_CYCLES, Gap, LONG_GAP_CYCLES, Pace, Timing};
 
 /// What a span should take: far enough below a gap that few honest ones reach it.
 const SPAN_CYCLES: u64 = 1_200;
@@ -57,6 +57,7 @@ impl Pacer {
         let Pace {
             instructions,
             readings,
+            ..
         } = Pace::FIRST;
         Self {
             pace: Pace::FIRST,
@@ -102,6 +103,11 @@ impl Pacer {
         self.pace = Pace {
             instructions: span as u32,
             readings: (unprobed / span).clamp(1, Pace::FIRST.readings.into()) as u32,
+            // A host gains nothing there by an exit that it could as well pass off as a stall.
+            stay: match verdict.stalls_freely {
+                true => LONG_GAP_CYCLES,
+                false => GAP_CYCLES,
+            },
         };
     }
 }

@@ -2,12 +2,9 @@
 
 use crate::{
     machine::Reading,
-    sensor::{Gap, Timing},
+    sensor::{CALL_CREDIT, Gap, LONG_GAP_CYCLES, Timing},
 };
 
-/// A confidential VM's exit is longer: one of SEV-SNP's was measured at 7,135 cycles. A shorter gap
-/// may be a *stall*, a few misses of the caches in a row.
-const LONG_GAP_CYCLES: u64 = 5_000;
 /// What a reading may take.
 const READING_CYCLES: u64 = 150;
 /// Cycles of waiting for memory that make one stall likely, and how many are remembered.
@@ -27,9 +24,11 @@ pub struct Verdict {
     pub exited: bool,
     /// And the TLB was found empty.
     pub emptied: bool,
-    /// What waiting for memory has earned, in instructions. Honest interrupts come by the clock, so
-    /// a program that waits meets many in few instructions.
+    /// What waiting for memory and system calls have earned, in instructions. Honest interrupts come
+    /// by the clock and with input, so such programs meet many in few instructions.
     pub credit: u64,
+    /// Whether stalls pass unpaid and with no refill.
+    pub stalls_freely: bool,
 }
 
 pub struct Judge {
@@ -54,6 +53,7 @@ impl Judge {
                 exited,
                 emptied: exited,
                 credit: 0,
+                stalls_freely: false,
             },
             Reading::Timed(timing) => self.judge_timing(timing, instructions, overflows),
         }
@@ -77,12 +77,14 @@ impl Judge {
             .cycles
             .saturating_add(walking)
             .saturating_sub(working);
+        let credit = (waiting / WAITING_PRICE).min(instructions.saturating_mul(MOST_CREDIT));
         Verdict {
             stirred,
             // A whole canary alone excuses nothing: a host can evict other pages and spare it.
             exited: suspect && !(stall > 0 && self.explain_stall()),
             emptied: suspect && timing.lost,
-            credit: (waiting / WAITING_PRICE).min(instructions.saturating_mul(MOST_CREDIT)),
+            credit: credit.saturating_add(timing.calls.saturating_mul(CALL_CREDIT)),
+            stalls_freely: overflows,
         }
     }
 

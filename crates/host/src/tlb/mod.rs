@@ -35,12 +35,14 @@ pub fn room(cache: Option<&Path>) -> TlbRoom {
     })
 }
 
-/// An eighth of what CPUID claims is left for all that is not hot, and timing may find less.
+/// Of what timing finds within CPUID's claim, a quarter is left for Linux and the core.
 fn measure() -> io::Result<TlbRoom> {
     let claim = claim::claim();
-    let most = |entries: u32| TlbRoom::shared((entries / SETS).max(2) as u8).both;
-    let data = timing::ways(Kind::Data, most(claim.data))?.max(LEAST.data);
-    let code = timing::ways(Kind::Code, most(claim.code))?.max(LEAST.code);
+    let ways = |kind, entries: u32| {
+        timing::ways(kind, (entries / SETS).max(1) as u8).map(|held| held - held / 4)
+    };
+    let data = ways(Kind::Data, claim.data)?.max(LEAST.data);
+    let code = ways(Kind::Code, claim.code)?.max(LEAST.code);
     Ok(match claim.shared {
         true => TlbRoom {
             code: code.min(data - 2),

@@ -52,7 +52,7 @@ fn spinner(folder: &Folder, options: &[&str]) -> Running {
 #[test]
 fn the_default_defence_stops_a_program_that_is_stepped() {
     let folder = Folder::new();
-    let running = spinner(&folder, &[]);
+    let running = spinner(&folder, &["--exit-budget", "100k,16"]);
     let mut program_steps = 0;
     single_step(&running, |_, rip| {
         program_steps += u64::from(CODE.contains(&rip));

@@ -87,18 +87,18 @@ pub fn outgrowing_the_hot_tier_is_said_once_and_counted() {
     let chase = |pages| {
         let ended = folder
             .shielded(
-                &["--stats", "stats"],
+                &["--hot", "896", "--stats", "stats"],
                 &["./memory", "chase", pages, "100000"],
             )
             .end();
         (
             ended.stderr.matches("outgrown the hot tier").count(),
-            folder.stats()["hot_coverage"].as_f64().unwrap(),
+            folder.stats()["used_coverage"].as_f64().unwrap(),
         )
     };
-    assert_eq!(chase("50"), (0, 1.0));
+    assert!(matches!(chase("50"), (0, 0.9..)));
     assert!(matches!(chase("4000"), (1, 0.1..0.25)));
-    assert!(folder.count("hot_pages") <= 896 && folder.count("budget_headroom") <= 1000);
+    assert!(folder.count("hot_pages") <= 896 && folder.count("budget_headroom") <= 64);
 }
 
 pub fn thrashing_gets_one_hint() {

@@ -27,9 +27,9 @@ use crate::{
 const SLOW_COUNT: u64 = 256;
 
 pub struct Sensor {
-    /// The canary and its spare, once the sensor is on.
+    is_on: bool,
+    /// The canary and its spare, if it is probing.
     canaries: Option<[Canary; 2]>,
-    probing: bool,
     pace: Pace,
     timing: Timing,
     /// When the current run's first span began.
@@ -41,7 +41,7 @@ pub struct Sensor {
     /// Whether a refill has come since the last run.
     is_cold: bool,
     /// Whether Linux has served a call since the last probe.
-    pub called: bool,
+    called: bool,
     /// The passes of this refill that were not clean.
     pub spoilt_passes: u32,
     linux_faults: u64,
@@ -50,8 +50,8 @@ pub struct Sensor {
 impl Sensor {
     pub fn new() -> Self {
         Self {
+            is_on: false,
             canaries: None,
-            probing: false,
             pace: Pace::FIRST,
             timing: Timing::default(),
             started: 0,
@@ -66,20 +66,23 @@ impl Sensor {
 
     /// False if `probing` would tell nothing on this machine.
     pub fn start(&mut self, probing: bool) -> Result<bool, Errno> {
-        let [canary, spare] = [Canary::new()?, Canary::new()?];
-        (self.canaries, self.probing) = (Some([canary, spare]), probing);
-        set(CANARY, canary.start);
-        set(SPARE, spare.start);
+        self.is_on = true;
         set(LEAVE, get(slot::ON_TICK));
         set(slot::ON_TICK, sys::address(&pageblind_on_reading));
         set(UNTIL_PROBE, u64::MAX);
+        if !probing {
+            return Ok(true);
+        }
+        let [canary, spare] = *self.canaries.insert([Canary::new()?, Canary::new()?]);
+        set(CANARY, canary.start);
+        set(SPARE, spare.start);
         self.set_pace(Pace::FIRST);
-        Ok(!probing || spare.works())
+        Ok(spare.works())
     }
 
     pub fn set_pace(&mut self, pace: Pace) {
         self.pace = pace;
-        if self.probing {
+        if self.canaries.is_some() {
             set(PROBE_EVERY, pace.readings.into());
             set(UNTIL_PROBE, get(UNTIL_PROBE).min(pace.readings.into()));
         }
@@ -89,9 +92,9 @@ impl Sensor {
     #[inline(always)]
     pub fn begin_run(&mut self, budget: u32) -> u64 {
         // Equal spans, so that the last one ends with the budget.
-        let span = match self.canaries {
-            Some(_) => budget.div_ceil(budget.div_ceil(self.pace.instructions).max(1)),
-            None => budget,
+        let span = match self.is_on {
+            true => budget.div_ceil(budget.div_ceil(self.pace.instructions).max(1)),
+            false => budget,
         };
         let counter = (u64::from(span) << TICK_BITS).wrapping_neg();
         set(PACE, counter);
@@ -125,11 +128,12 @@ impl Sensor {
             // Linux took its time, and a string instruction goes on where it was.
             self.stirred = true;
         } else {
-            if let Some(canaries) = self.canaries.filter(|_| self.probing || gap.is_some()) {
+            if let Some(canaries) = self.canaries {
                 self.timing.lost |= self.confirms_loss(canaries);
-                self.timing.gap = gap.map(|cycles| self.explain(cycles));
-                self.stirred |= lap() > GAP_CYCLES;
             }
+            self.timing.gap = gap
+                .filter(|_| self.is_on)
+                .map(|cycles| self.explain(cycles));
             set(slot::SLOW, 0);
         }
         get(CHARGED).wrapping_add(counter.wrapping_sub(get(PACE)))
@@ -140,6 +144,12 @@ impl Sensor {
         !self.timing.is_clean()
     }
 
+    #[inline(always)]
+    pub fn note_call(&mut self) {
+        self.called = true;
+        self.timing.calls += 1;
+    }
+
     pub fn take_timing(&mut self) -> Timing {
         take(&mut self.timing)
     }
@@ -148,9 +158,11 @@ impl Sensor {
     #[inline]
     pub fn is_stirred(&mut self) -> bool {
         self.follows_lap = true;
-        let stirred = take(&mut self.stirred) | (lap() > GAP_CYCLES);
+        let (stay, called) = (lap(), take(&mut self.called));
+        let stirred = take(&mut self.stirred) || stay > self.pace.stay;
         // Linux can flush in less than a gap, and a host can make any call look that short.
-        match self.canaries.filter(|_| take(&mut self.called) && !stirred) {
+        let is_in_doubt = !stirred && (called || stay > GAP_CYCLES);
+        match self.canaries.filter(|_| is_in_doubt) {
             Some([_, spare]) => spare.is_lost() | (lap() > GAP_CYCLES),
             None => stirred,
         }
