@@ -103,6 +103,17 @@ impl Verdict {
         }
     }
 
+    /// The policy does not say what to expect. That fails the check, unless it is `excused`.
+    pub(crate) fn lacks(&mut self, name: &'static str, what: &str, excused: bool) {
+        match excused {
+            true => self.skip(what),
+            false => {
+                let actual = format!("none was given for {what}");
+                self.check(name, false, "a value to compare with", actual);
+            }
+        }
+    }
+
     pub(crate) fn skip(&mut self, what: impl Display) {
         self.not_checked.push(what.to_string());
     }

@@ -36,6 +36,8 @@ static GENUINE: LazyLock<Genuine> = LazyLock::new(|| {
         policy: Policy {
             roots: Roots::insecure_test_root(certificates[2].clone()),
             certificates,
+            // No other check may hide a forgery that passes.
+            authentic_only: true,
             min_tcb: "fmc=1,snp=1".parse().unwrap(),
             require_no_smt: true,
             ..Default::default()
@@ -58,7 +60,11 @@ pub fn snp_report(input: &[u8]) -> bool {
     let Ok(report) = Report::parse(input) else {
         return false;
     };
-    assert!(!passes(snp::verify(&report, &Policy::default())));
+    let amds = Policy {
+        authentic_only: true,
+        ..Policy::default()
+    };
+    assert!(!passes(snp::verify(&report, &amds)));
     let policy = Policy {
         report_data: Some(GENUINE.claims.report_data()),
         ..GENUINE.policy.clone()

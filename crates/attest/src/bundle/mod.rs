@@ -8,7 +8,8 @@
 //! let evidence = Attester::development()?.evidence(&claims)?;
 //! let bundle = Bundle::parse(Bundle { claims, evidence }.to_json().as_bytes())?;
 //!
-//! let mut policy = Policy { nonce: Some(nonce), ..Default::default() };
+//! let measurements = vec![[7; 32]];
+//! let mut policy = Policy { nonce: Some(nonce), measurements, ..Default::default() };
 //! assert!(!bundle.verify(&policy)?.verified());
 //! policy.insecure_dev_attestation = true;
 //! assert!(bundle.verify(&policy)?.verified());

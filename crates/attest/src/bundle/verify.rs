@@ -13,7 +13,7 @@ use crate::{
 #[derive(Clone, Debug, Default)]
 pub struct Policy {
     pub snp: snp::Policy,
-    /// pageblind's measurements to accept. With none, any passes.
+    /// pageblind's measurements to accept.
     pub measurements: Vec<[u8; 32]>,
     pub nonce: Option<Vec<u8>>,
     pub channel_key: Option<[u8; 32]>,
@@ -109,13 +109,18 @@ fn judge_development(
 }
 
 fn judge_claims(claims: &Claims, policy: &Policy, verdict: &mut Verdict) {
+    let excused = policy.snp.authentic_only;
     match &policy.nonce {
         Some(nonce) => verdict.equal("nonce", hex::encode(nonce), hex::encode(&claims.nonce)),
-        None => verdict.skip("the nonce, so this may be an old bundle (--nonce)"),
+        None => {
+            let what = "the nonce, so this may be an old bundle (--nonce)";
+            verdict.lacks("nonce", what, excused);
+        }
     }
     match policy.measurements.as_slice() {
         [] => {
-            verdict.skip("pageblind's measurement, so any program may be running (--measurement)")
+            let what = "pageblind's measurement, so any program may be running (--measurement)";
+            verdict.lacks("pageblind_measurement", what, excused);
         }
         allowed => verdict.one_of("pageblind_measurement", allowed, &claims.measurement),
     }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::{
     Certificate, Product, Report, Tcb,
     endorsement::{Endorsement, Holder},
-    report::{guest, platform},
+    report::{guest, is_zero, platform},
     signed::rfc3339,
 };
 use crate::verdict::Verdict;
@@ -50,6 +50,9 @@ fn state_identity(report: &Report, product: Product, leaf: &Endorsement, verdict
         verdict.fact("Azure user data", hex::encode(user_data));
     }
     verdict.fact("host data", hex::encode(fields.host_data));
+    if !is_zero(&fields.id_key_digest) {
+        verdict.fact("ID key", hex::encode(fields.id_key_digest));
+    }
     verdict.fact("VMPL", fields.vmpl);
 }
 

@@ -3,10 +3,12 @@
 //! ```no_run
 //! use pageblind_attest::{input, snp};
 //!
+//! # let (launch, nonce) = ([0; 48], [0; 64]);
 //! let report = input::load("report.bin".as_ref(), snp::Report::parse)?;
 //! let policy = snp::Policy {
 //!     certificates: input::load("vcek.pem".as_ref(), snp::Certificate::parse_all)?,
-//!     require_no_smt: true,
+//!     measurements: vec![launch],
+//!     report_data: Some(nonce),
 //!     ..Default::default()
 //! };
 //! let verdict = snp::verify(&report, &policy)?;
@@ -19,8 +21,11 @@ mod chain;
 mod crl;
 mod describe;
 mod endorsement;
+mod floor;
+mod guest;
 mod hcl;
 mod kds;
+mod machine;
 mod policy;
 mod product;
 mod report;
@@ -38,5 +43,5 @@ pub use product::Product;
 pub use report::Report;
 pub use roots::Roots;
 pub use signed::Time;
-pub use tcb::Tcb;
+pub use tcb::{MinTcb, Tcb};
 pub use verify::verify;

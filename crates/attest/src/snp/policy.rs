@@ -1,13 +1,8 @@
 //! What the verifier holds and demands.
 
-use super::{
-    Certificate, Crl, Product, Report, Roots, Tcb, Time,
-    certificate::Role,
-    report::{guest, platform},
-    tcb::Part,
-};
-use crate::verdict::Verdict;
+use super::{Certificate, Crl, MinTcb, Product, Roots, Time, certificate::Role};
 
+/// The default accepts nothing: it takes a measurement and report data to say which report is meant.
 #[derive(Clone, Debug, Default)]
 pub struct Policy {
     pub roots: Roots,
@@ -16,17 +11,36 @@ pub struct Policy {
     pub crls: Vec<Crl>,
     /// When the certificates must be valid, if not now.
     pub at: Option<Time>,
-    /// The launch measurements to accept. With none, any guest passes.
+    /// Asks only whether a real chip signed the report, and for whatever else is set here.
+    pub authentic_only: bool,
+    /// The launch measurements to accept.
     pub measurements: Vec<[u8; 48]>,
     /// The owner knows that those cover the guest's kernel and pageblind, not firmware alone.
     pub measurement_covers_guest: bool,
     pub report_data: Option<[u8; 64]>,
-    pub min_tcb: Tcb,
-    /// The least privileged level that may have asked for the report.
+    /// The generations to accept. With none, any passes.
+    pub products: Vec<Product>,
+    /// What the host must have given at launch.
+    pub host_data: Option<[u8; 32]>,
+    /// The digests of the keys that may have signed the guest's ID block. With none, any passes.
+    pub id_keys: Vec<[u8; 48]>,
+    /// The same for the key that signed that key.
+    pub author_keys: Vec<[u8; 48]>,
+    /// Adds to the built-in floor.
+    pub min_tcb: MinTcb,
+    /// The least privileged level that may have asked for the report, if not 0.
     pub max_vmpl: Option<u32>,
     pub require_no_smt: bool,
+    /// Even with `authentic_only`.
+    pub require_alias_check: bool,
     /// Accepts a guest whose memory the host may read.
     pub insecure_allow_debug: bool,
+    /// Accepts a guest whose memory an agent of the host's choice may export.
+    pub insecure_allow_migration_agent: bool,
+    /// Drops the built-in floor, and so accepts firmware with known flaws.
+    pub insecure_allow_old_firmware: bool,
+    /// Accepts a machine whose memory may have two addresses, one of them unprotected.
+    pub insecure_allow_memory_aliases: bool,
 }
 
 impl Policy {
@@ -36,109 +50,16 @@ impl Policy {
 
     /// Whether it asks for something that only a report can show.
     pub(crate) fn needs_hardware(&self) -> bool {
-        !self.measurements.is_empty()
-            || !self.min_tcb.is_empty()
+        self.authentic_only
+            || !self.measurements.is_empty()
             || self.report_data.is_some()
+            || !self.products.is_empty()
+            || self.host_data.is_some()
+            || !self.id_keys.is_empty()
+            || !self.author_keys.is_empty()
+            || !self.min_tcb.is_empty()
             || self.max_vmpl.is_some()
             || self.require_no_smt
-    }
-
-    pub(super) fn judge(&self, report: &Report, product: Product, verdict: &mut Verdict) {
-        self.judge_measurement(report, verdict);
-        self.judge_report_data(report, verdict);
-        self.judge_tcb(report, product, verdict);
-
-        let vmpl = report.fields.vmpl.get();
-        // The host can ask for a report on a guest too, and its level is all ones.
-        let max_vmpl = self.max_vmpl.unwrap_or(3).min(3);
-        verdict.check(
-            "vmpl",
-            vmpl <= max_vmpl,
-            format_args!("at most {max_vmpl}"),
-            vmpl,
-        );
-
-        if self.require_no_smt {
-            // A guest that allows SMT could be moved to a machine where it is on.
-            let fault = match (
-                report.platform(platform::SMT_ENABLED),
-                report.guest(guest::SMT_ALLOWED),
-            ) {
-                (true, _) => Some("SMT enabled".into()),
-                (false, true) if report.guest(guest::MIGRATION_AGENT_ALLOWED) => {
-                    Some("SMT off here, but a guest that allows it and may migrate".into())
-                }
-                _ => None,
-            };
-            verdict.require("smt", "SMT disabled", fault);
-        }
-
-        let debug = report.guest(guest::DEBUG_ALLOWED);
-        if debug && self.insecure_allow_debug {
-            verdict.qualify("the host can read and change this debug guest's memory");
-            verdict.skip("that the guest keeps any secret: it allows debugging");
-        } else {
-            let fault =
-                debug.then(|| "debugging allowed (--insecure-allow-debug accepts it)".into());
-            verdict.require("debug", "a guest that forbids debugging", fault);
-        }
-        if report.guest(guest::MIGRATION_AGENT_ALLOWED) {
-            verdict
-                .skip("the migration agent that this guest allows, which could export its memory");
-        }
-    }
-
-    fn judge_measurement(&self, report: &Report, verdict: &mut Verdict) {
-        if self.measurements.is_empty() {
-            verdict.skip("the launch measurement, so this may be anyone's guest (--measurement)");
-        } else {
-            verdict.one_of("measurement", &self.measurements, report.measurement());
-        }
-        if self.measurements.is_empty() || !self.measurement_covers_guest {
-            verdict.qualify("the guest and pageblind are not verified");
-            verdict.skip(
-                "the guest's kernel and pageblind: a cloud's launch measurement often covers \
-                 firmware alone (--measurement-covers-guest, if yours covers them)",
-            );
-        }
-    }
-
-    fn judge_report_data(&self, report: &Report, verdict: &mut Verdict) {
-        let actual = report.report_data();
-        if let Some(claims) = &report.azure {
-            verdict.one_of("azure_claims", &[claims.report_data], actual);
-            verdict.skip("Azure's virtual TPM, whose quote would cover the guest's boot");
-        }
-        let Some(expected) = self.report_data else {
-            return verdict.skip("the report data, so this may be an old report (--report-data)");
-        };
-        // On Azure the guest's own bytes are in the claims, which the report data binds.
-        let user_data = report.azure.as_ref().and_then(|claims| claims.user_data());
-        let actual = user_data.filter(|_| expected != *actual).unwrap_or(*actual);
-        verdict.one_of("report_data", &[expected], &actual);
-    }
-
-    fn judge_tcb(&self, report: &Report, product: Product, verdict: &mut Verdict) {
-        if self.min_tcb.is_empty() {
-            return verdict.skip("that the firmware and microcode are up to date (--min-tcb)");
-        }
-        // A guest that was launched on older firmware may have been broken into then.
-        let fields = &report.fields;
-        let stages = [
-            ("reported", fields.reported_tcb),
-            ("at launch", fields.launch_tcb),
-            ("committed", fields.committed_tcb),
-            ("current", fields.current_tcb),
-        ];
-        let fault = stages.into_iter().find_map(|(stage, raw)| {
-            let tcb = Tcb::decode(raw, product);
-            (!tcb.reaches(&self.min_tcb)).then(|| format!("{tcb} ({stage})"))
-        });
-        verdict.require("min_tcb", format_args!("at least {}", self.min_tcb), fault);
-        if self.min_tcb.0.contains_key(&Part::Fmc) && product != Product::Turin {
-            verdict.skip(format_args!(
-                "the minimum for fmc, which {product} does not have"
-            ));
-        }
+            || self.require_alias_check
     }
 }

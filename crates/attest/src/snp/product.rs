@@ -1,6 +1,8 @@
 //! The generations of EPYC. Each has a root of its own.
 
-use std::fmt;
+use std::{fmt, str::FromStr};
+
+use crate::input::{Unusable, unusable};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Product {
@@ -39,5 +41,17 @@ impl Product {
 impl fmt::Display for Product {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         fmt::Debug::fmt(self, f)
+    }
+}
+
+impl FromStr for Product {
+    type Err = Unusable;
+
+    fn from_str(text: &str) -> Result<Self, Unusable> {
+        let mut all = [Self::Milan, Self::Genoa, Self::Turin].into_iter();
+        all.find(|product| product.to_string().eq_ignore_ascii_case(text.trim()))
+            .ok_or_else(|| {
+                unusable!("`{text}` is not one of milan, genoa (with Bergamo and Siena), turin")
+            })
     }
 }

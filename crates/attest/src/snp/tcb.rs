@@ -111,3 +111,53 @@ impl FromStr for Tcb {
         Ok(Self(levels))
     }
 }
+
+/// Lowest patch levels, written `milan:snp=31,microcode=222`. Without a product they hold for all.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct MinTcb(Vec<(Option<Product>, Tcb)>);
+
+impl MinTcb {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The highest of each level that is asked of `product`.
+    pub(super) fn of(&self, product: Product) -> Tcb {
+        let own = (self.0.iter()).filter(|(only, _)| only.is_none_or(|only| only == product));
+        let mut levels = Vec::from_iter(own.flat_map(|(_, tcb)| tcb.0.clone()));
+        levels.sort();
+        Tcb(levels.into_iter().collect())
+    }
+}
+
+/// All of them hold.
+impl FromIterator<Self> for MinTcb {
+    fn from_iter<I: IntoIterator<Item = Self>>(all: I) -> Self {
+        Self(all.into_iter().flat_map(|each| each.0).collect())
+    }
+}
+
+impl fmt::Display for MinTcb {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let spell = |(product, tcb): &(Option<Product>, Tcb)| match product {
+            Some(product) => format!("{product}:{tcb}"),
+            None => tcb.to_string(),
+        };
+        f.write_str(&Vec::from_iter(self.0.iter().map(spell)).join(" and "))
+    }
+}
+
+impl FromStr for MinTcb {
+    type Err = Unusable;
+
+    fn from_str(text: &str) -> Result<Self, Unusable> {
+        let (product, levels) = match text.split_once(':') {
+            Some((_, levels)) if levels.contains(':') => {
+                return Err(unusable!("give each product's levels apart"));
+            }
+            Some((product, levels)) => (Some(product.parse()?), levels),
+            None => (None, text),
+        };
+        Ok(Self(vec![(product, levels.parse()?)]))
+    }
+}

@@ -6,7 +6,7 @@ use super::{
     chain::Chain,
     describe::describe,
     endorsement::{Endorsement, Holder},
-    kds,
+    guest, kds, machine,
     report::{VERSIONS, is_zero},
 };
 use crate::{
@@ -48,7 +48,11 @@ fn verify_with(leaf: &Certificate, report: &Report, policy: &Policy) -> Result<V
     );
     match_endorsement(report, &leaf, &mut verdict);
     chain.judge(policy, &mut verdict);
-    policy.judge(report, product, &mut verdict);
+    if policy.authentic_only {
+        verdict.qualify("only as signed by a real chip");
+    }
+    guest::judge(report, policy, &mut verdict);
+    machine::judge(report, product, policy, &mut verdict);
     describe(report, product, &leaf, &chain.root, &mut verdict);
     Ok(verdict)
 }

@@ -19,11 +19,16 @@ pub const VMPL: usize = 0x30;
 pub const PLATFORM_INFO: usize = 0x40;
 pub const REPORT_DATA: usize = 0x50;
 pub const MEASUREMENT: usize = 0x90;
+pub const HOST_DATA: usize = 0xc0;
+pub const ID_KEY: usize = 0xe0;
+pub const AUTHOR_KEY: usize = 0x110;
 pub const REPORTED_TCB: usize = 0x180;
 pub const CPUID: usize = 0x188;
 pub const CHIP_ID: usize = 0x1a0;
 pub const LAUNCH_TCB: usize = 0x1f0;
 pub const SIGNATURE: usize = 0x2a0;
+
+pub const ALIAS_CHECK: u8 = 1 << 5;
 
 const PSS: &str = "-sigopt rsa_padding_mode:pss -sigopt rsa_pss_saltlen:48";
 const AUTHORITY: &str = "basicConstraints=critical,CA:TRUE";
@@ -116,13 +121,13 @@ impl Holder {
     }
 }
 
-/// A chip at levels bootloader=4, tee=1, snp=24, microcode=219, and on Turin fmc=2.
+/// A chip at levels bootloader=4, tee=1, snp=31, microcode=222, and on Turin fmc=2.
 pub struct Chip {
     pub root: Holder,
     pub intermediate: Holder,
     /// Good for 100 days, with serial number 0.
     pub leaf: Holder,
-    /// Unsigned, of version 3, without debugging or SMT.
+    /// Unsigned, of version 3, without debugging or SMT, and checked for aliases.
     draft: Vec<u8>,
 }
 
@@ -148,19 +153,20 @@ impl Chip {
             "-subj /CN=SEV-VCEK -days 100 -set_serial 0 -addext {AMD}.{holder} \
              -addext {AMD}.2=ASN1:IA5STRING:{product}-B0"
         );
-        for (arc, level) in [(1, 4), (2, 1), (3, 24), (8, 219), (9, 2)] {
+        for (arc, level) in [(1, 4), (2, 1), (3, 31), (8, 222), (9, 2)] {
             options += &format!(" -addext {AMD}.3.{arc}=ASN1:INTEGER:{level}");
         }
         let key = EcdsaKeyPair::generate_pkcs8(&P384, &SystemRandom::new()).unwrap();
         let leaf = intermediate.issue(key.as_ref(), &options);
 
         let (cpuid, tcb) = match product {
-            "Milan" => ([0x19, 0x01, 1], [4, 1, 0, 0, 0, 0, 24, 219]),
-            "Genoa" => ([0x19, 0x11, 1], [4, 1, 0, 0, 0, 0, 24, 219]),
-            _ => ([0x1a, 0x02, 1], [2, 4, 1, 24, 0, 0, 0, 219]),
+            "Milan" => ([0x19, 0x01, 1], [4, 1, 0, 0, 0, 0, 31, 222]),
+            "Genoa" => ([0x19, 0x11, 1], [4, 1, 0, 0, 0, 0, 31, 222]),
+            _ => ([0x1a, 0x02, 1], [2, 4, 1, 31, 0, 0, 0, 222]),
         };
         let mut draft = vec![0; 1184];
         put(&mut draft, &[(0, &[3]), (POLICY, &[0, 0, 2]), (0x34, &[1])]);
+        put(&mut draft, &[(PLATFORM_INFO, &[ALIAS_CHECK])]);
         put(
             &mut draft,
             &[(MEASUREMENT, &[0xab; 48]), (CPUID, &cpuid), (CHIP_ID, id)],

@@ -19,7 +19,10 @@ fn claims() -> Claims {
 
 fn expecting(snp: snp::Policy) -> Policy {
     Policy {
-        snp,
+        snp: snp::Policy {
+            report_data: None,
+            ..snp
+        },
         measurements: vec![[2; 32]],
         nonce: Some(vec![1; 16]),
         channel_key: Some([3; 32]),
@@ -108,8 +111,17 @@ fn hardware_evidence_binds_the_claims_and_brings_its_certificates() {
     assert_claims_are_bound(&bundle, &policy, "report_data");
     assert_eq!(
         failed(&bundle, &expecting(Default::default())),
-        ["root", "intermediate"]
+        ["root", "intermediate", "measurement"]
     );
+    let mut strangers = Policy {
+        snp: policy.snp.clone(),
+        ..Default::default()
+    };
+    strangers.snp.measurements.clear();
+    let missing = ["measurement", "nonce", "pageblind_measurement"];
+    assert_eq!(failed(&bundle, &strangers), missing);
+    strangers.snp.authentic_only = true;
+    assert_eq!(failed(&bundle, &strangers), VERIFIED);
 }
 
 #[test]
@@ -150,6 +162,9 @@ fn a_development_key_is_refused_unless_asked_for() {
     );
     assert_claims_are_bound(&bundle, &policy, "signature");
 
+    policy.snp.authentic_only = true;
+    assert_eq!(failed(&bundle, &policy), ["evidence"]);
+    policy.snp.authentic_only = false;
     policy.snp.measurements.push([0; 48]);
     assert_eq!(failed(&bundle, &policy), ["evidence"]);
 }

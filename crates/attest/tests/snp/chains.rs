@@ -4,6 +4,14 @@ use pageblind_attest::snp::{self, Certificate, Crl, Policy, Report};
 
 use crate::{authority::*, support::*};
 
+/// Leaves the firmware's floor out of it.
+fn authentic(chip: &Chip) -> Policy {
+    Policy {
+        authentic_only: true,
+        ..trusting(chip)
+    }
+}
+
 #[test]
 fn versions_2_to_5_verify_on_every_generation() {
     for (product, id) in [
@@ -13,7 +21,7 @@ fn versions_2_to_5_verify_on_every_generation() {
     ] {
         let chip = Chip::new(product, id);
         for version in 0..=6 {
-            let verdict = verify(&chip.report(&[(0, &[version])]), &trusting(&chip));
+            let verdict = verify(&chip.report(&[(0, &[version])]), &authentic(&chip));
             let expected: &[_] = if (2..=5).contains(&version) {
                 &[]
             } else {
@@ -21,7 +29,7 @@ fn versions_2_to_5_verify_on_every_generation() {
             };
             assert_eq!(names(&verdict), expected, "{product}, version {version}");
             assert_eq!(verdict.details["report"]["product"], product);
-            assert_eq!(verdict.details["report"]["reported_tcb"]["snp"], 24);
+            assert_eq!(verdict.details["report"]["reported_tcb"]["snp"], 31);
         }
     }
 }
@@ -75,7 +83,7 @@ fn a_flipped_bit_in_a_certificate_never_verifies() {
 #[test]
 fn a_report_must_agree_with_its_certificate() {
     let chip = Chip::milan();
-    let policy = trusting(&chip);
+    let policy = authentic(&chip);
     let cases: [(_, &[u8], _); 5] = [
         (CHIP_ID + 63, &[0], "chip_id"),
         (REPORTED_TCB + 6, &[25], "tcb"),
@@ -116,6 +124,7 @@ fn a_supplied_chain_is_never_its_own_root() {
     for (supplied, expected) in cases {
         let policy = Policy {
             certificates: certificates(supplied),
+            authentic_only: true,
             ..Default::default()
         };
         assert_eq!(failures(&chip.report(&[]), &policy), expected);
@@ -231,7 +240,7 @@ fn without_a_certificate_it_says_where_to_get_one() {
         error.unwrap_err().to_string()
     };
     let service = "https://kdsintf.amd.com/vcek/v1";
-    let levels = "blSPL=4&teeSPL=1&snpSPL=24&ucodeSPL=219";
+    let levels = "blSPL=4&teeSPL=1&snpSPL=31&ucodeSPL=222";
     let address = |product| format!("{service}/{product}/{}?{levels}", "5a".repeat(64));
     let (milan, turin) = (Chip::milan(), Chip::new("Turin", &[0x5a; 8]));
     assert!(advice(milan.report(&[])).ends_with(&format!("from {}", address("Milan"))));

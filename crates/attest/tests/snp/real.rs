@@ -25,7 +25,7 @@ fn policy(leaf: &Sample, chain: &Sample) -> Policy {
             .map(|file| input::load(&file, Certificate::parse_all).unwrap())
             .concat(),
         at: Time::from_timestamp(leaf.expected["valid_at_unix"].as_i64().unwrap(), 0),
-        insecure_allow_debug: true,
+        authentic_only: true,
         ..Default::default()
     }
 }
@@ -194,4 +194,19 @@ fn azures_wrapper_verifies_only_with_its_own_claims() {
         failures(&flipped(&wrapped, 8 * 1400), &policy),
         ["azure_claims"]
     );
+}
+
+#[test]
+fn none_passes_the_defaults_as_a_strangers_old_report() {
+    for sample in samples::all() {
+        let policy = Policy {
+            authentic_only: false,
+            ..policy(&sample, &sample)
+        };
+        let failures = failures(&report(&sample), &policy);
+        assert_eq!(failures[..2], ["measurement", "report_data"]);
+        assert!(failures.contains(&"firmware"), "{}", sample.name);
+        let is_version_2 = sample.expected["version"] == 2;
+        assert_eq!(failures.contains(&"alias_check"), is_version_2);
+    }
 }

@@ -16,11 +16,13 @@ pub fn certificates(holders: &[&Holder]) -> Vec<Certificate> {
     holders.iter().flat_map(parse).collect()
 }
 
-/// Has the chip's certificates, and trusts its root.
+/// Has the chip's certificates, trusts its root, and expects its unedited report.
 pub fn trusting(chip: &Chip) -> Policy {
     Policy {
         roots: Roots::insecure_test_root(certificates(&[&chip.root]).remove(0)),
         certificates: certificates(&[&chip.leaf, &chip.intermediate, &chip.root]),
+        measurements: vec![[0xab; 48]],
+        report_data: Some([0; 64]),
         ..Default::default()
     }
 }

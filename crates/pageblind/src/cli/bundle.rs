@@ -36,7 +36,7 @@ pub struct Options {
     #[arg(long, value_name = "FILE", default_value = "pageblind.toml")]
     manifest: PathBuf,
     /// The public key (32 bytes) at which the program can be reached
-    #[arg(long, value_name = "HEX", value_parser = policy_options::channel_key)]
+    #[arg(long, value_name = "HEX", value_parser = policy_options::bytes::<32>)]
     channel_key: Option<[u8; 32]>,
     /// configfs-tsm's directory of reports, or an entry that root has made in it
     #[arg(long, value_name = "DIR", default_value = Attester::TSM)]

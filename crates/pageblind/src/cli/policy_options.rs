@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use attest::{
     Unusable, bundle,
     input::{self, from_hex},
-    snp::{self, Certificate, Crl, Tcb, Time},
+    snp::{self, Certificate, Crl, MinTcb, Product, Time},
 };
 use clap::Args;
 
@@ -30,10 +30,22 @@ pub struct PolicyOptions {
     /// You know that the launch measurement covers the guest's kernel and pageblind
     #[arg(long, requires = "measurement")]
     measurement_covers_guest: bool,
-    /// The lowest patch levels, such as bootloader=4,tee=0,snp=24,microcode=219
-    #[arg(long, value_name = "LEVELS")]
-    min_tcb: Option<Tcb>,
-    /// The least privileged level that may have asked for the report
+    /// A generation of EPYC to accept: milan, genoa or turin. May be repeated [default: all]
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    product: Vec<Product>,
+    /// What the host must have given the guest at launch (32 bytes)
+    #[arg(long, value_name = "HEX", value_parser = bytes::<32>)]
+    host_data: Option<[u8; 32]>,
+    /// The SHA-384 of a key that may have signed the guest's ID block. May be repeated
+    #[arg(long, value_name = "HEX", value_parser = bytes::<48>)]
+    id_key: Vec<[u8; 48]>,
+    /// The SHA-384 of a key that may have signed the ID key. May be repeated
+    #[arg(long, value_name = "HEX", value_parser = bytes::<48>)]
+    author_key: Vec<[u8; 48]>,
+    /// Patch levels to demand beside the built-in floor, such as genoa:snp=30,microcode=91. May be repeated
+    #[arg(long, value_name = "[PRODUCT:]LEVELS")]
+    min_tcb: Vec<MinTcb>,
+    /// The least privileged level that may have asked for the report [default: 0]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(0..=3))]
     max_vmpl: Option<u32>,
     /// Rejects a machine with hyperthreads
@@ -42,6 +54,15 @@ pub struct PolicyOptions {
     /// Accepts a guest whose memory the host may read
     #[arg(long)]
     insecure_allow_debug: bool,
+    /// Accepts a guest whose memory a migration agent may export
+    #[arg(long)]
+    insecure_allow_migration_agent: bool,
+    /// Accepts firmware below the built-in floor; --min-tcb still holds
+    #[arg(long)]
+    insecure_allow_old_firmware: bool,
+    /// Accepts a machine whose firmware has not checked its memory for aliases
+    #[arg(long)]
+    insecure_allow_memory_aliases: bool,
     /// Accepts a development key, which proves nothing
     #[arg(long)]
     insecure_dev_attestation: bool,
@@ -59,10 +80,17 @@ impl PolicyOptions {
             snp: snp::Policy {
                 at: self.at,
                 measurement_covers_guest: self.measurement_covers_guest,
-                min_tcb: self.min_tcb.clone().unwrap_or_default(),
+                products: self.product.clone(),
+                host_data: self.host_data,
+                id_keys: self.id_key.clone(),
+                author_keys: self.author_key.clone(),
+                min_tcb: self.min_tcb.iter().cloned().collect(),
                 max_vmpl: self.max_vmpl,
                 require_no_smt: self.require_no_smt,
                 insecure_allow_debug: self.insecure_allow_debug,
+                insecure_allow_migration_agent: self.insecure_allow_migration_agent,
+                insecure_allow_old_firmware: self.insecure_allow_old_firmware,
+                insecure_allow_memory_aliases: self.insecure_allow_memory_aliases,
                 ..Default::default()
             },
             insecure_dev_attestation: self.insecure_dev_attestation,
@@ -110,10 +138,10 @@ pub fn nonce(text: &str) -> Result<Nonce, Unusable> {
     }
 }
 
-pub fn channel_key(text: &str) -> Result<[u8; 32], Unusable> {
+pub fn bytes<const N: usize>(text: &str) -> Result<[u8; N], Unusable> {
     from_hex(text)?
         .try_into()
-        .map_err(|bytes: Vec<u8>| wrong_length(&bytes, "32"))
+        .map_err(|bytes: Vec<u8>| wrong_length(&bytes, &N.to_string()))
 }
 
 /// Padded with zeros, as guests do.

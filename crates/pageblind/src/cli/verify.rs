@@ -25,9 +25,10 @@ pub const UNUSABLE: u8 = 2;
 #[derive(Args)]
 #[command(group = ArgGroup::new("evidence").required(true))]
 #[command(after_help = "Exit status: 0 verified, 1 rejected, 2 unusable input.
+Status 0 needs --measurement, and --report-data or --nonce.
 
 Example:
-  pageblind verify --report report.bin --cert vcek.der --min-tcb snp=24")]
+  pageblind verify --report report.bin --cert vcek.der --measurement $LAUNCH --report-data $NONCE")]
 pub struct Options {
     /// What `pageblind attest` wrote
     #[arg(group = "evidence")]
@@ -45,8 +46,14 @@ pub struct Options {
     nonce: Option<Nonce>,
     /// The public key that the bundle must bind
     #[arg(long, conflicts_with = "report", value_name = "HEX")]
-    #[arg(value_parser = policy_options::channel_key)]
+    #[arg(value_parser = policy_options::bytes::<32>)]
     channel_key: Option<[u8; 32]>,
+    /// Asks only whether a real chip signed it, and for whatever else is given
+    #[arg(long)]
+    authentic_only: bool,
+    /// With --authentic-only: still demands that the firmware has checked the memory for aliases
+    #[arg(long, conflicts_with = "insecure_allow_memory_aliases")]
+    require_alias_check: bool,
     /// Prints the verdict as JSON
     #[arg(long)]
     json: bool,
@@ -92,6 +99,8 @@ impl Options {
             ..self.policy.policy()?
         };
         policy.snp.report_data = self.report_data;
+        policy.snp.authentic_only = self.authentic_only;
+        policy.snp.require_alias_check = self.require_alias_check;
         match (&self.bundle, &self.report) {
             (Some(bundle), _) => input::load(bundle, Bundle::parse)?.verify(&policy),
             (_, Some(report)) if policy.measurements.is_empty() => {

@@ -59,14 +59,13 @@ fn real_reports_verify() {
             expected["reported_tcb"]["snp"],
         );
         let plain = pageblind(&folder, &line);
-        match expected["debug_allowed"] == true {
-            true => assert_verdict(&plain, 1, "rejected: debug"),
-            false => assert_verdict(
-                &plain,
-                0,
-                "verified, but the guest and pageblind are not verified",
-            ),
-        }
+        assert!(plain.status.code() == Some(1) && plain.text().contains("Failed: firmware"));
+        let line = format!(
+            "{line} --max-vmpl 1 --insecure-allow-old-firmware --insecure-allow-memory-aliases \
+             --product {} --host-data {}",
+            text(&expected["product"]),
+            text(&expected["host_data"]),
+        );
         for shown in [
             "VMPL",
             "SMT",
@@ -84,6 +83,24 @@ fn real_reports_verify() {
 }
 
 #[test]
+fn a_strangers_report_is_authentic_and_no_more() {
+    for sample in samples::all() {
+        let folder = folder_of(&sample);
+        let at = sample.expected["leaf"]["not_after"].as_str().unwrap();
+        let line = format!("verify --report report --cert leaf --chain chain --at {at}");
+        let plain = pageblind(&folder, &line);
+        assert_eq!(plain.status.code(), Some(1));
+        assert!(
+            plain
+                .text()
+                .starts_with("rejected: measurement, report_data")
+        );
+        let authentic = pageblind(&folder, &format!("{line} --authentic-only")).success();
+        assert!(authentic.starts_with("verified, but only as signed by a real chip"));
+    }
+}
+
+#[test]
 fn each_option_reaches_its_check() {
     let Some(sample) = samples::named("milan-v3-vlek") else {
         return;
@@ -92,10 +109,14 @@ fn each_option_reaches_its_check() {
     folder.write("crl", Chip::milan().root.revoke(&[]));
     let line = format!(
         "verify --report report --cert chain --chain leaf --at 2026-01-01 --crl crl --measurement {} \
-         --report-data 01 --min-tcb microcode=218 --max-vmpl 0 --require-no-smt",
-        "00".repeat(48)
+         --report-data 01 --min-tcb milan:microcode=218 --require-no-smt --product genoa,turin \
+         --host-data {} --id-key {key} --author-key {key}",
+        "00".repeat(48),
+        "11".repeat(32),
+        key = "22".repeat(48),
     );
-    let summary = "rejected: validity, crl, measurement, report_data, min_tcb, vmpl, smt";
+    let summary = "rejected: validity, crl, measurement, report_data, host_data, id_key, \
+                   author_key, vmpl, allowed_product, firmware, min_tcb, smt";
     assert_verdict(&pageblind(&folder, &line), 1, summary);
 }
 
@@ -114,7 +135,10 @@ fn a_self_made_root_is_rejected_wherever_it_is_put() {
         "--cert chain --cert leaf",
         "--cert leaf --chain chain --insecure-dev-attestation --insecure-allow-debug",
     ] {
-        let ended = pageblind(&folder, &format!("verify --report report {options}"));
+        let ended = pageblind(
+            &folder,
+            &format!("verify --report report --authentic-only {options}"),
+        );
         assert_verdict(&ended, 1, "rejected: root, intermediate");
     }
 }
@@ -190,7 +214,7 @@ fn a_development_bundle_binds_the_manifest_and_passes_only_when_asked() {
     assert_verdict(
         &pageblind(&folder, "verify bundle"),
         1,
-        "rejected: evidence",
+        "rejected: evidence, nonce, pageblind_measurement",
     );
 
     let verify = |options: &str| {
@@ -205,6 +229,7 @@ fn a_development_bundle_binds_the_manifest_and_passes_only_when_asked() {
         0,
         summary,
     );
+    assert_verdict(&verify(""), 1, "rejected: nonce, pageblind_measurement");
     let other = "22".repeat(32);
     let others = format!("--nonce 00 --measurement {other} --channel-key {other}");
     assert_verdict(
