@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     Result,
-    report::Verdict,
+    report::{Cause, Verdict},
     sites::{Outline, Sites, Steps, Tally},
 };
 
@@ -29,10 +29,7 @@ impl Judge<'_> {
         // Taking the classes in turn keeps any drift of the machine out of the comparison.
         let mut outlines = BTreeMap::new();
         for run in (0..runs).flat_map(|run| [run, runs + run]) {
-            let target = self.prepare("sampling", plan[run], run as u64)?;
-            let outline = Steps::start(&target, &mut self.program, self.audit.granularity)
-                .and_then(|mut steps| tally.add_run(&mut steps).and_then(|()| steps.finish()));
-            outlines.insert(run, self.blame(plan[run], outline)?);
+            outlines.insert(run, self.sample(plan[run], run, &mut tally)?);
         }
         let outlines: Vec<Outline> = outlines.into_values().collect();
         self.check_coverage(&outlines);
@@ -48,17 +45,56 @@ impl Judge<'_> {
         ];
         self.report.calls = self.test(&calls).0;
 
+        let plain;
+        (self.report.addresses, plain) = self.test_sites(&tally);
+        let hidden = match plain.keys().any(|site| site.cause == Cause::Code) {
+            true => self.test_behind_branches(&tally)?,
+            false => Sites::default(),
+        };
+        self.name_sites(&plain, &hidden);
+        self.observe(&all, 0..self.report.instructions[1])
+    }
+
+    fn sample(&mut self, secret: usize, draw: usize, tally: &mut Tally) -> Result<Outline> {
+        let target = self.prepare("sampling", secret, draw as u64)?;
+        let outline = Steps::start(&target, &mut self.program, self.audit.granularity).and_then(
+            |mut steps| {
+                tally
+                    .add_run(secret, &mut steps)
+                    .and_then(|()| steps.finish())
+            },
+        );
+        self.blame(secret, outline)
+    }
+
+    /// The tally's runs take the two classes in turn.
+    fn test_sites(&mut self, tally: &Tally) -> (Verdict, Sites) {
         let (sites, mut columns) = tally.columns();
         for column in &mut columns {
             let class = |first| column.iter().skip(first).step_by(2);
             *column = class(0).chain(class(1)).copied().collect();
         }
         let (verdict, p) = self.test(&columns);
-        self.report.addresses = verdict;
         let significant = sites.into_iter().zip(p).filter(|(_, p)| *p <= SIGNIFICANCE);
-        let sites: Sites = significant.map(|(site, _)| (site, Vec::new())).collect();
-        self.name_sites(&sites);
-        self.observe(&all, 0..self.report.instructions[1])
+        (
+            verdict,
+            significant.map(|(site, _)| (site, Vec::new())).collect(),
+        )
+    }
+
+    /// Tests the code that only some secrets reach, among those secrets.
+    fn test_behind_branches(&mut self, first: &Tally) -> Result<Sites> {
+        let (addresses, runs) = (first.partly_reached(), self.audit.runs);
+        let reaches = |secret: &usize| first.reaches(*secret, &addresses);
+        let secrets = Vec::from_iter((0..self.secrets.len()).filter(reaches));
+        let mut tallies = Vec::from_iter(secrets.iter().map(|_| Tally::default()));
+        for run in 0..runs {
+            for (&secret, tally) in secrets.iter().zip(&mut tallies) {
+                self.sample(secret, (2 + secret) * runs + run, tally)?;
+                tally.keep(&addresses);
+            }
+        }
+        Ok(self.test_sites(&Tally::contrast(&tallies)).1)
     }
 
     /// The secret of each run of a test: the first one throughout, then the others in turn.

@@ -1,6 +1,6 @@
 //! Audits a program that behaves the same whenever its secret is the same.
 
-use std::{collections::HashSet, hash::Hash};
+use std::{cmp::Reverse, collections::HashSet, hash::Hash};
 
 use abi::calls::Sysno;
 
@@ -8,12 +8,14 @@ use super::Judge;
 use crate::{
     Result,
     report::Verdict,
-    sites::{Diff, Outline, Spool, Steps, findings},
+    sites::{Diff, Gaps, Outline, Sites, Spool, Steps, findings},
 };
 
 /// Observers start this many instructions before runs first differ, as a host would that has
 /// profiled the program. An alarm raised earlier would only hide what follows.
 const LEAD: u64 = 64;
+/// Gaps that all runs together may list, which bounds memory.
+const MOST_GAPS: usize = 1 << 19;
 
 impl Judge<'_> {
     pub(super) fn compare_runs(&mut self) -> Result<()> {
@@ -23,8 +25,11 @@ impl Judge<'_> {
         let mut diff = Diff::default();
         let mut outlines = vec![first];
         let mut first_call = None;
+        let mut open = Vec::new();
         for secret in 1..self.secrets.len() {
-            let mut outline = self.compare_with_first(secret, &mut spool, &mut diff)?;
+            let mut gaps = self.whole_run();
+            let mut outline = self.compare(&mut spool, secret, &mut gaps, &mut diff)?;
+            open.push((secret, gaps));
             let found = first_difference(&outlines[0], &outline);
             first_call = first_call.into_iter().chain(found).min();
             outline.first_calls = Vec::new();
@@ -32,9 +37,14 @@ impl Judge<'_> {
         }
         outlines[0].first_calls.clear();
         self.check_coverage(&outlines);
-        self.name_sites(&diff.sites);
-
         self.report.addresses = verdict(outlines.iter().map(|outline| outline.addresses));
+        drop(spool);
+        let hidden = match self.report.addresses.leaks {
+            true => self.compare_behind_branches(open)?,
+            false => Sites::default(),
+        };
+        self.name_sites(&diff.sites, &hidden);
+
         self.report.length = verdict(outlines.iter().map(|outline| outline.instructions));
         self.report.calls = verdict(outlines.iter().map(|outline| outline.calls));
         self.describe(&outlines);
@@ -64,22 +74,18 @@ impl Judge<'_> {
 
     /// Records the first secret, and checks that a second run is the same. `None` if it is not.
     fn record_first(&mut self) -> Result<Option<(Spool, Outline)>> {
-        let granularity = self.audit.granularity;
         let mut control = Diff::default();
         // The very first run may differ because it creates files that later runs find.
         for _ in 0..2 {
-            let target = self.prepare("recording", 0, 0)?;
-            let first = Steps::start(&target, &mut self.program, granularity)
-                .and_then(|mut steps| Ok((Spool::of(&mut steps)?, steps.finish()?)));
-            let (mut spool, first) = self.blame(0, first)?;
+            let (mut spool, first) = self.record(0)?;
             control = Diff::default();
-            let again = self.compare_with_first(0, &mut spool, &mut control)?;
+            let again = self.compare(&mut spool, 0, &mut self.whole_run(), &mut control)?;
             let trace = |run: &Outline| (run.addresses, run.replayed, run.calls);
             if trace(&first) == trace(&again) {
                 return Ok(Some((spool, first)));
             }
         }
-        let found = findings(&self.program, &control.sites);
+        let found = findings(&self.program, &control.sites, &Sites::default());
         let place = found.first().map(|found| format!(", at {}", found.place));
         self.doubt(format!(
             "the program is not deterministic: two runs on one secret differ{}; \
@@ -89,17 +95,57 @@ impl Judge<'_> {
         Ok(None)
     }
 
-    fn compare_with_first(
+    /// Compares what the first run never did. Each run in turn is the reference for those that went
+    /// one of its ways, until no two have a way in common that is still `open`. Runs that agree with
+    /// one reference agree with each other, so this finds what comparing all pairs would.
+    fn compare_behind_branches(&mut self, mut open: Vec<(usize, Gaps)>) -> Result<Sites> {
+        let mut diff = Diff::default();
+        loop {
+            open.retain(|(_, gaps)| !gaps.is_empty());
+            // The longest way through a loop serves for all shorter ones.
+            open.sort_by_cached_key(|(secret, gaps)| (gaps.steps(), Reverse(*secret)));
+            let Some((reference, own)) = open.pop() else {
+                return Ok(diff.sites);
+            };
+            let ways = own.ways();
+            let peers = Vec::from_iter(open.iter_mut().filter(|(_, gaps)| gaps.meet(&ways)));
+            if !peers.is_empty() {
+                let (mut spool, _) = self.record(reference)?;
+                for (secret, gaps) in peers {
+                    self.compare(&mut spool, *secret, gaps, &mut diff)?;
+                }
+            }
+        }
+    }
+
+    fn whole_run(&self) -> Gaps {
+        Gaps::whole((MOST_GAPS / self.secrets.len()).max(16))
+    }
+
+    fn record(&mut self, secret: usize) -> Result<(Spool, Outline)> {
+        let target = self.prepare("recording", secret, 0)?;
+        let recorded = Steps::start(&target, &mut self.program, self.audit.granularity)
+            .and_then(|mut steps| Ok((Spool::of(&mut steps)?, steps.finish()?)));
+        self.blame(secret, recorded)
+    }
+
+    fn compare(
         &mut self,
+        reference: &mut Spool,
         secret: usize,
-        first: &mut Spool,
+        gaps: &mut Gaps,
         diff: &mut Diff,
     ) -> Result<Outline> {
         let target = self.prepare("comparing", secret, 0)?;
         let granularity = self.audit.granularity;
         let outline =
             Steps::start(&target, &mut self.program, granularity).and_then(|mut steps| {
-                diff.compare(&mut first.rewind()?, (secret, &mut steps), granularity)?;
+                diff.compare(
+                    &mut reference.rewind()?,
+                    (secret, &mut steps),
+                    gaps,
+                    granularity,
+                )?;
                 steps.finish()
             });
         self.blame(secret, outline)

@@ -171,9 +171,9 @@ impl Judge<'_> {
         }
     }
 
-    fn name_sites(&mut self, sites: &Sites) {
+    fn name_sites(&mut self, plain: &Sites, hidden: &Sites) {
         (self.progress)("naming sites");
-        self.report.findings = findings(&self.program, sites);
+        self.report.findings = findings(&self.program, plain, hidden);
     }
 
     fn add_cells(&mut self, defence: &str, cells: Vec<Cell>) {

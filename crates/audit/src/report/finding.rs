@@ -71,7 +71,7 @@ pub struct Finding {
     pub place: Place,
     /// The user's calling line for a place in the C runtime, or the nearest caller with a name.
     pub caller: Option<Place>,
-    /// How many secrets differ here from the first, and how many times in all. Both are zero
+    /// How many secrets differ here from one that they were compared with, and how many times in all. Both are zero
     /// where a statistical test found the place.
     pub secrets: usize,
     pub times: u64,

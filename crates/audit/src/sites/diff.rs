@@ -3,6 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::{
+    gaps::Gaps,
     merge::{Path, merge_point},
     program::Context,
     steps::{Granularity, Source, Step},
@@ -24,7 +25,7 @@ pub struct Site {
     pub context: Context,
 }
 
-/// For each site, the secrets (by index) that differ there from the first, and how many times.
+/// For each site, the secrets (by index) that differ there from another, and how many times.
 pub type Sites = FxHashMap<Site, Vec<(usize, u64)>>;
 
 #[derive(Default)]
@@ -43,14 +44,17 @@ struct Merge {
 }
 
 impl Diff {
-    /// Compares the run of secret number `secret` with the first.
+    /// Compares the run of secret number `secret` with a reference, within its `gaps`. They shrink
+    /// to what this reference did not match either.
     pub fn compare(
         &mut self,
-        first: &mut dyn Source,
+        reference: &mut dyn Source,
         (secret, other): (usize, &mut dyn Source),
+        gaps: &mut Gaps,
         granularity: Granularity,
     ) -> Result<()> {
-        let mut runs = [Cursor::new(first), Cursor::new(other)];
+        let open = std::mem::replace(gaps, gaps.emptied());
+        let mut runs = [Cursor::new(reference), Cursor::new(other)];
         let mut last = [Step::default(); 2];
         let mut agreed = 0;
         while let (Some(a), Some(b)) = (runs[0].peek(0)?, runs[1].peek(0)?) {
@@ -58,19 +62,29 @@ impl Diff {
                 self.agreed = Some(agreed.min(self.agreed.unwrap_or(u64::MAX)));
             }
             if a.address != b.address {
-                if self.realign(&mut runs, last, granularity.bits())? {
+                let start = runs[1].position();
+                let differ = self.realign(&mut runs, last, granularity.bits())?;
+                if differ && open.hold(start.saturating_sub(1)) {
                     // At the start of a stretch of the scope there is no branch to blame.
                     let blamed = if last[1].address == 0 { b } else { last[1] };
                     self.note(blamed, Cause::Code, secret);
                 }
+                let way = [last[1].address, b.address];
+                gaps.keep(&open, start..runs[1].position(), way);
                 continue;
             }
-            if a.data != b.data {
+            if a.data != b.data && open.hold(runs[1].position()) {
                 self.note(b, Cause::Data, secret);
             }
             last = [a, b];
             agreed += u64::from(a.address != 0);
             runs.iter_mut().for_each(|run| run.next += 1);
+        }
+        if let Some(next) = runs[1].peek(0)? {
+            let start = runs[1].position();
+            runs[1].skip(&mut Digest::default(), 0, |_| true)?;
+            let way = [last[1].address, next.address];
+            gaps.keep(&open, start..runs[1].position(), way);
         }
         Ok(())
     }
@@ -129,6 +143,8 @@ struct Cursor<'a> {
     source: &'a mut dyn Source,
     steps: Vec<Step>,
     next: usize,
+    /// Steps that came before `steps`.
+    dropped: u64,
 }
 
 impl<'a> Cursor<'a> {
@@ -137,7 +153,12 @@ impl<'a> Cursor<'a> {
             source,
             steps: Vec::new(),
             next: 0,
+            dropped: 0,
         }
+    }
+
+    fn position(&self) -> u64 {
+        self.dropped + self.next as u64
     }
 
     #[inline(always)]
@@ -151,6 +172,7 @@ impl<'a> Cursor<'a> {
     #[cold]
     fn refill(&mut self, ahead: usize) -> Result<()> {
         if self.next >= self.steps.len() / 2 {
+            self.dropped += self.next as u64;
             self.steps.drain(..std::mem::take(&mut self.next));
         }
         while self.next + ahead >= self.steps.len() && self.source.read(&mut self.steps)? {}

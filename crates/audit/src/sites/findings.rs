@@ -37,20 +37,25 @@ struct Group {
     busiest: u64,
     secrets: BTreeSet<usize>,
     instructions: BTreeSet<u64>,
+    /// No comparison with the first secret shows it.
+    is_hidden: bool,
 }
 
-/// Those that tell most secrets from the first come first, then those that differ most often.
-pub fn findings(program: &Program, sites: &Sites) -> Vec<Finding> {
+/// Those that tell most secrets apart come first, then those that differ most often. `plain` are
+/// the sites at which the first secret differs from another, and `hidden` those behind its branches.
+pub fn findings(program: &Program, plain: &Sites, hidden: &Sites) -> Vec<Finding> {
     let mut places = FxHashMap::default();
     let mut place = |address| -> (Place, u64) {
         let found = places.entry(address);
         found.or_insert_with(|| locate(program, address)).clone()
     };
-    let mut sites: Vec<_> = sites.iter().collect();
+    let marked = [(false, plain), (true, hidden)].into_iter();
+    let marked = marked.flat_map(|(is_hidden, all)| all.iter().map(move |own| (is_hidden, own)));
+    let mut sites: Vec<_> = marked.collect();
     sites.sort();
 
     let mut groups: BTreeMap<Key, Group> = BTreeMap::new();
-    for (site, counts) in sites {
+    for (is_hidden, (site, counts)) in sites {
         let (at, function) = place(site.address);
         let in_runtime = is_runtime(&at);
         let mut callers = program.callers(site.context).map(|call| place(call).0);
@@ -67,6 +72,7 @@ pub fn findings(program: &Program, sites: &Sites) -> Vec<Finding> {
             busiest: times,
             secrets: BTreeSet::new(),
             instructions: BTreeSet::new(),
+            is_hidden,
         });
         let total = group.finding.times + times;
         if times > group.busiest {
@@ -77,7 +83,10 @@ pub fn findings(program: &Program, sites: &Sites) -> Vec<Finding> {
         group.instructions.insert(site.address);
     }
 
-    // Counting within a function survives edits that move its lines.
+    // Counting within a function survives edits that move its lines. What was hidden counts last,
+    // so that it does not take the number under which a baseline knows another finding.
+    let mut groups = Vec::from_iter(groups);
+    groups.sort_by_key(|(_, group)| group.is_hidden);
     let mut ordinals: BTreeMap<String, u32> = BTreeMap::new();
     let finish = |(key, group): (Key, Group)| {
         let ordinal = ordinals.entry(key.name.clone()).or_default();

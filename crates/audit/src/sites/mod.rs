@@ -3,6 +3,7 @@
 mod binary;
 mod diff;
 mod findings;
+mod gaps;
 mod merge;
 mod program;
 mod spool;
@@ -13,6 +14,7 @@ mod tracker;
 pub use binary::Binary;
 pub use diff::{Diff, Sites};
 pub use findings::findings;
+pub use gaps::Gaps;
 pub use program::{Program, Scope};
 pub use spool::Spool;
 pub use steps::{Granularity, Outline, Steps};

@@ -45,7 +45,7 @@ impl Spool {
 
 fn no_room(error: io::Error) -> Error {
     let folder = std::env::temp_dir();
-    Error::file("keep the first run's trace in", &folder, error)
+    Error::file("keep a run's trace in", &folder, error)
 }
 
 struct Reader<R> {

@@ -2,9 +2,9 @@
 //!
 //! They are averages, so an instruction that merely runs more often does not stand out.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
     diff::Site,
@@ -60,10 +60,12 @@ impl Values {
 pub struct Tally {
     runs: usize,
     sites: BTreeMap<(u64, Cause), (Context, Vec<Figures>)>,
+    /// For each secret, the instructions that all of its runs executed.
+    reached: BTreeMap<usize, FxHashSet<u64>>,
 }
 
 impl Tally {
-    pub fn add_run(&mut self, source: &mut impl Source) -> Result<()> {
+    pub fn add_run(&mut self, secret: usize, source: &mut impl Source) -> Result<()> {
         let mut values: FxHashMap<(u64, Cause), Values> = FxHashMap::default();
         let (mut steps, mut last) = (Vec::new(), Step::default());
         while source.read(&mut steps)? {
@@ -82,6 +84,10 @@ impl Tally {
                 last = step;
             }
         }
+        let executed = FxHashSet::from_iter(values.keys().map(|key| key.0));
+        (self.reached.entry(secret))
+            .and_modify(|always| always.retain(|address| executed.contains(address)))
+            .or_insert(executed);
         if self.runs == 0 {
             let empty = |(&key, values): (_, &Values)| (key, (values.context, Vec::new()));
             self.sites = values.iter().map(empty).collect();
@@ -92,6 +98,43 @@ impl Tally {
             runs.len() == self.runs
         });
         Ok(())
+    }
+
+    /// The instructions that several secrets reach, but not all.
+    pub fn partly_reached(&self) -> FxHashSet<u64> {
+        let mut secrets: FxHashMap<u64, usize> = FxHashMap::default();
+        for &address in self.reached.values().flatten() {
+            *secrets.entry(address).or_default() += 1;
+        }
+        secrets.retain(|_, count| (2..self.reached.len()).contains(count));
+        secrets.into_keys().collect()
+    }
+
+    pub fn reaches(&self, secret: usize, addresses: &FxHashSet<u64>) -> bool {
+        (self.reached.get(&secret)).is_some_and(|own| !own.is_disjoint(addresses))
+    }
+
+    /// Forgets all other instructions.
+    pub fn keep(&mut self, addresses: &FxHashSet<u64>) {
+        self.sites.retain(|key, _| addresses.contains(&key.0));
+        self.reached.clear();
+    }
+
+    /// From a tally for each secret, with equally many runs. Each site gets the runs of the first
+    /// secret that reaches it, and then as many of the others that do, in turn.
+    pub fn contrast(tallies: &[Self]) -> Self {
+        let mut contrast = Self::default();
+        for key in BTreeSet::from_iter(tallies.iter().flat_map(|own| own.sites.keys())) {
+            let holders = Vec::from_iter(tallies.iter().filter_map(|own| own.sites.get(key)));
+            if let [(context, fixed), others @ ..] = &holders[..]
+                && !others.is_empty()
+            {
+                let pair = |run: usize| [fixed[run], others[run % others.len()].1[run]];
+                let runs = (0..fixed.len()).flat_map(pair).collect();
+                contrast.sites.insert(*key, (*context, runs));
+            }
+        }
+        contrast
     }
 
     /// Each figure of each site that is not the same in all runs, with a value for each run.

@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::Value;
 
-use crate::support::{Audited, Folder, fixture, line_of, succeed};
+use crate::support::{Audited, Folder, fixture, line_of, repository, succeed};
 
 const HOSTILE: &str = "<img src=x onerror=alert(1)>'\"&amp;[a](b)\x1b[31m\n.c";
 const SECRETS: [&str; 2] = ["first-secret-bytes", "second-secret-byte"];
@@ -116,4 +116,72 @@ fn a_baseline_survives_a_rebuild_and_still_catches_a_new_leak() {
 
     folder.write("known", known.replace("\"version\": 1", "\"version\": 2"));
     audit("").ends(2, "it has version 2");
+}
+
+/// The first secret does not take the branch that the others take.
+fn behind(flags: &[&str]) -> Folder {
+    let folder = Folder::new();
+    folder.compile(&fixture("behind.c"), "behind", flags);
+    fs::create_dir(folder.path("keys")).unwrap();
+    let keys = [[0, 0, 1], [1, 0, 2], [1, 1, 3], [1, 1, 4], [1, 0, 5]];
+    for (index, key) in keys.iter().enumerate() {
+        folder.write(&format!("keys/{index}"), key);
+    }
+    folder
+}
+
+fn new_lines(audited: &Audited) -> Vec<u64> {
+    let new = audited
+        .findings()
+        .iter()
+        .filter(|own| own["known"] == false);
+    new.map(|own| own["place"]["line"].as_u64().unwrap())
+        .collect()
+}
+
+fn assert_finds_new_leaks_behind(options: &str, marks: &[&str]) {
+    let folder = behind(&[]);
+    let audit = |more: &str| {
+        let words = "--secret keys --observer page-fault --function sign --baseline known";
+        folder.audit(&format!("{words} {options} {more} -- ./behind"))
+    };
+    audit("--update-baseline").ends(0, "Wrote the baseline");
+    for mark in marks {
+        folder.compile(&fixture("behind.c"), "behind", &[&format!("-D{mark}")]);
+        let line = line_of(&fixture("behind.c"), &format!("/* {mark} */"));
+        assert_eq!(
+            new_lines(&audit("").ends(1, "1 not in the baseline")),
+            [line]
+        );
+    }
+}
+
+#[test]
+fn a_baseline_catches_a_new_leak_behind_a_known_branch() {
+    assert_finds_new_leaks_behind("", &["OUTER", "INNER", "LATE"]);
+}
+
+#[test]
+fn a_baseline_catches_it_by_distributions_too() {
+    assert_finds_new_leaks_behind("--fresh-random", &["OUTER"]);
+}
+
+#[test]
+fn a_released_baseline_keeps_its_meaning() {
+    let stored = repository("crates/pageblind/tests/fixtures/released/baseline.json");
+    let audit = |flags, secrets: &str| {
+        let folder = behind(flags);
+        folder.write("known", fs::read(&stored).unwrap());
+        folder.audit(&format!(
+            "{secrets} --observer page-fault --baseline known -- ./behind"
+        ))
+    };
+    let alike = "--secret keys/0 --secret keys/1 --secret keys/4";
+    audit(&[], alike).ends(0, "No new leak found");
+    // What that release missed lies above a known leak of its kind, in the same function.
+    let line = |mark| line_of(&fixture("behind.c"), mark);
+    let lookup = audit(&["-DOUTER"], alike).ends(1, "");
+    assert_eq!(new_lines(&lookup), [line("/* OUTER */")]);
+    let branch = audit(&[], "--secret keys").ends(1, "");
+    assert_eq!(new_lines(&branch), [line("if (key[1])")]);
 }
