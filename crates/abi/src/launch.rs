@@ -1,7 +1,8 @@
 //! What the core is told when it starts.
 //!
 //! The core gets the program's own arguments and environment, so that `ps` shows them, and one
-//! more environment string at the very end: [`PREFIX`] and a [`Launch`] as JSON.
+//! more environment string at the very end: [`PREFIX`] and a [`Launch`] as JSON. If that is too
+//! long for Linux, it lies in an open file, and the last string names the file after [`IN_FILE`].
 
 use alloc::{boxed::Box, collections::BTreeMap, string::String, vec::Vec};
 use core::num::NonZeroU32;
@@ -15,6 +16,12 @@ use crate::{
 };
 
 pub const PREFIX: &[u8] = b"PAGEBLIND_LAUNCH=";
+/// Comes before a descriptor, a comma and the file's length.
+pub const IN_FILE: &str = "PAGEBLIND_LAUNCH_FILE=";
+/// Linux takes no string of this length.
+pub const TOO_LONG: usize = 128 << 10;
+/// The largest manifest, and room for all else.
+pub const MOST_IN_FILE: usize = Manifest::MOST_BYTES + (2 << 20);
 
 /// One start of the core. Paths are bytes, and absolute unless said otherwise.
 #[derive(Clone, Debug, Serialize, Deserialize)]

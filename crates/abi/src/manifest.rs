@@ -32,12 +32,41 @@ pub struct Manifest {
     pub insecure: Insecure,
 }
 
+impl Manifest {
+    /// Of its JSON.
+    pub const MOST_BYTES: usize = 8 << 20;
+
+    /// Whether `path` is, or is on the way to, something that the manifest names.
+    pub fn leads_to(&self, path: &str) -> bool {
+        let Self { host, private, .. } = self;
+        let sets = [
+            &host.list,
+            &host.read,
+            &host.write,
+            &host.scratch,
+            &private.memory,
+            &private.sealed,
+        ];
+        let holds = |own: &String| path::within(path.as_bytes(), own.as_bytes()).is_some();
+        let mut first_file = self.files.range(path::inside(path)..).take(1);
+        sets.iter().any(|set| path::leads_to(set, path))
+            || self.files.contains_key(path)
+            || first_file.any(|(own, _)| holds(own))
+            || holds(&self.directory)
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Pin {
     pub sha256: Digest,
     /// The checksums of the cache entries that may stand for the file's code. Each binds the
     /// file, a segment, the probes and the rewritten code.
     pub rewritten: BTreeSet<Digest>,
+}
+
+impl Pin {
+    /// A pinned file is held in memory.
+    pub const LARGEST_FILE: u64 = 1 << 30;
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -58,6 +87,9 @@ pub struct Host {
     pub read: BTreeSet<String>,
     /// As `read`, and to change.
     pub write: BTreeSet<String>,
+    /// As `write`, but nothing there opens for reading alone, as a script or a module does.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub scratch: BTreeSet<String>,
     /// Ports to bind. 0 lets the host choose one.
     pub listen: BTreeSet<u16>,
     /// Ports to connect or send to, at any address.

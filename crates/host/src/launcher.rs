@@ -45,8 +45,9 @@ impl Launcher {
     ) -> io::Result<Self> {
         machine::check()?;
         let environment = environment.into_iter().map(OsString::into_vec);
-        let environment = environment.chain([entry(launch::PREFIX, launch)?]);
-        Self::of(CORE, arguments, environment, Vec::new())
+        let mut files = Vec::new();
+        let environment = environment.chain([launch_entry(launch, &mut files)?]);
+        Self::of(CORE, arguments, environment, files)
     }
 
     /// The same on the `kernel` platform.
@@ -56,8 +57,11 @@ impl Launcher {
         arguments: Vec<OsString>,
         environment: Vec<OsString>,
     ) -> io::Result<Self> {
-        let (start, files) = vm.prepare(launch.quiet)?;
-        let ours = [entry(launch::PREFIX, launch)?, entry(vm::PREFIX, &start)?];
+        let (start, mut files) = vm.prepare(launch.quiet)?;
+        let ours = [
+            launch_entry(launch, &mut files)?,
+            entry(vm::PREFIX, &start)?,
+        ];
         let environment = environment.into_iter().map(OsString::into_vec);
         Self::of(PROXY, arguments, environment.chain(ours), files)
     }
@@ -131,6 +135,18 @@ impl Launcher {
 pub fn ignore_interrupts() {
     // SAFETY: it installs no handler.
     unsafe { libc::signal(libc::SIGINT, libc::SIG_IGN) };
+}
+
+/// One that is too long for Linux joins `files`, and is named instead.
+fn launch_entry(launch: &Launch, files: &mut Vec<File>) -> io::Result<Vec<u8>> {
+    let whole = entry(launch::PREFIX, launch)?;
+    if whole.len() < launch::TOO_LONG {
+        return Ok(whole);
+    }
+    let file = memory_file(&whole)?;
+    let name = format!("{}{},{}", launch::IN_FILE, file.as_raw_fd(), whole.len());
+    files.push(file);
+    Ok(name.into())
 }
 
 fn entry(prefix: &[u8], value: &impl Serialize) -> io::Result<Vec<u8>> {

@@ -8,7 +8,7 @@ use shield::Boot;
 
 use crate::{
     clocks::Clocks,
-    entropy,
+    entropy, long_string,
     platform::Process,
     spawn,
     sys::{self, abort},
@@ -44,6 +44,7 @@ pub struct FirstStack {
 
 impl FirstStack {
     /// The last `ours` strings of the environment are wiped, so `/proc/self/environ` lacks them.
+    /// One that names a file gives way to the file's contents.
     ///
     /// # Safety
     /// As for [`start`]: there lie a count, two null-ended lists of strings, and a list of pairs.
@@ -64,7 +65,7 @@ impl FirstStack {
 
         // SAFETY: each is one of Linux's strings.
         let copy = |string: *mut c_char| unsafe { CStr::from_ptr(string) }.to_bytes().to_vec();
-        let read = Self {
+        let mut read = Self {
             arguments: arguments.into_iter().map(copy).collect(),
             environment: environment.iter().copied().map(copy).collect(),
             auxv,
@@ -72,6 +73,11 @@ impl FirstStack {
         for (string, text) in environment.iter().zip(&read.environment).rev().take(ours) {
             // SAFETY: the string is that long and writable.
             unsafe { string.write_bytes(0, text.len()) };
+        }
+        for string in read.environment.iter_mut().rev().take(ours) {
+            if let Some(whole) = long_string::fetch(string) {
+                *string = whole;
+            }
         }
         read
     }

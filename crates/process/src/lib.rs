@@ -16,6 +16,7 @@ mod frames;
 mod heap;
 pub mod highway;
 mod link;
+mod long_string;
 mod platform;
 pub mod signals;
 pub mod spawn;

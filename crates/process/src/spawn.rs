@@ -6,7 +6,10 @@ use core::{
     sync::atomic::{AtomicBool, Ordering::SeqCst},
 };
 
-use abi::calls::{Errno, Sysno};
+use abi::{
+    calls::{Errno, Sysno},
+    launch,
+};
 use linux_raw_sys::{
     general::{CLONE_VFORK, CLONE_VM},
     prctl::PR_SET_DUMPABLE,
@@ -15,6 +18,7 @@ use shield::Exit;
 
 use crate::{
     frames::descriptor,
+    long_string,
     signals::{self, CAUGHT},
     sys::{self, address},
 };
@@ -68,25 +72,46 @@ pub struct Exec {
 }
 
 impl Exec {
-    /// Starts the core's own file again.
+    /// Starts the core's own file again. The environment's last string is ours, and may be long.
     pub fn run(&mut self, arguments: &[Vec<u8>], environment: &[Vec<u8>]) -> Errno {
+        let Some((ours, environment)) = environment.split_last() else {
+            return Errno::EINVAL;
+        };
+        if ours.len() < launch::TOO_LONG {
+            self.lay_out(arguments, environment, ours);
+            return self.start(arguments.len());
+        }
+        let fd = match long_string::store(ours) {
+            Ok((fd, name)) => {
+                self.lay_out(arguments, environment, &name);
+                fd
+            }
+            Err(errno) => return errno,
+        };
+        let errno = self.start(arguments.len());
+        _ = sys::plain(Sysno::close, [fd]);
+        errno
+    }
+
+    fn lay_out(&mut self, arguments: &[Vec<u8>], environment: &[Vec<u8>], ours: &[u8]) {
+        let strings = || {
+            let given = arguments.iter().chain(environment);
+            given.map(Vec::as_slice).chain([ours])
+        };
         self.text.clear();
-        self.text.extend(
-            arguments
-                .iter()
-                .chain(environment)
-                .flat_map(|string| string.iter().chain(&[0])),
-        );
+        (self.text).extend(strings().flat_map(|string| string.iter().chain(&[0])));
         self.pointers.clear();
         let mut next = address(&self.text[..]);
-        for list in [arguments, environment] {
-            for string in list {
-                self.pointers.push(next);
-                next += string.len() as u64 + 1;
-            }
-            self.pointers.push(0);
+        for string in strings() {
+            self.pointers.push(next);
+            next += string.len() as u64 + 1;
         }
-        let (argv, envp) = self.pointers.split_at(arguments.len() + 1);
+        self.pointers.insert(arguments.len(), 0);
+        self.pointers.push(0);
+    }
+
+    fn start(&self, argument_count: usize) -> Errno {
+        let (argv, envp) = self.pointers.split_at(argument_count + 1);
         // SAFETY: it reads a string and two null-ended lists of strings.
         let failure = unsafe {
             sys::raw(

@@ -18,8 +18,8 @@ use snow::{
 
 /// A tenant's first frame begins with this, which is also the handshake's prologue.
 pub const OPENING: &[u8] = b"pageblind tenant 1\0";
-/// The most in one message.
-pub const MOST_BYTES: usize = 4 << 20;
+/// The most in one message: the largest manifest fits with its secrets.
+pub const MOST_BYTES: usize = 12 << 20;
 
 const PATTERN: &str = "Noise_NX_25519_ChaChaPoly_SHA256";
 const MOST_FRAME: usize = u16::MAX as usize;

@@ -2,7 +2,9 @@
 
 mod defence;
 mod fields;
+mod pins;
 mod read;
+mod renewal;
 #[cfg(test)]
 mod tests;
 pub mod trial;
@@ -18,13 +20,15 @@ use std::{
 };
 
 pub use abi::manifest::*;
+pub use pins::Choice;
 pub use read::parse;
+pub use renewal::Renewal;
 pub use write::to_toml;
 
 /// The format that this build reads and writes.
 const VERSION: u64 = 1;
 /// Of the TOML text.
-pub const MAX_SIZE: usize = 1 << 20;
+pub const MAX_SIZE: usize = 16 << 20;
 
 /// What is wrong with a manifest, and where.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -11,8 +11,6 @@ use super::{
     units::{count, size},
 };
 
-/// The canonical form travels in one environment string, which Linux cuts off at 128 KiB.
-const MAX_CANONICAL_SIZE: usize = 112 << 10;
 const PATH_MAX: usize = 4096;
 
 const KEYS: [&str; 13] = [
@@ -70,9 +68,9 @@ pub fn parse(bytes: &[u8]) -> Result<Manifest> {
         return Err(program.invalid(format_args!("{:?} is not in [files]", to.program)));
     }
     let length = serde_json::to_vec(&to).map_err(Invalid::new)?.len();
-    if length > MAX_CANONICAL_SIZE {
+    if length > Manifest::MOST_BYTES {
         return Err(Invalid::new(format_args!(
-            "it lists too much: {length} bytes without comments, and {MAX_CANONICAL_SIZE} fit"
+            "it lists too much: {length} bytes without comments, and 8 MiB fit; name folders of data with --input"
         )));
     }
     Ok(to)
@@ -80,7 +78,7 @@ pub fn parse(bytes: &[u8]) -> Result<Manifest> {
 
 fn decode(bytes: &[u8]) -> Result<String> {
     if bytes.len() > MAX_SIZE {
-        return Err(Invalid::new("a manifest can be at most 1 MiB"));
+        return Err(Invalid::new("a manifest can be at most 16 MiB"));
     }
     if bytes.starts_with(b"\xff\xfe") || bytes.starts_with(b"\xfe\xff") {
         return Err(Invalid::new("it is UTF-16; save it as UTF-8"));
@@ -184,12 +182,13 @@ fn files(base: &str, private: &Private, field: Field) -> Result<BTreeMap<String,
 }
 
 fn host(base: &str, field: Field) -> Result<Host> {
-    let table = field.table(&["list", "read", "write", "listen", "connect"])?;
+    let table = field.table(&["list", "read", "write", "scratch", "listen", "connect"])?;
     let port = |text: &str| text.parse().map_err(|_| "expected a port's number".into());
     let mut to = Host::default();
     table.set("list", &mut to.list, |f| paths(base, f))?;
     table.set("read", &mut to.read, |f| paths(base, f))?;
     table.set("write", &mut to.write, |f| paths(base, f))?;
+    table.set("scratch", &mut to.scratch, |f| paths(base, f))?;
     table.set("listen", &mut to.listen, |f| f.list(|f| f.number(port)))?;
     table.set("connect", &mut to.connect, |f| f.list(|f| f.number(port)))?;
     Ok(to)

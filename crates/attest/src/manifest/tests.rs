@@ -144,8 +144,13 @@ fn errors_name_their_line_and_a_way_out() {
 
 #[test]
 fn oversized_input_is_refused() {
-    assert!(load("/dev/zero").unwrap_err().why.contains("at most 1 MiB"));
-    let many = String::from_iter((0..20_000).map(|index| format!("'/{index}',")));
+    assert!(
+        load("/dev/zero")
+            .unwrap_err()
+            .why
+            .contains("at most 16 MiB")
+    );
+    let many = String::from_iter((0..9_000).map(|index| format!("'/{index:01000}',")));
     let invalid = with("\"/etc//hosts\",", &many).unwrap_err();
     assert!(invalid.why.contains("lists too much"), "{invalid}");
     assert!(with("[80]", &"[".repeat(100_000)).is_err());

@@ -1,17 +1,24 @@
 //! From what a trial run used to the least that a manifest must allow.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     fs,
-    io::{self, Read},
+    io::ErrorKind,
+    os::unix::fs::MetadataExt,
     path::Path,
+    time::{Duration, SystemTime},
 };
 
 use abi::path;
 use object::{Object, ObjectSymbol, SymbolKind, read::elf::ElfFile64};
-use sha2::{Digest as _, Sha256};
 
-use super::{Digest, Invalid, Manifest, Pin, Use, fields::suggestion};
+use super::{
+    Choice, Digest, Host, Invalid, Manifest, Pin, Use,
+    fields::suggestion,
+    pins::{hash, is_bytecode, is_stored, source_of},
+};
+
+type Paths = BTreeSet<String>;
 
 /// What the core noted, one [`Use`] on each line.
 pub fn uses(notes: &[u8]) -> Result<BTreeSet<Use>, Invalid> {
@@ -20,103 +27,140 @@ pub fn uses(notes: &[u8]) -> Result<BTreeSet<Use>, Invalid> {
     uses.map_err(|why| Invalid::new(format_args!("the trial's notes are damaged: {why}")))
 }
 
-/// Adds to `manifest` what the trial used and is still there. Files that were read under one of
-/// `pinned` are pinned. Gives what its owner should look at.
+/// Adds to `manifest` what a trial that `started` then has used, and is still there. Files that it
+/// only read are pinned, unless they are input. Gives what the manifest's owner should look at.
 pub fn allow(
     manifest: &mut Manifest,
     uses: &BTreeSet<Use>,
-    pinned: &BTreeSet<String>,
+    started: SystemTime,
+    choice: &Choice,
 ) -> Result<Vec<String>, Invalid> {
-    let (mut looked, mut read, mut written) = (Vec::new(), Vec::new(), Vec::new());
+    let [mut looked, mut read, mut written] = [(); 3].map(|()| Paths::new());
     for used in uses {
         match used {
             Use::Program(path) => manifest.program = text(path)?,
             Use::Code(path, sha256) => pin(manifest, text(path)?, *sha256)?,
-            // These sort after all code.
-            Use::Rewritten(file, checksum) => {
-                for pin in manifest
-                    .files
-                    .values_mut()
-                    .filter(|pin| pin.sha256 == *file)
-                {
-                    pin.rewritten.insert(*checksum);
-                }
-            }
-            Use::Look(path) => looked.push(text(path)?),
-            Use::Read(path) => read.push(text(path)?),
-            Use::Write(path) => written.push(text(path)?),
+            Use::Rewritten(..) => {}
+            Use::Look(path) => _ = looked.insert(text(path)?),
+            Use::Read(path) => _ = read.insert(text(path)?),
+            Use::Write(path) => _ = written.insert(text(path)?),
             Use::Listen(port) => _ = manifest.host.listen.insert(*port),
             Use::Connect(port) => _ = manifest.host.connect.insert(*port),
             Use::GeneratedCode => manifest.insecure.generated_code = true,
         }
     }
+    freeze_bytecode(manifest, &mut read, &mut written);
 
     let mut remarks = Vec::new();
     if manifest.insecure.generated_code {
         remarks.push("the program makes code as it runs, which no hash covers".into());
     }
-    manifest.host.write = outermost(writable(&written, &mut remarks));
-    for path in written
-        .iter()
-        .filter(|path| manifest.files.contains_key(*path))
-    {
+    remarks.extend(allow_writing(&mut manifest.host, &written, &read));
+    for path in (written.iter()).filter(|path| manifest.files.contains_key(*path)) {
         remarks.push(format!(
             "{path:?} was both run and changed; a pinned file cannot change"
         ));
     }
-    for path in read.into_iter().filter(|path| exists(path)) {
-        if Path::new(&path).is_dir() {
-            manifest.host.list.insert(path);
-        } else if covers(pinned, &path) && Path::new(&path).is_file() && !written.contains(&path) {
-            let sha256 = hash(&path).map_err(|why| Invalid::new(format!("{path:?}: {why}")))?;
-            pin(manifest, path, sha256)?;
-        } else {
-            manifest.host.read.insert(path);
+    read.retain(|path| exists(path));
+    for named in choice.pinned.iter().chain(&choice.inputs) {
+        if !path::leads_to(&read, named) && !manifest.leads_to(named) {
+            remarks.push(format!("nothing at {named:?} was read"));
         }
     }
-    for unused in pinned {
-        if !manifest.files.keys().any(|file| holds(unused, file)) {
-            remarks.push(format!(
-                "nothing at {unused:?} was read, so nothing there is pinned"
-            ));
-        }
-    }
+    let changed = changed(&read, &written, started);
+    allow_reading(manifest, read, &changed, choice)?;
+    pin_rewritten(manifest, uses);
+    remarks.extend(exposure(manifest, &changed, choice));
 
-    let Manifest { host, files, .. } = manifest;
-    (host.read).retain(|path| !files.contains_key(path) && !covers(&host.write, path));
-    let named = [&host.list, &host.read, &host.write].into_iter().flatten();
-    let named = Vec::from_iter(named.chain(files.keys()).chain([&manifest.directory]));
-    looked.retain(|path| exists(path) && !named.iter().any(|own| holds(path, own)));
+    let Manifest { host, files, .. } = &mut *manifest;
+    host.read
+        .retain(|path| !files.contains_key(path) && !covers(&host.write, path));
+    looked.retain(|path| exists(path) && !manifest.leads_to(path));
+    let host = &mut manifest.host;
     host.list.extend(looked);
-    host.list.retain(|path| !covers(&host.write, path));
+    host.list
+        .retain(|path| !covers(&host.write, path) && !covers(&host.read, path));
     Ok(remarks)
 }
 
-/// `old` with the pins of `tried`, and how they differ. Files that the trial left alone are hashed.
-pub fn renew(old: Manifest, mut tried: Manifest) -> Result<(Manifest, Vec<String>), Invalid> {
-    if tried.program != old.program {
-        let (name, found) = (&old.arguments[0], &tried.program);
-        return Err(Invalid::new(format!(
-            "{name:?} is {found:?}, which is not the manifest's program"
-        )));
+/// A cache that Python may write is one that the host may fill with code. So the cache is pinned as
+/// the trial left it, with the sources that Python turns to where their times differ.
+fn freeze_bytecode(manifest: &mut Manifest, read: &mut Paths, written: &mut Paths) {
+    let (cached, others): (Paths, _) = written.iter().cloned().partition(|own| is_bytecode(own));
+    *written = others;
+    if !cached.is_empty() {
+        let variable = manifest.environment.entry("PYTHONDONTWRITEBYTECODE".into());
+        variable.or_insert("1".into());
     }
-    let mut remarks = Vec::new();
-    for path in old.files.keys() {
-        match hash(path) {
-            Ok(sha256) => pin(&mut tried, path.clone(), sha256)?,
-            Err(why) => remarks.push(format!("{path:?} is no longer pinned: {why}")),
+    read.extend(cached);
+    let compiled = read.iter().filter(|path| exists(path));
+    read.extend(Vec::from_iter(compiled.filter_map(|path| source_of(path))));
+}
+
+/// The files among `read` that the trial changed: by that name, by another, or with their folder.
+fn changed(read: &Paths, written: &Paths, started: SystemTime) -> Paths {
+    let id = |status: &fs::Metadata| (status.dev(), status.ino());
+    let statuses = written.iter().filter_map(|path| fs::metadata(path).ok());
+    let ids = BTreeSet::from_iter(statuses.map(|status| id(&status)));
+    let has_changed = |path: &&String| {
+        fs::metadata(path).is_ok_and(|status| {
+            let time = Duration::new(status.ctime().max(0) as u64, status.ctime_nsec() as u32);
+            let is_new = SystemTime::UNIX_EPOCH + time > started;
+            is_stored(path) && (ids.contains(&id(&status)) || is_new && covers(written, path))
+        })
+    };
+    read.iter().filter(has_changed).cloned().collect()
+}
+
+fn allow_reading(
+    manifest: &mut Manifest,
+    read: Paths,
+    changed: &Paths,
+    choice: &Choice,
+) -> Result<(), Invalid> {
+    manifest.host.read.extend(choice.inputs.iter().cloned());
+    for path in read {
+        let is_dead_link = Path::new(&path).is_symlink() && !Path::new(&path).exists();
+        if choice.is_input(&path) {
+            continue;
+        } else if Path::new(&path).is_dir() || is_dead_link && !is_descriptor(&path) {
+            manifest.host.list.insert(path);
+        } else if changed.contains(&path) || !is_stored(&path) {
+            manifest.host.read.insert(path);
+        } else {
+            match hash(&path) {
+                Ok(sha256) => pin(manifest, path, sha256)?,
+                // The program did without it, and so the host is not to supply it.
+                Err(why) if why.kind() == ErrorKind::PermissionDenied => {}
+                Err(why) => return Err(Invalid::new(format_args!("{path:?}: {why}"))),
+            }
         }
     }
-    for (path, new) in &tried.files {
-        remarks.push(match old.files.get(path) {
-            None => format!("{path:?} is pinned now"),
-            Some(pin) if pin.sha256 != new.sha256 => format!("{path:?} has changed"),
-            Some(pin) if pin != new => format!("the rewritten code of {path:?} has other pins now"),
-            Some(_) => continue,
-        });
+    Ok(())
+}
+
+/// Where the host could still supply what the program takes for code.
+fn exposure(manifest: &Manifest, changed: &Paths, choice: &Choice) -> Vec<String> {
+    let mut remarks = Vec::new();
+    let mut changed = changed.iter().filter(|path| !choice.is_input(path));
+    if let Some(path) = changed.next() {
+        let more = match changed.count() {
+            0 => String::new(),
+            count => format!(" and {count} more"),
+        };
+        remarks.push(format!(
+            "the trial changed and read {path:?}{more}; the host can make up such a file"
+        ));
     }
-    let files = tried.files;
-    Ok((Manifest { files, ..old }, remarks))
+    let pinned = Paths::from_iter(manifest.files.keys().cloned());
+    for folder in manifest.host.write.union(&choice.inputs) {
+        if !pinned.contains(folder) && path::leads_to(&pinned, folder) {
+            remarks.push(format!(
+                "the host can add files, modules too, beside the pinned ones in {folder:?}"
+            ));
+        }
+    }
+    remarks
 }
 
 /// Checks that the manifest's files export each of its entry points.
@@ -145,33 +189,45 @@ pub fn check_entry_points(manifest: &Manifest) -> Result<(), Invalid> {
 }
 
 /// A file that is gone again may have another name the next time. Then its folder is allowed.
-fn writable(written: &[String], remarks: &mut Vec<String>) -> BTreeSet<String> {
-    let mut allowed = BTreeSet::from_iter(written.iter().filter(|path| exists(path)).cloned());
-    for path in written.iter().filter(|path| !exists(path)) {
+fn allow_writing(host: &mut Host, written: &Paths, read: &Paths) -> Vec<String> {
+    let (mut allowed, gone): (Paths, Paths) = written.iter().cloned().partition(|own| exists(own));
+    let mut folders = BTreeMap::new();
+    for path in &gone {
         let folder = Path::new(path).parent().filter(|folder| folder.is_dir());
         match folder.and_then(Path::to_str) {
             Some(folder) if is_steady(path, written) || folder == "/" => {
-                _ = allowed.insert(path.clone())
+                allowed.insert(path.clone());
             }
             Some(folder) if !covers(&allowed, path) => {
-                remarks.push(format!(
-                    "all of {folder:?} is writable, for the short-lived {path:?}"
-                ));
-                allowed.insert(folder.into());
+                let (_, is_read) = folders.entry(folder).or_insert((path, false));
+                *is_read |= path::leads_to(read, path);
             }
             _ => {}
         }
     }
-    allowed
+    let mut remarks = Vec::new();
+    for (folder, (path, is_read)) in folders {
+        remarks.push(format!(
+            "all of {folder:?} is writable, for the short-lived {path:?}"
+        ));
+        match is_read {
+            true => allowed.insert(folder.into()),
+            false => host.scratch.insert(folder.into()),
+        };
+    }
+    host.scratch.retain(|folder| !covers(&allowed, folder));
+    host.write = outermost(allowed);
+    remarks
 }
 
 /// Whether a name has no made-up part, as `nginx.pid`, or `data2.db-journal` beside `data2.db`.
-fn is_steady(path: &str, written: &[String]) -> bool {
+fn is_steady(path: &str, written: &Paths) -> bool {
     let is_word = |text: &str| {
         let is_letter = |c| matches!(c, b'a'..=b'z' | b'-' | b'.');
         !text.is_empty() && !text.starts_with("tmp") && text.bytes().all(is_letter)
     };
-    let suffixes = written.iter().filter_map(|other| path.strip_prefix(other));
+    let splits = (0..path.len()).filter_map(|at| path.split_at_checked(at));
+    let suffixes = splits.filter_map(|(other, suffix)| written.contains(other).then_some(suffix));
     suffixes.chain(path.rsplit('/').next()).any(is_word)
 }
 
@@ -183,30 +239,33 @@ fn outermost(paths: BTreeSet<String>) -> BTreeSet<String> {
     paths.iter().filter(is_outermost).cloned().collect()
 }
 
-fn pin(manifest: &mut Manifest, path: String, sha256: Digest) -> Result<(), Invalid> {
+pub(super) fn pin(manifest: &mut Manifest, path: String, sha256: Digest) -> Result<(), Invalid> {
     let new = Pin {
         sha256,
         ..Pin::default()
     };
     if manifest.files.entry(path.clone()).or_insert(new).sha256 != sha256 {
         return Err(Invalid::new(format!(
-            "{path:?} changed during the trial run"
+            "{path:?} changed while it was being pinned"
         )));
     }
     Ok(())
 }
 
-fn hash(path: &str) -> io::Result<Digest> {
-    let (mut file, mut hasher, mut chunk) = (fs::File::open(path)?, Sha256::new(), [0; 1 << 16]);
-    loop {
-        match file.read(&mut chunk)? {
-            0 => return Ok(Digest(hasher.finalize().into())),
-            count => hasher.update(&chunk[..count]),
+/// Each file gets the checksums of the rewritten code that was made from its contents.
+pub(super) fn pin_rewritten(manifest: &mut Manifest, uses: &BTreeSet<Use>) {
+    let mut checksums: BTreeMap<Digest, Vec<Digest>> = BTreeMap::new();
+    for used in uses {
+        if let Use::Rewritten(file, checksum) = used {
+            checksums.entry(*file).or_default().push(*checksum);
         }
+    }
+    for pin in manifest.files.values_mut() {
+        (pin.rewritten).extend(checksums.get(&pin.sha256).into_iter().flatten());
     }
 }
 
-fn text(path: &[u8]) -> Result<String, Invalid> {
+pub(super) fn text(path: &[u8]) -> Result<String, Invalid> {
     String::from_utf8(path.into()).map_err(|_| {
         let path = path.escape_ascii();
         Invalid::new(format_args!(
@@ -216,15 +275,14 @@ fn text(path: &[u8]) -> Result<String, Invalid> {
 }
 
 fn exists(path: &str) -> bool {
-    // The program's descriptors are not ours.
-    let is_descriptor = path.starts_with("/proc/self/fd/") || path.starts_with("/dev/fd/");
-    is_descriptor || fs::symlink_metadata(path).is_ok()
+    is_descriptor(path) || fs::symlink_metadata(path).is_ok()
 }
 
-fn holds(folder: &str, path: &str) -> bool {
-    path::within(folder.as_bytes(), path.as_bytes()).is_some()
+/// The program's descriptors are not ours.
+fn is_descriptor(path: &str) -> bool {
+    path.starts_with("/proc/self/fd/") || path.starts_with("/dev/fd/")
 }
 
-fn covers(folders: &BTreeSet<String>, path: &str) -> bool {
-    folders.iter().any(|folder| holds(folder, path))
+fn covers(folders: &Paths, path: &str) -> bool {
+    path::covers(folders, path.as_bytes())
 }

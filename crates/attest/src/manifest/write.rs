@@ -41,9 +41,11 @@ entry_points = {entry_points}
 [host]
 # Names whose status may be seen. A folder may be listed, without what it holds.
 list = {list}
-# Files, and folders with all that they hold.
+# Files, and folders with all that they hold. The host chooses their contents.
 read = {read}
 write = {write}
+# As `write`, but no file there opens for reading alone, so none is taken for a module.
+scratch = {scratch}
 # TCP and UDP ports. To listen on 0 is to let the host choose.
 listen = {listen}
 connect = {connect}
@@ -73,7 +75,7 @@ generated_code = {generated_code}
 # The host may ask for --stats.
 stats = {stats}
 
-# No other file's code runs. Pin scripts and settings too: "PATH" = "what sha256sum prints".
+# Code, scripts and settings, as "PATH" = "what sha256sum prints". No other file is executed.
 # `rewritten` pins the cache's copy of the code; without it, each start rewrites the file.
 [files]
 {files}"#,
@@ -86,6 +88,7 @@ stats = {stats}
         list = list(&host.list),
         read = list(&host.read),
         write = list(&host.write),
+        scratch = list(&host.scratch),
         listen = list(&host.listen),
         connect = list(&host.connect),
         memory = list(&private.memory),

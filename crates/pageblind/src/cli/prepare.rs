@@ -30,7 +30,7 @@ use crate::{
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 /// For the files that name no loader: libraries and static programs.
-const SYSTEM_LOADER: &str = "/lib64/ld-linux-x86-64.so.2";
+pub const SYSTEM_LOADER: &str = "/lib64/ld-linux-x86-64.so.2";
 /// Linux's limits on `#!` lines.
 const LONGEST_LINE: u64 = 256;
 const MOST_SCRIPTS: usize = 4;
@@ -90,6 +90,7 @@ impl Options {
 
     fn fill(&self, root: &Path, file: &Path) -> Result<Stats> {
         let (loader, is_dynamic) = inspect(file)?;
+        let loader = loader.unwrap_or(SYSTEM_LOADER.into());
         // `--verify` maps a static program too, and then fails.
         let words = [
             if is_dynamic { "--list" } else { "--verify" }.as_ref(),
@@ -168,17 +169,19 @@ fn find(name: &Path) -> Result<PathBuf> {
     }
 }
 
-/// The loader for a file, and whether the file can need libraries.
-fn inspect(path: &Path) -> Result<(PathBuf, bool)> {
+/// The loader that a file names, and whether the file can need libraries.
+pub fn inspect(path: &Path) -> Result<(Option<PathBuf>, bool)> {
     let file = &ReadCache::new(File::open(path)?);
     let header = FileHeader64::<LE>::parse(file).ok();
     let header = header.filter(|header| header.e_machine(LE) == EM_X86_64);
     let header = header.ok_or("it is neither a script nor an ELF file for x86-64")?;
     let segments = header.program_headers(LE, file)?;
     let named = (segments.iter()).find_map(|segment| segment.interpreter(LE, file).transpose());
-    let loader = named.transpose()?.unwrap_or(SYSTEM_LOADER.as_bytes());
+    let loader = named
+        .transpose()?
+        .map(|name| OsStr::from_bytes(name).into());
     let is_dynamic = segments
         .iter()
         .any(|segment| segment.p_type(LE) == PT_DYNAMIC);
-    Ok((OsStr::from_bytes(loader).into(), is_dynamic))
+    Ok((loader, is_dynamic))
 }

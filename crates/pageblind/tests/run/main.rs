@@ -14,6 +14,7 @@ mod limits;
 mod list;
 mod manifests;
 mod memory;
+mod pins;
 mod prepare;
 mod private;
 mod profile;

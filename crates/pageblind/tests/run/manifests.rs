@@ -14,23 +14,23 @@ const MANIFEST: &str = "pageblind.toml";
 
 impl Folder {
     #[track_caller]
-    fn init(&self, options: &[&str], words: &[&str]) -> Ended {
+    pub fn init(&self, options: &[&str], words: &[&str]) -> Ended {
         let command = [&[PAGEBLIND, "init", "--force"], options, &["--"], words].concat();
         let ended = self.native(&command).end();
         ended.success();
         ended
     }
 
-    fn confined(&self, options: &[&str], words: &[&str]) -> Command {
+    pub fn confined(&self, options: &[&str], words: &[&str]) -> Command {
         self.shielded(&[&["--manifest", MANIFEST], options].concat(), words)
     }
 
-    fn manifest(&self) -> String {
+    pub fn manifest(&self) -> String {
         fs::read_to_string(self.path(MANIFEST)).unwrap()
     }
 
     #[track_caller]
-    fn amend(&self, old: &str, new: &str) -> &Self {
+    pub fn amend(&self, old: &str, new: &str) -> &Self {
         assert!(self.manifest().contains(old), "{old}: {}", self.manifest());
         self.write(MANIFEST, self.manifest().replacen(old, new, 1))
     }
@@ -152,22 +152,6 @@ fn the_measurement_follows_the_meaning_and_not_the_spelling() {
 }
 
 #[test]
-fn an_update_renews_the_pins_and_nothing_else() {
-    let folder = Folder::new();
-    folder.write_executable("script", "#!/bin/sh\necho old");
-    folder.init(&[], &["./script"]);
-    folder.write_executable("script", "#!/bin/sh\necho new; : > made");
-    let update = folder.init(&["--update"], &[]);
-    assert!(
-        update.stderr.contains("script\" has changed"),
-        "{}",
-        update.stderr
-    );
-    let ended = folder.confined(&[], &[]).end();
-    assert!(ended.text() == "new\n" && ended.stderr.contains("does not allow changing"));
-}
-
-#[test]
 fn code_that_is_changed_or_not_listed_does_not_load() {
     let folder = Folder::new();
     let library = fs::read(LIBRARY).unwrap();
@@ -176,7 +160,7 @@ fn code_that_is_changed_or_not_listed_does_not_load() {
         .write("listed.so", &library)
         .write_executable("more/other.so", &library);
     folder.confine(
-        &[],
+        &["--input", "more/other.so"],
         &[
             "dlopen ./listed.so",
             "exec /usr/bin/true",
@@ -215,7 +199,7 @@ fn a_pinned_file_that_changes_after_its_check_is_not_seen_to() {
     for defence in ["none", "full"] {
         let folder = Folder::new();
         folder.write("settings", "first").write("gate", "!");
-        let options = ["--defence", defence, "--pin", "settings"];
+        let options = ["--defence", defence, "--input", "gate"];
         folder.confine(&options, &["read settings", "wait gate"]);
         fs::remove_file(folder.path("gate")).unwrap();
         folder.native(&["mkfifo", "gate"]).end().success();

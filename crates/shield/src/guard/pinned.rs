@@ -11,13 +11,15 @@ use super::{
     transfer::{self, Transfer},
 };
 use crate::{
-    error::Result,
+    error::{Result, ensure, recover},
     host::{self, Own, file},
     platform::Platform,
     relay::Step,
     rules::Pinned,
     state::Shield,
 };
+
+const SENT_AT_ONCE: u64 = 64 << 10;
 
 pub struct OpenPinned {
     pub file: Pinned,
@@ -72,12 +74,52 @@ impl<P: Platform> Shield<P> {
                 self.move_offset(fd, open, to, args[2] as u32 == SEEK_CUR)?;
                 to
             }
+            None if number == Sysno::sendfile && args[0] as i32 != fd => {
+                self.send_pinned(fd, open, args)?
+            }
             None if number == Sysno::ioctl && args[1] as u32 == FICLONE => {
                 return Err(Errno::EXDEV.into());
             }
             None => return transfer::bypass(number).map_or(Ok(None), |errno| Err(errno.into())),
         };
         Ok(Some(Step::Return(value)))
+    }
+
+    /// Web servers know no other way. Callers whose output blocks fall back on `read`, and so do
+    /// not hold up the other threads here.
+    fn send_pinned(&mut self, fd: i32, open: &OpenPinned, args: [u64; 6]) -> Result<u64> {
+        let [to, _, position, count, ..] = args;
+        let flags = host::simple(&mut self.space.platform, Sysno::fcntl, [to, F_GETFL.into()])?;
+        ensure(flags & O_NONBLOCK != 0, Errno::EINVAL)?;
+        let given = self.space.get_unless_null::<u64>(position)?;
+        let from = given.unwrap_or(open.offset.get());
+        ensure(from as i64 >= 0 && count as i64 >= 0, Errno::EINVAL)?;
+
+        // A short count tells nginx that the socket is full, so go on until it is.
+        let mut sent = 0;
+        loop {
+            let part = (open.file.copy).part(from + sent, (count - sent).min(SENT_AT_ONCE));
+            let length = part.len() as u64;
+            if length == 0 {
+                break;
+            }
+            let words = &mut [Own::Int(to), Own::In(part), Own::Int(length)];
+            match recover(host::call(
+                &mut self.space.platform,
+                Sysno::write,
+                words,
+                length,
+            ))? {
+                Err(errno) if sent == 0 => return Err(errno.into()),
+                Err(_) | Ok(0) => break,
+                Ok(written) => sent += written,
+            }
+        }
+        match given {
+            Some(_) => self.space.put(position, from + sent)?,
+            None => self.move_offset(fd, open, from + sent, true)?,
+        }
+        Ok(sent)
     }
 
     /// The host keeps the offset too. Its word cannot be taken for it, but it shows when another

@@ -2,7 +2,7 @@
 
 mod pinned;
 
-use alloc::{collections::BTreeSet, format, string::String, vec::Vec};
+use alloc::{collections::BTreeSet, format, vec::Vec};
 use core::cell::RefCell;
 
 use abi::{
@@ -62,7 +62,7 @@ impl Rules {
     }
 
     pub fn is_private(&self, path: &[u8]) -> bool {
-        covers(self.private.folders(), path)
+        path::covers(&self.private.memory, path) || path::covers(&self.private.sealed, path)
     }
 
     pub fn pins(&self, path: &[u8]) -> bool {
@@ -93,18 +93,18 @@ impl Rules {
 
     fn allowed_by(&self, manifest: &Manifest, wanted: &Use) -> bool {
         let host = &manifest.host;
-        let readable = |path| covers(host.read.iter().chain(&host.write), path);
+        let readable = |path| path::covers(&host.read, path) || path::covers(&host.write, path);
+        let is_scratch = |path| path::covers(&host.scratch, path);
         match wanted {
-            Use::Write(path) => covers(&host.write, path) && !self.pins(path),
+            Use::Write(path) => {
+                (path::covers(&host.write, path) || is_scratch(path)) && !self.pins(path)
+            }
             Use::Read(path) => readable(path) || self.pins(path),
             // Programs look at each folder on the way to a file.
             Use::Look(path) => {
-                let sets = [&host.list, &host.read, &host.write].into_iter().flatten();
-                let named = sets
-                    .chain(manifest.files.keys())
-                    .chain(self.private.folders());
-                let mut named = named.chain([&manifest.directory]);
-                readable(path) || named.any(|own| path::within(path, own.as_bytes()).is_some())
+                readable(path)
+                    || is_scratch(path)
+                    || str::from_utf8(path).is_ok_and(|path| manifest.leads_to(path))
             }
             Use::Listen(port) => host.listen.contains(port),
             Use::Connect(port) => host.connect.contains(port),
@@ -113,11 +113,6 @@ impl Rules {
             Use::Program(_) | Use::Code(..) | Use::Rewritten(..) => false,
         }
     }
-}
-
-fn covers<'a>(folders: impl IntoIterator<Item = &'a String>, path: &[u8]) -> bool {
-    let holds = |folder: &String| path::within(folder.as_bytes(), path).is_some();
-    folders.into_iter().any(holds)
 }
 
 fn append(platform: &mut impl Platform, file: &[u8], used: &Use) -> Result<()> {

@@ -18,8 +18,6 @@ use crate::{
     platform::Platform,
 };
 
-const LARGEST_FILE: u64 = 1 << 30;
-
 #[derive(Clone)]
 pub struct Pinned {
     /// Its name is the path that is pinned.
@@ -37,7 +35,7 @@ impl Pinned {
         fd: i32,
     ) -> Result<Self> {
         let status = file::status(platform, fd)?;
-        ensure(status.size <= LARGEST_FILE, Errno::EFBIG)?;
+        ensure(status.size <= Pin::LARGEST_FILE, Errno::EFBIG)?;
         let mut bytes = Vec::new();
         let room = bytes.try_reserve_exact(status.size as usize);
         room.map_err(|_| Errno::ENOMEM)?;
@@ -94,7 +92,8 @@ impl Pinned {
 
     fn changed(&self, pin: &Pin) -> Error {
         let why = format!(
-            "stopped: {} has changed: the manifest pins SHA-256 {}, and it has {}",
+            "stopped: {} has changed: the manifest pins SHA-256 {}, and it has {}; \
+             `pageblind init --update` renews pins, and with --input unpins data",
             self.name(),
             pin.sha256,
             self.sha256

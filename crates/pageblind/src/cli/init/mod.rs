@@ -1,18 +1,21 @@
 //! `pageblind init`.
 
+mod notes;
+mod update;
+
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     env,
     error::Error,
-    fs::{self, Permissions},
+    fs,
     io::{self, Write},
-    os::unix::fs::PermissionsExt,
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::ExitStatus,
 };
 
-use attest::manifest::{self, Manifest, Private, Use, resolve, trial};
+use attest::manifest::{self, Choice, Manifest, Private, resolve, trial};
 use clap::Args;
+use notes::Notes;
 use pageblind::{Cache, Preset, Run};
 
 use crate::{
@@ -32,13 +35,16 @@ pub struct Options {
     /// Replace FILE if it exists
     #[arg(long)]
     force: bool,
-    /// Run the command in FILE, and renew only its pins
+    /// Renew FILE's pins, without running its program
     #[arg(long, conflicts_with_all = ["command", "env", "entry", "defence", "DefenceOptions", "private", "sealed"])]
     update: bool,
     /// Set a variable, or copy it from this environment; only PATH is copied unasked
     #[arg(long, value_name = "NAME[=VALUE]")]
     env: Vec<String>,
-    /// Pin the files that the program reads at or under PATH, such as scripts and settings
+    /// A file or folder of data that the host may supply; all else that is only read is pinned
+    #[arg(long, value_name = "PATH")]
+    input: Vec<PathBuf>,
+    /// Pin what is read at or under PATH, though it lies in an input; with --update, add a pin
     #[arg(long, value_name = "PATH")]
     pin: Vec<PathBuf>,
     /// An exported function that the owner may enter
@@ -71,37 +77,37 @@ impl Options {
         if !self.force && !self.update && self.output.is_file() {
             return Err(format!("{output} exists; see --force and --update").into());
         }
-        let old = match self.update {
-            true => manifest::load(&self.output)?,
-            false => self.draft()?,
+        let choice = Choice {
+            inputs: resolve(&self.input)?,
+            pinned: resolve(&self.pin)?,
         };
-        let mut manifest = Manifest {
-            program: String::new(),
-            files: BTreeMap::new(),
-            ..old.clone()
+        if let Some(both) = choice.inputs.intersection(&choice.pinned).next() {
+            return Err(format!("{both:?} is given to both --input and --pin").into());
+        }
+        let (manifest, mut remarks) = if self.update {
+            update::renew(manifest::load(&self.output)?, &choice, &self.cache())?
+        } else {
+            let (mut manifest, notes) = (self.draft()?, Notes::new()?);
+            let status = self.try_out(&manifest, &notes)?;
+            let mut remarks = trial::allow(&mut manifest, &notes.read()?, notes.made, &choice)?;
+            if manifest.program.is_empty() {
+                // The core has said why it did not start.
+                let code = status.code();
+                return Ok(code.map_or(pageblind::status::FAILED, |code| code as u8));
+            }
+            if !status.success() {
+                remarks.push(format!(
+                    "the trial run failed ({status}), so it may not have used all that it needs"
+                ));
+            }
+            (manifest, remarks)
         };
-        let (status, uses) = self.try_out(&manifest)?;
-        let mut remarks = trial::allow(&mut manifest, &uses, &resolve(&self.pin)?)?;
-        if manifest.program.is_empty() {
-            // The core has said why it did not start.
-            return Ok(status
-                .code()
-                .map_or(pageblind::status::FAILED, |code| code as u8));
-        }
-        if self.update {
-            (manifest, remarks) = trial::renew(old, manifest)?;
-        }
         trial::check_entry_points(&manifest)?;
         let text = manifest::to_toml(&manifest);
         manifest::parse(text.as_bytes())
             .map_err(|why| format!("no manifest can say that: {}", why.why))?;
-        fs::write(&self.output, text).map_err(|why| format!("cannot write {output}: {why}"))?;
+        replace(&self.output, &text).map_err(|why| format!("cannot write {output}: {why}"))?;
 
-        if !status.success() {
-            remarks.push(format!(
-                "the trial run failed ({status}), so it may not have used all that it needs"
-            ));
-        }
         remarks.push(format!(
             "wrote {output}, which pins {} files",
             manifest.files.len()
@@ -141,25 +147,19 @@ impl Options {
         path.into_iter().chain(asked).collect()
     }
 
-    fn try_out(&self, manifest: &Manifest) -> Result<(ExitStatus, BTreeSet<Use>)> {
-        // A program that changes its user can reach the file, and no other knows its name.
-        let folder = tempfile::Builder::new()
-            .permissions(Permissions::from_mode(0o711))
-            .tempdir()?;
-        let notes = tempfile::Builder::new()
-            .rand_bytes(24)
-            .tempfile_in(&folder)?;
-        fs::set_permissions(&notes, Permissions::from_mode(0o622))?;
+    fn cache(&self) -> Cache {
+        match self.no_cache {
+            true => Cache::Off,
+            false => Cache::User,
+        }
+    }
 
+    fn try_out(&self, manifest: &Manifest, notes: &Notes) -> Result<ExitStatus> {
         let mut run = Run::new(&manifest.arguments[0]);
         run.args(&manifest.arguments[1..])
             .settings(manifest.settings.clone())
-            .cache(if self.no_cache {
-                Cache::Off
-            } else {
-                Cache::User
-            })
-            .trial(&notes)
+            .cache(self.cache())
+            .trial(notes.path())
             .env_clear();
         for (name, value) in &manifest.environment {
             run.env(name, value);
@@ -176,7 +176,23 @@ impl Options {
         let mut child =
             spawned.map_err(|why| format!("cannot start in {:?}: {why}", manifest.directory))?;
         host::ignore_interrupts();
-        let status = child.wait()?;
-        Ok((status, trial::uses(&fs::read(&notes)?)?))
+        Ok(child.wait()?)
     }
+}
+
+/// A full disk must not cost the manifest that is there.
+fn replace(file: &Path, text: &str) -> io::Result<()> {
+    let Some(old) = fs::canonicalize(file).ok().filter(|old| old.is_file()) else {
+        return fs::write(file, text);
+    };
+    let mut new = match tempfile::NamedTempFile::new_in(old.parent().unwrap_or(&old)) {
+        Err(why) if why.kind() == io::ErrorKind::PermissionDenied => return fs::write(file, text),
+        new => new?,
+    };
+    new.write_all(text.as_bytes())?;
+    new.as_file()
+        .set_permissions(old.metadata()?.permissions())?;
+    new.as_file().sync_all()?;
+    // A file that is mounted by itself cannot be renamed over.
+    (new.persist(old).map(drop)).or_else(|_| fs::write(file, text))
 }

@@ -1,0 +1,73 @@
+//! Which files get a pin, and their hashes.
+
+use std::{
+    collections::BTreeSet,
+    fs::{self, File},
+    io::{self, Read},
+    path::Path,
+};
+
+use abi::path;
+use sha2::{Digest as _, Sha256};
+
+use super::{Digest, Pin};
+
+/// What the owner says of files, and of folders with all that they hold.
+#[derive(Default)]
+pub struct Choice {
+    /// The host may supply these.
+    pub inputs: BTreeSet<String>,
+    /// Exceptions to the inputs.
+    pub pinned: BTreeSet<String>,
+}
+
+impl Choice {
+    /// The longest name that holds `path` decides.
+    pub(super) fn is_input(&self, path: &str) -> bool {
+        let mut names = path::ancestors(path.as_bytes());
+        let named = names.find(|name| self.pinned.contains(*name) || self.inputs.contains(*name));
+        named.is_some_and(|name| !self.pinned.contains(name))
+    }
+}
+
+/// Whether it is a regular file, and not one that Linux makes up at each read.
+pub(super) fn is_stored(name: &str) -> bool {
+    let is_made_up = |path: &Path| {
+        let folders = ["/proc", "/sys", "/dev/fd", "/dev/stdin"];
+        folders.iter().any(|folder| path.starts_with(folder))
+    };
+    !is_made_up(name.as_ref())
+        && fs::canonicalize(name).is_ok_and(|real| real.is_file() && !is_made_up(&real))
+}
+
+pub(super) fn hash(path: &str) -> io::Result<Digest> {
+    // Opening a pipe would wait for its writer.
+    let status = fs::metadata(path)?;
+    if !status.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    if status.len() > Pin::LARGEST_FILE {
+        let why = "a pinned file can be at most 1 GiB; name it with --input";
+        return Err(io::Error::new(io::ErrorKind::FileTooLarge, why));
+    }
+    let (mut file, mut hasher, mut chunk) = (File::open(path)?, Sha256::new(), [0; 1 << 16]);
+    loop {
+        match file.read(&mut chunk)? {
+            0 => return Ok(Digest(hasher.finalize().into())),
+            count => hasher.update(&chunk[..count]),
+        }
+    }
+}
+
+/// Whether it belongs to Python's cache, which Python runs in place of the source.
+pub(super) fn is_bytecode(path: &str) -> bool {
+    let name = path.rsplit('/').next().unwrap_or_default();
+    let is_tagged = name.contains(".cpython-") && name.contains(".pyc");
+    is_tagged || path.split('/').any(|name| name == "__pycache__")
+}
+
+/// The module that a file in `__pycache__` was compiled from.
+pub(super) fn source_of(bytecode: &str) -> Option<String> {
+    let (folder, name) = bytecode.rsplit_once("/__pycache__/")?;
+    Some(format!("{folder}/{}.py", name.split_once('.')?.0))
+}
