@@ -223,3 +223,27 @@ fn a_damaged_bundle_names_its_fault() {
         assert!(message.contains(cause), "{message:?} lacks {cause:?}");
     }
 }
+
+#[test]
+fn a_bundle_of_the_first_release_verifies() {
+    let stored = include_bytes!("../../../pageblind/tests/fixtures/released/snp-bundle.json");
+    let bundle = Bundle::parse(stored).unwrap();
+    let Evidence::Snp { certificates, .. } = &bundle.evidence else {
+        panic!("{bundle:?}");
+    };
+    let root = snp::Certificate::parse_all(certificates).unwrap().remove(2);
+    let policy = Policy {
+        snp: snp::Policy {
+            roots: snp::Roots::insecure_test_root(root),
+            at: "2027-01-15T00:00:00Z".parse().ok(),
+            measurements: vec![[0xab; 48]],
+            // The floor will rise past it.
+            insecure_allow_old_firmware: true,
+            ..Default::default()
+        },
+        measurements: vec![bundle.claims.measurement],
+        nonce: Some(vec![0xc0, 0xff, 0xee]),
+        ..Default::default()
+    };
+    assert_eq!(failed(&bundle, &policy), VERIFIED);
+}

@@ -20,6 +20,7 @@ mod private;
 mod profile;
 mod programs;
 mod refusals;
+mod released;
 mod runtimes;
 mod scenes;
 mod servers;
