@@ -18,6 +18,7 @@ mod frames;
 mod heap;
 pub mod highway;
 mod link;
+mod long_string;
 mod platform;
 mod sensor;
 pub mod signals;

@@ -19,7 +19,10 @@ fn claims() -> Claims {
 
 fn expecting(snp: snp::Policy) -> Policy {
     Policy {
-        snp,
+        snp: snp::Policy {
+            report_data: None,
+            ..snp
+        },
         measurements: vec![[2; 32]],
         nonce: Some(vec![1; 16]),
         channel_key: Some([3; 32]),
@@ -108,8 +111,17 @@ fn hardware_evidence_binds_the_claims_and_brings_its_certificates() {
     assert_claims_are_bound(&bundle, &policy, "report_data");
     assert_eq!(
         failed(&bundle, &expecting(Default::default())),
-        ["root", "intermediate"]
+        ["root", "intermediate", "measurement"]
     );
+    let mut strangers = Policy {
+        snp: policy.snp.clone(),
+        ..Default::default()
+    };
+    strangers.snp.measurements.clear();
+    let missing = ["measurement", "nonce", "pageblind_measurement"];
+    assert_eq!(failed(&bundle, &strangers), missing);
+    strangers.snp.authentic_only = true;
+    assert_eq!(failed(&bundle, &strangers), VERIFIED);
 }
 
 #[test]
@@ -150,6 +162,9 @@ fn a_development_key_is_refused_unless_asked_for() {
     );
     assert_claims_are_bound(&bundle, &policy, "signature");
 
+    policy.snp.authentic_only = true;
+    assert_eq!(failed(&bundle, &policy), ["evidence"]);
+    policy.snp.authentic_only = false;
     policy.snp.measurements.push([0; 48]);
     assert_eq!(failed(&bundle, &policy), ["evidence"]);
 }
@@ -207,4 +222,28 @@ fn a_damaged_bundle_names_its_fault() {
         let message = Bundle::parse(text.as_bytes()).unwrap_err().to_string();
         assert!(message.contains(cause), "{message:?} lacks {cause:?}");
     }
+}
+
+#[test]
+fn a_bundle_of_the_first_release_verifies() {
+    let stored = include_bytes!("../../../pageblind/tests/fixtures/released/snp-bundle.json");
+    let bundle = Bundle::parse(stored).unwrap();
+    let Evidence::Snp { certificates, .. } = &bundle.evidence else {
+        panic!("{bundle:?}");
+    };
+    let root = snp::Certificate::parse_all(certificates).unwrap().remove(2);
+    let policy = Policy {
+        snp: snp::Policy {
+            roots: snp::Roots::insecure_test_root(root),
+            at: "2027-01-15T00:00:00Z".parse().ok(),
+            measurements: vec![[0xab; 48]],
+            // The floor will rise past it.
+            insecure_allow_old_firmware: true,
+            ..Default::default()
+        },
+        measurements: vec![bundle.claims.measurement],
+        nonce: Some(vec![0xc0, 0xff, 0xee]),
+        ..Default::default()
+    };
+    assert_eq!(failed(&bundle, &policy), VERIFIED);
 }
