@@ -64,10 +64,14 @@ pub struct Shared {
 pub struct OpenJournal {
     pub fd: i32,
     pub key: [u8; 32],
+    /// The file that holds a sealed folder's mark, unless a monitor does.
+    pub mark: Option<i32>,
     pub position: Position,
 }
 
 /// How far a run has followed a journal. The default is for a run that has yet to open it.
+///
+/// One that is on the disk for good can be a *mark*: a later run refuses any state before it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Position {
     pub generation: u64,
@@ -75,6 +79,8 @@ pub struct Position {
     pub end: u64,
     /// That record's tag.
     pub link: [u8; 16],
-    /// The run's random name.
+    /// The run's name. Of two runs on a sealed folder, the later has the greater one.
     pub run: [u8; 16],
+    /// The journal's random name.
+    pub store: [u8; 16],
 }

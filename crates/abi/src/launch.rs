@@ -47,6 +47,12 @@ pub struct Launch {
     /// Only where whoever starts the core may know it. A monitor delivers its own.
     #[serde(default)]
     pub sealing_key: Option<[u8; 32]>,
+    /// With that key: for each sealed folder, the file that holds its mark.
+    #[serde(default)]
+    pub marks: Vec<Vec<u8>>,
+    /// Takes the sealed folders as they are, whatever their marks say.
+    #[serde(default)]
+    pub accepts_rollback: bool,
     /// Only from a monitor: the token of the enclave's [link](crate::link).
     #[serde(default)]
     pub link: Option<u64>,
@@ -88,6 +94,8 @@ impl Launch {
             trial: None,
             private: Private::default(),
             sealing_key: None,
+            marks: Vec::new(),
+            accepts_rollback: false,
             link: None,
         }
     }

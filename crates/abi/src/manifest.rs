@@ -77,6 +77,8 @@ impl Private {
     pub const MOST_FOLDERS: usize = 16;
     /// The one file that the host has in a sealed folder.
     pub const STORE: &str = "sealed";
+    /// The name of the folders in which a monitor keeps its tenants' files. No manifest reaches one.
+    pub const TENANTS: &str = "pageblind-tenants";
 
     /// Those in memory first.
     pub fn folders(&self) -> impl Iterator<Item = &String> {
@@ -128,15 +130,26 @@ pub enum WhenFull {
 impl Log {
     pub const SIZES: core::ops::RangeInclusive<u64> = 4 << 10..=4 << 30;
 
-    /// The rule set of Veil's evaluation.
+    /// The rule set of Veil's evaluation, and each call that can do the job of one of those.
     #[rustfmt::skip]
-    pub const DEFAULT_CALLS: [Sysno; 44] = {
+    pub const DEFAULT_CALLS: &[Sysno] = {
         use Sysno::*;
-        [
-            read, readv, write, writev, sendto, recvfrom, sendmsg, recvmsg, mmap, mprotect, link,
-            symlink, clone, fork, vfork, execve, open, close, creat, openat, mknodat, mknod, dup,
-            dup2, dup3, bind, accept, accept4, connect, rename, setuid, setreuid, setresuid, chmod,
-            fchmod, pipe, pipe2, truncate, ftruncate, sendfile, unlink, unlinkat, socketpair, splice,
+        &[
+            read, readv, pread64, preadv, preadv2, write, writev, pwrite64, pwritev, pwritev2,
+            sendto, sendmsg, sendmmsg, recvfrom, recvmsg, recvmmsg, sendfile, splice, tee, vmsplice,
+            copy_file_range, io_submit, mq_timedsend, mq_timedreceive, msgsnd, msgrcv,
+
+            open, openat, openat2, open_by_handle_at, creat, memfd_create, mq_open, link, linkat,
+            symlink, symlinkat, mknod, mknodat, mkdir, mkdirat, rename, renameat, renameat2, unlink,
+            unlinkat, rmdir, mq_unlink, chmod, fchmod, fchmodat, fchmodat2, setxattr, lsetxattr,
+            fsetxattr, truncate, ftruncate, fallocate,
+
+            close, close_range, dup, dup2, dup3, pidfd_getfd, pipe, pipe2, socketpair, bind, listen,
+            accept, accept4, connect,
+
+            mmap, mremap, brk, shmat, mprotect, pkey_mprotect, clone, clone3, fork, vfork, execve,
+            execveat, setuid, setreuid, setresuid, setfsuid, setgid, setregid, setresgid, setfsgid,
+            setgroups,
         ]
     };
 }
@@ -144,7 +157,10 @@ impl Log {
 impl Default for Log {
     fn default() -> Self {
         Self {
-            calls: Self::DEFAULT_CALLS.map(|call| call as u32).into(),
+            calls: Self::DEFAULT_CALLS
+                .iter()
+                .map(|&call| call as u32)
+                .collect(),
             size: 64 << 20,
             when_full: WhenFull::default(),
         }

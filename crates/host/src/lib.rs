@@ -5,6 +5,8 @@ pub mod guest;
 mod images;
 mod launcher;
 pub mod machine;
+pub mod outlet;
+pub mod places;
 mod ring;
 pub mod serve;
 pub mod usage;

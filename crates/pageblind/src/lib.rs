@@ -13,6 +13,7 @@
 
 #![forbid(unsafe_code)]
 
+mod marks;
 mod platform;
 mod private;
 mod run;

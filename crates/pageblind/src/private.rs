@@ -27,6 +27,11 @@ fn holds_no_plain_file(folder: &str) -> io::Result<()> {
     let mut names = entries.map(|entry| entry.file_name());
     match names.find(|name| EXPECTED.iter().all(|own| name != own)) {
         None => Ok(()),
+        Some(name) if name == Private::TENANTS => Err(invalid(format!(
+            "{folder:?} holds the stores of a monitor's tenants; to use one, move it from {name:?} \
+             to a folder of the same last name, as the file {:?}",
+            Private::STORE
+        ))),
         Some(name) => Err(invalid(format!(
             "{folder:?} holds {name:?}, which is not sealed; start empty, and copy files in with `run`"
         ))),

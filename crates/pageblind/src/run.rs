@@ -20,7 +20,7 @@ use abi::{
 use attest::manifest::resolve;
 use host::{Launcher, cache};
 
-use crate::{Platform, private};
+use crate::{Platform, marks, private};
 
 /// Where rewritten code is kept between runs.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -52,6 +52,8 @@ pub struct Run {
     private: Vec<PathBuf>,
     sealed: Vec<PathBuf>,
     sealing_key: Option<Key>,
+    marks: Option<PathBuf>,
+    accept_rollback: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -83,6 +85,8 @@ impl Run {
             private: Vec::new(),
             sealed: Vec::new(),
             sealing_key: None,
+            marks: None,
+            accept_rollback: false,
         }
     }
 
@@ -122,9 +126,23 @@ impl Run {
         self
     }
 
-    /// The key must be random.
+    /// The key must be random. The marks by which a rollback shows are kept in the user's state
+    /// folder.
     pub fn sealing_key(&mut self, key: [u8; 32]) -> &mut Self {
         self.sealing_key = Some(Key(key));
+        self
+    }
+
+    /// Takes that key from a file, and keeps the marks beside it.
+    pub fn key_file(&mut self, file: impl AsRef<Path>) -> io::Result<&mut Self> {
+        let key = attest::sealing_key::load(&file).map_err(io::Error::other)?;
+        self.marks = marks::beside(file.as_ref());
+        Ok(self.sealing_key(key))
+    }
+
+    /// Takes the sealed folders as they are, even if they are older than their marks, or gone.
+    pub fn accept_rollback(&mut self, accept: bool) -> &mut Self {
+        self.accept_rollback = accept;
         self
     }
 
@@ -246,7 +264,7 @@ impl Run {
             checked.map_err(|error| about("cannot write", file, error))
         });
         let bytes = |path: PathBuf| path.into_os_string().into_vec();
-        let launch = Launch {
+        let mut launch = Launch {
             cache_dir: cache_dir.map(bytes),
             stats_file: stats_file.transpose()?.map(bytes),
             stats_every: self.stats_every,
@@ -260,9 +278,14 @@ impl Run {
                 .transpose()?
                 .map(bytes),
             sealing_key: self.sealing_key.map(|key| key.0),
+            accepts_rollback: self.accept_rollback,
             ..self.what_to_run()?
         };
         private::check(&launch.private, launch.sealing_key.is_some())?;
+        if let Some(key) = &launch.sealing_key {
+            let file = |folder: &String| marks::file(key, folder, self.marks.as_deref()).map(bytes);
+            launch.marks = (launch.private.sealed.iter().map(file)).collect::<io::Result<_>>()?;
+        }
         let environment = self
             .environment
             .iter()

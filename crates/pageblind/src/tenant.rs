@@ -33,8 +33,8 @@ pub use attest::{
     Verdict,
     bundle::Policy,
     client::{
-        Address, Attested, Client, End, Error, Expected, Flaw, Output, Provisions, Refusal, Result,
-        Status, Summary, Tenant, append_as_host, verify_log,
+        Address, Attested, Client, End, Error, Expected, Flaw, Marks, Output, Provisions, Refusal,
+        Result, Status, Summary, Tenant, append_as_host, verify_log, verify_log_across,
     },
     manifest::{Manifest, load as load_manifest},
 };

@@ -17,7 +17,7 @@ use snow::{
 };
 
 /// A tenant's first frame begins with this, which is also the handshake's prologue.
-pub const OPENING: &[u8] = b"pageblind tenant 1\0";
+pub const OPENING: &[u8] = b"pageblind tenant 2\0";
 /// The most in one message.
 pub const MOST_BYTES: usize = 4 << 20;
 

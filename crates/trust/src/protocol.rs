@@ -6,7 +6,10 @@
 use alloc::{string::String, vec::Vec};
 use core::fmt;
 
-use abi::link::{Answer, Entry, Secret};
+use abi::{
+    inherited::Position,
+    link::{Answer, Entry, Secret},
+};
 use ed25519_dalek::{Signature, Signer, SigningKey, VerifyingKey};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
@@ -46,6 +49,14 @@ pub enum Request {
         owner: [u8; 32],
         proof: Signed,
     },
+    /// Comes next, and brings back what earlier monitors have kept for the tenant.
+    Resume {
+        archive_key: [u8; 32],
+        /// By the tenant's clock, in nanoseconds from 1970. It puts runs in order.
+        time: u64,
+    },
+    /// Gives the tenant's marks, for those that the monitor then has.
+    Marks(Vec<Mark>),
     Provision(Provision),
     /// Forgets what was provisioned. Its enclaves run on.
     Withdraw {
@@ -61,6 +72,12 @@ pub enum Request {
     },
 }
 
+/// The [name](crate::sealing::mark::name) of a sealed folder's mark, and the mark.
+pub type Mark = ([u8; 32], Position);
+
+/// A count of bytes for the standard output, and one for the standard error.
+pub type Offsets = [u64; 2];
+
 /// A program that the owner allows, and what its enclaves are given.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Provision {
@@ -72,6 +89,8 @@ pub struct Provision {
     pub sealing_key: Option<[u8; 32]>,
     /// Loads the program once, and creates enclaves as forks of that.
     pub prepare: bool,
+    /// The next enclave takes the sealed folders as they are, whatever their marks say.
+    pub accept_rollback: bool,
 }
 
 /// A request about one enclave, which only its owner can make.
@@ -81,8 +100,10 @@ pub enum Matter {
     OpenHighway,
     Fork,
     Destroy,
-    /// Waits for output, or for the end.
-    Watch,
+    /// Waits for output past these offsets, or for the end. It drops nothing.
+    Watch(Offsets),
+    /// Drops the output before these offsets, which its reader has safe.
+    Acknowledge(Offsets),
     /// As [`crate::log::Log::fetch`]. `None` is the first record that is kept.
     Fetch {
         from: Option<u64>,
@@ -104,7 +125,9 @@ pub enum Response {
     Answer(Answer),
     /// `None` if the platform has no memory to share with the owner.
     Highway(Option<Lane>),
-    Output(Output),
+    /// With where it starts.
+    Output(Offsets, Output),
+    Marks(Vec<Mark>),
     Page(Page),
 }
 
@@ -117,6 +140,8 @@ pub enum Refusal {
     /// The owner did not sign this measurement, which is what the monitor finds.
     NotApproved([u8; 32]),
     NotProvisioned,
+    /// The monitor cannot keep tenants apart, and has another.
+    Occupied,
     /// It does not exist, or is another tenant's.
     NoSuchEnclave(u64),
     /// The enclave ended first, and had said this on its standard error.
@@ -134,6 +159,10 @@ impl fmt::Display for Refusal {
                 hex::encode(found)
             ),
             Self::NotProvisioned => f.write_str("this tenant has not provisioned that measurement"),
+            Self::Occupied => f.write_str(
+                "the monitor serves another tenant, and cannot keep two apart; \
+                 start one for each, or see --insecure-shared-tenants of `pageblind serve`",
+            ),
             Self::NoSuchEnclave(enclave) => write!(f, "this tenant has no enclave {enclave}"),
             Self::Ended(end, words) if words.is_empty() => write!(f, "the enclave {end}"),
             Self::Ended(end, words) => write!(f, "the enclave {end}: {words}"),
@@ -156,6 +185,11 @@ pub enum End {
     Owner,
     /// Its log had no room for a call, which was not made.
     FullLog,
+    /// Its monitor was asked to stop. Its log and output are whole.
+    Monitor,
+    /// Its monitor was killed, or what that had stored is not all there. Its log and output stop
+    /// before its end.
+    Cut,
 }
 
 impl fmt::Display for End {
@@ -164,6 +198,8 @@ impl fmt::Display for End {
             Self::Exit(status) => write!(f, "ended with status {status}"),
             Self::Signal(signal) => write!(f, "was ended by signal {signal}"),
             Self::Owner => f.write_str("was destroyed"),
+            Self::Monitor => f.write_str("was stopped with its monitor"),
+            Self::Cut => f.write_str("was cut off: its log and output stop before its end"),
             Self::FullLog => f.write_str("was stopped because its log is full"),
         }
     }

@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use abi::calls::{self, Reply, Sysno};
+use abi::{
+    calls::{self, Reply, Sysno},
+    manifest::Private,
+};
 use shield::Request;
 use zerocopy::IntoBytes;
 
@@ -11,6 +14,7 @@ use crate::input::Input;
 /// Where the host sees a request's bytes.
 const SHARED: u64 = 0x7700_0000_0000;
 const F_DUPFD: u64 = 0;
+const ENOENT: i64 = 2;
 const O_CREAT: u64 = 0o100;
 const LARGEST_FILE: usize = 1 << 20;
 
@@ -89,6 +93,8 @@ impl<'a> Host<'a> {
                 return self.add(third % 1024, file);
             }
             (Sysno::ftruncate, Some(file)) => file.truncate(second as usize),
+            // A tenant has no store yet.
+            (Sysno::openat, _) if third & O_CREAT == 0 && names_tenants(data) => return -ENOENT,
             (Sysno::openat, _) if third & O_CREAT == 0 => return self.add(3, self.file.into()),
             (Sysno::open, _) if second & O_CREAT == 0 => return self.add(3, self.file.into()),
             (Sysno::close, _) => _ = self.open.remove(&fd),
@@ -110,6 +116,11 @@ impl<'a> Host<'a> {
         self.open.insert(fd, contents);
         fd as i64
     }
+}
+
+fn names_tenants(data: &[u8]) -> bool {
+    let name = Private::TENANTS.as_bytes();
+    data.windows(name.len()).any(|part| part == name)
 }
 
 fn opens(number: Sysno) -> bool {

@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 
 use abi::{
+    calls::Errno,
     link::{Answer, Entry, Kind, Order, Secret, Welcome},
     manifest::Manifest,
 };
 use trust::{
+    archive::Store,
     channel::{Channel, Frames, Initiator, MOST_BYTES, Responder, put_frame},
     evidence::DevelopmentKey,
     measurement::measure,
@@ -27,9 +29,37 @@ fn monitor() -> Monitor {
         attester,
         Limits {
             enclaves: 8,
+            shared: true,
             ..Limits::default()
         },
+        Box::new(Nowhere),
     )
+    .unwrap()
+}
+
+/// A host that keeps nothing.
+struct Nowhere;
+
+impl Store for Nowhere {
+    fn list(&mut self) -> Result<Vec<String>, Errno> {
+        Ok(Vec::new())
+    }
+
+    fn read(&mut self, _: &str, _: usize) -> Result<Vec<u8>, Errno> {
+        Err(Errno::ENOENT)
+    }
+
+    fn write(&mut self, _: &str, _: u64, _: &[u8]) -> Result<(), Errno> {
+        Ok(())
+    }
+
+    fn sync(&mut self, _: &str) -> Result<(), Errno> {
+        Ok(())
+    }
+
+    fn remove(&mut self, _: &str) -> Result<(), Errno> {
+        Ok(())
+    }
 }
 
 fn opening(stream: &mut Vec<u8>) -> Initiator {
@@ -46,7 +76,7 @@ fn frames_from(monitor: &mut Monitor, connection: u64) -> Frames {
 /// Chunks of bytes from someone with no key.
 pub fn connection(input: &[u8]) -> bool {
     let (mut input, mut monitor) = (Input(input), monitor());
-    let connection = monitor.connected().unwrap();
+    let connection = monitor.connected().0;
     while !input.is_empty() {
         if !monitor.received(connection, input.chunk()) {
             return false;
@@ -80,7 +110,7 @@ struct Tenant {
 
 impl Tenant {
     fn connect(monitor: &mut Monitor, seed: u8) -> Self {
-        let (connection, mut stream) = (monitor.connected().unwrap(), Vec::new());
+        let (connection, mut stream) = (monitor.connected().0, Vec::new());
         let initiator = opening(&mut stream);
         assert!(monitor.received(connection, &stream));
         let (channel, _) = initiator
@@ -102,8 +132,11 @@ impl Tenant {
             owner: tenant.key.public(),
             proof,
         };
-        assert!(tenant.send(monitor, &encode(&login)));
-        assert!(matches!(tenant.reply(monitor), Some(Ok(Response::Done))));
+        let (archive_key, time) = ([seed; 32], 0);
+        for request in [login, Request::Resume { archive_key, time }] {
+            assert!(tenant.send(monitor, &encode(&request)));
+            assert!(matches!(tenant.reply(monitor), Some(Ok(Response::Done))));
+        }
         tenant
     }
 
@@ -144,7 +177,7 @@ pub fn requests(input: &[u8]) -> bool {
             break;
         }
         match (
-            usize::from(input.byte() % 12),
+            usize::from(input.byte() % 13),
             input.number(1),
             input.chunk(),
         ) {
@@ -164,6 +197,7 @@ pub fn requests(input: &[u8]) -> bool {
                 .into_iter()
                 .for_each(|answer| monitor.answered(enclave, answer)),
             (9, enclave, _) => monitor.ended(enclave, End::Exit(0)),
+            (12, enclave, bytes) => _ = monitor.message(enclave, Kind::Mark, bytes),
             (10, enclave, _) => monitor.failed(enclave, String::new()),
             (_, _, bytes) => monitor.set_time(Input(bytes).number(8)),
         }
@@ -172,14 +206,15 @@ pub fn requests(input: &[u8]) -> bool {
                 Action::Start {
                     enclave, program, ..
                 } => _ = owners.insert(enclave, program.owner),
-                Action::Fork { parent, child } => _ = owners.insert(child, owners[&parent]),
+                Action::Fork { parent, child, .. } => _ = owners.insert(child, owners[&parent]),
                 Action::Enter { .. } | Action::End { .. } => {}
             }
         }
+        monitor.save().unwrap();
         for (tenant, subject) in tenants.iter_mut().zip(subjects) {
             if let Some((Ok(response), enclave)) = tenant.reply(&mut monitor).zip(subject) {
                 assert_eq!(owners[&enclave], tenant.key.public());
-                any_output |= matches!(response, Response::Output(_));
+                any_output |= matches!(response, Response::Output(..));
             }
         }
     }
@@ -217,6 +252,7 @@ pub fn sessions() -> Vec<Vec<u8>> {
             }],
             sealing_key: Some([6; 32]),
             prepare,
+            accept_rollback: false,
         };
         let steps = [
             ask(Request::Provision(provision)),
@@ -229,8 +265,9 @@ pub fn sessions() -> Vec<Vec<u8>> {
             step(8, own, &encode(&Answer::Returned(vec![7]))),
             step(0, 0, &about(Matter::Fork)),
             tell(own + 1, Kind::Started, b""),
-            step(0, 0, &about(Matter::Watch)),
+            step(0, 0, &about(Matter::Watch([0; 2]))),
             tell(own, Kind::Stdout, b"out"),
+            step(0, 0, &about(Matter::Acknowledge([2, 0]))),
             step(
                 1,
                 0,
@@ -284,7 +321,7 @@ pub fn answers() -> Vec<Vec<u8>> {
         .answer(&hello[2..], &greeting, [10; 32], &mut answer)
         .unwrap();
     let replies: [Reply; 2] = [
-        Ok(Response::Output(Output::default())),
+        Ok(Response::Output([0; 2], Output::default())),
         Err(Refusal::Ended(End::Signal(9), "words".into())),
     ];
     let others = [

@@ -57,7 +57,7 @@ fn read(bytes: &[u8]) -> Result<Vec<Vec<u8>>, Damage> {
 }
 
 /// Whatever opens holds all that was synced, and nothing that was not written. An empty file is a
-/// new folder: that is the stated limit on rollback.
+/// new folder: only a mark tells it from a deleted one.
 pub fn sealed_store(input: &[u8]) -> bool {
     static GENUINE: LazyLock<Vec<Vec<u8>>> = LazyLock::new(|| read(&stores()[0]).unwrap());
     let Ok(payloads) = read(input) else {

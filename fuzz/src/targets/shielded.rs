@@ -168,7 +168,7 @@ pub fn enclave(input: &[u8]) -> bool {
     let welcome = Welcome {
         secrets,
         sealing_key: Some(KEY),
-        is_template: false,
+        ..Welcome::default()
     };
     converse(guarded(), Some(encode(&welcome)), input).len() > 1
 }
@@ -191,7 +191,7 @@ pub fn entries() -> Vec<Vec<u8>> {
         turn(Sysno::write, &[1, BUFFER, 8], &[]),
         turn(Sysno::open, &[PATHS_AT], &[]),
         [vec![0xff], word(RETURN_GATE)].concat(),
-        chunk(&encode(&Order::Fork(2))),
+        chunk(&encode(&Order::Fork(2, Default::default()))),
         vec![0; 3],
     ];
     vec![conversation(200, &turns.concat())]

@@ -8,6 +8,8 @@ use alloc::{string::String, vec::Vec};
 
 use serde::{Deserialize, Serialize};
 
+use crate::inherited::Position;
+
 /// The most that an entry point takes or gives.
 pub const MOST_BUFFER: usize = 1 << 20;
 /// The most that a [`Welcome`] may come to, encoded.
@@ -22,6 +24,18 @@ pub struct Welcome {
     pub sealing_key: Option<[u8; 32]>,
     /// The program stays at its entry point, and only its forks go on.
     pub is_template: bool,
+    pub lease: Lease,
+}
+
+/// An enclave's turn at its owner's sealed folders.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Lease {
+    /// Names the stores that are the owner's.
+    pub owner: [u8; 32],
+    /// The enclave's [`Position::run`].
+    pub run: [u8; 16],
+    /// One for each sealed folder, in the manifest's order.
+    pub marks: Vec<Position>,
 }
 
 /// The contents of a private file.
@@ -44,16 +58,19 @@ pub enum Kind {
     Listening,
     /// It stops because a record found no room.
     LogFull,
+    /// A sealed folder's place in the [`Lease`] and its new mark, encoded.
+    Mark,
 }
 
 impl Kind {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 7] = [
         Self::Record,
         Self::Stdout,
         Self::Stderr,
         Self::Started,
         Self::Listening,
         Self::LogFull,
+        Self::Mark,
     ];
 
     /// What a message of this length takes from the enclave's allowance.
@@ -85,6 +102,12 @@ impl Amount {
         }
     }
 
+    /// Whether this allowance has a message of that cost wait, even if its sender is not patient.
+    /// One with no log at all does so while the monitor's disk is full.
+    pub const fn holds_back(self, cost: Self) -> bool {
+        self.log == 0 && (cost.log > 0 || cost.output > 0)
+    }
+
     pub const fn is_within(self, allowance: Self) -> bool {
         self.log <= allowance.log && self.output <= allowance.output
     }
@@ -105,7 +128,7 @@ pub enum Unsent {
 pub enum Order {
     Enter(Entry),
     /// The platform knows the new enclave by this token.
-    Fork(u64),
+    Fork(u64, Lease),
 }
 
 /// A call of an entry point.

@@ -137,8 +137,12 @@ impl Journal {
     /// The caller holds the lock. A message is at most [`MOST_MESSAGE`] long.
     #[inline]
     pub fn append(&self, kind: Kind, bytes: &[u8]) -> Appended {
-        let spent = amount(&self.writers.spent).plus(kind.cost(bytes.len()));
-        if !spent.is_within(amount(&self.reader.allowance)) {
+        let (cost, allowance) = (kind.cost(bytes.len()), amount(&self.reader.allowance));
+        if allowance.holds_back(cost) {
+            return Appended::NoRoom;
+        }
+        let spent = amount(&self.writers.spent).plus(cost);
+        if allowance.log > 0 && !spent.is_within(allowance) {
             return Appended::NotAllowed;
         }
         let start = self.writers.written.load(Relaxed);

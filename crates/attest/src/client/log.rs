@@ -59,8 +59,18 @@ impl Client {
 }
 
 /// Checks one fetch, or several that follow one another. It needs no monitor.
-pub fn verify_log(mut lines: impl BufRead, expected: Expected) -> Result<Summary> {
-    let (mut verifier, mut line) = (Verifier::new(expected), Vec::new());
+pub fn verify_log(lines: impl BufRead, expected: Expected) -> Result<Summary> {
+    verify_log_across(lines, expected, &[])
+}
+
+/// The same, where some fetches may be from other monitors that the tenant has attested, which
+/// have these log keys.
+pub fn verify_log_across(
+    mut lines: impl BufRead,
+    expected: Expected,
+    log_keys: &[[u8; 32]],
+) -> Result<Summary> {
+    let (mut verifier, mut line) = (Verifier::new(expected).also_by(log_keys), Vec::new());
     loop {
         line.clear();
         let read = (&mut lines)

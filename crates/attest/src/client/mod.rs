@@ -4,10 +4,12 @@ mod address;
 mod attested;
 mod error;
 mod log;
+mod marks;
+mod output;
 mod session;
 mod tenant;
 
-use std::{io::Write, time::Duration};
+use std::time::{Duration, SystemTime};
 
 use abi::{
     link::{Answer, Entry, MOST_BUFFER, Secret},
@@ -16,7 +18,9 @@ use abi::{
 pub use address::Address;
 pub use attested::Attested;
 pub use error::{Error, Result};
-pub use log::{append_as_host, verify_log};
+pub use log::{append_as_host, verify_log, verify_log_across};
+pub use marks::Marks;
+pub use output::Sink;
 use session::Session;
 pub use tenant::Tenant;
 pub use trust::{
@@ -35,6 +39,7 @@ pub struct Provisions {
     sealing_key: Option<[u8; 32]>,
     measurement: Option<[u8; 32]>,
     prepare: bool,
+    accept_rollback: bool,
 }
 
 impl Provisions {
@@ -55,6 +60,13 @@ impl Provisions {
     /// The key of the manifest's sealed folders.
     pub fn sealing_key(&mut self, key: [u8; 32]) -> &mut Self {
         self.sealing_key = Some(key);
+        self
+    }
+
+    /// Has the next enclave take its sealed folders as they are, even if they are older than their
+    /// [`Marks`], or gone.
+    pub fn accept_rollback(&mut self, accept: bool) -> &mut Self {
+        self.accept_rollback = accept;
         self
     }
 
@@ -91,6 +103,11 @@ impl Client {
         let proof = tenant.key().sign(Statement::Presence(session.binding()));
         let owner = tenant.public_key();
         session.ask(&Request::Login { owner, proof })?;
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        session.ask(&Request::Resume {
+            archive_key: tenant.archive_key(),
+            time: now.as_nanos() as u64,
+        })?;
         session.set_timeout(None)?;
         Ok(Self {
             session,
@@ -124,6 +141,7 @@ impl Client {
             secrets: provisions.secrets.clone(),
             sealing_key: provisions.sealing_key,
             prepare: provisions.prepare,
+            accept_rollback: provisions.accept_rollback,
         }))?;
         Ok(measurement)
     }
@@ -161,7 +179,8 @@ impl Client {
     }
 
     /// Makes a new enclave as a copy of one whose only thread is in `pause`. The copy has its own
-    /// log, output and private files in memory, and shares open descriptors.
+    /// log, output and private files in memory, and shares open descriptors. `pthread_atfork`
+    /// handlers run.
     pub fn fork(&mut self, enclave: u64) -> Result<u64> {
         match self.about(enclave, Matter::Fork)? {
             Response::Enclave(enclave) => Ok(enclave),
@@ -172,35 +191,6 @@ impl Client {
     /// Ends an enclave, unless it has ended. Its log stays until it is [trimmed](Self::trim_log).
     pub fn destroy(&mut self, enclave: u64) -> Result<()> {
         self.about(enclave, Matter::Destroy).map(drop)
-    }
-
-    /// Waits until the enclave has written something, or has ended. An enclave waits while 1 MiB
-    /// of its output is unread.
-    pub fn watch(&mut self, enclave: u64) -> Result<Output> {
-        match self.about(enclave, Matter::Watch)? {
-            Response::Output(output) => Ok(output),
-            _ => Err(Error::Unexpected),
-        }
-    }
-
-    /// Copies an enclave's output until it ends.
-    pub fn wait(
-        &mut self,
-        enclave: u64,
-        stdout: &mut impl Write,
-        stderr: &mut impl Write,
-    ) -> Result<End> {
-        loop {
-            let output = self.watch(enclave)?;
-            (stdout
-                .write_all(&output.stdout)
-                .and_then(|()| stdout.flush()))
-            .and_then(|()| stderr.write_all(&output.stderr))
-            .map_err(|error| Error::io("cannot write the output", error))?;
-            if let Some(end) = output.end {
-                return Ok(end);
-            }
-        }
     }
 
     /// This tenant's enclaves: those that run, and those whose log is not all trimmed.

@@ -1,5 +1,6 @@
 //! A tenant's identity.
 
+use ring::hmac;
 use trust::protocol::OwnerKey;
 
 use super::{Result, session::random};
@@ -28,6 +29,13 @@ impl Tenant {
     /// What monitors and logs know it by.
     pub fn public_key(&self) -> [u8; 32] {
         self.key.public()
+    }
+
+    /// What monitors encrypt its stored logs and output with.
+    pub(super) fn archive_key(&self) -> [u8; 32] {
+        let secret = hmac::Key::new(hmac::HMAC_SHA256, &self.secret);
+        let derived = hmac::sign(&secret, b"pageblind archive key 1\0");
+        derived.as_ref().as_chunks().0[0]
     }
 
     pub(super) fn key(&self) -> &OwnerKey {

@@ -52,7 +52,8 @@ fn values_come_out_canonical_and_are_written_back_whole() {
     assert_eq!(Vec::from_iter(&own.private.sealed), ["/srv/data"]);
     assert_eq!(own.settings.preset, Preset::Shuffle);
     assert_eq!(own.settings.resident, Some(32 << 20));
-    assert_eq!((own.log.calls.len(), own.log.size), (45, 1_000_000));
+    let calls = Log::DEFAULT_CALLS.len() + 1;
+    assert_eq!((own.log.calls.len(), own.log.size), (calls, 1_000_000));
     assert_eq!(parse(to_toml(&own).as_bytes()), Ok(own));
 }
 

@@ -14,7 +14,7 @@ use std::{
 use abi::{
     launch::Launch,
     link::{
-        Amount, Answer, Order,
+        Amount, Answer, Lease, Order,
         shared::{Shared, WELCOME_TICKET},
     },
 };
@@ -98,7 +98,7 @@ impl Children {
         }
     }
 
-    /// Does what the monitor asks, and passes on the room that it has made.
+    /// Does what the monitor asks.
     pub fn obey(&mut self, monitor: &mut Monitor) {
         while let Some(action) = monitor.next_action() {
             self.adopt_forks();
@@ -113,8 +113,12 @@ impl Children {
                         monitor.failed(enclave, format!("cannot start the enclave: {error}"));
                     }
                 }
-                Action::Fork { parent, child } => {
-                    if let Err(error) = self.fork(monitor, parent, child) {
+                Action::Fork {
+                    parent,
+                    child,
+                    lease,
+                } => {
+                    if let Err(error) = self.fork(monitor, parent, child, lease) {
                         self.running.remove(&child);
                         monitor.failed(child, format!("cannot fork the enclave: {error}"));
                     }
@@ -129,8 +133,26 @@ impl Children {
                 }
             }
         }
+    }
+
+    /// Passes on the room that the monitor has made.
+    pub fn allow(&mut self, monitor: &Monitor) {
         for (&number, child) in &mut self.running {
             child.allow(monitor.allowance(number));
+        }
+    }
+
+    /// Ends all enclaves, and hands the monitor their last messages.
+    pub fn stop(&mut self, monitor: &mut Monitor) {
+        self.collect(monitor);
+        self.reap(monitor);
+        self.obey(monitor);
+        monitor.stop();
+        self.adopt_forks();
+        self.running.values().for_each(Child::kill);
+        for (number, mut child) in std::mem::take(&mut self.running) {
+            child.collect(number, monitor);
+            monitor.ended(number, End::Monitor);
         }
     }
 
@@ -190,9 +212,15 @@ impl Children {
         Ok(())
     }
 
-    fn fork(&mut self, monitor: &mut Monitor, parent: u64, child: u64) -> io::Result<()> {
+    fn fork(
+        &mut self,
+        monitor: &mut Monitor,
+        parent: u64,
+        child: u64,
+        lease: Lease,
+    ) -> io::Result<()> {
         let token = self.add(monitor, child)?.segment.token();
-        self.order(parent, &Order::Fork(token))?.forking = Some(child);
+        self.order(parent, &Order::Fork(token, lease))?.forking = Some(child);
         Ok(())
     }
 

@@ -4,20 +4,22 @@ mod children;
 mod lane;
 mod segment;
 mod sockets;
+mod state;
 mod vm;
 
 use std::{
     fs::File,
-    io::{self, Read},
+    io::{self, Read, Write},
     os::fd::{AsRawFd, FromRawFd, OwnedFd},
     path::PathBuf,
     time::SystemTime,
 };
 
-use abi::link::shared::BELL;
+use abi::{calls::Errno, link::shared::BELL};
 use children::Children;
 pub use lane::Lane;
 use sockets::Sockets;
+pub use state::StateFolder;
 use trust::{
     measurement,
     monitor::{Attester, Limits, Monitor},
@@ -26,6 +28,8 @@ pub use vm::VmServer;
 
 /// While enclaves run, their messages are taken at least this often, in milliseconds.
 const LOOK_EVERY: i32 = 10;
+/// The descriptors that are not for connections.
+const OWN_DESCRIPTORS: u64 = 32;
 const STOPS: [i32; 3] = [libc::SIGTERM, libc::SIGINT, libc::SIGHUP];
 
 pub struct Server {
@@ -33,6 +37,8 @@ pub struct Server {
     sockets: Sockets,
     children: Children,
     signals: File,
+    /// Why the disk does not have all.
+    failure: Option<Errno>,
 }
 
 impl Server {
@@ -42,6 +48,7 @@ impl Server {
         attester: Attester,
         limits: Limits,
         cache_dir: Option<PathBuf>,
+        state: StateFolder,
     ) -> io::Result<Self> {
         crate::machine::check()?;
         // SAFETY: none takes a pointer. No core file, and no debugger of this user, gets the keys.
@@ -50,8 +57,16 @@ impl Server {
             libc::signal(libc::SIGPIPE, libc::SIG_IGN);
         }
         let runtime = measurement::of_runtime(crate::CORE);
+        let monitor = Monitor::new(
+            random()?,
+            runtime,
+            attester,
+            fitted(limits),
+            Box::new(state),
+        );
         Ok(Self {
-            monitor: Monitor::new(random()?, runtime, attester, limits),
+            monitor: monitor.map_err(error_of)?,
+            failure: None,
             sockets: Sockets::new(listener)?,
             children: Children::new(cache_dir),
             signals: signal_file()?,
@@ -62,10 +77,10 @@ impl Server {
         self.monitor.channel_key()
     }
 
-    /// Serves until a signal asks it to stop. Its enclaves and their logs end with it.
+    /// Serves until a signal asks it to stop. Its enclaves end with it.
     pub fn run(mut self) -> io::Result<()> {
         loop {
-            let timeout = if self.children.is_empty() {
+            let timeout = if self.children.is_empty() && self.failure.is_none() {
                 -1
             } else {
                 LOOK_EVERY
@@ -78,11 +93,14 @@ impl Server {
             } else {
                 Vec::new()
             };
-            if signals.iter().any(|signal| STOPS.contains(signal)) {
-                return Ok(());
-            }
             let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
             self.monitor.set_time(now.as_micros() as u64);
+            if signals.iter().any(|signal| STOPS.contains(signal)) {
+                self.children.stop(&mut self.monitor);
+                return self.monitor.save().map_err(|errno| {
+                    io::Error::other(format!("not all logs are stored: {}", error_of(errno)))
+                });
+            }
             // Logs are brought up to date before they are fetched.
             self.children.collect(&mut self.monitor);
             if signals.contains(&libc::SIGCHLD) {
@@ -90,10 +108,42 @@ impl Server {
             }
             self.sockets.receive(&mut self.monitor);
             self.children.obey(&mut self.monitor);
+            self.save();
+            self.children.allow(&self.monitor);
             self.sockets.send(&mut self.monitor);
             self.children.tidy();
         }
     }
+
+    fn save(&mut self) {
+        let failure = self.monitor.save().err();
+        if let (None, Some(errno)) = (std::mem::replace(&mut self.failure, failure), failure) {
+            let error = error_of(errno);
+            _ = writeln!(
+                io::stderr(),
+                "pageblind: enclaves wait until their logs can be stored: {error}"
+            );
+        }
+    }
+}
+
+/// With no more connections than there are descriptors for.
+fn fitted(limits: Limits) -> Limits {
+    let mut limit = libc::rlimit {
+        rlim_cur: libc::RLIM_INFINITY,
+        rlim_max: 0,
+    };
+    // SAFETY: it writes `limit`.
+    unsafe { libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) };
+    let most = limit.rlim_cur.saturating_sub(OWN_DESCRIPTORS).max(1);
+    Limits {
+        connections: limits.connections.min(most as usize),
+        ..limits
+    }
+}
+
+fn error_of(errno: Errno) -> io::Error {
+    io::Error::from_raw_os_error(errno.into_raw())
 }
 
 fn take_signals(file: &mut File) -> Vec<i32> {

@@ -116,11 +116,9 @@ impl Sockets {
                     );
                     File::from_raw_fd(fd)
                 };
-                if let Some(dropped) = monitor.make_room() {
-                    self.open.retain(|(connection, _)| *connection != dropped);
-                }
-                self.open
-                    .extend(monitor.connected().map(|connection| (connection, socket)));
+                let (connection, dropped) = monitor.connected();
+                self.open.retain(|(own, _)| Some(*own) != dropped);
+                self.open.push((connection, socket));
             }
             Err(error) => self.is_crowded = error.raw_os_error() == Some(libc::EMFILE),
         }

@@ -17,13 +17,14 @@ use trust::{
     monitor::{Limits, Setup},
 };
 
-use super::{STOPS, prepare_child, signal_file, take_signals};
+use super::{STOPS, StateFolder, checked, fitted, prepare_child, signal_file, take_signals};
 use crate::{KERNEL, Launcher, vm::Vm};
 
 pub struct VmServer {
     proxy: Child,
     channel_key: [u8; 32],
     signals: File,
+    _state: StateFolder,
 }
 
 impl VmServer {
@@ -33,10 +34,12 @@ impl VmServer {
         vm: Vm,
         limits: Limits,
         cache_dir: Option<PathBuf>,
+        state: StateFolder,
     ) -> io::Result<Self> {
         let setup = Setup {
             runtime: measurement::of_runtime(KERNEL),
-            limits,
+            limits: fitted(limits),
+            store: state.path().to_owned().into_os_string().into_vec(),
             cache_dir: cache_dir.map(|folder| folder.into_os_string().into_vec()),
         };
         let (launcher, signals) = (Launcher::of_monitor(vm, &setup)?, signal_file()?);
@@ -62,6 +65,7 @@ impl VmServer {
                 proxy,
                 channel_key,
                 signals,
+                _state: state,
             }),
             _ => Err(io::Error::other(format!(
                 "the VM did not start ({})",
@@ -74,8 +78,16 @@ impl VmServer {
         self.channel_key
     }
 
+    /// Whether Linux can keep an enclave's proxy from signalling and tracing other processes.
+    pub fn can_confine() -> bool {
+        const SCOPES_SIGNALS: i64 = 6;
+        // SAFETY: with this flag it only gives Landlock's version.
+        unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0, 0, 1) >= SCOPES_SIGNALS }
+    }
+
     /// Waits until a signal asks it to stop, or the VM ends.
     pub fn run(mut self) -> io::Result<()> {
+        let mut is_stopping = false;
         loop {
             let (fd, events) = (self.signals.as_raw_fd(), libc::POLLIN);
             // SAFETY: it reads and writes one entry.
@@ -94,11 +106,21 @@ impl VmServer {
                 .iter()
                 .any(|signal| STOPS.contains(signal))
             {
-                // The relay then ends the VM and all other proxies.
-                return self.proxy.kill().and_then(|()| self.proxy.wait()).map(drop);
+                // The monitor stores what it has and ends. A second signal does not wait for that.
+                let signal = match std::mem::replace(&mut is_stopping, true) {
+                    false => libc::SIGTERM,
+                    true => libc::SIGKILL,
+                };
+                // SAFETY: it takes no pointer. The proxy is not reaped yet, so the id is its own.
+                checked(unsafe { libc::kill(self.proxy.id() as i32, signal) })?;
             }
-            if let Some(status) = self.proxy.try_wait()? {
-                return Err(io::Error::other(format!("the VM has ended ({status})")));
+            // The relay then ends the VM and all other proxies.
+            match self.proxy.try_wait()? {
+                Some(status) if is_stopping && status.success() => return Ok(()),
+                Some(status) => {
+                    return Err(io::Error::other(format!("the VM has ended ({status})")));
+                }
+                None => {}
             }
         }
     }

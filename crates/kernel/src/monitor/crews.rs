@@ -6,7 +6,7 @@ use core::sync::atomic::Ordering::SeqCst;
 use abi::{
     calls::{Errno, Sysno},
     launch::Launch,
-    link::{Answer, Kind, Order},
+    link::{Answer, Kind, Lease, Order},
     status,
     vm::orders::{self, Ending},
 };
@@ -65,9 +65,8 @@ impl Crews {
         any
     }
 
-    /// Does what the monitor asks, and passes on the room that it has made.
+    /// Does what the monitor asks.
     pub fn obey(&mut self, monitor: &mut Monitor) {
-        self.allow(monitor);
         while let Some(action) = monitor.next_action() {
             let made = match action {
                 Action::Start {
@@ -75,7 +74,11 @@ impl Crews {
                     program,
                     welcome,
                 } => Some((enclave, self.start(monitor, enclave, &program, &welcome))),
-                Action::Fork { parent, child } => Some((child, self.fork(monitor, parent, child))),
+                Action::Fork {
+                    parent,
+                    child,
+                    lease,
+                } => Some((child, self.fork(monitor, parent, child, lease))),
                 Action::Enter { enclave, entry } => {
                     self.order(enclave, &Order::Enter(entry)).and(None)
                 }
@@ -92,7 +95,6 @@ impl Crews {
                 );
             }
         }
-        self.allow(monitor);
     }
 
     fn take_letters(&mut self, monitor: &mut Monitor) -> bool {
@@ -127,7 +129,8 @@ impl Crews {
         any
     }
 
-    fn allow(&self, monitor: &Monitor) {
+    /// Passes on the room that the monitor has made.
+    pub fn allow(&self, monitor: &Monitor) {
         for (&number, crew) in &self.running {
             if crew.place.allow(monitor.allowance(number)) {
                 crew::lines(number).for_each(task::Line::wake);
@@ -170,9 +173,15 @@ impl Crews {
         Ok(())
     }
 
-    fn fork(&mut self, monitor: &Monitor, parent: u64, child: u64) -> Result<(), Errno> {
+    fn fork(
+        &mut self,
+        monitor: &Monitor,
+        parent: u64,
+        child: u64,
+        lease: Lease,
+    ) -> Result<(), Errno> {
         self.add(monitor, child)?;
-        self.order(parent, &Order::Fork(child))
+        self.order(parent, &Order::Fork(child, lease))
             .ok_or(Errno::ESRCH)?
             .forking = Some(child);
         Ok(())

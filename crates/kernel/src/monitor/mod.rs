@@ -1,7 +1,8 @@
 //! The monitor's task. Its keys, secrets and logs are in its own heap, and its proxy sees only
-//! what the channel has encrypted.
+//! what the channel and the archive have encrypted.
 
 mod crews;
+mod files;
 mod sockets;
 
 use alloc::boxed::Box;
@@ -9,10 +10,14 @@ use alloc::boxed::Box;
 use abi::{
     calls::{Errno, Sysno},
     status,
-    vm::{self, orders::Order},
+    vm::{
+        self,
+        orders::{Ending, Order},
+    },
 };
 use crews::Crews;
-use linux_raw_sys::general::{CLOCK_REALTIME, SA_NOCLDWAIT, SIGCHLD};
+use files::Folder;
+use linux_raw_sys::general::{CLOCK_REALTIME, SA_NOCLDWAIT, SIGCHLD, SIGTERM};
 use sockets::Sockets;
 use trust::{
     evidence::DevelopmentKey,
@@ -26,6 +31,8 @@ use crate::{
 
 /// While records come, they are taken this often, in nanoseconds.
 const LOOK_EVERY: u64 = 10_000_000;
+/// Among the ways to dispose of a signal.
+const CATCH: u8 = 2;
 
 /// What the host's first message asks of a monitor, if it asks for one.
 pub fn setup(message: &[u8]) -> Option<Setup> {
@@ -36,25 +43,34 @@ pub fn setup(message: &[u8]) -> Option<Setup> {
 /// The proxy has the listening socket as its standard input. The channel's public key goes to its
 /// standard output once tenants can connect.
 pub fn run(setup: Setup) -> ! {
-    let Err(errno) = serve(setup);
+    let Err(errno) = serve(setup) else {
+        task::end(Ending::Status(0));
+    };
     task::stop(
         status::FAILED,
         format_args!("the monitor cannot go on: {errno}"),
     )
 }
 
-fn serve(setup: Setup) -> Result<core::convert::Infallible, Errno> {
+/// Until its proxy gets `SIGTERM`.
+fn serve(setup: Setup) -> Result<(), Errno> {
     crew::set_monitor(task::line());
     // The kernel does not boot on SEV-SNP, so it has no better evidence.
     let key = DevelopmentKey::from_seed(&cpu::entropy());
     let attester = Box::new(move |claims: &_| Ok(key.sign(claims)));
-    let mut monitor = Monitor::new(cpu::entropy(), setup.runtime, attester, setup.limits);
+    let (seed, store) = (cpu::entropy(), Box::new(Folder(setup.store)));
+    let mut monitor = Monitor::new(seed, setup.runtime, attester, setup.limits, store)?;
     let (mut sockets, mut crews) = (Sockets::new()?, Crews::new(setup.cache_dir));
     link::with(|link| {
         link.tell(Order::Dispose {
             signal: SIGCHLD as u8,
             how: 0,
             flags: SA_NOCLDWAIT.into(),
+        });
+        link.tell(Order::Dispose {
+            signal: SIGTERM as u8,
+            how: CATCH,
+            flags: 0,
         });
         link.ask(Order::Block { mask: 0 });
         link.put(Sysno::write, &monitor.channel_key(), |at| [1, at, 32])
@@ -64,8 +80,15 @@ fn serve(setup: Setup) -> Result<core::convert::Infallible, Errno> {
         let arrivals = sockets.receive(&mut monitor)?;
         // Logs are brought up to date before they are fetched.
         let is_busy = crews.collect(&mut monitor);
+        if link::with(|link| link.take_signal()).is_some() {
+            monitor.stop();
+            crews.obey(&mut monitor);
+            return monitor.save();
+        }
         sockets.hand_over(&mut monitor, arrivals);
         crews.obey(&mut monitor);
+        let is_busy = monitor.save().is_err() || is_busy;
+        crews.allow(&monitor);
         sockets.send(&mut monitor)?;
         if post::may_sleep(is_busy) && !crew::any_ended() {
             link::with(|link| link.wait(is_busy.then_some(LOOK_EVERY)));

@@ -126,20 +126,12 @@ impl Sockets {
         };
         let words = |at| [fd, IPPROTO_TCP as u64, TCP_NODELAY.into(), at, 4];
         _ = link::with(|link| link.put(Sysno::setsockopt, &1_u32.to_le_bytes(), words));
-        if let Some(dropped) = monitor.make_room() {
-            self.hand_over(monitor, vec![(dropped, None)]);
-        }
-        match monitor.connected() {
-            Some(connection) if self.control(EPOLL_CTL_ADD, fd, EPOLLIN, connection).is_ok() => {
-                self.open.insert(connection, Socket { fd, is_full: false });
-            }
-            refused => {
-                refused
-                    .into_iter()
-                    .for_each(|connection| monitor.disconnected(connection));
-                _ = link::with(|link| link.plain(Sysno::close, [fd]));
-            }
-        }
+        let (connection, dropped) = monitor.connected();
+        self.open.insert(connection, Socket { fd, is_full: false });
+        let refused =
+            (self.control(EPOLL_CTL_ADD, fd, EPOLLIN, connection).err()).map(|_| connection);
+        let ended = dropped.into_iter().chain(refused);
+        self.hand_over(monitor, ended.map(|ended| (ended, None)).collect());
     }
 
     fn control(&self, operation: u32, fd: u64, events: u32, connection: u64) -> Result<(), Errno> {

@@ -38,8 +38,16 @@ impl Sender {
     fn post(&mut self, mark: u8, bytes: &[u8], cost: Amount) -> Result<(), Unsent> {
         loop {
             let (desk, mut post) = (self.desk()?, POST.get());
-            let spent = post.desks[desk].spent.plus(cost);
-            if !spent.is_within(post.desks[desk].allowance) {
+            let (spent, allowance) = (
+                post.desks[desk].spent.plus(cost),
+                post.desks[desk].allowance,
+            );
+            if allowance.holds_back(cost) {
+                drop(post);
+                link::with(|link| link.sleep());
+                continue;
+            }
+            if allowance.log > 0 && !spent.is_within(allowance) {
                 return Err(Unsent::Full);
             }
             let (start, end) = (post.used, post.used + HEAD + bytes.len());

@@ -166,7 +166,8 @@ impl Options {
         }
         match &self.files.key_file {
             Some(file) => {
-                run.sealing_key(attest::sealing_key::load(file)?);
+                run.key_file(file)?
+                    .accept_rollback(self.files.accept_rollback);
                 (manifest.private.memory.iter()).for_each(|folder| _ = run.private(folder));
                 (manifest.private.sealed.iter()).for_each(|folder| _ = run.sealed(folder));
             }

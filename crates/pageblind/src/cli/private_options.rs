@@ -16,6 +16,9 @@ pub struct PrivateOptions {
     /// The key to sealed folders: 32 random bytes, or 64 hexadecimal digits
     #[arg(long, help_heading = HEADING, value_name = "FILE")]
     pub key_file: Option<PathBuf>,
+    /// Take sealed folders as they are, even if they are older than this key last saw them, or gone
+    #[arg(long, help_heading = HEADING, requires = "key_file")]
+    pub accept_rollback: bool,
 }
 
 const HEADING: &str = "Private files";
@@ -25,7 +28,7 @@ impl PrivateOptions {
         self.private.iter().for_each(|dir| _ = run.private(dir));
         self.sealed.iter().for_each(|dir| _ = run.sealed(dir));
         if let Some(file) = &self.key_file {
-            run.sealing_key(attest::sealing_key::load(file).map_err(io::Error::other)?);
+            run.key_file(file)?.accept_rollback(self.accept_rollback);
         }
         Ok(())
     }

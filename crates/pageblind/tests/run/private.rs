@@ -253,6 +253,126 @@ fn a_kill_at_200_random_points_loses_nothing_synced() {
 }
 
 #[test]
+fn a_store_of_version_1_opens_whole_and_takes_changes() {
+    let folder = with_key();
+    fs::create_dir(folder.path("vault")).unwrap();
+    fs::copy(fixture_path("version-1/vault/sealed"), folder.path(STORE)).unwrap();
+    let script = "cd vault; seq 2000 | cmp - c; stat -c '%n %h' b d/a; stat -c %a c; cat d/a; ls
+        echo three >> b; head -c 2M /dev/zero > large; rm large";
+    let expected = "b 2\nd/a 2\n640\none\ntwo\nb\nc\nd\n";
+    assert_eq!(sealed(&folder, script).end().success(), expected);
+    let again = sealed(&folder, script).end().success();
+    assert_eq!(again, expected.replace("two", "two\nthree"));
+}
+
+#[test]
+fn a_store_of_version_2_opens_under_a_mark_of_version_1() {
+    let folder = with_key();
+    let path = folder.path(".").canonicalize().unwrap().join("vault");
+    let name = trust::sealing::mark::name(&[0xa5; 32], path.to_str().unwrap());
+    fs::create_dir(folder.path("key.marks")).unwrap();
+    let mark = folder.path("key.marks").join(hex::encode(name));
+    fs::copy(fixture_path("version-1/mark"), mark).unwrap();
+    let read = || sealed(&folder, "(seq 2000; echo more) | cmp - vault/d/a; ls vault").end();
+    read().assert_refused(125, "rolled back, deleted or replaced");
+    fs::copy(fixture_path("version-2/vault/sealed"), folder.path(STORE)).unwrap();
+    assert_eq!(read().success(), "d\n");
+}
+
+#[test]
+fn a_rollback_or_a_deletion_is_refused_until_the_owner_accepts_it() {
+    let folder = with_key();
+    let append = |options: &[&str], script: &str| {
+        let script = format!("{script} echo -n x >> vault/a; exec cat vault/a");
+        let options = [SEALED, &["--defence", "none"], options].concat();
+        folder.shielded(&options, &["sh", "-c", &script]).end()
+    };
+    let store = || fs::read(folder.path(STORE)).unwrap();
+    let refuse = || append(&[], "").assert_refused(125, "rolled back, deleted or replaced");
+    assert_eq!(append(&[], "").success(), "x");
+    let first = store();
+    assert_eq!(append(&[], "").success(), "xx");
+    let second = store();
+    folder.write(STORE, &first);
+    refuse();
+    folder.write(STORE, &second);
+    let shortening = "head -c 2M /dev/zero > vault/b; rm vault/b;";
+    assert_eq!(append(&[], shortening).success(), "xxx");
+    folder.write(STORE, &second);
+    refuse();
+    fs::remove_dir_all(folder.path("vault")).unwrap();
+    refuse();
+    folder.write(STORE, &first);
+    assert_eq!(append(&["--accept-rollback"], "").success(), "xx");
+    assert_eq!(append(&[], "").success(), "xxx");
+
+    // The key's other folders, and other keys, have marks of their own.
+    let options = ["--sealed", "other/vault", "--key-file", "key"];
+    fs::create_dir(folder.path("other")).unwrap();
+    folder.shielded(&options, &["true"]).end().success();
+    fs::remove_dir_all(folder.path("vault")).unwrap();
+    folder.write("key", [0xa6; 32]);
+    assert_eq!(append(&[], "").success(), "x");
+    assert_eq!(fs::read_dir(folder.path("key.marks")).unwrap().count(), 3);
+}
+
+/// Runs `script` with a disk of 8 MiB at `disk`. In it, `run` has `disk/v` sealed.
+fn on_small_disk(script: &str) -> String {
+    let script = format!(
+        "run() {{ {PAGEBLIND} run {} -q --defence none --sealed disk/v --key-file key -- \"$@\"; }}
+        used() {{ df --output=used disk | tail -n 1; }}
+        {script}",
+        platform::option()
+    );
+    let setup = "mkdir disk; mount -t tmpfs -o size=8m none disk";
+    (with_key()
+        .in_namespace(setup, &["bash", "-ec", &script])
+        .end())
+    .success()
+}
+
+#[test]
+fn deleting_works_on_a_full_disk_and_gives_the_room_back() {
+    // What is kept takes most of the disk, so there is no room for a second copy.
+    let script = "
+        head -c 5M /dev/urandom > keep
+        run cp keep disk/v/keep
+        run sh -c 'head -c 9M /dev/zero > disk/v/big' 2> /dev/null || echo full
+        run sh -c 'for i in $(seq 999); do echo hi > disk/v/x || break; done' 2> /dev/null
+        cat /dev/zero > disk/rest 2> /dev/null || true
+        run rm disk/v/big
+        rm disk/rest; test $(used) -lt 6000
+        for i in 1 2 3; do run dd if=keep of=disk/v/keep bs=1M conv=notrunc status=none; done
+        run python3 -c 'import os
+os.mkdir(\"disk/v/d\")
+try:
+    for i in range(99999): open(f\"disk/v/d/{i}\", \"xb\", 0).write(bytes(700))
+except OSError: print(i > 500)'
+        cat /dev/zero > disk/rest 2> /dev/null || true
+        run rm -r disk/v/d
+        run cmp keep disk/v/keep
+        run rm disk/v/keep
+        rm disk/rest; test $(used) -lt 200
+        umount disk; mount -t tmpfs none disk; run ls disk/v";
+    assert_eq!(on_small_disk(script), "full\nTrue\n");
+}
+
+#[test]
+fn a_kill_while_room_is_made_in_place_loses_nothing() {
+    let script = format!(
+        "head -c 5M /dev/urandom > keep
+        run sh -c 'mkdir disk/v/d; cp keep disk/v/d/a; mv disk/v/d/a disk/v/keep; echo x > disk/v/d/b'
+        for when in 3 4 5 6 7 8 10 12 15 20; do for call in fallocate fdatasync; do
+            run sh -c 'head -c 1500K /dev/zero > disk/v/big'
+            strace -o calls -e inject=$call:signal=KILL:when=$when {PAGEBLIND} run -q \
+                --defence none --sealed disk/v --key-file key -- rm disk/v/big || echo killed
+            run sh -c 'cmp keep disk/v/keep && cat disk/v/d/* && rm -f disk/v/big'
+        done; done 2> /dev/null"
+    );
+    assert_eq!(on_small_disk(&script), "killed\nx\n".repeat(20));
+}
+
+#[test]
 #[ignore = "slow under emulation"]
 fn on_kernel() {
     platform::use_kernel();
@@ -260,4 +380,6 @@ fn on_kernel() {
     python_finds_what_it_would_natively();
     shells_and_their_children_share_private_files();
     sqlite_works_with_either_journal();
+    a_rollback_or_a_deletion_is_refused_until_the_owner_accepts_it();
+    deleting_works_on_a_full_disk_and_gives_the_room_back();
 }

@@ -12,6 +12,10 @@ use abi::{
     manifest::{self, WhenFull},
     status,
 };
+use linux_raw_sys::{
+    general::{F_DUPFD, F_DUPFD_CLOEXEC},
+    ioctl::FICLONE,
+};
 
 use super::lost;
 use crate::{
@@ -60,17 +64,35 @@ impl Logging {
             record: Vec::new(),
         }
     }
+
+    /// A command that does the job of a logged call is logged too.
+    #[inline]
+    fn shape(&self, call: Sysno, command: u64) -> Option<Shape> {
+        let of = |call: Sysno| *self.shapes.get(call as usize)?;
+        let twin = match (call, command as u32) {
+            (Sysno::fcntl, F_DUPFD | F_DUPFD_CLOEXEC) => Sysno::dup,
+            (Sysno::ioctl, FICLONE) => Sysno::copy_file_range,
+            _ => return of(call),
+        };
+        of(call).or(of(twin).and(Some(Shape::COMMAND)))
+    }
 }
 
 impl Shape {
+    const COMMAND: Self = Self {
+        arguments: 3,
+        texts: 0,
+    };
+
     fn of(call: Sysno) -> Self {
         use Sysno as S;
         let (arguments, texts) = match (call, calls::entries(call)) {
             (S::fork | S::vfork | S::pause, _) => (0, 0),
             (S::exit | S::exit_group | S::brk, _) => (1, 0),
             (S::clone3 | S::munmap, _) => (2, 0),
-            (S::mprotect, _) => (3, 0),
-            (S::clone, _) => (5, 0),
+            (S::mprotect | S::shmat | S::io_submit, _) => (3, 0),
+            (S::pkey_mprotect | S::sendmmsg | S::vmsplice, _) => (4, 0),
+            (S::clone | S::mremap | S::recvmmsg, _) => (5, 0),
             (S::execve, _) => (3, 1),
             (S::execveat, _) => (5, 2),
             (_, [only]) => {
@@ -90,7 +112,7 @@ impl Shape {
 impl<P: Platform> Shield<P> {
     #[inline]
     pub(super) fn log_call(&mut self, call: Sysno, args: &[u64; 6]) -> Result<()> {
-        let Some(&Some(shape)) = self.enclave()?.logging.shapes.get(call as usize) else {
+        let Some(shape) = self.enclave()?.logging.shape(call, args[1]) else {
             return Ok(());
         };
         self.begin_record(call as u16, &args[..shape.arguments.into()])?;
@@ -204,9 +226,8 @@ impl<P: Platform> Shield<P> {
         let Logging {
             record, when_full, ..
         } = &enclave.logging;
-        // Nobody could trim the log of a template that is still loading.
-        let is_hidden = enclave.is_template && enclave.start.is_some();
-        let patient = *when_full == WhenFull::Block && !is_hidden;
+        // Nobody could trim the log of a template.
+        let patient = *when_full == WhenFull::Block && !enclave.is_template;
         match link.send(Kind::Record, record, patient) {
             Ok(()) => Ok(()),
             Err(Unsent::Closed) => Err(lost()),

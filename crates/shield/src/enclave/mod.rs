@@ -1,5 +1,6 @@
 //! A program that runs for a monitor: its secrets come in, and its log and output go out.
 
+mod fork;
 mod log;
 mod orders;
 mod output;
@@ -22,6 +23,7 @@ use crate::{
     cpu::{RAX, RSP},
     error::{Error, Result, describe, recover},
     platform::Platform,
+    private::Keeper,
     state::Shield,
     thread::Position,
 };
@@ -47,6 +49,7 @@ pub trait Link {
 
 pub struct Enclave {
     logging: Logging,
+    /// Its forks are not.
     is_template: bool,
     /// In a template, the sealing key for its forks.
     forks_key: Option<[u8; 32]>,
@@ -87,7 +90,9 @@ impl<P: Platform> Shield<P> {
             }
             // A sealed folder serves one enclave at a time, and a template is none.
             match welcome.sealing_key {
-                Some(key) if !welcome.is_template => self.give_sealing_key(key)?,
+                Some(key) if !welcome.is_template => {
+                    self.give_sealing_key(key, &Keeper::Monitor(welcome.lease))?;
+                }
                 key => enclave.forks_key = key,
             }
             enclave.is_template = welcome.is_template;
@@ -109,6 +114,9 @@ impl<P: Platform> Shield<P> {
             cpu.syscall_arguments(),
         );
         if let Some(number) = number {
+            if let Some(order) = self.take_fork_order(number, &args) {
+                return self.fork_within_libc(order);
+            }
             self.log_call(number, &args)?;
             if number == Sysno::pause && self.takes_orders() {
                 return self.await_order();
@@ -145,7 +153,7 @@ impl<P: Platform> Shield<P> {
         } else if let Some(entered) =
             (enclave.entered).take_if(|entered| address == RETURN_GATE && entered.thread == thread)
         {
-            self.leave_entry_point(entered)?;
+            self.leave_function(entered)?;
         } else {
             return Ok(false);
         }

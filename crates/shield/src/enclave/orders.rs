@@ -9,7 +9,7 @@ use abi::{
     status,
 };
 
-use super::{RETURN_GATE, lost};
+use super::{RETURN_GATE, fork::ForkOrder, lost};
 use crate::{
     cpu::{Cpu, RAX, RDI, RDX, RSI, RSP},
     error::{Error, Result, describe, ensure, recover},
@@ -23,12 +23,22 @@ use crate::{
 const LOOK_EVERY: u64 = 1_000_000;
 const RED_ZONE: u64 = 128;
 
-/// A thread that runs an entry point, and where it was in `pause`.
+/// A thread that runs a function for the owner, and where it was before.
 pub struct Entered {
     pub thread: u32,
     cpu: Box<Cpu>,
     address: u64,
-    capacity: u64,
+    /// It was at the program's entry point, and not in `pause`.
+    in_template: bool,
+    pub errand: Errand,
+}
+
+pub enum Errand {
+    Entry {
+        capacity: u64,
+    },
+    /// With the order, until the system call comes.
+    Fork(Option<ForkOrder>),
 }
 
 impl<P: Platform> Shield<P> {
@@ -47,11 +57,19 @@ impl<P: Platform> Shield<P> {
             return Err(Error::stop(status::CANNOT_RUN, why.into()));
         }
         self.tell(Kind::Started, &[])?;
+        self.serve_as_template()
+    }
+
+    fn serve_as_template(&mut self) -> Result<()> {
         loop {
             match self.next_order(true)? {
-                Some(Order::Fork(token)) if self.fork_for_owner(token)? => return Ok(()),
+                Some(Order::Fork(token, lease)) => {
+                    if self.begin_fork(ForkOrder { token, lease })? {
+                        return Ok(());
+                    }
+                }
                 Some(Order::Enter(_)) => return Err(lost()),
-                Some(Order::Fork(_)) | None => self.receive_signals()?,
+                None => self.receive_signals()?,
             }
         }
     }
@@ -65,7 +83,11 @@ impl<P: Platform> Shield<P> {
         let alone = self.task.threads.len() == 1;
         while let Some(order) = self.next_order(alone)? {
             match order {
-                Order::Fork(token) => _ = self.fork_for_owner(token)?,
+                Order::Fork(token, lease) => {
+                    if self.begin_fork(ForkOrder { token, lease })? {
+                        return Ok(());
+                    }
+                }
                 Order::Enter(entry) => match self.enter_for_owner(&entry)? {
                     Ok(()) => return Ok(()),
                     Err(why) => self.send_answer(&Answer::Refused(why))?,
@@ -84,47 +106,10 @@ impl<P: Platform> Shield<P> {
             .transpose()
     }
 
-    fn send_answer(&mut self, answer: &Answer) -> Result<()> {
+    pub(super) fn send_answer(&mut self, answer: &Answer) -> Result<()> {
         let bytes = postcard::to_allocvec(answer).map_err(|_| lost())?;
         self.link()?.answer(&bytes);
         Ok(())
-    }
-
-    /// Says whether this is the new enclave.
-    fn fork_for_owner(&mut self, token: u64) -> Result<bool> {
-        let thread = self.task.thread();
-        let (id, rax, clear_id, robust_list) = (
-            thread.id,
-            thread.cpu.gpr[RAX],
-            thread.clear_id,
-            thread.robust_list,
-        );
-        let forked = match self.task.threads.len() {
-            1 => recover(self.fork_enclave(token))?.map_err(describe),
-            _ => Err("it has more than one thread"),
-        };
-        match forked {
-            Ok(0) => {}
-            Ok(_) => return Ok(false),
-            Err(why) => {
-                let why = format!("the enclave cannot be forked: {why}");
-                return self.send_answer(&Answer::Refused(why)).map(|()| false);
-            }
-        }
-        // The program did not ask for this fork, so it finds all as it was.
-        (self.task.is_first, self.launch.link) = (true, Some(token));
-        let thread = self.task.thread();
-        (thread.cpu.gpr[RAX], thread.clear_id, thread.robust_list) = (rax, clear_id, robust_list);
-        // glibc keeps the thread's id in that word.
-        let own_id = thread.id;
-        if recover(self.space.get::<u32>(clear_id))? == Ok(id) {
-            _ = recover(self.space.put(clear_id, own_id))?;
-        }
-        self.detach_private_files()?;
-        if let Some(key) = self.enclave()?.forks_key.take() {
-            self.give_sealing_key(key)?;
-        }
-        self.tell(Kind::Started, &[]).map(|()| true)
     }
 
     /// Has the current thread call `long f(void *buffer, size_t length, size_t capacity)`.
@@ -141,40 +126,70 @@ impl<P: Platform> Shield<P> {
             )));
         };
         let capacity = entry.input.len().max(entry.capacity as usize) as u64;
-        let stack = (self.task.thread().cpu.gpr[RSP].wrapping_sub(RED_ZONE) & !15).wrapping_sub(8);
         let placed = self.buffer(capacity).and_then(|buffer| {
             self.space.write(buffer, &entry.input)?;
-            self.space.put(stack, RETURN_GATE).map(|()| buffer)
+            self.push_return_gate().map(|stack| (buffer, stack))
         });
-        let buffer = match recover(placed)? {
-            Ok(buffer) => buffer,
+        let (buffer, stack) = match recover(placed)? {
+            Ok(places) => places,
             Err(errno) => return Ok(Err(format!("no room for the buffer: {}", describe(errno)))),
         };
         self.log_entry(&entry.name, entry.input.len())?;
+        let arguments = [buffer, entry.input.len() as u64, capacity];
+        (self.call_function(target, stack, arguments, Errand::Entry { capacity })).map(Ok)
+    }
+
+    /// Gives the stack pointer for a function that is to return to the shield.
+    pub(super) fn push_return_gate(&mut self) -> Result<u64> {
+        let stack = (self.task.thread().cpu.gpr[RSP].wrapping_sub(RED_ZONE) & !15).wrapping_sub(8);
+        self.space.put(stack, RETURN_GATE).map(|()| stack)
+    }
+
+    pub(super) fn call_function(
+        &mut self,
+        target: u64,
+        stack: u64,
+        arguments: [u64; 3],
+        errand: Errand,
+    ) -> Result<()> {
         let address = self.original_address(self.task.current)?;
+        let in_template = self.enclave()?.is_template;
         let thread = self.task.thread();
         let entered = Entered {
             thread: thread.id,
             cpu: thread.cpu.clone(),
             address,
-            capacity,
+            in_template,
+            errand,
         };
         let gpr = &mut thread.cpu.gpr;
-        [gpr[RDI], gpr[RSI], gpr[RDX], gpr[RSP]] =
-            [buffer, entry.input.len() as u64, capacity, stack];
+        ([gpr[RDI], gpr[RSI], gpr[RDX]], gpr[RSP]) = (arguments, stack);
         thread.position = Position::Original(target);
         self.enclave()?.entered = Some(entered);
-        Ok(Ok(()))
+        Ok(())
     }
 
-    pub(super) fn leave_entry_point(&mut self, entered: Entered) -> Result<()> {
+    pub(super) fn leave_function(&mut self, entered: Entered) -> Result<()> {
         let thread = self.task.thread();
         let result = core::mem::replace(&mut thread.cpu, entered.cpu).gpr[RAX];
         thread.position = Position::Original(entered.address);
+        match entered.errand {
+            Errand::Entry { capacity } => self.answer_entry(result, capacity)?,
+            Errand::Fork(Some(_)) => self.refuse_fork("its `fork` made no process")?,
+            Errand::Fork(None) => {}
+        }
+        match (entered.in_template, self.enclave()?.is_template) {
+            (true, true) => self.serve_as_template(),
+            (true, false) => Ok(()),
+            (false, _) => self.await_order(),
+        }
+    }
+
+    fn answer_entry(&mut self, result: u64, capacity: u64) -> Result<()> {
         let buffer = self.enclave()?.buffer.start;
         let answer = if (result as i64) < 0 {
             Answer::Failed(result as i64)
-        } else if result > entered.capacity {
+        } else if result > capacity {
             Answer::Refused(format!(
                 "the entry point gave a length of {result}, which is more than its buffer's"
             ))
@@ -185,12 +200,11 @@ impl<P: Platform> Shield<P> {
                 Err(_) => Answer::Refused("the entry point unmapped its buffer".into()),
             }
         };
-        self.send_answer(&answer)?;
-        self.await_order()
+        self.send_answer(&answer)
     }
 
     /// Names are looked up again only when their code is gone.
-    fn entry_point(&mut self, name: &str) -> Result<Option<u64>> {
+    pub(super) fn entry_point(&mut self, name: &str) -> Result<Option<u64>> {
         let known = self.enclave()?.entry_points.get(name).copied();
         if known.is_some_and(|address| {
             self.space

@@ -18,7 +18,7 @@ use crate::{
     error::{End, Error, Result, describe, ensure, recover},
     host::{self, Own, file},
     platform::Platform,
-    private::{Files, MOST_AT_ONCE},
+    private::{Files, Keeper, MOST_AT_ONCE},
     rules::Rules,
     state::Shield,
 };
@@ -103,7 +103,11 @@ impl<P: Platform> Shield<P> {
     /// Opens the sealed folders, or goes on with what the last core had open.
     pub fn open_files(&mut self) -> Result<()> {
         if let Some(key) = self.launch.sealing_key.take() {
-            self.give_sealing_key(key)?;
+            let keeper = Keeper::Files {
+                paths: core::mem::take(&mut self.launch.marks),
+                accepts_rollback: self.launch.accepts_rollback,
+            };
+            self.give_sealing_key(key, &keeper)?;
         }
         let Some(inherited) = self.launch.inherited().cloned() else {
             return Ok(());
@@ -128,8 +132,8 @@ impl<P: Platform> Shield<P> {
     }
 
     /// Until then, a sealed folder answers `ENOKEY`. A wrong key ends the run.
-    pub fn give_sealing_key(&mut self, key: Key) -> Result<()> {
-        self.files.unseal(&mut self.space, key)
+    pub fn give_sealing_key(&mut self, key: Key, keeper: &Keeper) -> Result<()> {
+        self.files.unseal(&mut self.space, key, keeper)
     }
 
     /// Makes or replaces a file in a private folder, and the folders on the way to it.
@@ -188,23 +192,23 @@ impl<P: Platform> Shield<P> {
         if end.message.is_some() {
             return end;
         }
-        match self.write_back_mappings() {
+        match self.leave_files() {
             Ok(()) => end,
-            Err(Error::Errno(errno)) => Error::failed(format!(
-                "cannot store a mapped private file: {}",
-                describe(errno)
-            ))
-            .into_end(),
+            Err(Error::Errno(errno)) => {
+                Error::failed(format!("cannot store a private file: {}", describe(errno)))
+                    .into_end()
+            }
             Err(error) => error.into_end(),
         }
     }
 
-    /// Stores what the program wrote through shared mappings, before they go with its memory.
-    fn write_back_mappings(&mut self) -> Result<()> {
-        if self.task.borrows_memory {
-            return Ok(());
+    /// Stores what the program wrote through shared mappings, before they go with its memory, and
+    /// marks the sealed folders.
+    fn leave_files(&mut self) -> Result<()> {
+        if !self.task.borrows_memory {
+            self.files.write_back(&mut self.space, &PROGRAM, false)?;
         }
-        self.files.write_back(&mut self.space, &PROGRAM, false)
+        self.files.mark(&mut self.space)
     }
 
     /// What the core needs that is to run the file pinned as `program`.
@@ -212,7 +216,7 @@ impl<P: Platform> Shield<P> {
         if !self.task.guard.is_active() {
             return Ok(None);
         }
-        self.write_back_mappings()?;
+        self.leave_files()?;
         self.files.share(&mut self.space)?;
         let (mut descriptors, mut closed) = (Vec::new(), Vec::new());
         for (&fd, own) in &self.task.guard.descriptors {

@@ -31,6 +31,19 @@ impl Files {
         }
         Ok(())
     }
+
+    /// Before this core goes: syncs the sealed folders that it has changed, which marks them.
+    pub fn mark<P: Platform>(&mut self, space: &mut Space<P>) -> Result<()> {
+        for volume in self.in_memory as u8..self.folders.len() as u8 {
+            let index = self.book_of(volume);
+            if self.books[index].is_unmarked() {
+                self.with(space, volume, |volume| {
+                    volume.files.books[index].sync(&mut volume.space.platform)
+                })?;
+            }
+        }
+        Ok(())
+    }
 }
 
 impl<P: Platform> Volume<'_, P> {

@@ -1,14 +1,14 @@
 //! The host's files behind private folders. Only ciphertext and locks cross here.
 
-use alloc::format;
+use alloc::{format, string::ToString, vec::Vec};
 use core::ops::Range;
 
 use abi::{
     calls::{Errno, Sysno},
-    manifest::Private,
+    manifest::{Digest, Private},
 };
 use linux_raw_sys::general::*;
-use trust::sealing::{Damage, Disk};
+use trust::sealing::{Damage, Disk, Journal};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::{
@@ -67,6 +67,47 @@ impl<P: Platform> Disk for HostFile<'_, P> {
     }
 }
 
+impl<P: Platform> HostFile<'_, P> {
+    /// Has the disk set room aside. False if it has none; one that cannot do this says true.
+    pub fn reserve(&mut self, range: Range<u64>) -> Result<bool> {
+        let reserved = recover(self.allocate(0, range))?;
+        Ok(!matches!(reserved, Err(Errno::ENOSPC | Errno::EDQUOT)))
+    }
+
+    /// Gives room back to the disk, if its file system can.
+    pub fn release(&mut self, range: Range<u64>) -> Result<()> {
+        self.allocate(FALLOC_FL_PUNCH_HOLE, range)
+    }
+
+    /// The bytes that the disk has free, if it says.
+    pub fn room(&mut self) -> Result<u64> {
+        let mut status = [0_u64; 15];
+        let args = &mut [Own::Int(self.1 as u64), Own::Out(status.as_mut_bytes())];
+        let asked = recover(host::call(self.0, Sysno::fstatfs, args, 0))?;
+        Ok(match (asked, status) {
+            (Ok(_), [_, block_size, blocks, _, free, ..]) if blocks > 0 => {
+                free.saturating_mul(block_size)
+            }
+            _ => u64::MAX,
+        })
+    }
+
+    fn allocate(&mut self, mode: u32, Range { start, end }: Range<u64>) -> Result<()> {
+        let mode = (mode | FALLOC_FL_KEEP_SIZE).into();
+        // A signal interrupts this on a tmpfs.
+        while start < end
+            && let Err(errno) = recover(host::simple(
+                self.0,
+                Sysno::fallocate,
+                [self.1 as u64, mode, start, end - start],
+            ))?
+        {
+            ensure(errno == Errno::EINTR, errno)?;
+        }
+        Ok(())
+    }
+}
+
 /// Linux's `struct flock`.
 #[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
@@ -117,14 +158,67 @@ pub fn scratch(platform: &mut impl Platform, closed: bool) -> Result<i32> {
 
 /// Opens or makes the store of a sealed folder, for this run alone.
 pub fn store(platform: &mut impl Platform, folder: &[u8]) -> Result<i32> {
+    open_store(platform, folder, Private::STORE.as_bytes(), O_CREAT)
+}
+
+/// The same for one of a monitor's tenants. If that has none yet, it takes over a plain run's store
+/// that fits its `journal`.
+pub fn tenants_store(
+    platform: &mut impl Platform,
+    folder: &[u8],
+    owner: &[u8; 32],
+    journal: &Journal,
+) -> Result<i32> {
+    let (tenants, name) = (within(folder, Private::TENANTS), Digest(*owner).to_string());
+    make_folder(platform, folder)?;
+    match recover(open_store(platform, &tenants, name.as_bytes(), 0))? {
+        Err(Errno::ENOENT) => {}
+        opened => return Ok(opened?),
+    }
+    let (plain, own) = (within(folder, Private::STORE), within(&tenants, &name));
+    let fits = recover(file::with(platform, &plain, O_RDONLY, 0, |platform, fd| {
+        journal.fits(&mut HostFile(platform, fd))
+    }))?;
+    if !fits.or_else(|errno| ensure(errno == Errno::ENOENT, errno).map(|()| false))? {
+        return open_store(platform, &tenants, name.as_bytes(), O_CREAT);
+    }
+    let fd = store(platform, folder)?;
+    let names = &mut [Own::Path(&plain), Own::Path(&own)];
+    host::call(platform, Sysno::rename, names, 0)?;
+    sync_folder(platform, &tenants).map(|()| fd)
+}
+
+/// Opens the file that holds a mark.
+pub fn mark(platform: &mut impl Platform, path: &[u8]) -> Result<i32> {
+    let fd = file::open(platform, path, O_RDWR, 0)?;
+    set_aside(platform, fd)
+}
+
+fn within(folder: &[u8], name: impl AsRef<[u8]>) -> Vec<u8> {
+    [folder, name.as_ref()].join(&b'/')
+}
+
+fn make_folder(platform: &mut impl Platform, folder: &[u8]) -> Result<()> {
     let args = &mut [Own::Path(folder), Own::Int(0o700)];
-    _ = recover(host::call(platform, Sysno::mkdir, args, 0))?;
-    let fd = file::open(
-        platform,
-        &[folder, Private::STORE.as_bytes()].join(&b'/'),
-        O_RDWR | O_CREAT,
-        0o600,
-    )?;
+    if recover(host::call(platform, Sysno::mkdir, args, 0))?.is_ok() {
+        sync_folder(platform, folder)?;
+    }
+    Ok(())
+}
+
+/// Makes its names durable, and its own.
+fn sync_folder(platform: &mut impl Platform, folder: &[u8]) -> Result<()> {
+    for name in [folder, &within(folder, "..")] {
+        _ = recover(file::with(platform, name, O_RDONLY, 0, |platform, fd| {
+            host::simple(platform, Sysno::fsync, [fd as u64])
+        }))?;
+    }
+    Ok(())
+}
+
+fn open_store(platform: &mut impl Platform, folder: &[u8], name: &[u8], flags: u32) -> Result<i32> {
+    make_folder(platform, folder)?;
+    let fd = file::open(platform, &within(folder, name), O_RDWR | flags, 0o600)?;
     let fd = set_aside(platform, fd)?;
     let mut tries = 0;
     let exclusive = [fd as u64, (LOCK_EX | LOCK_NB).into()];
@@ -138,11 +232,7 @@ pub fn store(platform: &mut impl Platform, folder: &[u8]) -> Result<i32> {
         platform.wait(Some(PATIENCE.1));
     }
     if file::status(platform, fd)?.size == 0 {
-        for name in [folder, &[folder, b"/.."].concat()] {
-            _ = recover(file::with(platform, name, O_RDONLY, 0, |platform, fd| {
-                host::simple(platform, Sysno::fsync, [fd as u64])
-            }))?;
-        }
+        sync_folder(platform, folder)?;
     }
     Ok(fd)
 }

@@ -12,6 +12,7 @@ mod locks;
 mod mappings;
 mod names;
 mod pages;
+mod room;
 mod sharing;
 mod status;
 mod tree;
@@ -32,6 +33,7 @@ pub use locks::whole_file;
 use mappings::Mapping;
 pub use names::Entry;
 use pages::Pool;
+pub use sharing::Keeper;
 pub use status::Time;
 use tree::{Node, Tree};
 use trust::sealing::{Change, Times};
@@ -77,8 +79,10 @@ pub struct Volume<'a, P> {
 
 impl Files {
     pub fn new(private: &Private) -> Self {
-        let own = Book::new(private.memory.len() as u64, b"");
-        let sealed = (private.sealed.iter()).map(|folder| Book::new(1, folder.as_bytes()));
+        let own = Book::new(private.memory.len() as u64, None);
+        let sealed = private.sealed.iter().zip(0..);
+        let sealed =
+            sealed.map(|(folder, place)| Book::new(1, Some((folder.clone().into(), place))));
         Self {
             folders: private.folders().map(|path| path.clone().into()).collect(),
             in_memory: private.memory.len(),
@@ -111,7 +115,7 @@ impl Files {
     /// The host's descriptors that the program must leave alone.
     pub fn own_descriptors(&self) -> impl Iterator<Item = i32> {
         let scratch = self.scratch.iter().flat_map(|own| [own.journal, own.marks]);
-        scratch.chain(self.books[1..].iter().filter_map(Book::fd))
+        scratch.chain(self.books[1..].iter().flat_map(Book::descriptors))
     }
 
     pub fn with<P: Platform, T>(
@@ -228,7 +232,7 @@ impl<P: Platform> Volume<'_, P> {
 
     fn tidy(&mut self) -> Result<()> {
         for index in [self.files.book_of(self.number), 0] {
-            if self.files.books[index].is_bloated() {
+            if self.files.books[index].is_due(self.space)? {
                 _ = recover(self.sweep())?;
                 self.files.books[index].shorten(self.space)?;
             }

@@ -2,21 +2,83 @@
 
 use alloc::vec::Vec;
 
-use abi::inherited::{Inode, OpenJournal, Shared};
-use linux_raw_sys::general::{F_SETLK, F_UNLCK};
-use trust::sealing::Key;
+use abi::{
+    inherited::{Inode, OpenJournal, Shared},
+    link::Lease,
+};
+use linux_raw_sys::general::{CLOCK_REALTIME, F_SETLK, F_UNLCK};
+use trust::sealing::{Journal, Key, Position, mark};
 
 use super::{Files, Lock, Scratch, book::Book, disk, locks};
 use crate::{
-    error::{Error, Result},
-    host::file,
+    error::{Error, Result, recover},
+    host::{self, file},
     memory::Space,
     platform::Platform,
 };
 
+/// Who has the marks of a run's sealed folders.
+pub enum Keeper {
+    /// A file for each folder.
+    Files {
+        paths: Vec<Vec<u8>>,
+        accepts_rollback: bool,
+    },
+    Monitor(Lease),
+}
+
+impl Keeper {
+    /// Opens the store of the sealed folder at `place`, and names this run.
+    fn open(
+        &self,
+        platform: &mut impl Platform,
+        book: &Book,
+        place: usize,
+        key: Key,
+    ) -> Result<(OpenJournal, [u8; 16])> {
+        let open = |fd, mark, position| OpenJournal {
+            fd,
+            key,
+            mark,
+            position,
+        };
+        match self {
+            Self::Monitor(lease) => {
+                let position = lease.marks.get(place).copied().unwrap_or_default();
+                let journal = Journal::new(&key, book.name(), position);
+                let fd = disk::tenants_store(platform, book.folder(), &lease.owner, &journal)?;
+                Ok((open(fd, None, position), lease.run))
+            }
+            Self::Files {
+                paths,
+                accepts_rollback,
+            } => {
+                // The store's lock covers its mark too.
+                let fd = disk::store(platform, book.folder())?;
+                let own = paths.get(place).map(|path| disk::mark(platform, path));
+                let own = own.transpose()?;
+                let bytes = own.map(|fd| file::read(platform, fd, 0, mark::FILE_SIZE));
+                let last = mark::from_file(&key, &mut bytes.transpose()?.unwrap_or_default());
+                let now = mark::run_at(host::clock(platform, CLOCK_REALTIME)?);
+                let run = mark::run_after(now.max(last.unwrap_or_default().run));
+                let position = match accepts_rollback {
+                    true => Position::default(),
+                    false => last?,
+                };
+                Ok((open(fd, own, position), run))
+            }
+        }
+    }
+}
+
 impl Files {
     /// Opens each sealed folder and checks all of it.
-    pub fn unseal<P: Platform>(&mut self, space: &mut Space<P>, key: Key) -> Result<()> {
+    pub fn unseal<P: Platform>(
+        &mut self,
+        space: &mut Space<P>,
+        key: Key,
+        keeper: &Keeper,
+    ) -> Result<()> {
         for volume in self.in_memory as u8..self.folders.len() as u8 {
             let index = self.book_of(volume);
             let book = &mut self.books[index];
@@ -24,9 +86,10 @@ impl Files {
                 let why = "it has its key already";
                 return Err(book.fatal(Error::failed(why)));
             }
-            let opened = disk::store(&mut space.platform, book.folder());
-            let (fd, position) = (opened.map_err(|why| book.fatal(why))?, Default::default());
-            book.attach(OpenJournal { fd, key, position });
+            let opened = keeper.open(&mut space.platform, book, index - 1, key);
+            let (open, run) = opened.map_err(|why| book.fatal(why))?;
+            recover(book.open(&mut self.pool, space, open, run))?
+                .map_err(|errno| book.fatal(errno.into()))?;
             // A crash leaves the files that were open and had no name.
             self.with(space, volume, |volume| volume.sweep())?;
         }

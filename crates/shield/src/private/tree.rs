@@ -15,8 +15,12 @@ const CHANGE_SIZE: u64 = 64;
 pub struct Tree {
     pub nodes: BTreeMap<u64, Node>,
     pub descriptions: BTreeMap<u64, Description>,
-    /// Of names and of contents.
+    /// Of contents.
     stored: u64,
+    /// Of names.
+    named: u64,
+    /// Of contents, without what their last pages leave empty.
+    filled: u64,
 }
 
 #[derive(Default)]
@@ -69,7 +73,18 @@ impl Tree {
     /// More than the changes of [`Self::describe`] take.
     pub fn weight(&self) -> u64 {
         let changes = 2 * self.nodes.len() + self.descriptions.len();
-        self.stored + self.stored / 64 + changes as u64 * CHANGE_SIZE
+        let stored = self.stored + self.named;
+        stored + stored / 64 + changes as u64 * CHANGE_SIZE
+    }
+
+    /// No less than the changes of [`Self::describe_nodes`] take.
+    pub fn outline_size(&self) -> u64 {
+        self.named + 2 * self.nodes.len() as u64 * CHANGE_SIZE
+    }
+
+    /// Closer to what a sealed folder's shortest journal takes than its weight is.
+    pub fn lean_size(&self) -> u64 {
+        self.outline_size() + self.filled + self.filled / 128
     }
 
     pub fn release(self, pool: &mut Pool) {
@@ -106,23 +121,49 @@ impl Tree {
         Ok(())
     }
 
+    /// Takes from a leftover record what it says of contents. A description follows later.
+    pub fn salvage<P: Platform>(
+        &mut self,
+        pool: &mut Pool,
+        space: &mut Space<P>,
+        change: Change,
+    ) -> Result<()> {
+        if let Change::Write { node, .. } | Change::Resize { node, .. } | Change::Drop { node } =
+            change
+        {
+            self.nodes.entry(node).or_default();
+            self.apply(pool, space, change)?;
+        }
+        Ok(())
+    }
+
+    /// The changes that make this tree's nodes and names, without contents.
+    pub fn describe_nodes(&self) -> impl Iterator<Item = Change<'_>> {
+        let nodes = self.nodes.iter().flat_map(|(&node, own)| {
+            let (mode, times, size) = (own.mode, own.times, own.content.size);
+            [
+                Change::Node { node, mode, times },
+                Change::Resize { node, size },
+            ]
+        });
+        let names = self.nodes.iter().flat_map(|(&folder, own)| {
+            own.entries.values().map(move |(name, child)| {
+                let node = Some(*child);
+                Change::Name { folder, name, node }
+            })
+        });
+        nodes.chain(names)
+    }
+
     /// Tells `put` the changes that make this tree out of a new one.
     pub fn describe<P: Platform>(
         &self,
         space: &mut Space<P>,
         mut put: impl FnMut(&mut P, Change) -> Result<()>,
     ) -> Result<()> {
-        for (&node, &Node { mode, times, .. }) in &self.nodes {
-            put(&mut space.platform, Change::Node { node, mode, times })?;
-        }
+        (self.describe_nodes()).try_for_each(|change| put(&mut space.platform, change))?;
         let mut page = [0; PAGE];
         for (&node, own) in &self.nodes {
-            for (name, child) in own.entries.values() {
-                let (folder, node) = (node, Some(*child));
-                put(&mut space.platform, Change::Name { folder, name, node })?;
-            }
-            let size = own.content.size;
-            put(&mut space.platform, Change::Resize { node, size })?;
             for offset in own.content.offsets() {
                 let length = own.content.read(space, offset, &mut page)?;
                 let write = Change::Write {
@@ -146,10 +187,12 @@ impl Tree {
 
     fn edit(&mut self, node: u64, edit: impl FnOnce(&mut Content) -> Result<()>) -> Result<()> {
         let content = &mut self.node(node)?.content;
-        let before = content.allocated();
+        let sizes = |own: &Content| [own.allocated(), own.allocated().min(own.size)];
+        let before = sizes(content);
         let edited = edit(content);
-        let after = content.allocated();
-        self.stored = self.stored + after - before;
+        let after = sizes(content);
+        self.stored = self.stored + after[0] - before[0];
+        self.filled = self.filled + after[1] - before[1];
         edited
     }
 
@@ -158,14 +201,14 @@ impl Tree {
         if let Some((old_name, old)) = self.node(folder)?.entries.remove(&cookie) {
             let old = self.node(old)?;
             old.links = old.links.saturating_sub(1);
-            self.stored -= old_name.len() as u64 + CHANGE_SIZE;
+            self.named -= old_name.len() as u64 + CHANGE_SIZE;
         }
         if let Some(node) = node {
             let named = self.node(node)?;
             (named.links, named.parent) = (named.links + 1, (folder, cookie));
             let entries = &mut self.node(folder)?.entries;
             entries.insert(cookie, (name.into(), node));
-            self.stored += size;
+            self.named += size;
         }
         Ok(())
     }

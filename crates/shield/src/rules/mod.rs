@@ -95,6 +95,12 @@ impl Rules {
         let host = &manifest.host;
         let readable = |path| covers(host.read.iter().chain(&host.write), path);
         match wanted {
+            // Each tenant writes its own manifest, so none may lead to the others' files.
+            Use::Write(path) | Use::Read(path)
+                if path::names(path).any(|name| name == Private::TENANTS.as_bytes()) =>
+            {
+                false
+            }
             Use::Write(path) => covers(&host.write, path) && !self.pins(path),
             Use::Read(path) => readable(path) || self.pins(path),
             // Programs look at each folder on the way to a file.

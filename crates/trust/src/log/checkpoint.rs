@@ -20,6 +20,8 @@ pub enum Extent {
     Current,
     /// Nothing, ever.
     Ended,
+    /// Nothing that was kept. The enclave may have done more.
+    Cut,
 }
 
 /// Records `first` up to `next` take the chain from `previous` to `hash`.
@@ -64,14 +66,17 @@ impl Checkpoint {
         lines.push(b'\n');
     }
 
-    /// The checkpoint in a line, and whether `key` signed it. `None` unless the line is spelled
+    /// The checkpoint in a line, and which of `keys` signed it. `None` unless the line is spelled
     /// exactly as the monitor spells it.
-    pub(super) fn read(text: &[u8], key: &[u8; 32]) -> Option<(Self, bool)> {
+    pub(super) fn read(text: &[u8], keys: &[[u8; 32]]) -> Option<(Self, Option<usize>)> {
         let line: Line = serde_json::from_slice(text).ok()?;
         let is_exact = line.checkpoint == VERSION && serde_json::to_vec(&line).ok()? == text;
         let signature = Signature::from_bytes(&line.signature);
-        let signed = VerifyingKey::from_bytes(key)
-            .and_then(|key| key.verify_strict(&line.signed.message(), &signature));
-        is_exact.then_some((line.signed, signed.is_ok()))
+        let signer = keys.iter().position(|key| {
+            VerifyingKey::from_bytes(key)
+                .and_then(|key| key.verify_strict(&line.signed.message(), &signature))
+                .is_ok()
+        });
+        is_exact.then_some((line.signed, signer))
     }
 }

@@ -5,6 +5,7 @@
 
 mod checkpoint;
 mod line;
+mod saving;
 #[cfg(test)]
 mod tests;
 mod verify;
@@ -42,6 +43,8 @@ struct Segment {
     count: u64,
     /// Each record follows its source, its length in 16 bits and its time in 64.
     bytes: Vec<u8>,
+    /// How many of those are on the disk.
+    saved: usize,
     /// By source.
     costs: [u64; 3],
     /// The hashes before and after it, once it takes no more records.
@@ -60,8 +63,14 @@ pub struct Log {
     /// By source: what is kept, and what was trimmed.
     kept: [u64; 3],
     trimmed: [u64; 3],
-    ended: bool,
+    /// What comes after its last record, once it takes no more.
+    closed: Option<Extent>,
+    /// The records that are on the disk, or need not be.
+    saved: u64,
 }
+
+/// Where the records begin that are kept: the number of the first, and the hash before it.
+pub type Start = (u64, [u8; 32]);
 
 /// Some lines, of which the last is a checkpoint.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -86,7 +95,8 @@ impl Log {
             head: [0; 32],
             kept: [0; 3],
             trimmed: [0; 3],
-            ended: false,
+            closed: None,
+            saved: 0,
         }
     }
 
@@ -113,13 +123,15 @@ impl Log {
         if fits {
             self.add(Source::Host, time, text);
         }
-        fits && !self.ended
+        fits && self.closed.is_none()
     }
 
     /// There is always room for the monitor's own few.
     pub fn add_event(&mut self, time: u64, event: &Event) {
         self.add(Source::Monitor, time, &event.to_json());
-        self.ended |= matches!(event, Event::Ended { .. });
+        if matches!(event, Event::Ended { .. }) {
+            self.close(Extent::Ended);
+        }
     }
 
     /// Adds the calls of another log, and gives their cost.
@@ -132,22 +144,29 @@ impl Log {
     }
 
     fn add(&mut self, source: Source, time: u64, record: &[u8]) {
-        if self.ended {
+        if self.closed.is_some() {
             return;
         }
         let is_open = |last: &Segment| last.chain.is_none() && last.bytes.len() < SEGMENT_BYTES;
         if !self.segments.back().is_some_and(is_open) {
-            let last = self.segments.back_mut();
-            let size = last.map_or(0, |last| {
-                last.bytes.shrink_to_fit();
-                last.bytes.len()
-            });
-            self.segments.push_back(Segment {
-                first: self.length,
-                bytes: Vec::with_capacity(size + size / 64),
-                ..Segment::default()
-            });
+            self.begin_segment();
         }
+        self.push(source, time, record);
+    }
+
+    fn begin_segment(&mut self) {
+        let size = self.segments.back_mut().map_or(0, |last| {
+            last.bytes.shrink_to_fit();
+            last.bytes.len()
+        });
+        self.segments.push_back(Segment {
+            first: self.length,
+            bytes: Vec::with_capacity(size + size / 64),
+            ..Segment::default()
+        });
+    }
+
+    fn push(&mut self, source: Source, time: u64, record: &[u8]) {
         let Some(segment) = self.segments.back_mut() else {
             return;
         };
@@ -178,9 +197,9 @@ impl Log {
             None if from == self.length => ([self.head; 2], from),
             _ => return None,
         };
-        let extent = match next {
-            _ if next == self.length && self.ended => Extent::Ended,
-            _ if next >= until.min(self.length) && !self.ended => Extent::Current,
+        let extent = match self.closed {
+            Some(extent) if next == self.length => extent,
+            None if next >= until.min(self.length) => Extent::Current,
             _ => Extent::More,
         };
         let checkpoint = Checkpoint {
@@ -212,6 +231,12 @@ impl Log {
                 self.trimmed[source] += cost;
             }
         }
+        self.saved = self.saved.max(self.range().start);
+    }
+
+    /// It takes no more records.
+    pub fn close(&mut self, extent: Extent) {
+        self.closed.get_or_insert(extent);
     }
 
     /// Brings the chain through the first `count` segments.
@@ -229,18 +254,7 @@ impl Segment {
     }
 
     fn records(&self) -> impl Iterator<Item = (Source, u64, &[u8])> {
-        let mut rest = &self.bytes[..];
-        core::iter::from_fn(move || {
-            let (&[source, low, high, ref time @ ..], tail) =
-                rest.split_first_chunk::<OVERHEAD>()?;
-            let record;
-            (record, rest) = tail.split_at_checked(u16::from_le_bytes([low, high]).into())?;
-            Some((
-                *SOURCES.get(usize::from(source))?,
-                u64::from_le_bytes(*time),
-                record,
-            ))
-        })
+        records(&self.bytes)
     }
 
     /// Writes its lines, and gives its chain. The first time, that goes on from `head`.
@@ -256,6 +270,19 @@ impl Segment {
         }
         *self.chain.get_or_insert([previous, *head])
     }
+}
+
+fn records(mut rest: &[u8]) -> impl Iterator<Item = (Source, u64, &[u8])> {
+    core::iter::from_fn(move || {
+        let (&[source, low, high, ref time @ ..], tail) = rest.split_first_chunk::<OVERHEAD>()?;
+        let record;
+        (record, rest) = tail.split_at_checked(u16::from_le_bytes([low, high]).into())?;
+        Some((
+            *SOURCES.get(usize::from(source))?,
+            u64::from_le_bytes(*time),
+            record,
+        ))
+    })
 }
 
 fn extend(hash: &[u8; 32], line: &[u8]) -> [u8; 32] {

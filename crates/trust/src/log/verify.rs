@@ -64,11 +64,16 @@ pub enum Flaw {
     Unfinished {
         records: u64,
     },
+    Cut {
+        records: u64,
+    },
     Empty,
 }
 
 pub struct Verifier {
     expected: Expected,
+    /// Those that may sign, with the last to do so in front.
+    keys: Vec<[u8; 32]>,
     line: u64,
     /// The records since the last checkpoint, each with its line break.
     page: Vec<u8>,
@@ -79,12 +84,19 @@ pub struct Verifier {
 impl Verifier {
     pub fn new(expected: Expected) -> Self {
         Self {
+            keys: [expected.log_key].into(),
             expected,
             line: 0,
             page: Vec::new(),
             last: None,
             last_line: 0,
         }
+    }
+
+    /// Accepts the checkpoints of further monitors too: one goes on with another's logs.
+    pub fn also_by(mut self, log_keys: &[[u8; 32]]) -> Self {
+        self.keys.extend(log_keys);
+        self
     }
 
     /// Takes one line. What editors do to a file's start and its line ends does not matter.
@@ -105,9 +117,12 @@ impl Verifier {
             self.page.extend(text.iter().chain(b"\n"));
             return Ok(());
         }
-        match Checkpoint::read(text, &self.expected.log_key) {
-            Some((checkpoint, true)) => self.check(checkpoint),
-            Some((_, false)) => Err(Flaw::Unsigned { line }),
+        match Checkpoint::read(text, &self.keys) {
+            Some((checkpoint, Some(signer))) => {
+                self.keys.swap(0, signer);
+                self.check(checkpoint)
+            }
+            Some((_, None)) => Err(Flaw::Unsigned { line }),
             None => Err(Flaw::Unreadable { line }),
         }
     }
@@ -165,6 +180,7 @@ impl Verifier {
             Extent::Current if !self.expected.running => {
                 Err(Flaw::Unfinished { records: last.next })
             }
+            Extent::Cut if !self.expected.running => Err(Flaw::Cut { records: last.next }),
             extent => Ok(Summary {
                 enclave: last.enclave,
                 records: self.expected.first..last.next,
@@ -186,7 +202,7 @@ impl fmt::Display for Flaw {
             Self::Unsigned { line } => {
                 write!(
                     f,
-                    "the checkpoint on line {line} is not signed by the attested monitor"
+                    "the checkpoint on line {line} is not signed by an attested monitor"
                 )
             }
             Self::OtherOwner { line } => write!(f, "line {line} is from another tenant's log"),
@@ -220,6 +236,10 @@ impl fmt::Display for Flaw {
                     "the log stops after {records} records, before its enclave's end"
                 )
             }
+            Self::Cut { records } => write!(
+                f,
+                "its {records} records are genuine, but its monitor was killed or could keep no more"
+            ),
             Self::Empty => f.write_str("the log is empty"),
         }
     }

@@ -1,6 +1,7 @@
 //! From a connection's bytes to requests, and from replies to bytes.
 
-use alloc::{boxed::Box, vec::Vec};
+use alloc::{boxed::Box, collections::BTreeMap, vec::Vec};
+use core::cmp::Reverse;
 
 use super::{Monitor, Owner, draw};
 use crate::{
@@ -9,8 +10,8 @@ use crate::{
     protocol::{self, HOST_OPENING, Refusal, Reply, Request, Response, Statement},
 };
 
-/// The most at one time.
-const MOST_CONNECTIONS: usize = 512;
+/// This share of the connections is for those that have yet to log in, however many tenants have.
+const STRANGERS_SHARE: usize = 8;
 /// The most in a message from someone who has not logged in.
 const MOST_FROM_STRANGERS: usize = 256;
 
@@ -23,26 +24,39 @@ pub(super) struct Connection {
     owner: Option<Owner>,
     /// Its last request has no reply yet.
     waits: bool,
+    /// The monitor's count of activity when it last moved a byte.
+    last_heard: u64,
 }
 
 impl Monitor {
-    /// Comes before [`Self::connected`]. If there are too many connections, it drops the oldest
-    /// that has not logged in, which the runner must close.
-    pub fn make_room(&mut self) -> Option<u64> {
-        let is_crowded = self.connections.len() >= MOST_CONNECTIONS;
-        let (&oldest, _) =
-            (self.connections.iter()).find(|(_, open)| is_crowded && open.owner.is_none())?;
-        self.connections.remove(&oldest).map(|_| oldest)
-    }
-
-    /// Numbers a new connection, unless there are too many.
-    pub fn connected(&mut self) -> Option<u64> {
-        if self.connections.len() >= MOST_CONNECTIONS {
-            return None;
-        }
+    /// Numbers a new connection. If there are too many, it also gives one that it has dropped,
+    /// which the runner must close. So dead connections lock nobody out.
+    pub fn connected(&mut self) -> (u64, Option<u64>) {
+        let is_crowded = self.connections.len() >= self.limits.connections;
+        let dropped = is_crowded.then(|| self.least_needed()).flatten();
+        dropped.into_iter().for_each(|old| self.disconnected(old));
         self.last_connection += 1;
         (self.connections).insert(self.last_connection, Connection::default());
-        Some(self.last_connection)
+        (self.last_connection, dropped)
+    }
+
+    /// The oldest stranger's, if they have more than their share. Else one of the tenant that has
+    /// the most: the longest silent, and if possible one that waits for nothing.
+    fn least_needed(&self) -> Option<u64> {
+        let mut counts = BTreeMap::<_, usize>::new();
+        (self.connections.values()).for_each(|open| *counts.entry(open.owner).or_default() += 1);
+        let weight = |&(owner, count): &(Option<Owner>, usize)| match owner {
+            None if count > self.limits.connections / STRANGERS_SHARE => usize::MAX,
+            None => 0,
+            Some(_) => count,
+        };
+        let (owner, _) = counts.into_iter().max_by_key(weight)?;
+        let own = (self.connections.iter()).filter(|(_, open)| open.owner == owner);
+        let found = own.max_by_key(|&(&number, open)| match owner {
+            None => Reverse((false, number)),
+            Some(_) => Reverse((open.waits, open.last_heard)),
+        });
+        found.map(|(&number, _)| number)
     }
 
     /// False if the bytes break the protocol. The runner must then close the connection.
@@ -51,6 +65,8 @@ impl Monitor {
         let Some(open) = self.connections.get_mut(&connection) else {
             return false;
         };
+        self.activity += 1;
+        open.last_heard = self.activity;
         open.frames.push(bytes);
         while let Some(frame) = (self.connections.get_mut(&connection)).and_then(|c| c.frames.pop())
         {
@@ -71,6 +87,9 @@ impl Monitor {
     pub fn sent(&mut self, connection: u64, count: usize) {
         if let Some(open) = self.connections.get_mut(&connection) {
             open.sent = open.sent.saturating_add(count);
+            if count > 0 {
+                open.last_heard = self.activity;
+            }
             if open.sent >= open.outgoing.len() {
                 (open.outgoing, open.sent) = (Vec::new(), 0);
             }
@@ -119,8 +138,14 @@ impl Monitor {
                 let tenants = &self.limits.tenants;
                 let is_served = tenants.is_empty() || tenants.contains(&owner);
                 let is_present = proof.states(Statement::Presence(binding), &owner);
-                open.owner = (is_served && is_present).then_some(owner);
-                Some(open.owner.map(|_| Response::Done).ok_or(Refusal::Stranger))
+                Some(if !(is_served && is_present) {
+                    Err(Refusal::Stranger)
+                } else if *self.first_tenant.get_or_insert(owner) != owner && !self.limits.shared {
+                    Err(Refusal::Occupied)
+                } else {
+                    open.owner = Some(owner);
+                    Ok(Response::Done)
+                })
             }
             (_, None) => Some(Err(Refusal::Stranger)),
             (request, Some(owner)) => self.serve(connection, owner, request).transpose(),
@@ -138,6 +163,7 @@ impl Monitor {
             let (enclave, text) = record.split_first_chunk()?;
             let why_not = match self.enclaves.get_mut(&u64::from_le_bytes(*enclave)) {
                 Some(enclave) if enclave.end.is_none() && !enclave.is_template => {
+                    enclave.has_news = true;
                     match enclave.log.add_host_text(self.time, text) {
                         true => "",
                         false => "the host's share of that log has no room for this record",

@@ -1,9 +1,12 @@
 //! An enclave from its start to its end, and what the runner reports of it.
 
-use alloc::{rc::Rc, string::String, vec::Vec};
+use alloc::{format, rc::Rc, string::String, vec::Vec};
 use core::mem::take;
 
-use abi::link::{Amount, Answer, Kind, MOST_MESSAGE};
+use abi::{
+    inherited::Position,
+    link::{Amount, Answer, Kind, Lease, MOST_MESSAGE, Welcome},
+};
 
 use super::{
     Action, Monitor, Program,
@@ -12,13 +15,19 @@ use super::{
 };
 use crate::{
     log::Event,
-    protocol::{End, Lane, Refusal, Response},
+    protocol::{self, End, Lane, Refusal, Response},
 };
 
 impl Monitor {
     /// What all of the enclave's messages may have cost by now. It grows as the owner reads and trims.
     pub fn allowance(&self, enclave: u64) -> Amount {
-        (self.enclaves.get(&enclave)).map_or_else(Amount::default, Enclave::allowance)
+        let allowance = |enclave: &Enclave| {
+            let Amount { log, output } = enclave.allowance();
+            // No log at all holds it back, whatever its manifest says of a full one.
+            let log = if enclave.is_held { 0 } else { log.max(1) };
+            Amount { log, output }
+        };
+        (self.enclaves.get(&enclave)).map_or_else(Amount::default, allowance)
     }
 
     /// Takes a message from an enclave. False if its allowance has no room for it.
@@ -31,17 +40,11 @@ impl Monitor {
         if !spent.is_within(enclave.allowance()) || bytes.len() > MOST_MESSAGE {
             return false;
         }
-        enclave.spent = spent;
+        (enclave.spent, enclave.has_news) = (spent, true);
         match kind {
             Kind::Record => enclave.log.add_call(self.time, bytes),
             Kind::Stdout | Kind::Stderr => {
-                let output = &mut enclave.output;
-                let stream = if kind == Kind::Stdout {
-                    &mut output.stdout
-                } else {
-                    &mut output.stderr
-                };
-                stream.extend_from_slice(bytes);
+                enclave.output[usize::from(kind == Kind::Stderr)].push(bytes);
                 self.tell_watchers(number);
             }
             Kind::Started => {
@@ -50,8 +53,13 @@ impl Monitor {
                     true => Response::Done,
                     false => Response::Enclave(number),
                 };
-                if let Some(creator) = enclave.creator.take() {
-                    self.reply(creator, Ok(response));
+                match enclave.creator.take() {
+                    Some(creator) if self.connections.contains_key(&creator) => {
+                        self.reply(creator, Ok(response));
+                    }
+                    // Nobody would know of it.
+                    Some(_) if !enclave.is_template => self.doom(number, End::Owner),
+                    _ => {}
                 }
                 self.release_parent(number);
                 self.dispatch(number);
@@ -61,8 +69,31 @@ impl Monitor {
                 self.dispatch(number);
             }
             Kind::LogFull => self.doom(number, End::FullLog),
+            Kind::Mark => _ = self.take_mark(number, bytes),
         }
         true
+    }
+
+    fn take_mark(&mut self, number: u64, bytes: &[u8]) -> Option<()> {
+        let enclave = self.enclaves.get_mut(&number)?;
+        let (place, position): (u8, Position) = protocol::decode(bytes)?;
+        let name = *enclave.program.marks.get(usize::from(place))?;
+        let account = self.accounts.get_mut(&enclave.program.owner)?;
+        (enclave.run == Some(position.run)).then(|| {
+            account.note((name, position));
+            enclave.marks.retain(|(own, _)| *own != name);
+            enclave.marks.push((name, position));
+        })
+    }
+
+    /// Has the runner end all enclaves, before the monitor itself ends.
+    pub fn stop(&mut self) {
+        for enclave in self.enclaves.values_mut() {
+            enclave.listens = false;
+        }
+        for number in Vec::from_iter(self.enclaves.keys().copied()) {
+            self.doom(number, End::Monitor);
+        }
     }
 
     /// Takes an enclave's answer to its last order.
@@ -107,6 +138,7 @@ impl Monitor {
         };
         let by = *enclave.end.insert(enclave.doom.unwrap_or(end));
         enclave.log.add_event(self.time, &Event::Ended { by });
+        (enclave.has_news, enclave.run) = (true, None);
         let caller = enclave.busy.take().and_then(|busy| match busy {
             Busy::Entered { caller } => Some(caller),
             Busy::Forking { .. } => None,
@@ -125,7 +157,7 @@ impl Monitor {
         self.tell_watchers(number);
         self.release_parent(number);
         if is_hidden {
-            self.enclaves.remove(&number);
+            self.forget(number);
             (self.programs).retain(|_, provisioned| provisioned.template != Some(number));
         }
     }
@@ -134,16 +166,18 @@ impl Monitor {
         &mut self,
         creator: u64,
         program: &Rc<Program>,
-        welcome: Vec<u8>,
-        is_template: bool,
+        mut welcome: Welcome,
     ) -> Result<u64, Refusal> {
         let (number, mut enclave) = self.conceive(creator, program, None)?;
-        enclave.is_template = is_template;
-        self.enclaves.insert(number, enclave);
+        enclave.is_template = welcome.is_template;
+        if !enclave.is_template {
+            welcome.lease = self.lease(&mut enclave)?;
+        }
+        self.admit(number, enclave)?;
         self.actions.push_back(Action::Start {
             enclave: number,
             program: program.clone(),
-            welcome,
+            welcome: protocol::encode(&welcome),
         });
         Ok(number)
     }
@@ -155,22 +189,55 @@ impl Monitor {
             .ok_or(Refusal::NoSuchEnclave(number))?;
         let origin = (!parent.is_template).then(|| (number, parent.log.range().end));
         let (child, mut enclave) = self.conceive(creator, &parent.program.clone(), origin)?;
-        match self
-            .enclaves
-            .get(&number)
-            .filter(|parent| parent.is_template)
-        {
+        let template = self.enclaves.get(&number);
+        let lease = match template.filter(|parent| parent.is_template) {
             // What the template did while it loaded, each of its forks has done.
-            Some(template) => enclave.inherited = enclave.log.copy_calls(&template.log),
-            None => enclave.listens = true,
-        }
+            Some(template) => {
+                enclave.inherited = enclave.log.copy_calls(&template.log);
+                self.lease(&mut enclave)?
+            }
+            None => {
+                enclave.listens = true;
+                Lease::default()
+            }
+        };
         enclave.parent = Some(number);
-        self.enclaves.insert(child, enclave);
+        self.admit(child, enclave)?;
         self.actions.push_back(Action::Fork {
             parent: number,
             child,
+            lease,
         });
         Ok(child)
+    }
+
+    /// The host keeps the stores' locks, so it is the monitor that has enclaves take turns.
+    fn lease(&mut self, enclave: &mut Enclave) -> Result<Lease, Refusal> {
+        let program = &*enclave.program;
+        let holds = |other: &Enclave| {
+            other.run.is_some()
+                && other.program.owner == program.owner
+                && (other.program.marks.iter()).any(|name| program.marks.contains(name))
+        };
+        if let Some((holder, _)) = self.enclaves.iter().find(|(_, other)| holds(other)) {
+            return refuse(format!(
+                "a sealed folder serves one enclave at a time, and enclave {holder} has this one"
+            ));
+        }
+        let account = self.accounts.get_mut(&program.owner);
+        let lease = account.ok_or(Refusal::Stranger)?.lease(program);
+        enclave.run = Some(lease.run);
+        Ok(lease)
+    }
+
+    fn admit(&mut self, number: u64, mut enclave: Enclave) -> Result<(), Refusal> {
+        if !enclave.is_template {
+            self.open_archive(number, &mut enclave).or_else(|errno| {
+                refuse(format!("the monitor cannot store another log: {errno}"))
+            })?;
+        }
+        self.enclaves.insert(number, enclave);
+        Ok(())
     }
 
     /// A parent takes no order until its fork has a copy of all that they do not share.
@@ -196,7 +263,7 @@ impl Monitor {
             );
         }
         self.last_enclave += 1;
-        let mut enclave = Enclave::new(self.last_enclave, program.clone(), creator);
+        let mut enclave = Enclave::new(self.last_enclave, program.clone(), Some(creator));
         let (parent, parent_records) = parent.unzip();
         let created = Event::Created {
             measurement: program.measurement,
@@ -243,14 +310,13 @@ impl Monitor {
         }
     }
 
-    /// Output goes to one watcher, and the end to all.
     fn tell_watchers(&mut self, number: u64) {
         while let Some(enclave) = self.enclaves.get_mut(&number)
-            && let Some(&watcher) = enclave.watchers.last()
-            && let Some(output) = enclave.take_output()
+            && let Some(&(watcher, offsets)) = enclave.watchers.last()
+            && let Some((start, output)) = enclave.output_from(offsets)
         {
             enclave.watchers.pop();
-            self.reply(watcher, Ok(Response::Output(output)));
+            self.reply(watcher, Ok(Response::Output(start, output)));
         }
     }
 }

@@ -1,12 +1,16 @@
 //! The monitor: tenants, their programs and secrets, their enclaves and logs.
 //!
-//! It does no I/O. A platform's runner feeds it the bytes of connections and the news of enclaves,
-//! and carries out its [`Action`]s. Nothing that leaves it for a connection is secret.
+//! It does no I/O but through its [`Store`]. A platform's runner feeds it the bytes of connections
+//! and the news of enclaves, and carries out its [`Action`]s. Nothing that leaves it for a connection
+//! or the store is secret.
 
+mod account;
 mod connection;
 mod enclave;
+mod keeping;
 mod life;
 mod requests;
+mod unread;
 
 use alloc::{
     boxed::Box,
@@ -16,7 +20,12 @@ use alloc::{
     vec::Vec,
 };
 
-use abi::{link::Entry, manifest::Manifest};
+use abi::{
+    calls::Errno,
+    link::{Entry, Lease, Welcome},
+    manifest::Manifest,
+};
+use account::Account;
 use connection::Connection;
 use ed25519_dalek::SigningKey;
 use enclave::Enclave;
@@ -24,6 +33,7 @@ use rand_chacha::ChaCha20Rng;
 use rand_core::{Rng, SeedableRng};
 
 use crate::{
+    archive::{self, Found, Store},
     channel::Responder,
     evidence::{Claims, Evidence},
     protocol::Greeting,
@@ -40,6 +50,9 @@ pub struct Limits {
     /// If empty, anyone who can connect. Each tenant is told, in a handshake that fits
     /// [`Limits::MOST_TENANTS`].
     pub tenants: BTreeSet<Owner>,
+    /// Unless it is set, the first tenant to log in is the only one.
+    pub shared: bool,
+    pub connections: usize,
     /// Also the most programs. An enclave counts until its whole log is trimmed.
     pub enclaves: usize,
     /// The most that a manifest may ask for.
@@ -54,6 +67,8 @@ impl Default for Limits {
     fn default() -> Self {
         Self {
             tenants: BTreeSet::new(),
+            shared: false,
+            connections: 512,
             enclaves: 1024,
             log_size: 1 << 30,
         }
@@ -67,6 +82,8 @@ pub struct Setup {
     pub runtime: [u8; 32],
     pub limits: Limits,
     pub cache_dir: Option<Vec<u8>>,
+    /// The folder of its [`Store`].
+    pub store: Vec<u8>,
 }
 
 impl Setup {
@@ -78,15 +95,17 @@ pub struct Program {
     pub owner: Owner,
     pub measurement: [u8; 32],
     pub manifest: Manifest,
+    /// The names of its sealed folders' marks.
+    marks: Vec<[u8; 32]>,
 }
 
 struct Provisioned {
     program: Rc<Program>,
-    welcome: Vec<u8>,
+    welcome: Welcome,
     template: Option<u64>,
 }
 
-/// What the runner must do. Enclaves are numbered from one, and no number comes twice.
+/// What the runner must do. No enclave's number comes twice.
 pub enum Action {
     /// [`Monitor::ended`] or [`Monitor::failed`] follows, sooner or later.
     Start {
@@ -98,7 +117,11 @@ pub enum Action {
     /// [`Monitor::answered`] follows, unless the enclave ends first.
     Enter { enclave: u64, entry: Entry },
     /// As `Start` for the child, unless the parent's answer is a refusal.
-    Fork { parent: u64, child: u64 },
+    Fork {
+        parent: u64,
+        child: u64,
+        lease: Lease,
+    },
     /// Ends all of its processes.
     End { enclave: u64 },
 }
@@ -114,6 +137,14 @@ pub struct Monitor {
     time: u64,
     connections: BTreeMap<u64, Connection>,
     last_connection: u64,
+    /// Counts what connections do, to tell which has been silent longest.
+    activity: u64,
+    /// The first to log in.
+    first_tenant: Option<Owner>,
+    accounts: BTreeMap<Owner, Account>,
+    store: Box<dyn Store>,
+    /// What earlier monitors have left, until its owner comes with the key.
+    earlier: BTreeMap<Owner, BTreeMap<u64, Found>>,
     programs: BTreeMap<(Owner, [u8; 32]), Provisioned>,
     enclaves: BTreeMap<u64, Enclave>,
     last_enclave: u64,
@@ -122,9 +153,18 @@ pub struct Monitor {
 
 impl Monitor {
     /// All keys come from `seed`, so each monitor has its own and must be attested anew.
-    pub fn new(seed: [u8; 32], runtime: [u8; 32], attester: Attester, limits: Limits) -> Self {
+    pub fn new(
+        seed: [u8; 32],
+        runtime: [u8; 32],
+        attester: Attester,
+        limits: Limits,
+        mut store: Box<dyn Store>,
+    ) -> Result<Self, Errno> {
         let mut random = ChaCha20Rng::from_seed(seed);
-        Self {
+        let earlier = archive::survey(&mut *store)?;
+        let numbers = earlier.values().flat_map(|own| own.keys().copied());
+        Ok(Self {
+            last_enclave: numbers.max().unwrap_or(0),
             limits,
             runtime,
             attester,
@@ -134,11 +174,15 @@ impl Monitor {
             time: 0,
             connections: BTreeMap::new(),
             last_connection: 0,
+            activity: 0,
+            first_tenant: None,
+            accounts: BTreeMap::new(),
+            store,
+            earlier,
             programs: BTreeMap::new(),
             enclaves: BTreeMap::new(),
-            last_enclave: 0,
             actions: VecDeque::new(),
-        }
+        })
     }
 
     pub fn channel_key(&self) -> [u8; 32] {

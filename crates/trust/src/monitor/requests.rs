@@ -3,7 +3,7 @@
 use alloc::{format, rc::Rc, string::String};
 
 use abi::{
-    link::{MOST_BUFFER, MOST_WELCOME, Welcome},
+    link::{Lease, MOST_BUFFER, MOST_WELCOME, Welcome},
     manifest::{self, Manifest},
     path,
 };
@@ -12,17 +12,29 @@ use super::{Monitor, Owner, Program, Provisioned, enclave::Job};
 use crate::{
     measurement::measure,
     protocol::{self, End, Matter, Provision, Refusal, Request, Response, Statement},
+    sealing::mark,
 };
 
 /// `None` if the reply comes later.
 type Served = Result<Option<Response>, Refusal>;
 
+/// More than a [`Lease`] takes in a welcome.
+const LEASE_BYTES: usize = 2048;
 const DONE: Served = Ok(Some(Response::Done));
 
 impl Monitor {
     pub(super) fn serve(&mut self, connection: u64, owner: Owner, request: Request) -> Served {
         match request {
             Request::Attest | Request::Login { .. } => refuse("the tenant has logged in already"),
+            Request::Resume { archive_key, time } => match self.resume(owner, archive_key, time) {
+                Ok(()) => DONE,
+                Err(errno) => refuse(format!("the monitor cannot read the stored logs: {errno}")),
+            },
+            Request::Marks(marks) => {
+                let account = self.accounts.get_mut(&owner).ok_or(Refusal::Stranger)?;
+                marks.into_iter().for_each(|mark| account.note(mark));
+                Ok(Some(Response::Marks(account.marks())))
+            }
             Request::Provision(provision) => self.provision(connection, owner, provision),
             Request::Withdraw { measurement } => self.withdraw(owner, measurement).and(DONE),
             Request::Create { measurement } => self.create(connection, owner, measurement),
@@ -44,25 +56,32 @@ impl Monitor {
             return Err(Refusal::NotApproved(measurement));
         }
         self.check(&manifest, &provision)?;
-        let welcome = protocol::encode(&Welcome {
+        let welcome = Welcome {
             secrets: provision.secrets,
             sealing_key: provision.sealing_key,
             is_template: provision.prepare,
-        });
-        if welcome.len() > MOST_WELCOME {
+            lease: Lease::default(),
+        };
+        if protocol::encode(&welcome).len() + LEASE_BYTES > MOST_WELCOME {
             return refuse("the secrets come to more than 2 MiB");
         }
         _ = self.withdraw(owner, measurement);
         if self.programs.len() >= self.limits.enclaves {
             return refuse("the monitor holds as many programs as --max-enclaves allows");
         }
+        let (key, folders) = (provision.sealing_key, manifest.private.sealed.iter());
         let program = Rc::new(Program {
             owner,
             measurement,
+            marks: (folders.filter_map(|folder| Some(mark::name(&key?, folder)))).collect(),
             manifest,
         });
+        let account = self.accounts.get_mut(&owner).ok_or(Refusal::Stranger)?;
+        if provision.accept_rollback {
+            account.accept_rollback(&program);
+        }
         let template =
-            (provision.prepare).then(|| self.start(connection, &program, welcome.clone(), true));
+            (provision.prepare).then(|| self.start(connection, &program, welcome.clone()));
         let template = template.transpose()?;
         (self.programs).insert(
             (owner, measurement),
@@ -118,7 +137,7 @@ impl Monitor {
             Provisioned {
                 program, welcome, ..
             } => self
-                .start(connection, &program.clone(), welcome.clone(), false)
+                .start(connection, &program.clone(), welcome.clone())
                 .map(|_| None),
         }
     }
@@ -129,6 +148,7 @@ impl Monitor {
             .ok_or(Refusal::NoSuchEnclave(number))?;
         match matter {
             Matter::Enter(entry) => {
+                enclave.is_alive()?;
                 if !enclave.program.manifest.entry_points.contains(&entry.name) {
                     return refuse("the manifest lists no such entry point");
                 }
@@ -153,15 +173,15 @@ impl Monitor {
                 self.doom(number, End::Owner);
                 Ok(None)
             }
-            Matter::Watch => {
-                let output = enclave.take_output();
-                enclave
-                    .watchers
-                    .extend(output.is_none().then_some(connection));
-                if enclave.end.is_some() && enclave.log.range().is_empty() {
-                    self.enclaves.remove(&number);
-                }
-                Ok(output.map(Response::Output))
+            Matter::Watch(offsets) => {
+                let output = enclave.output_from(offsets);
+                (enclave.watchers).extend(output.is_none().then_some((connection, offsets)));
+                Ok(output.map(|(start, output)| Response::Output(start, output)))
+            }
+            Matter::Acknowledge(offsets) => {
+                let streams = enclave.output.iter_mut().zip(offsets);
+                streams.for_each(|(stream, offset)| stream.drop_before(offset));
+                self.shrunk(number)
             }
             Matter::Fetch { from, until } => {
                 let kept = enclave.log.range();
@@ -173,17 +193,24 @@ impl Monitor {
                     )),
                 }
             }
-            Matter::Trim { before } => {
-                let is_read = enclave.output.stdout.is_empty() && enclave.output.stderr.is_empty();
-                let is_spent = before == u64::MAX || is_read && before >= enclave.log.range().end;
-                if enclave.end.is_some() && is_spent {
-                    self.enclaves.remove(&number);
-                } else {
-                    enclave.log.trim(before);
-                }
+            Matter::Trim { before: u64::MAX } if enclave.end.is_some() => {
+                self.forget(number);
                 DONE
             }
+            Matter::Trim { before } => {
+                enclave.log.trim(before);
+                self.shrunk(number)
+            }
         }
+    }
+
+    /// After its owner has dropped some of an enclave's log or output.
+    fn shrunk(&mut self, number: u64) -> Served {
+        match self.enclaves.get_mut(&number) {
+            Some(enclave) if !enclave.is_spent() => enclave.has_news = true,
+            _ => self.forget(number),
+        }
+        DONE
     }
 
     fn enqueue(&mut self, connection: u64, number: u64, job: Job) -> Served {

@@ -10,7 +10,7 @@ use super::{Damage, Key};
 const MAX_PAYLOAD: usize = 1 << 20;
 
 const MAGIC: &[u8; 16] = b"pageblind sealed";
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 const NONCE: usize = 24;
 pub const LENGTH: usize = 4;
 const OVERHEAD: usize = LENGTH + NONCE + size_of::<Link>();
@@ -32,6 +32,11 @@ pub struct Head {
     pub seed: Link,
     /// The run that began this generation.
     pub author: [u8; 16],
+    /// Where a description of all files and names starts. The records before it are leftovers, of
+    /// which only the files' contents count.
+    pub described: u64,
+    /// The journal's random name.
+    pub store: [u8; 16],
 }
 
 #[derive(Clone)]
@@ -68,37 +73,50 @@ impl Cipher {
 
     pub fn seal_head(&self, head: &Head, entropy: [u8; 32]) -> Option<Vec<u8>> {
         let words = [head.generation, head.start, head.synced].map(u64::to_le_bytes);
-        let payload = [words.as_flattened(), &head.seed, &head.author].concat();
-        let frame = self.seal(&self.head_context(), &payload, entropy)?;
+        let payload = [
+            words.as_flattened(),
+            &head.seed,
+            &head.author,
+            &head.described.to_le_bytes(),
+            &head.store,
+        ];
+        let frame = self.seal(&self.head_context(VERSION), &payload.concat(), entropy)?;
         Some([&MAGIC[..], &VERSION.to_le_bytes(), &frame].concat())
     }
 
     pub fn open_head(&self, bytes: &mut [u8]) -> Result<Head, Damage> {
         let (magic, rest) = bytes.split_first_chunk_mut().ok_or(Damage::NotAJournal)?;
         let (version, frame) = rest.split_first_chunk_mut().ok_or(Damage::NotAJournal)?;
-        match u32::from_le_bytes(*version) {
+        let version = match u32::from_le_bytes(*version) {
             _ if *magic != *MAGIC => return Err(Damage::NotAJournal),
-            VERSION => {}
+            known @ 1..=VERSION => known,
             other => return Err(Damage::Version(other)),
-        }
-        let (payload, _) = self.open(&self.head_context(), frame).ok_or(Damage::Head)?;
-        let (words, rest) = payload.split_at_checked(24).ok_or(Damage::Content)?;
-        let (seed, rest) = rest.split_first_chunk().ok_or(Damage::Content)?;
-        let word = |index: usize| u64::from_le_bytes(words.as_chunks().0[index]);
+        };
+        let (payload, _) = (self.open(&self.head_context(version), frame)).ok_or(Damage::Head)?;
+        let bytes: &[u8; 80] = payload.first_chunk().ok_or(Damage::Content)?;
+        let word = |at: usize| u64::from_le_bytes(bytes[at..].as_chunks().0[0]);
+        let name = |at: usize| bytes[at..].as_chunks().0[0];
+        // In version 1 runs have no order, and the store has no name.
+        let (author, store) = match version {
+            1 => ([0; 16], name(24)),
+            _ => (name(40), name(64)),
+        };
         Ok(Head {
             generation: word(0),
-            start: word(1),
-            synced: word(2),
-            seed: *seed,
-            author: *rest.first_chunk().ok_or(Damage::Content)?,
+            start: word(8),
+            synced: word(16),
+            seed: name(24),
+            author,
+            described: word(56),
+            store,
         })
     }
 
-    fn head_context(&self) -> Vec<u8> {
-        [&MAGIC[..], &VERSION.to_le_bytes(), &self.name].concat()
+    fn head_context(&self, version: u32) -> Vec<u8> {
+        [&MAGIC[..], &version.to_le_bytes(), &self.name].concat()
     }
 
-    fn seal(&self, context: &[u8], payload: &[u8], entropy: [u8; 32]) -> Option<Vec<u8>> {
+    pub fn seal(&self, context: &[u8], payload: &[u8], entropy: [u8; 32]) -> Option<Vec<u8>> {
         (payload.len() <= MAX_PAYLOAD).then_some(())?;
         let size = (OVERHEAD + payload.len()).next_multiple_of(GRAIN);
         let nonce = entropy.first_chunk::<NONCE>()?;
@@ -115,7 +133,7 @@ impl Cipher {
         Some(frame)
     }
 
-    fn open<'a>(&self, context: &[u8], frame: &'a mut [u8]) -> Option<(&'a [u8], Link)> {
+    pub fn open<'a>(&self, context: &[u8], frame: &'a mut [u8]) -> Option<(&'a [u8], Link)> {
         (size(frame)? == frame.len()).then_some(())?;
         let (nonce, rest) = frame[LENGTH..].split_first_chunk_mut::<NONCE>()?;
         let (text, tag) = rest.split_last_chunk_mut()?;

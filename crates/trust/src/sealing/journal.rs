@@ -23,6 +23,10 @@ pub struct Journal {
     link: Link,
     /// The host may show only what follows from this.
     seen: Position,
+    /// That is a mark, which other runs may have gone on from.
+    is_opening: bool,
+    /// What this process has itself made durable.
+    durable: Position,
 }
 
 /// Bytes that were read ahead, for one pass over the records.
@@ -47,7 +51,33 @@ impl Journal {
             end: 0,
             link: Link::default(),
             seen,
+            is_opening: false,
+            durable: Position::default(),
         }
+    }
+
+    /// For a new run, which follows it to its end and then [begins](Self::begin).
+    pub fn from_mark(key: &Key, name: &[u8], mark: Position) -> Self {
+        Self {
+            is_opening: true,
+            ..Self::new(key, name, mark)
+        }
+    }
+
+    /// `run` comes after that of every mark so far.
+    pub fn begin(&mut self, run: [u8; 16]) {
+        self.seen = Position {
+            run,
+            ..self.position()
+        };
+        self.is_opening = false;
+    }
+
+    /// Whether the file has a head that this key and name open.
+    pub fn fits<D: Disk>(&self, disk: &mut D) -> Result<bool, D::Error> {
+        let mut bytes = [0; HEAD_SIZE];
+        disk.read(0, &mut bytes)?;
+        Ok(self.cipher.open_head(&mut bytes).is_ok())
     }
 
     pub fn position(&self) -> Position {
@@ -56,13 +86,24 @@ impl Journal {
             end: self.end,
             link: self.link,
             run: self.seen.run,
+            store: head.store,
         });
         own.unwrap_or_default().max(self.seen)
     }
 
-    /// The bytes that it takes on the host.
-    pub fn size(&self) -> u64 {
-        self.end
+    /// Where its records lie in the file.
+    pub fn records(&self) -> Range<u64> {
+        self.head.map_or(self.end, |head| head.start)..self.end
+    }
+
+    /// The part of the file in front of them, which is not needed.
+    pub fn front(&self) -> Range<u64> {
+        FIRST_RECORD..self.records().start
+    }
+
+    /// Whether only the files' contents count in the next record.
+    pub fn is_at_leftover(&self) -> bool {
+        self.head.is_some_and(|head| self.end < head.described)
     }
 
     /// Reads the head, or writes one into an empty file. True if the records start over.
@@ -81,16 +122,17 @@ impl Journal {
                 disk.sync()?;
                 head
             }
-            0 => return Err(Damage::RolledBack.into()),
+            0 => return Err(self.rolled_back().into()),
             _ => self.cipher.open_head(&mut bytes[..length.min(HEAD_SIZE)])?,
         };
         let follows = match head.generation.cmp(&self.seen.generation) {
             Ordering::Less => false,
             Ordering::Equal => head.start <= self.seen.end,
+            Ordering::Greater if self.is_opening => head.author >= self.seen.run,
             Ordering::Greater => head.author == self.seen.run,
         };
-        if !is_first && !follows {
-            return Err(Damage::RolledBack.into());
+        if !(is_first || follows && head.store == self.seen.store) {
+            return Err(self.rolled_back().into());
         }
         let starts_over = self.head.is_none_or(|old| old.seed != head.seed);
         if starts_over {
@@ -109,19 +151,19 @@ impl Journal {
         let head = self.head()?;
         let seen = (head.generation == self.seen.generation).then_some(self.seen);
         if seen.is_some_and(|seen| seen.end == self.end && seen.link != self.link) {
-            return Err(Damage::RolledBack.into());
+            return Err(self.rolled_back().into());
         }
         let behind = seen.map_or(0, |seen| seen.end.saturating_sub(self.end));
         let size = frame::size(window.view(disk, self.end, frame::LENGTH)?).unwrap_or(0);
         let frame = window.view(disk, self.end, size)?;
         match self.cipher.open_record(&self.link, frame) {
-            Some(_) if (1..size as u64).contains(&behind) => Err(Damage::RolledBack.into()),
+            Some(_) if (1..size as u64).contains(&behind) => Err(self.rolled_back().into()),
             Some((payload, link)) => {
                 (self.end, self.link) = (self.end + size as u64, link);
                 Ok(Some(payload))
             }
             None if self.end < head.synced => Err(Damage::Records.into()),
-            None if behind > 0 => Err(Damage::RolledBack.into()),
+            None if behind > 0 => Err(self.rolled_back().into()),
             None => Ok(None),
         }
     }
@@ -133,8 +175,12 @@ impl Journal {
     /// Makes all records durable, and then says so in the head.
     pub fn sync<D: Disk>(&mut self, disk: &mut D) -> Result<(), D::Error> {
         let (head, synced) = (self.head()?, self.end);
-        if head.synced < synced {
+        // Whoever wrote the head may have been killed before that was durable.
+        if self.durable != self.position() {
             disk.sync()?;
+            self.durable = self.position();
+        }
+        if head.synced < synced {
             let head = Head { synced, ..head };
             self.write_head(disk, head)?;
             self.head = Some(head);
@@ -176,6 +222,47 @@ impl Journal {
         disk.truncate(self.end)
     }
 
+    /// Reads the records again, from the first.
+    pub fn rewound(&self) -> Result<Self, Damage> {
+        let head = self.head()?;
+        Ok(Self {
+            end: head.start,
+            link: head.seed,
+            ..self.clone()
+        })
+    }
+
+    /// Lets go of the records that a [rewound](Self::rewound) `reader` has passed. What is needed
+    /// of them has been appended again, and a description of all files starts at `described`.
+    pub fn advance<D: Disk>(
+        &mut self,
+        disk: &mut D,
+        reader: &Self,
+        described: u64,
+    ) -> Result<(), D::Error> {
+        let old = self.head()?;
+        let head = Head {
+            generation: old.generation + 1,
+            start: reader.end,
+            synced: self.end,
+            seed: reader.link,
+            author: self.seen.run,
+            described,
+            ..old
+        };
+        disk.sync()?;
+        self.write_head(disk, head)?;
+        self.head = Some(head);
+        disk.sync()
+    }
+
+    fn rolled_back(&self) -> Damage {
+        match self.is_opening {
+            true => Damage::BeforeMark,
+            false => Damage::RolledBack,
+        }
+    }
+
     fn head(&self) -> Result<Head, Damage> {
         self.head.ok_or(Damage::NotAJournal)
     }
@@ -187,6 +274,8 @@ impl Journal {
             synced: start,
             seed: random(disk),
             author: self.seen.run,
+            described: start,
+            store: self.head.map_or_else(|| random(disk), |old| old.store),
         }
     }
 

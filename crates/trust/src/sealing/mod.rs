@@ -1,11 +1,13 @@
 //! How a distrusted host stores a folder: as one encrypted journal of [`Change`]s.
 //!
 //! A head says where the records start and how far they were synced. Each record is bound to the
-//! one before it, so the host can present a state that the folder once had, and no other.
+//! one before it, so the host can present a state that the folder once had, and no other. A mark,
+//! which the key's holder keeps, rules out all but the latest of those.
 
 mod change;
-mod frame;
+pub(crate) mod frame;
 mod journal;
+pub mod mark;
 #[cfg(test)]
 mod tests;
 
@@ -37,6 +39,9 @@ pub enum Damage {
     Head,
     Records,
     RolledBack,
+    /// It is not the state that its mark names, nor a later one.
+    BeforeMark,
+    Mark,
     /// Authentic, and yet not what this version writes.
     Content,
 }
@@ -49,6 +54,11 @@ impl fmt::Display for Damage {
             Self::Head => "the key is wrong, or the folder was renamed or tampered with",
             Self::Records => "synced data in it was changed or cut off",
             Self::RolledBack => "the host has rolled it back, or put another in its place",
+            Self::BeforeMark => {
+                "it was rolled back, deleted or replaced since this key last used it; \
+                 --accept-rollback takes it as it is"
+            }
+            Self::Mark => "its mark is damaged; --accept-rollback makes a new one",
             Self::Content => "its records make no sense",
         })
     }

@@ -276,3 +276,83 @@ fn changes_keep_their_format() {
     }
     assert_eq!(Change::decode(&mut &payload[..25]), Err(Damage::Content));
 }
+
+/// The records that a new run finds, and its journal.
+fn open(mark: Position, disk: &mut Flaky) -> Result<(Vec<u8>, Journal), Failure> {
+    let mut journal = Journal::from_mark(&KEY, b"name", mark);
+    let found = follow(&mut journal, disk)?;
+    journal.begin(mark::run_after(mark.run));
+    journal.sync(disk).map(|()| (found, journal))
+}
+
+#[test]
+fn no_power_failure_leaves_a_journal_behind_its_mark() {
+    for seed in 0..300 {
+        let (mut disk, mut mark) = (Flaky::new(seed), Position::default());
+        let (mut synced, mut last) = (0, 0);
+        for _ in 0..6 {
+            disk.operations_left = disk.below(30) as u32;
+            let mut run = || -> Result<(), Failure> {
+                let (found, mut journal) = open(mark, &mut disk)?;
+                last = found.last().copied().unwrap_or(0);
+                assert!(last >= synced, "seed {seed}");
+                mark = journal.position();
+                loop {
+                    let (described, mut reader) = (journal.records().end, journal.rewound()?);
+                    last += 1;
+                    journal.append(&mut disk, &[last; 700])?;
+                    match disk.below(4) {
+                        0 => {
+                            journal.sync(&mut disk)?;
+                            (mark, synced) = (journal.position(), last);
+                        }
+                        1 => {
+                            let mut draft = journal.draft(&mut disk, 4096)?;
+                            draft.append(&mut disk, &[last])?;
+                            journal.adopt(&mut disk, draft)?;
+                        }
+                        2 if reader.records().end < described => {
+                            reader.next(&mut disk, &mut Window::default())?;
+                            journal.advance(&mut disk, &reader, described)?;
+                        }
+                        _ => {}
+                    }
+                }
+            };
+            assert_eq!(run(), Err(Failure::Power), "seed {seed}");
+            // After a mere kill, the next run sees what is not durable yet.
+            if disk.below(2) == 0 {
+                disk.restart();
+            }
+        }
+    }
+}
+
+#[test]
+fn a_mark_rules_out_older_states_abandoned_branches_and_other_stores() {
+    let shorten = |journal: &mut Journal, disk: &mut Flaky| {
+        let draft = journal.draft(disk, 0).unwrap();
+        journal.adopt(disk, draft).unwrap();
+    };
+    let mut disk = Flaky::new(0);
+    let (_, mut first) = open(Position::default(), &mut disk).unwrap();
+    let (first_mark, older, mut branch) = (first.position(), disk.clone(), disk.clone());
+    shorten(&mut first, &mut branch);
+    assert!(open(first_mark, &mut branch.clone()).is_ok());
+
+    let (_, mut second) = open(first_mark, &mut disk).unwrap();
+    second.append(&mut disk, &[1]).unwrap();
+    let (mark, mut other) = (second.position(), Flaky::new(1));
+    let (_, mut stranger) = open(Position::default(), &mut other).unwrap();
+    stranger.begin([0xff; 16]);
+    shorten(&mut stranger, &mut other);
+    for mut state in [older, branch, other, Flaky::new(2)] {
+        let refused = open(mark, &mut state).err();
+        assert_eq!(refused, Some(Damage::BeforeMark.into()));
+    }
+
+    // A later run has left no mark here.
+    let (_, mut third) = open(mark, &mut disk).unwrap();
+    shorten(&mut third, &mut disk);
+    assert!(open(mark, &mut disk).is_ok());
+}

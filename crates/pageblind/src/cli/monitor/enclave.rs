@@ -10,6 +10,7 @@ use std::{
 use abi::link::MOST_BUFFER;
 use attest::{Unusable, manifest::units};
 use clap::{Args, Subcommand};
+use host::outlet;
 use pageblind::{
     status,
     tenant::{Client, End, Error, Highway, Result},
@@ -18,7 +19,8 @@ use pageblind::{
 use super::{
     complain,
     folder::Connection,
-    print, say,
+    say,
+    stream::Stream,
     tenant::{measurement, read},
 };
 
@@ -86,21 +88,27 @@ pub struct Paused {
 
 impl Command {
     pub fn execute(self) -> u8 {
+        outlet::survive_failed_writes();
         self.status()
             .inspect_err(|error| _ = complain(error))
             .unwrap_or(status::FAILED)
     }
 
     fn status(self) -> Result<u8> {
+        // Before the connection could take the number of one that is closed.
+        let stdout = || Stream::new(io::stdout());
         match self {
             Self::Create {
                 connection,
                 program,
             } => {
-                let mut client = connection.open()?;
-                say(client.create(measurement(&client, &program)?)?)
+                let stdout = stdout()?;
+                connection.with(|client| {
+                    let enclave = client.create(measurement(client, &program)?)?;
+                    announce(stdout, client, enclave)
+                })
             }
-            Self::Wait(target) => return wait(target),
+            Self::Wait(target) => return wait(target, stdout()?),
             Self::Enter {
                 target,
                 name,
@@ -109,24 +117,42 @@ impl Command {
                 highway,
             } => {
                 let input = input.map_or(Ok(Vec::new()), |file| read(&file, MOST_BUFFER))?;
-                print(&target.ask(|client, enclave| match highway {
+                let mut stdout = stdout()?;
+                let output = target.ask(|client, enclave| match highway {
                     true => Highway::open(client, enclave)?.enter(&name, &input, capacity as usize),
                     false => client.enter(enclave, &name, &input, capacity as usize),
-                })?)
+                })?;
+                // The call cannot be made again as if it were the first.
+                stdout.deliver(&output).or_else(|error| {
+                    let file = target.target.connection.folder.rescue(&output)?;
+                    let what = format!("cannot write the output, so it is in {}", file.display());
+                    Err(Error::io(what, error))
+                })
             }
-            Self::Fork(target) => say(target.ask(Client::fork)?),
-            Self::Destroy(target) => target.connection.open()?.destroy(target.enclave),
-            Self::List(connection) => list(connection.open()?),
+            Self::Fork(target) => {
+                let stdout = stdout()?;
+                target.ask(|client, parent| {
+                    let enclave = client.fork(parent)?;
+                    announce(stdout, client, enclave)
+                })
+            }
+            Self::Destroy(Target {
+                connection,
+                enclave,
+            }) => connection.with(|client| client.destroy(enclave)),
+            Self::List(connection) => connection.with(list),
         }
         .map(|()| 0)
     }
 }
 
 impl Paused {
-    fn ask<T>(self, ask: impl FnOnce(&mut Client, u64) -> Result<T>) -> Result<T> {
-        let mut client = self.target.connection.open()?;
-        client.set_timeout(Some(Duration::from_secs(self.timeout.get())))?;
-        ask(&mut client, self.target.enclave).map_err(|error| match error {
+    fn ask<T>(&self, ask: impl FnOnce(&mut Client, u64) -> Result<T>) -> Result<T> {
+        let answer = self.target.connection.with(|client| {
+            client.set_timeout(Some(Duration::from_secs(self.timeout.get())))?;
+            ask(client, self.target.enclave)
+        });
+        answer.map_err(|error| match error {
             Error::TimedOut => Unusable::new(format!(
                 "no answer in {} s; an enclave takes orders only while its program is in pause()",
                 self.timeout
@@ -137,26 +163,35 @@ impl Paused {
     }
 }
 
-fn wait(
-    Target {
-        connection,
-        enclave,
-    }: Target,
-) -> Result<u8> {
-    let end = connection
-        .open()?
-        .wait(enclave, &mut io::stdout(), &mut io::stderr())?;
+/// Prints a new enclave's number. One that nobody hears of must not run on.
+fn announce(mut stdout: Stream, client: &mut Client, enclave: u64) -> Result<()> {
+    let delivered = stdout.deliver(format!("{enclave}\n").as_bytes());
+    delivered.map_err(|error| {
+        let fate = match client.destroy(enclave) {
+            Ok(()) => "so it was destroyed",
+            Err(_) => "which may still run",
+        };
+        let what = format!("cannot write the number of enclave {enclave}, {fate}");
+        Error::io(what, error)
+    })
+}
+
+fn wait(target: Target, mut stdout: Stream) -> Result<u8> {
+    let (enclave, mut stderr) = (target.enclave, Stream::new(io::stderr())?);
+    let end =
+        (target.connection).with(|client| client.pour(enclave, [&mut stdout, &mut stderr]))?;
     let status = match end {
         End::Exit(status) => return Ok(status),
         End::Signal(signal) => 128 | signal,
-        End::Owner => 128 | 9,
+        End::Owner | End::Monitor => 128 | 9,
+        End::Cut => status::FAILED,
         End::FullLog => status::LOG_FULL,
     };
     _ = writeln!(io::stderr(), "pageblind: the enclave {end}");
     Ok(status)
 }
 
-fn list(mut client: Client) -> Result<()> {
+fn list(client: &mut Client) -> Result<()> {
     let row = |cells: [&str; 5]| {
         let [enclave, measurement, records, room, state] = cells;
         say(format_args!(

@@ -1,4 +1,4 @@
-//! A tenant's folder: its key, and the monitor that it has attested.
+//! A tenant's folder: its key, the monitors that it has attested, and its sealed folders' marks.
 
 use std::{
     env,
@@ -10,12 +10,15 @@ use std::{
 
 use attest::{Unusable, input};
 use clap::Args;
-use pageblind::tenant::{Address, Attested, Client, Error, Result, Tenant};
+use pageblind::tenant::{Address, Attested, Client, Error, Marks, Result, Tenant};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 const VERSION: u32 = 1;
 const KEY: &str = "key.json";
 const MONITOR: &str = "monitor.json";
+/// What the files of earlier monitors begin with.
+const EARLIER: &str = "monitor-";
+const MARKS: &str = "marks.json";
 
 #[derive(Serialize, Deserialize)]
 struct KeyFile {
@@ -32,6 +35,12 @@ struct MonitorFile {
     verdict: String,
     #[serde(flatten)]
     attested: Attested,
+}
+
+#[derive(Serialize, Deserialize)]
+struct MarksFile {
+    version: u32,
+    marks: Marks,
 }
 
 #[derive(Args)]
@@ -52,14 +61,23 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub fn open(&self) -> Result<Client> {
-        let tenant = self.folder.tenant()?;
+    /// Does `work` at the monitor, with the marks exchanged before and after.
+    pub fn with<T>(&self, work: impl FnOnce(&mut Client) -> Result<T>) -> Result<T> {
+        let (tenant, kept) = (self.folder.tenant()?, self.folder.marks()?);
         let (address, attested) = self.folder.monitor()?;
-        Client::connect(
-            self.monitor.as_ref().unwrap_or(&address),
-            &tenant,
-            &attested,
-        )
+        let address = self.monitor.as_ref().unwrap_or(&address);
+        let (mut client, mut marks) = (Client::connect(address, &tenant, &attested)?, kept.clone());
+        client.exchange_marks(&mut marks)?;
+        let result = work(&mut client);
+        // The work is done by now, and the next command takes up what this one misses.
+        _ = client.exchange_marks(&mut marks);
+        if marks != kept
+            && let Err(error) = self.folder.keep_marks(&marks)
+        {
+            let why = "the sealed folders' new marks are not kept";
+            _ = writeln!(io::stderr(), "pageblind: {why}: {error}");
+        }
+        result
     }
 }
 
@@ -92,13 +110,13 @@ impl Folder {
 
     /// An earlier monitor's file is kept under another name, since its logs need its key.
     pub fn remember(&self, address: &Address, attested: Attested, verdict: String) -> Result<()> {
-        let (path, draft) = (self.path(MONITOR)?, self.path("monitor.new")?);
+        let (path, _lock) = (self.path(MONITOR)?, self.lock()?);
         let failed = |error| Error::from(Unusable::at(&path, error));
         if let Ok((_, old)) = self.monitor()
-            && old != attested
+            && old.log_key != attested.log_key
         {
-            let name = format!("monitor-{}.json", hex::encode(&old.log_key[..4]));
-            fs::copy(&path, self.path(&name)?).map_err(failed)?;
+            let name = format!("{EARLIER}{}.json", hex::encode(&old.log_key[..16]));
+            replace(&self.path(&name)?, &read::<MonitorFile>(&path)?)?;
         }
         let address = match address {
             Address::Unix(socket) => Address::Unix(path::absolute(socket).map_err(failed)?),
@@ -110,9 +128,54 @@ impl Folder {
             verdict,
             attested,
         };
-        _ = fs::remove_file(&draft);
-        write_new(&draft, &contents)?;
-        fs::rename(draft, &path).map_err(failed)
+        replace(&path, &contents)
+    }
+
+    /// Of the monitors that it attested before the present one.
+    pub fn earlier_log_keys(&self) -> Result<Vec<[u8; 32]>> {
+        let folder = self.path(".")?;
+        let entries = fs::read_dir(&folder).map_err(|error| Unusable::at(&folder, error))?;
+        let is_earlier = |name: &str| name.starts_with(EARLIER) && name.ends_with(".json");
+        let files =
+            (entries.flatten()).filter(|own| own.file_name().to_str().is_some_and(is_earlier));
+        // A damaged one can only make its own logs fail.
+        Ok(Vec::from_iter(files.filter_map(|file| {
+            Some(Self::attestation(&file.path()).ok()?.1.log_key)
+        })))
+    }
+
+    /// Keeps a result that could not be printed, and gives its file.
+    pub fn rescue(&self, bytes: &[u8]) -> Result<PathBuf> {
+        let folder = self.path("")?;
+        let keep = || {
+            let mut file = tempfile::NamedTempFile::with_prefix_in("result-", &folder)?;
+            file.write_all(bytes)?;
+            file.as_file().sync_all()?;
+            Ok(file.keep()?.1)
+        };
+        keep().map_err(|error: io::Error| Unusable::at(&folder, error).into())
+    }
+
+    fn marks(&self) -> Result<Marks> {
+        let path = self.path(MARKS)?;
+        match path.try_exists() {
+            Ok(false) => Ok(Marks::default()),
+            _ => read(&path).map(|file: MarksFile| file.marks),
+        }
+    }
+
+    fn keep_marks(&self, later: &Marks) -> Result<()> {
+        let _lock = self.lock()?;
+        let (version, mut marks) = (VERSION, self.marks()?);
+        marks.merge(later);
+        replace(&self.path(MARKS)?, &MarksFile { version, marks })
+    }
+
+    /// Keeps other commands from changing the folder.
+    fn lock(&self) -> Result<File> {
+        let path = self.path(".")?;
+        let locked = File::open(&path).and_then(|folder| folder.lock().map(|()| folder));
+        Ok(locked.map_err(|error| Unusable::at(&path, error))?)
     }
 
     fn path(&self, name: &str) -> Result<PathBuf> {
@@ -147,6 +210,16 @@ fn read<T: DeserializeOwned>(path: &Path) -> Result<T> {
             ))),
         }
     })?)
+}
+
+/// A crash leaves the old file or the new.
+fn replace(path: &Path, contents: &impl Serialize) -> Result<()> {
+    let draft = path.with_extension("new");
+    _ = fs::remove_file(&draft);
+    write_new(&draft, contents)?;
+    let renamed =
+        fs::rename(draft, path).and_then(|()| File::open(path.with_file_name("."))?.sync_all());
+    Ok(renamed.map_err(|error| Unusable::at(path, error))?)
 }
 
 fn write_new(path: &Path, contents: &impl Serialize) -> Result<()> {

@@ -1,14 +1,15 @@
 //! `pageblind log`.
 
 use std::{
-    fs::File,
-    io::{self, BufReader},
-    os::fd::AsFd,
+    fs::{self, File, Metadata},
+    io::{self, BufReader, Seek, SeekFrom, Write},
+    os::fd::{AsFd, AsRawFd},
     path::PathBuf,
 };
 
 use attest::Unusable;
 use clap::{Args, Subcommand};
+use host::outlet;
 use pageblind::tenant::{self, Address, Error, Expected, Flaw, Result, Summary};
 
 use super::{enclave::Target, folder::Folder, say};
@@ -24,7 +25,7 @@ pub enum Command {
         /// Start where an earlier fetch stopped: at the `next` of its last line
         #[arg(long, value_name = "RECORD")]
         from: Option<u64>,
-        /// Then drop all up to there from the monitor, once a file that it went to is synced
+        /// Then drop all up to there from the monitor. The output must be a file, which is synced first
         #[arg(long)]
         trim: bool,
     },
@@ -71,7 +72,7 @@ pub struct Verify {
     /// Accept a log that stops before its enclave's end. Whole later fetches may then be missing
     #[arg(long)]
     running: bool,
-    /// The file in the tenant's folder of an earlier monitor [default: monitor.json]
+    /// Accept only the monitor of this file in the tenant's folder [default: any that it attested]
     #[arg(long, value_name = "FILE")]
     attestation: Option<PathBuf>,
 }
@@ -82,7 +83,8 @@ impl Command {
             Self::Fetch { target, from, trim } => fetch(target, from, trim),
             Self::Verify(options) => options.execute(),
             Self::Trim { target, before, .. } => {
-                (target.connection.open()?).trim_log(target.enclave, before.unwrap_or(u64::MAX))
+                let before = before.unwrap_or(u64::MAX);
+                (target.connection).with(|client| client.trim_log(target.enclave, before))
             }
             Self::Append {
                 monitor,
@@ -104,23 +106,57 @@ fn fetch(
     let failed = |error| Error::io("cannot write the log", error);
     // Rust's own stdout takes a closed descriptor for a sink.
     let mut stdout = File::from(io::stdout().as_fd().try_clone_to_owned().map_err(failed)?);
-    let mut client = connection.open()?;
-    let records = client.fetch_log(enclave, from, &mut stdout)?;
-    if trim {
-        if stdout.metadata().map_err(failed)?.is_file() {
-            stdout.sync_all().map_err(failed)?;
-        }
-        client.trim_log(enclave, records.end)?;
+    let status = stdout.metadata().map_err(failed)?;
+    if trim && !status.is_file() {
+        let why = "--trim needs a file as the output, since nothing else shows that the records are \
+                   stored; or fetch without it, and then use `pageblind log trim --before`";
+        return Err(Unusable::new(why).into());
     }
-    Ok(())
+    outlet::survive_failed_writes();
+    connection.with(|client| {
+        let mut lines = Counted(&stdout, 0);
+        let mut stored = client.fetch_log(enclave, from, &mut lines);
+        if trim && stored.is_ok() {
+            stored = sync(&stdout).map_err(failed).and(stored);
+        }
+        // Half a fetch would spoil the file for those that follow.
+        let is_all_ours = |now: Metadata| now.is_file() && now.len() == status.len() + lines.1;
+        if stored.is_err() && stdout.metadata().is_ok_and(is_all_ours) {
+            _ = (stdout.set_len(status.len())).map(|()| stdout.seek(SeekFrom::End(0)));
+        }
+        match stored? {
+            records if trim => client.trim_log(enclave, records.end),
+            _ => Ok(()),
+        }
+    })
+}
+
+/// A file, and how many bytes it has taken.
+struct Counted<'a>(&'a File, u64);
+
+impl Write for Counted<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        (self.0.write(bytes)).inspect(|&count| self.1 += count as u64)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// With its name, which may be new.
+fn sync(file: &File) -> io::Result<()> {
+    let path = fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd()));
+    _ = path.and_then(|path| File::open(path.with_file_name("."))?.sync_all());
+    file.sync_all()
 }
 
 impl Verify {
     fn execute(self) -> Result<()> {
-        let (_, monitor) = match &self.attestation {
-            Some(file) => Folder::attestation(file),
-            None => self.folder.monitor(),
-        }?;
+        let ((_, monitor), earlier) = match &self.attestation {
+            Some(file) => (Folder::attestation(file)?, Vec::new()),
+            None => (self.folder.monitor()?, self.folder.earlier_log_keys()?),
+        };
         let expected = Expected {
             log_key: monitor.log_key,
             owner: self.folder.tenant()?.public_key(),
@@ -129,16 +165,17 @@ impl Verify {
             running: self.running,
         };
         let verified = if self.file.as_os_str() == "-" {
-            tenant::verify_log(io::stdin().lock(), expected)
+            tenant::verify_log_across(io::stdin().lock(), expected, &earlier)
         } else {
             let file = File::open(&self.file).map_err(|error| Unusable::at(&self.file, error))?;
-            tenant::verify_log(BufReader::new(file), expected)
+            tenant::verify_log_across(BufReader::new(file), expected, &earlier)
         };
         if let Err(Error::Log(flaw)) = &verified {
             match flaw {
                 Flaw::Unfinished { .. } => {
                     say("rejected; if the enclave still runs, see --running")
                 }
+                Flaw::Cut { .. } => say("rejected as a whole log; --running accepts what there is"),
                 Flaw::Gap { expected: 0, .. } => {
                     say("rejected; if the log was trimmed, see --from")
                 }

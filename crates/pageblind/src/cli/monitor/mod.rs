@@ -4,6 +4,7 @@ pub mod enclave;
 mod folder;
 pub mod log;
 pub mod serve;
+mod stream;
 pub mod tenant;
 
 use std::{
@@ -41,12 +42,8 @@ fn complain(error: &Error) -> &Error {
 }
 
 fn say(line: impl Display) -> Result<()> {
-    print(format!("{line}\n").as_bytes())
-}
-
-fn print(bytes: &[u8]) -> Result<()> {
     let mut stdout = io::stdout();
-    let written = stdout.write_all(bytes).and_then(|()| stdout.flush());
+    let written = writeln!(stdout, "{line}").and_then(|()| stdout.flush());
     written.map_err(|error| Error::io("cannot write", error))
 }
 

@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, Permissions},
-    io::{self, ErrorKind},
+    io::{self, ErrorKind, Write},
     net::TcpListener,
     os::{
         fd::OwnedFd,
@@ -12,22 +12,28 @@ use std::{
         },
     },
     path::{Path, PathBuf},
+    thread,
+    time::Duration,
 };
 
 use attest::{Unusable, bundle::Attester, manifest::units};
 use clap::Args;
 use host::{
-    cache,
-    serve::{Server, VmServer},
+    cache, places,
+    serve::{Server, StateFolder, VmServer},
 };
 use pageblind::{
     Platform, status,
     tenant::{Address, Error, Result},
 };
+use sha2::{Digest, Sha256};
 use trust::monitor::Limits;
 
 use super::{complain, hex32, say};
 use crate::platform_options::PlatformOptions;
+
+/// How long to wait for an address: 40 times 50 ms.
+const PATIENCE: (u32, Duration) = (40, Duration::from_millis(50));
 
 /// Runs a monitor, which tenants attest and then run enclaves in
 #[derive(Args)]
@@ -41,6 +47,12 @@ pub struct Options {
     /// Serve only this tenant, and those of further --allow. Without it, only this user can connect
     #[arg(long, value_name = "KEY", value_parser = hex32)]
     allow: Vec<[u8; 32]>,
+    /// Serve more than one tenant, though each can then reach the others' enclaves and files
+    #[arg(long)]
+    insecure_shared_tenants: bool,
+    /// Keep logs and unread output in DIR [default: one for the address, in ~/.local/state/pageblind]
+    #[arg(long, value_name = "DIR")]
+    state_dir: Option<PathBuf>,
     /// Prove nothing: sign evidence with a development key, for a machine with no SEV-SNP
     #[arg(long)]
     insecure_dev_attestation: bool,
@@ -75,6 +87,11 @@ impl Options {
             ))
             .into());
         }
+        if self.allow.iter().any(|key| *key != self.allow[0]) && !self.insecure_shared_tenants {
+            let why = "a monitor cannot keep tenants apart; start one for each, under users of their \
+                       own, or pass --insecure-shared-tenants";
+            return Err(Unusable::new(why).into());
+        }
         let platform = self.platform.platform().map_err(Unusable::new)?;
         if platform != Platform::Process && !self.insecure_dev_attestation {
             let why = "the kernel does not boot on SEV-SNP, so it needs --insecure-dev-attestation";
@@ -90,10 +107,17 @@ impl Options {
             None => cache::default_root().and_then(|root| cache::prepare(&root).ok()),
         };
         let (listener, place) = listen(self.listen.unwrap_or_default(), !self.allow.is_empty())?;
+        let root = (self.state_dir).map_or_else(|| default_state_dir(&place.0), Ok)?;
+        let state = StateFolder::open(&root).map_err(|error| {
+            let what = format!("cannot keep logs in {} (see --state-dir)", root.display());
+            Error::io(what, error)
+        })?;
         let limits = Limits {
+            shared: self.insecure_shared_tenants,
             tenants: self.allow.into_iter().collect(),
             enclaves: self.max_enclaves,
             log_size: self.max_log_size,
+            ..Limits::default()
         };
         let failed = |error| Error::io("cannot serve", error);
         let announce = |key: [u8; 32]| {
@@ -104,18 +128,33 @@ impl Options {
             ))
         };
         if let Platform::Kernel(vm) = platform {
+            if !VmServer::can_confine() {
+                let why = "without Landlock (Linux 6.12), an enclave can signal and trace QEMU";
+                _ = writeln!(io::stderr(), "pageblind: {why}");
+            }
             let server =
-                VmServer::new(listener, vm.on_host(), limits, cache_dir).map_err(failed)?;
+                VmServer::new(listener, vm.on_host(), limits, cache_dir, state).map_err(failed)?;
             announce(server.channel_key())?;
             return server.run().map_err(failed);
         }
         let attester = Box::new(move |claims: &_| {
             attester.evidence(claims).map_err(|error| error.to_string())
         });
-        let server = Server::new(listener, attester, limits, cache_dir).map_err(failed)?;
+        let server = Server::new(listener, attester, limits, cache_dir, state).map_err(failed)?;
         announce(server.channel_key())?;
         server.run().map_err(failed)
     }
+}
+
+/// The next monitor at the same address finds the same one.
+fn default_state_dir(address: &Address) -> Result<PathBuf> {
+    let address = match address {
+        Address::Unix(socket) => fs::canonicalize(socket).map_or(address.clone(), Address::Unix),
+        Address::Tcp(_) => address.clone(),
+    };
+    let name = hex::encode(&Sha256::digest(address.to_string())[..8]);
+    let root = places::state_root().map(|root| root.join("monitors").join(name));
+    Ok(root.ok_or_else(|| Unusable::new("this user has no home, so pass --state-dir"))?)
 }
 
 /// Where the monitor listens. A socket's file goes with it.
@@ -135,11 +174,11 @@ fn listen(address: Address, has_list: bool) -> Result<(OwnedFd, Place)> {
         Address::Tcp(_) if !has_list => Err(io::Error::other(
             "anyone could run programs here; name the tenants with --allow",
         )),
-        Address::Tcp(address) => TcpListener::bind(address).and_then(|listener| {
+        Address::Tcp(address) => patiently(|| TcpListener::bind(address)).and_then(|listener| {
             let place = Place(Address::Tcp(listener.local_addr()?.to_string()));
             Ok((listener.into(), place))
         }),
-        Address::Unix(path) => bind(path).and_then(|listener| {
+        Address::Unix(path) => patiently(|| bind(path)).and_then(|listener| {
             let place = Place(address.clone());
             fs::set_permissions(
                 path,
@@ -152,6 +191,17 @@ fn listen(address: Address, has_list: bool) -> Result<(OwnedFd, Place)> {
         }),
     };
     bound.map_err(|error| Error::io(format!("cannot listen on {address}"), error))
+}
+
+/// The VM of a monitor that was killed keeps its address for a moment.
+fn patiently<T>(bind: impl Fn() -> io::Result<T>) -> io::Result<T> {
+    for _ in 0..PATIENCE.0 {
+        match bind() {
+            Err(error) if error.kind() == ErrorKind::AddrInUse => thread::sleep(PATIENCE.1),
+            bound => return bound,
+        }
+    }
+    bind()
 }
 
 /// Replaces the socket of a monitor that was killed.

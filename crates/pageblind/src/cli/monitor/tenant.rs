@@ -70,6 +70,9 @@ pub struct Provision {
     /// The key of the sealed folders: 32 bytes, as they are or in hex
     #[arg(long, value_name = "FILE")]
     key_file: Option<PathBuf>,
+    /// Take the sealed folders as they are, even if they are older than their marks, or gone
+    #[arg(long, requires = "key_file")]
+    accept_rollback: bool,
     /// Sign this measurement, so that a manifest with any other is refused
     #[arg(long, value_name = "HEX", value_parser = hex32)]
     measurement: Option<[u8; 32]>,
@@ -88,10 +91,7 @@ impl Command {
             Self::Withdraw {
                 connection,
                 program,
-            } => {
-                let mut client = connection.open()?;
-                client.withdraw(measurement(&client, &program)?)
-            }
+            } => connection.with(|client| client.withdraw(measurement(client, &program)?)),
         }
     }
 }
@@ -126,10 +126,11 @@ impl Provision {
         if let Some(measurement) = self.measurement {
             provisions.measurement(measurement);
         }
-        let mut client = self.connection.open()?;
-        say(hex::encode(
-            client.provision(&manifest, provisions.prepare(self.prepare))?,
-        ))
+        provisions
+            .prepare(self.prepare)
+            .accept_rollback(self.accept_rollback);
+        let provided = (self.connection).with(|client| client.provision(&manifest, &provisions));
+        say(hex::encode(provided?))
     }
 }
 

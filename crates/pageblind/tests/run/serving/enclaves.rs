@@ -1,6 +1,6 @@
 //! Creating, entering, forking and destroying.
 
-use std::{fs, thread};
+use std::{collections::BTreeSet, fs, thread};
 
 use pageblind::{
     Preset,
@@ -133,6 +133,41 @@ fn a_fork_starts_as_a_copy_and_then_shares_nothing() {
 }
 
 #[test]
+fn a_fork_draws_other_random_numbers() {
+    for platform in PLATFORMS {
+        let monitor = Monitor::start(platform, &[]);
+        let (folder, mut client) = (&monitor.folder, monitor.client());
+        folder.compile("served.c", &["-rdynamic"]);
+        let mut drawing = manifest(folder, &["--entry", "draw"], &["./served", "draw"]);
+        drawing.arguments.pop();
+        let parent = create(&mut client, &drawing);
+        client.enter(parent, "draw", b"", 32).unwrap();
+        let enclaves = [
+            parent,
+            client.fork(parent).unwrap(),
+            client.fork(parent).unwrap(),
+        ];
+        let drawn = enclaves.map(|enclave| client.enter(enclave, "draw", b"", 32).unwrap());
+        let generators = ["pthread_atfork", "MADV_WIPEONFORK", "OpenSSL", "arc4random"];
+        for (index, generator) in generators.iter().enumerate() {
+            let numbers = BTreeSet::from_iter(drawn.iter().map(|all| &all[8 * index..][..8]));
+            assert_eq!(numbers.len(), 3, "{generator}");
+        }
+
+        folder.compile("seeded.c", &["-shared", "-fPIC"]);
+        let preload = format!("LD_PRELOAD={}", folder.path("seeded").display());
+        let seeded = manifest(folder, &["--env", &preload], &["true"]);
+        let program = client.provision(&seeded, Provisions::new().prepare(true));
+        let [one, other] = [program.unwrap(); 2].map(|program| {
+            let enclave = client.create(program).unwrap();
+            wait(&mut client, enclave)
+        });
+        assert_ne!(one.1, other.1, "seeded by a constructor");
+        assert_ne!(one.2, other.2, "AT_RANDOM");
+    }
+}
+
+#[test]
 fn signals_and_other_threads_go_on_while_an_enclave_waits_for_orders() {
     for platform in PLATFORMS {
         let monitor = Monitor::start(platform, &[]);
@@ -184,8 +219,9 @@ fn output_reaches_the_owner_through_redirections_and_child_processes() {
 #[test]
 fn a_tenant_reaches_only_what_it_signed_and_what_it_owns() {
     for platform in PLATFORMS {
-        let monitor = Monitor::start(platform, &[]);
-        let (mut owner, mut other) = (monitor.client(), monitor.client());
+        let monitor = Monitor::start(platform, &["--insecure-shared-tenants"]);
+        let mut owner = monitor.client();
+        let mut other = monitor.client_of(&Tenant::generate().unwrap());
         let mut manifest = fixture(&monitor.folder, &[]);
         let program = owner
             .provision(&manifest, Provisions::new().prepare(true))
@@ -242,46 +278,6 @@ fn a_tenant_reaches_only_what_it_signed_and_what_it_owns() {
         assert_fails(
             owner.create(owner.measure(&manifest)),
             "has not provisioned",
-        );
-    }
-}
-
-#[test]
-fn a_sealed_folder_opens_with_the_owners_key_alone() {
-    for platform in PLATFORMS {
-        let monitor = Monitor::start(platform, &[]);
-        let script =
-            "echo confidential >> data/notes; while read line; do echo $line; done < data/notes";
-        let manifest = manifest(
-            &monitor.folder,
-            &["--sealed", "data"],
-            &["bash", "-c", script],
-        );
-        let mut client = monitor.client();
-        assert_fails(
-            client.provision(&manifest, &Provisions::new()),
-            "needs a sealing key",
-        );
-        let mut run = |key, prepare| {
-            let program = client.provision(
-                &manifest,
-                Provisions::new().sealing_key([key; 32]).prepare(prepare),
-            )?;
-            client
-                .create(program)
-                .map(|enclave| wait(&mut client, enclave).1)
-        };
-        assert_eq!(run(1, false).unwrap(), "confidential\n");
-        assert_fails(run(2, false), "key");
-        assert_eq!(run(1, true).unwrap(), "confidential\nconfidential\n");
-        assert_eq!(
-            monitor
-                .folder
-                .native(&["grep", "-r", "confidential", "data"])
-                .end()
-                .status
-                .code(),
-            Some(1)
         );
     }
 }

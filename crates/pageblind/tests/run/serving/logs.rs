@@ -6,7 +6,7 @@ use abi::{calls::Sysno, manifest::WhenFull};
 use pageblind::tenant::{self, Client, End};
 use serde_json::{Value, json};
 
-use super::{assert_fails, fixture, wait};
+use super::{assert_fails, fixture, until, wait};
 use crate::support::monitor::{Monitor, PLATFORMS, create, manifest, records, verified_log};
 
 fn count(log: &[Value], call: &str) -> usize {
@@ -16,10 +16,6 @@ fn count(log: &[Value], call: &str) -> usize {
 /// How many of the fixture's writes have reached the host.
 fn marks(monitor: &Monitor, name: &str) -> usize {
     fs::metadata(monitor.folder.path(name)).map_or(0, |file| file.len() as usize)
-}
-
-fn until(mut holds: impl FnMut() -> bool) {
-    assert!((0..60_000).any(|_| holds() || (thread::sleep(Duration::from_millis(5)), false).1));
 }
 
 fn room(client: &mut Client, enclave: u64) -> u64 {
@@ -186,4 +182,25 @@ fn an_enclave_is_forgotten_once_its_log_is_trimmed_and_its_output_read() {
     client.trim_log(enclave, fetched.end).unwrap();
     assert_eq!(wait(&mut client, enclave).1, "kept\n");
     assert_eq!(client.list().unwrap(), []);
+}
+
+#[test]
+fn a_call_that_does_the_job_of_a_logged_one_is_logged() {
+    for platform in PLATFORMS {
+        let monitor = Monitor::start(platform, &[]);
+        let mut client = monitor.client();
+        let enclave = create(&mut client, &fixture(&monitor.folder, &["kin"]));
+        wait(&mut client, enclave);
+        let log = verified_log(&mut client, enclave);
+        let kin = "pwrite64 pwritev pwritev2 preadv preadv2 copy_file_range fallocate renameat \
+                   renameat2 linkat symlinkat fchmodat rmdir openat2 close_range sendmmsg recvmmsg \
+                   mremap clone3 execveat";
+        for call in kin.split(' ') {
+            assert_eq!(count(&log, call), 1, "{call}");
+        }
+        // Only the one that copies a descriptor.
+        assert_eq!(count(&log, "fcntl"), 1);
+        let renamed = log.iter().find(|record| record["call"] == "renameat2");
+        assert_eq!(renamed.unwrap()["text"], json!(["old", "new"]));
+    }
 }

@@ -4,7 +4,7 @@ use std::{
     fs,
     io::{Read, Write},
     net::TcpStream,
-    os::unix::fs::PermissionsExt,
+    os::unix::{fs::PermissionsExt, net::UnixStream, process::CommandExt},
     thread,
     time::Duration,
 };
@@ -14,7 +14,7 @@ use trust::protocol::HOST_OPENING;
 
 use super::{assert_fails, fixture};
 use crate::support::{
-    Folder, Launch, PAGEBLIND, group,
+    Folder, Launch, PAGEBLIND, forbid, group,
     monitor::{Monitor, PLATFORMS, create, policy},
 };
 
@@ -148,5 +148,58 @@ fn enclaves_end_with_their_monitor() {
             &monitor.attested,
         );
         assert_fails(again.map(drop), "it has restarted");
+    }
+}
+
+#[test]
+fn a_second_tenant_is_refused_unless_the_operator_asks_for_that() {
+    let [one, other] = [(); 2].map(|()| Tenant::generate().unwrap());
+    let folder = Folder::new();
+    let mut serve = folder.native(&[PAGEBLIND, "serve", "--insecure-dev-attestation"]);
+    for tenant in [&one, &other] {
+        serve.args(["--allow", &hex::encode(tenant.public_key())]);
+    }
+    serve.end().assert_refused(125, "--insecure-shared-tenants");
+    for platform in PLATFORMS {
+        let monitor = Monitor::start(platform, &[]);
+        drop(monitor.client_of(&one));
+        let refused = Client::connect(&monitor.address, &other, &monitor.attested);
+        assert_fails(refused.map(drop), "--insecure-shared-tenants");
+        monitor.client_of(&one).list().unwrap();
+    }
+    let monitor = Monitor::start_with("kernel", |serve| {
+        forbid(serve, libc::SYS_landlock_create_ruleset)
+    });
+    assert!(monitor.running.stderr().contains("without Landlock"));
+}
+
+#[test]
+fn dead_connections_lock_nobody_out_and_cost_no_other_tenant_its_own() {
+    for platform in PLATFORMS {
+        // That leaves room for 64 connections.
+        let limit = libc::rlimit {
+            rlim_cur: 96,
+            rlim_max: 96,
+        };
+        let monitor = Monitor::start_with(platform, |serve| {
+            // SAFETY: the child makes one system call, which reads only the limit.
+            unsafe {
+                serve.arg("--insecure-shared-tenants").pre_exec(move || {
+                    libc::setrlimit(libc::RLIMIT_NOFILE, &limit);
+                    Ok(())
+                })
+            }
+        });
+        let mut other = monitor.client_of(&Tenant::generate().unwrap());
+        let mut dead = Vec::from_iter((0..100).map(|_| monitor.client()));
+        // Newcomers do not push one another out.
+        let address = monitor.address.to_string();
+        let mut slow = UnixStream::connect(&address).unwrap();
+        monitor.client().list().unwrap();
+        (slow.write_all(&[&[0, 25], HOST_OPENING, &[0; 8]].concat())).unwrap();
+        slow.read_exact(&mut [0]).unwrap();
+        other.list().unwrap();
+        assert_fails(dead[0].list(), "connection to the monitor is lost");
+        dead[99].list().unwrap();
     }
 }

@@ -15,6 +15,8 @@ pub struct Monitor {
     pub folder: Folder,
     pub address: Address,
     pub attested: Attested,
+    pub tenant: Tenant,
+    platform: String,
 }
 
 impl Monitor {
@@ -23,7 +25,35 @@ impl Monitor {
     }
 
     pub fn start_with(platform: &str, adjust: impl FnOnce(&mut Command) -> &mut Command) -> Self {
-        let folder = Folder::new();
+        Self::start_in(Folder::new(), platform, adjust)
+    }
+
+    /// Ends it with `signal`, and starts the next for the same tenant.
+    pub fn restart(self, signal: i32) -> Self {
+        self.restart_after(signal, |_| ())
+    }
+
+    pub fn restart_after(self, signal: i32, meanwhile: impl FnOnce(&Folder)) -> Self {
+        self.running.signal(signal);
+        let ended = self.running.end();
+        assert_eq!(
+            ended.status.success(),
+            signal == libc::SIGTERM,
+            "{}",
+            ended.stderr
+        );
+        meanwhile(&self.folder);
+        Self {
+            tenant: self.tenant,
+            ..Self::start_in(self.folder, &self.platform, |serve| serve)
+        }
+    }
+
+    fn start_in(
+        folder: Folder,
+        platform: &str,
+        adjust: impl FnOnce(&mut Command) -> &mut Command,
+    ) -> Self {
         let mut serve = folder.native(&[PAGEBLIND, "serve", "--insecure-dev-attestation"]);
         serve.args(["--platform", platform]);
         let mut running = adjust(&mut serve)
@@ -38,12 +68,13 @@ impl Monitor {
             folder,
             address,
             attested,
+            tenant: Tenant::generate().unwrap(),
+            platform: platform.into(),
         }
     }
 
-    /// A new tenant.
     pub fn client(&self) -> Client {
-        self.client_of(&Tenant::generate().unwrap())
+        self.client_of(&self.tenant)
     }
 
     pub fn client_of(&self, tenant: &Tenant) -> Client {
