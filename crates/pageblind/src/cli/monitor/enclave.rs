@@ -88,7 +88,10 @@ pub struct Paused {
 
 impl Command {
     pub fn execute(self) -> u8 {
-        outlet::survive_failed_writes();
+        // A list that is cut short is no loss.
+        if !matches!(self, Self::List(_)) {
+            outlet::survive_failed_writes();
+        }
         self.status()
             .inspect_err(|error| _ = complain(error))
             .unwrap_or(status::FAILED)

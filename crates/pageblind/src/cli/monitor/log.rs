@@ -112,7 +112,9 @@ fn fetch(
                    stored; or fetch without it, and then use `pageblind log trim --before`";
         return Err(Unusable::new(why).into());
     }
-    outlet::survive_failed_writes();
+    if status.is_file() {
+        outlet::survive_failed_writes();
+    }
     connection.with(|client| {
         let mut lines = Counted(&stdout, 0);
         let mut stored = client.fetch_log(enclave, from, &mut lines);
