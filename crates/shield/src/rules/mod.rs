@@ -96,6 +96,12 @@ impl Rules {
         let readable = |path| path::covers(&host.read, path) || path::covers(&host.write, path);
         let is_scratch = |path| path::covers(&host.scratch, path);
         match wanted {
+            // Each tenant writes its own manifest, so none may lead to the others' files.
+            Use::Write(path) | Use::Read(path)
+                if path::names(path).any(|name| name == Private::TENANTS.as_bytes()) =>
+            {
+                false
+            }
             Use::Write(path) => {
                 (path::covers(&host.write, path) || is_scratch(path)) && !self.pins(path)
             }
