@@ -78,8 +78,8 @@ fn a_machine_whose_tlb_cannot_be_timed_is_refused_unless_allowed() {
 #[test]
 fn a_table_that_is_larger_than_the_tier_gets_no_all_clear() {
     let folder = Folder::new();
-    folder.compile("table.c", &[]);
-    let words = ["./table", "7", "20000"];
+    folder.compile("rows.c", &[]);
+    let words = ["./rows", "7", "20000"];
     let ended = folder.shielded(&["--stats", "stats"], &words).end();
     assert_eq!(ended.success(), "20000\n7\n");
     assert_eq!(ended.stderr.matches("outgrown the hot tier").count(), 1);
