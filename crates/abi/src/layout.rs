@@ -13,6 +13,9 @@ pub const NEAR: Range<u64> = PROGRAM.start..CODE.start;
 /// All rewritten code.
 pub const CODE: Range<u64> = 0x5000_0000..TABLE.start;
 
+/// The end of that room holds no code. It is memory that a process shares with its forks.
+pub const FAMILY: Range<u64> = CODE.end - (1 << 20)..CODE.end;
+
 /// The lookup table: for each four bytes of original code, the 32-bit address of the first
 /// landing pad to try, or zero. Addresses 4 GiB apart share an entry.
 pub const TABLE: Range<u64> = 0x7fff_f000..0x1_7fff_f000;

@@ -15,6 +15,7 @@ mod entropy;
 mod frames;
 mod heap;
 pub mod highway;
+mod holes;
 mod link;
 mod platform;
 pub mod signals;

@@ -24,6 +24,7 @@ use crate::{
     copy, entropy,
     frames::{self, Frames, descriptor},
     highway::{self, Highway},
+    holes,
     link::Segment,
     signals::{self, CAUGHT},
     spawn::{self, Exec},
@@ -271,6 +272,7 @@ impl Platform for Process {
     fn advise(&mut self, range: Range<u64>, advice: Advice) -> Result<(), Errno> {
         let [start, length] = programs(&range)?;
         let (number, argument) = match advice {
+            Advice::Reread => return Ok(()),
             Advice::Populate { write: true } => (Sysno::madvise, MADV_POPULATE_WRITE),
             Advice::Populate { write: false } => (Sysno::madvise, MADV_POPULATE_READ),
             Advice::Reset => (Sysno::madvise, MADV_DONTNEED_LOCKED),
@@ -297,6 +299,15 @@ impl Platform for Process {
             .map(|handle| View { handle, length })
     }
 
+    fn grow_view(&mut self, view: View, length: u64) -> Result<View, Errno> {
+        let handle = sys::map_own(length, PROT_NONE, sys::PRIVATE_ZEROS, -1, 0)?;
+        let (grown, flags) = (View { handle, length }, MREMAP_MAYMOVE | MREMAP_FIXED);
+        let words = [view.handle, view.length, length, flags.into(), handle];
+        // SAFETY: both ranges are views, and nothing borrows from them.
+        let moved = unsafe { sys::raw(Sysno::mremap, words) };
+        moved.map(|_| grown).inspect_err(|_| self.close_view(grown))
+    }
+
     fn read_view(&mut self, view: View, offset: u64, bytes: &mut [u8]) -> bool {
         let within =
             offset.saturating_add(bytes.len() as u64) <= view.length.next_multiple_of(PAGE_SIZE);
@@ -312,9 +323,13 @@ impl Platform for Process {
     fn call(&mut self, request: &mut Request, interruptible: bool) -> Outcome {
         static NEVER: AtomicU64 = AtomicU64::new(0);
         let words = call::words(request);
-        // SAFETY: as below.
-        if let Some(reply) = unsafe { self.clocks.answer(&words) } {
-            return Outcome::Replied(reply);
+        if request.holes().is_empty() {
+            // SAFETY: as below.
+            if let Some(reply) = unsafe { self.clocks.answer(&words) } {
+                return Outcome::Replied(reply);
+            }
+        } else if let Err(errno) = holes::open(request) {
+            return Outcome::Replied(-i64::from(errno.into_raw()));
         }
         loop {
             // SAFETY: the call table lets a call point only into its request, with room enough.
@@ -322,6 +337,7 @@ impl Platform for Process {
                 unsafe { call::unless(if interruptible { &CAUGHT } else { &NEVER }, &words) }
                     .into();
             if interruptible || matches!(outcome, Outcome::Replied(_)) {
+                holes::fill(request);
                 return outcome;
             }
         }
@@ -337,6 +353,10 @@ impl Platform for Process {
         } else {
             self.highway.complete()
         }
+    }
+
+    fn reserve_workers(&mut self, count: u32) -> Result<(), Errno> {
+        self.highway.reserve_workers(count as usize)
     }
 
     fn cancel(&mut self, ticket: u32) {

@@ -12,7 +12,7 @@ use abi::{
     vm::{
         self, Start,
         orders::{self, Answer, Ending, Order, Words},
-        region::{CHANNELS, Channel},
+        region::{self, CHANNELS, Channel},
     },
 };
 use linux_raw_sys::general::*;
@@ -108,6 +108,9 @@ impl Proxy {
             }
             Order::Cancel { ticket } => return self.workers.cancel(ticket),
             Order::DismissWorkers => return self.workers.retire_workers(),
+            Order::ReserveWorkers { count } => {
+                replied(self.workers.reserve_workers(count as usize).map(|()| 0))
+            }
             Order::Copy { to, from, length } => {
                 // SAFETY: the kernel names only the region and the views that it has had mapped.
                 replied(Ok(unsafe { copy::between(to, from, length) }))
@@ -152,6 +155,11 @@ impl Proxy {
         channel.doorbell.store(descriptor::word() as u32, SeqCst);
         let pid = spawn::fork(exit_signal)?;
         if pid == 0 {
+            // The parent's calls may have holes, and a later child may get its channel.
+            let data = region::IN_PROXY + region::data(self.index);
+            let words = [data, region::DATA_BYTES, sys::READ_WRITE.into()];
+            // SAFETY: it only allows more.
+            _ = unsafe { sys::raw(Sysno::mprotect, words) };
             (self.index, self.channel) = (index, channel);
             (self.signals_sent, self.alarm) = (0, None);
             self.workers.forget_workers();

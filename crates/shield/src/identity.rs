@@ -1,9 +1,7 @@
 //! Who the process is, and how the host names its parts.
 
-use alloc::{format, vec::Vec};
+use alloc::{collections::BTreeSet, format, vec::Vec};
 use core::ops::Range;
-
-use linux_raw_sys::general::CLOCK_THREAD_CPUTIME_ID;
 
 /// Ids of threads other than the first: above every real id, and within a futex's 30 bits.
 const THREAD_IDS: Range<u32> = 1 << 22..1 << 30;
@@ -14,6 +12,8 @@ pub struct Identity {
     /// The program's own file, which `/proc/self/exe` would not name.
     pub executable: Vec<u8>,
     threads_made: u32,
+    /// The ids of the living threads that the host does not know.
+    threads: BTreeSet<u32>,
 }
 
 impl Identity {
@@ -22,28 +22,39 @@ impl Identity {
             pid,
             executable,
             threads_made: 0,
+            threads: BTreeSet::new(),
         }
     }
 
     /// Starts at a place of this process's own, since robust mutexes compare ids across processes.
-    pub fn next_thread_id(&mut self) -> u32 {
-        self.threads_made = self.threads_made.wrapping_add(1);
-        THREAD_IDS.start
-            + (self.pid << 12).wrapping_add(self.threads_made) % THREAD_IDS.len() as u32
+    pub fn add_thread(&mut self) -> u32 {
+        loop {
+            self.threads_made = self.threads_made.wrapping_add(1);
+            let id = THREAD_IDS.start
+                + (self.pid << 12).wrapping_add(self.threads_made) % THREAD_IDS.len() as u32;
+            if self.threads.insert(id) {
+                return id;
+            }
+        }
+    }
+
+    pub fn remove_thread(&mut self, id: u32) {
+        self.threads.remove(&id);
     }
 
     pub fn task_on_host(&self, id: u32) -> u32 {
-        if THREAD_IDS.contains(&id) {
+        if self.threads.contains(&id) {
             self.pid
         } else {
             id
         }
     }
 
-    /// A thread's CPU clock has the complement of its id above three bits.
+    /// A thread's CPU clock has the complement of its id above three bits. Id 0 is the caller's.
     pub fn clock_on_host(&self, clock: i32) -> i32 {
-        if clock < 0 && !(clock >> 3) as u32 >= THREAD_IDS.start {
-            CLOCK_THREAD_CPUTIME_ID as i32
+        const PER_THREAD: i32 = 4;
+        if clock < 0 && clock & PER_THREAD != 0 && self.threads.contains(&(!(clock >> 3) as u32)) {
+            clock | !7
         } else {
             clock
         }

@@ -2,14 +2,15 @@
 
 use abi::calls::{Blocks, Sysno};
 use linux_raw_sys::{
-    general::{AT_FDCWD, F_GETFL, O_NONBLOCK},
+    general::{AT_FDCWD, F_GETFL, O_NONBLOCK, POLLIN, POLLOUT},
     net::MSG_DONTWAIT,
 };
+use zerocopy::IntoBytes;
 
 use crate::{
     error::{Result, recover},
     forward::Staged,
-    host::{self, file},
+    host::{self, Own, file},
     platform::{Outcome, Platform},
     state::Shield,
     thread::State,
@@ -27,12 +28,56 @@ impl<P: Platform> Shield<P> {
         if !alone && staged.call.blocks != Blocks::Never {
             match (self.free_until(), staged.call.blocks) {
                 (Some(FOR_EVER), _) => {}
-                (until, Blocks::Millis(index)) => return self.wait_a_while(staged, index, until),
-                _ if self.may_wait(staged)? => return Ok(None),
+                (until, Blocks::Millis(index)) => {
+                    let outcome = self.wait_a_while(staged, index, until)?;
+                    return outcome
+                        .map_or_else(|| self.without_worker(staged), |own| Ok(Some(own)));
+                }
+                _ if self.may_wait(staged)? => return self.without_worker(staged),
                 _ => {}
             }
         }
         Ok(Some(self.space.platform.call(&mut self.request, true)))
+    }
+
+    /// Has the host keep a worker for each thread and for `more`. A limit on tasks then refuses a
+    /// new thread, as in Linux, and never a call.
+    pub fn reserve_workers(&mut self, more: usize) -> Result<()> {
+        let count = self.task.threads.len() + more;
+        Ok(self.space.platform.reserve_workers(count as u32)?)
+    }
+
+    /// `None` if there are workers. They are lost where a change of user meets the new user's limit.
+    #[inline(never)]
+    fn without_worker(&mut self, staged: &Staged) -> Result<Option<Outcome>> {
+        self.task.lacks_workers = self.task.lacks_workers && self.reserve_workers(0).is_err();
+        if !self.task.lacks_workers {
+            return Ok(None);
+        }
+        let others = self.task.threads.iter().enumerate();
+        let mut others = others.filter(|&(index, _)| index != self.task.current);
+        let is_alone = others
+            .all(|(_, thread)| matches!(thread.state, State::Waiting(_, None) | State::Exited));
+        if is_alone || self.is_ready(staged)? {
+            return Ok(Some(self.space.platform.call(&mut self.request, true)));
+        }
+        // The others have their turn, and then the call starts again.
+        self.space.platform.wait(Some(MILLISECOND));
+        self.task.slice = 0;
+        Ok(Some(Outcome::NotStarted))
+    }
+
+    /// Whether a call need not wait for its descriptor. Any other has to take its chance.
+    fn is_ready(&mut self, staged: &Staged) -> Result<bool> {
+        let events = match (staged.call.number, staged.call.blocks) {
+            (Sysno::write | Sysno::writev | Sysno::sendto | Sysno::sendmsg, _) => POLLOUT,
+            (Sysno::connect | Sysno::sendfile | Sysno::pwritev2, _) => POLLOUT,
+            (_, Blocks::OnFd) => POLLIN,
+            _ => return Ok(true),
+        };
+        let mut poll = [staged.args[0] as u32, events];
+        let args = &mut [Own::InOut(poll.as_mut_bytes()), Own::Int(1), Own::Int(0)];
+        Ok(recover(host::call(&mut self.space.platform, Sysno::poll, args, 1))? != Ok(0))
     }
 
     /// The time until which nothing but the current thread can need the CPU.

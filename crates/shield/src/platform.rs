@@ -10,10 +10,15 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::{cpu::Cpu, enclave::Link, request::Request};
 
+/// The most file data that Linux moves in one call.
+pub const MOST_TRANSFER: u64 = 0x7fff_f000;
+
 /// One virtual CPU, its address space, and the way to the host.
 pub trait Platform: Machine + PageMemory + Tlb {
-    /// The most file data that one call moves. The default is Linux's own limit.
-    const MOST_BYTES: u64 = 0x7fff_f000;
+    /// The most file data that one request holds.
+    const MOST_BYTES: u64 = MOST_TRANSFER;
+    /// Whether plain memory is a file's own pages, and not a copy of them.
+    const SHARES_FILES: bool = true;
 
     /// Runs rewritten code from `at` until about `budget` instructions pass or it needs the core.
     fn run(&mut self, cpu: &mut Cpu, at: u32, budget: u32) -> Ran;
@@ -43,6 +48,10 @@ pub trait Platform: Machine + PageMemory + Tlb {
 
     /// Part of a file that stays readable after its descriptor is closed.
     fn open_view(&mut self, fd: i32, offset: u64, length: u64) -> Result<View, Errno>;
+    /// Gives a longer view in the place of `view`.
+    fn grow_view(&mut self, _view: View, _length: u64) -> Result<View, Errno> {
+        Err(Errno::ENOMEM)
+    }
     /// False past the end of the file or the view.
     fn read_view(&mut self, view: View, offset: u64, bytes: &mut [u8]) -> bool;
     fn close_view(&mut self, view: View);
@@ -52,6 +61,10 @@ pub trait Platform: Machine + PageMemory + Tlb {
     /// Starts a call that [`Platform::complete`] hands back under the same `ticket`.
     fn submit(&mut self, ticket: u32, request: Request) -> Result<(), Errno>;
     fn complete(&mut self) -> Option<Completion>;
+    /// Makes sure that the host can have this many submitted calls under way.
+    fn reserve_workers(&mut self, _count: u32) -> Result<(), Errno> {
+        Ok(())
+    }
     /// Asks for a submitted call to end early. It still completes.
     fn cancel(&mut self, ticket: u32);
     /// Sleeps until a completion, a signal, or the time is up.
@@ -182,6 +195,9 @@ pub enum Advice {
     },
     /// Give plain memory its first contents again.
     Reset,
+    /// Copy these very bytes from the file again, but not into a private page that was written.
+    /// Only without [`Platform::SHARES_FILES`].
+    Reread,
     /// Punch a hole in what a shared mapping shows.
     Remove,
     /// Write a shared mapping back, with these `msync` flags.

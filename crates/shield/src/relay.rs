@@ -9,9 +9,12 @@ use crate::{
     forward::Staged,
     platform::{Outcome, Platform},
     signal::{Effect, UNBLOCKABLE},
-    state::Shield,
+    state::{Shield, Task},
     thread::State,
 };
+
+/// `EINTR`, as a reply.
+const INTERRUPTED: i64 = -4;
 
 /// What becomes of the thread that made a call.
 pub enum Step {
@@ -34,8 +37,12 @@ impl<P: Platform> Shield<P> {
     }
 
     #[inline(always)]
-    fn stage_in_place(&mut self, staged: &mut Staged) -> Result<()> {
-        let copied = staged.copy_arguments(&mut self.space, &self.task.identity, &mut self.request);
+    pub fn stage_in_place(&mut self, staged: &mut Staged) -> Result<()> {
+        self.flush_for(staged)?;
+        let Task {
+            identity, known, ..
+        } = &mut self.task;
+        let copied = staged.copy_arguments(&mut self.space, identity, known, &mut self.request);
         if let (Ok(()), Some(recorder)) = (&copied, &self.recorder) {
             recorder.name_real_ids(staged, &mut self.request);
         }
@@ -68,6 +75,10 @@ impl<P: Platform> Shield<P> {
             self.request = request;
         }
         let reply = staged.collect(&mut self.space, &mut self.task.known, &self.request, reply);
+        // The call is done, whatever becomes of the mappings of its file.
+        if let Ok(value) = reply {
+            _ = recover(self.follow_call(staged, value))?;
+        }
         if self.task.guard.is_active() {
             return self.guarded_reply(index, staged, reply);
         }
@@ -83,7 +94,9 @@ impl<P: Platform> Shield<P> {
             self.wait_with_mask(mask)?;
             let thread = self.task.thread();
             if thread.pending.set() & !thread.mask != 0 {
-                return Err(Errno::EINTR.into());
+                return self
+                    .collect(self.task.current, &staged, INTERRUPTED)
+                    .map(Step::Return);
             }
         }
         let Some(outcome) = self.call_directly(&staged)? else {
@@ -138,10 +151,16 @@ impl<P: Platform> Shield<P> {
                 Some(recover(result)?)
             }
             // The signal that came first is the one that the call's own mask waits for.
-            Outcome::NotStarted if staged.mask.is_some() => Some(Err(Errno::EINTR)),
+            Outcome::NotStarted if staged.mask.is_some() => {
+                Some(recover(self.collect(index, staged, INTERRUPTED))?)
+            }
             Outcome::NotStarted | Outcome::Interrupted => None,
         };
         self.receive_signals()?;
+        let count = result.and_then(core::result::Result::ok);
+        if staged.moved > 0 || staged.has_more && count == Some(staged.capacity) {
+            return self.transfer_remainder(index, staged, count.unwrap_or(0));
+        }
         let unhandled = result == Some(Err(Errno::EINTR)) && !self.handler_waits(index);
         let can_wait = staged.call.blocks != Blocks::Never;
         let thread = &mut self.task.threads[index];
@@ -156,7 +175,7 @@ impl<P: Platform> Shield<P> {
         Ok(())
     }
 
-    fn handler_waits(&self, index: usize) -> bool {
+    pub fn handler_waits(&self, index: usize) -> bool {
         let thread = &self.task.threads[index];
         let mut set = thread.pending.set() & !thread.mask;
         core::iter::from_fn(|| {

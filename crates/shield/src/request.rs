@@ -1,6 +1,7 @@
 //! One call for the host, with a private copy of everything it points to.
 
 use alloc::vec::Vec;
+use core::ops::Range;
 
 use abi::calls::{Errno, Sysno};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
@@ -21,6 +22,7 @@ pub struct Request {
     pointer_args: [bool; 6],
     /// Where the data holds a pointer, and the offset that it points to.
     inner_pointers: Vec<(usize, usize)>,
+    holes: Vec<Range<usize>>,
     blocks: Vec<Block>,
     used: usize,
 }
@@ -36,6 +38,12 @@ impl Request {
 
     pub fn data_mut(&mut self) -> &mut [u8] {
         &mut self.blocks.as_mut_bytes()[..self.used]
+    }
+
+    /// Whole pages of the data that stand for memory which the program lacks. The host must fault
+    /// there, and then answers as Linux would have answered the program.
+    pub fn holes(&self) -> &[Range<usize>] {
+        &self.holes
     }
 
     /// The arguments, for a host that sees the data at `base`.
@@ -58,6 +66,7 @@ impl Request {
         self.args = [0; 6];
         self.pointer_args = [false; 6];
         self.inner_pointers.clear();
+        self.holes.clear();
         self.used = 0;
     }
 
@@ -100,6 +109,21 @@ impl Request {
         }
         self.used = at + length;
         Ok(at)
+    }
+
+    /// Room for `length` bytes, of which all from `reach` on lie in a hole.
+    #[cold]
+    pub(crate) fn reserve_with_hole(
+        &mut self,
+        reach: usize,
+        length: usize,
+    ) -> Result<usize, Errno> {
+        let used = self.used.next_multiple_of(8);
+        let start = (used + reach).next_multiple_of(size_of::<Block>());
+        let end = (start + length - reach).next_multiple_of(size_of::<Block>());
+        self.reserve(end - used)?;
+        self.holes.push(start..end);
+        Ok(start - reach)
     }
 
     #[cold]

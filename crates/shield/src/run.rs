@@ -46,6 +46,7 @@ impl<P: Platform> Shield<P> {
     fn step(&mut self) -> Result<()> {
         self.schedule()?;
         self.deliver_signals()?;
+        self.keep_up()?;
         let mut entry = Entry::Direct;
         // A thread that stopped within an instruction goes on before any other runs.
         while let Some(next) = self.run_thread(entry)? {
@@ -104,6 +105,7 @@ impl<P: Platform> Shield<P> {
         self.unreported.0 += ran.instructions;
         self.unreported.1 += ran.ticks;
         self.task.slice = self.task.slice.saturating_sub(ran.instructions);
+        self.credit = self.credit.saturating_add(ran.instructions);
         match ran.stop {
             Stop::Tick => Ok(None),
             Stop::Exited => self.sample().map(|()| None),
@@ -122,6 +124,7 @@ impl<P: Platform> Shield<P> {
 
     #[inline(never)]
     fn enter(&mut self, address: u64, entry: Entry) -> Result<Option<Entrance>> {
+        let entry = self.check_entry(address, entry)?;
         if self.code.needs_room() {
             self.leave_code()?;
             self.code.make_room(&mut self.space)?;

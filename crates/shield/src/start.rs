@@ -91,6 +91,7 @@ pub fn run<P: Platform>(mut platform: P, mut boot: Boot) -> Exit {
         stack: stack.range,
         auxv: stack.auxv,
         request: Request::default(),
+        credit: 0,
         unreported: (0, 0),
         system_calls: 0,
         exec_strings: Default::default(),

@@ -7,6 +7,7 @@ use abi::launch::Launch;
 use rangemap::RangeSet;
 
 use crate::{
+    calls::Change,
     code::Code,
     cpu::RSP,
     enclave::{Enclave, Outputs},
@@ -42,6 +43,8 @@ pub struct Shield<P> {
     pub auxv: Vec<[u64; 2]>,
     /// Kept from call to call, with its buffer.
     pub request: Request,
+    /// Instructions that have run since what others can change was last compared.
+    pub credit: u64,
     /// Instructions and ticks that the defence has not been told of.
     pub unreported: (u64, u64),
     pub system_calls: u64,
@@ -60,6 +63,9 @@ pub struct Task {
     pub futex_turns: u64,
     pub signals: Signals,
     pub known: Known,
+    pub last_change: Change,
+    /// The host has refused some of the workers that the threads could need.
+    pub lacks_workers: bool,
     pub outputs: Outputs,
     pub guard: Guard,
     /// What the program has locked, where that takes a lock on all memory.
@@ -84,6 +90,8 @@ impl Task {
             futex_turns: 0,
             signals,
             known,
+            last_change: Change::default(),
+            lacks_workers: false,
             outputs: Outputs::default(),
             guard: Guard::default(),
             locked: RangeSet::new(),

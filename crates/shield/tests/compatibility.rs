@@ -52,6 +52,9 @@ This page is made from the dispatch tables by
 
 Arguments are copied to the host, and the reply is checked against the request. The host knows a
 process's threads as one, so credentials, priority, affinity and CPU clocks are the whole process's.
+It gets the parts of an `iovec` joined, which shows where Linux takes each part alone, as an `eventfd` does.
+Where a buffer runs out of the program's memory, the host's copy ends in pages that fault, so the error
+is Linux's own. `getsockopt` refuses the few options whose values hold pointers.
 
 {}
 
@@ -63,6 +66,15 @@ Any other unknown command fails with `EINVAL`.
 | Call | Commands |
 |---|---|
 {commands}
+## Compared with Linux
+
+A test makes each forwarded call and command natively and shielded, on the same seeded arguments, good
+and bad. It compares the results and the 8 KiB around each buffer. Of times, ids and the like it compares
+only which words were written, and it ignores what a call leaves in a buffer at which it faults.
+It needs user namespaces. This runs it for an hour, under each defence and on both platforms:
+
+    TABLE_SECONDS=3600 scripts/test --test run -- --ignored --nocapture agrees_with_linux_for_long
+
 ## Not supported
 
 These fail with `ENOSYS`. Each is named once on stderr, but for those that programs routinely probe

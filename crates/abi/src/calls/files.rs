@@ -10,7 +10,6 @@ const STAT: Arg = Out(Fixed(size_of::<linux::stat>()));
 const STATFS: Arg = Out(Fixed(size_of::<linux::statfs>()));
 const TWO_TIMES: Arg = In(Fixed(32));
 const OFFSET: Arg = InOut(Fixed(8));
-const TIMEOUT: Arg = InOut(Fixed(16));
 const TIMER: Len = Fixed(32);
 const EVENTS: Arg = Filled(Items(2, size_of::<linux::epoll_event>()), Events);
 
@@ -59,10 +58,10 @@ pub const CALLS: &[Call] = &[
     call(S::access, &[Path, Int], Zero),
     call(S::faccessat, &[Fd, Path, Int], Zero),
     call(S::faccessat2, &[Fd, Path, Int, Int], Zero),
-    call(S::readlink, &[Text, bytes(2), Int], Count),
-    call(S::readlinkat, &[Fd, Text, bytes(3), Int], Count),
-    call(S::getdents, &[Fd, Filled(Bytes(2), Entries(18)), Int], Count),
-    call(S::getdents64, &[Fd, Filled(Bytes(2), Entries(19)), Int], Count),
+    call(S::readlink, &[Text, Filled(Items(2, 1), Opaque), Int], Count),
+    call(S::readlinkat, &[Fd, Text, Filled(Items(3, 1), Opaque), Int], Count),
+    call(S::getdents, &[Fd, Filled(Items(2, 1), Entries(18)), Int], Count),
+    call(S::getdents64, &[Fd, Filled(Items(2, 1), Entries(19)), Int], Count),
     call(S::getcwd, &[Filled(Bytes(1), Terminated), Int], Count),
     call(S::chdir, &[Path], Zero),
     call(S::fchdir, &[Fd], Zero),
@@ -122,9 +121,9 @@ pub const CALLS: &[Call] = &[
     call(S::fremovexattr, &[Fd, Text], Zero),
 
     call(S::poll, &[Polls(1), Int, Int], AtMost(1)).blocks(Millis(2)),
-    call(S::ppoll, &[Polls(1), Int, TIMEOUT, Mask, Int], AtMost(1)).blocks(Until(2)),
-    call(S::select, &[Int, FdSet, FdSet, FdSet, TIMEOUT], Count).blocks(Until(4)),
-    call(S::pselect6, &[Int, FdSet, FdSet, FdSet, TIMEOUT, MaskPair], Count).blocks(Until(4)),
+    call(S::ppoll, &[Polls(1), Int, Timeout, Mask, Int], AtMost(1)).blocks(Until(2)),
+    call(S::select, &[Int, FdSet, FdSet, FdSet, Timeout], Count).blocks(Until(4)),
+    call(S::pselect6, &[Int, FdSet, FdSet, FdSet, Timeout, MaskPair], Count).blocks(Until(4)),
     call(S::epoll_create, &[Int], NewFd),
     call(S::epoll_create1, &[Int], NewFd),
     call(S::epoll_ctl, &[Fd, Int, Fd, In(Fixed(size_of::<linux::epoll_event>()))], Zero),

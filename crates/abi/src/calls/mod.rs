@@ -44,14 +44,25 @@ pub enum Arg {
     InOut(Len),
     /// Written by the host unless the reply is zero.
     Found(Len),
+    /// Written by the host from its start, as far as it chooses. That never ends in a byte of ones.
+    Prefix(Len),
     /// Written by the host for as many items as the reply counts.
     Filled(Len, Content),
     /// A `timespec` from the host.
     Time,
+    /// The longest wait, and then what is left of it, if the memory can be written.
+    Timeout,
+    /// The fields of a `siginfo_t` that `waitid` sets.
+    ChildInfo,
+    /// A version and a task. The host replaces a version that it does not know.
+    CapabilityHeader,
     /// Two new descriptors from the host.
     FdPair,
-    /// A buffer whose size the host reads and writes through the `Size` argument at this index.
-    Sized(usize),
+    /// Room for a socket's address, with its `Size` next.
+    Address,
+    /// A socket option's value, with its `Size` next.
+    Value,
+    /// A `socklen_t` that the host reads and writes.
     Size,
     /// An `iovec` array to send, with its count at this index.
     Gather(usize),
@@ -77,6 +88,8 @@ pub enum Len {
     Bytes(usize),
     /// As many items as the `int` argument at this index says, each of this size.
     Items(usize, usize),
+    /// As many sets of capabilities as the version in the first argument has.
+    Capabilities,
 }
 
 /// The form that the bytes of a `Filled` buffer must have.
@@ -111,6 +124,8 @@ pub enum Reply {
     Small,
     /// Fits an `unsigned int`.
     Unsigned,
+    /// Fits an `int`. A negative one looks like an error number, and need not be one.
+    Signed,
     Any,
 }
 

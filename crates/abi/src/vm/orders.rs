@@ -25,6 +25,10 @@ pub enum Order {
     },
     /// Workers must not outlive a change of user.
     DismissWorkers,
+    /// Have this many workers, and reply.
+    ReserveWorkers {
+        count: u32,
+    },
     /// Copy between the proxy's addresses, and reply with the bytes before the first fault.
     Copy {
         to: u64,
@@ -122,6 +126,7 @@ impl Order {
             } => entry(10, 0, [channel.into(), exit_signal.into()]),
             Self::Exec => entry(11, 0, []),
             Self::MoveDoorbell => entry(12, 0, []),
+            Self::ReserveWorkers { count } => entry(13, 0, [count.into()]),
         }
     }
 
@@ -152,6 +157,7 @@ impl Order {
             },
             11 => Self::Exec,
             12 => Self::MoveDoorbell,
+            13 => Self::ReserveWorkers { count: a as u32 },
             _ => return None,
         })
     }

@@ -5,7 +5,7 @@ use core::ops::Range;
 
 use abi::{
     calls::{Errno, Sysno},
-    layout::{PAGE_SIZE, PROGRAM},
+    layout::{PAGE_SIZE, PROGRAM, page_floor},
 };
 use shield::{Access, Advice, Backing};
 
@@ -163,6 +163,10 @@ impl Enclave {
         match advice {
             Advice::Populate { write } => return self.populate(range, need(write)),
             Advice::Reset => self.empty(&range),
+            Advice::Reread => {
+                self.reread(&range);
+                link::with(|link| link.forget_fetched());
+            }
             Advice::Remove => {
                 self.populate(range.clone(), Access::WRITE)?;
                 space::current().for_each(range, |_, slot| {
@@ -207,6 +211,45 @@ impl Enclave {
                     let copy = unsafe { (*frames::pointer(slot.get() & FRAME)).0 };
                     link::with(|link| link.write_view(view, page.wrapping_sub(*base), &copy));
                 }
+            });
+        }
+    }
+
+    /// `range` need not be whole pages. Other bytes of a shared page may be newer than the file's.
+    fn reread(&mut self, range: &Range<u64>) {
+        for (piece, area) in self.pieces(range) {
+            let Kind::Mapped { source, base } = &area.kind else {
+                continue;
+            };
+            let pages = page_floor(piece.start)..piece.end.next_multiple_of(PAGE_SIZE);
+            let (Some(view), Some(object)) = (source.view.get(), source.object) else {
+                let is_past_end = |page: u64| {
+                    let fetch = |view| {
+                        link::with(|link| {
+                            link.fetch_view(view, page.wrapping_sub(*base), PAGE_SIZE)
+                        })
+                    };
+                    source.view.get().map(fetch) == Some(0)
+                };
+                space::current().for_each(pages, |page, slot| {
+                    if slot.get() & (DIRTY | SEALED) == 0 || is_past_end(page) {
+                        space::release(slot.take());
+                        tlb::flush_later();
+                    }
+                });
+                continue;
+            };
+            let shift = source.offset.wrapping_sub(*base);
+            let offsets = pages.start.wrapping_add(shift)..pages.end.wrapping_add(shift);
+            object.pages().for_each(offsets, |offset, slot| {
+                // What lies past the file's end is zeros once it grows again.
+                let (mut bytes, page) = ([0; PAGE_SIZE as usize], offset.wrapping_sub(shift));
+                link::with(|link| link.read_view(view, page.wrapping_sub(*base), &mut bytes));
+                let part = overlap(&piece, &(page..page + PAGE_SIZE));
+                let part = (part.start - page) as usize..(part.end - page) as usize;
+                // SAFETY: a shared page's frame holds nothing but that page.
+                let frame = unsafe { &mut (*frames::pointer(slot.get() & FRAME)).0 };
+                frame[part.clone()].copy_from_slice(&bytes[part]);
             });
         }
     }

@@ -6,6 +6,7 @@ use core::{ops::Range, sync::atomic::Ordering::Relaxed};
 use abi::{
     calls::{Errno, Sysno},
     context::slot,
+    layout::PROGRAM,
     vm::orders::Order,
 };
 use defence::{Reading, Tlb, Touch, Use};
@@ -43,6 +44,7 @@ impl Tlb for Enclave {
 
 impl Platform for Enclave {
     const MOST_BYTES: u64 = link::MOST_BYTES;
+    const SHARES_FILES: bool = false;
 
     fn run(&mut self, cpu: &mut Cpu, at: u32, budget: u32) -> Ran {
         self.run_program(cpu, at, budget)
@@ -95,7 +97,12 @@ impl Platform for Enclave {
     }
 
     fn open_view(&mut self, fd: i32, offset: u64, length: u64) -> Result<View, Errno> {
+        self.write_back(PROGRAM);
         link::with(|link| link.open_view(fd, offset, length))
+    }
+
+    fn grow_view(&mut self, view: View, length: u64) -> Result<View, Errno> {
+        link::with(|link| link.grow_view(view, length))
     }
 
     fn read_view(&mut self, view: View, offset: u64, bytes: &mut [u8]) -> bool {
@@ -123,6 +130,11 @@ impl Platform for Enclave {
 
     fn complete(&mut self) -> Option<Completion> {
         link::with(|link| link.complete())
+    }
+
+    fn reserve_workers(&mut self, count: u32) -> Result<(), Errno> {
+        let hired = link::with(|link| link.ask(Order::ReserveWorkers { count })).reply == 0;
+        hired.then_some(()).ok_or(Errno::EAGAIN)
     }
 
     fn cancel(&mut self, ticket: u32) {

@@ -1,5 +1,6 @@
 //! System calls: a request's data goes to the shared region, and what may have changed comes back.
 
+use alloc::vec::Vec;
 use core::ops::Range;
 
 use abi::{
@@ -10,12 +11,13 @@ use abi::{
         region::IN_PROXY,
     },
 };
+use linux_raw_sys::general::{PROT_NONE, PROT_READ, PROT_WRITE};
 use shield::{Completion, Outcome, Request, SignalInfo};
 
 use super::{Link, SCRATCH, malformed, outcome};
 use crate::shared;
 
-/// The most file data in one call, so that a few fit in a channel together.
+/// The most file data in one request, so that a few fit in a channel together.
 pub const MOST_BYTES: u64 = 16 << 20;
 
 pub struct Sent {
@@ -26,8 +28,10 @@ pub struct Sent {
 }
 
 /// Where a request's data lies in the region.
-struct Place {
+pub struct Place {
     room: Range<u64>,
+    /// The proxy's addresses at which it must fault.
+    holes: Vec<Range<u64>>,
     /// A buffer that the host fills, as far as its reply says. Only that part is ever copied.
     filled: Range<usize>,
     comes_back: bool,
@@ -54,8 +58,10 @@ impl Place {
             number,
             Some(Sysno::write | Sysno::pwrite64 | Sysno::writev | Sysno::sendto)
         );
+        let address = |hole: &Range<usize>| base + hole.start as u64..base + hole.end as u64;
         let place = Self {
             room,
+            holes: request.holes().iter().map(address).collect(),
             filled,
             comes_back,
         };
@@ -94,10 +100,13 @@ impl Link {
         let (place, mut call) = Place::send(room, request);
         adjust(&mut call);
         let seen = self.signals_seen;
-        let outcome = outcome(self.ask(match interruptible {
-            true => Order::Interruptible { call, seen },
-            false => Order::Call(call),
-        }));
+        let outcome = match self.protect_holes(&place, PROT_NONE) {
+            Ok(()) => outcome(self.ask(match interruptible {
+                true => Order::Interruptible { call, seen },
+                false => Order::Call(call),
+            })),
+            Err(errno) => Outcome::Replied(-i64::from(errno.into_raw())),
+        };
         place.fetch(request, outcome);
         self.release(place);
         outcome
@@ -119,6 +128,10 @@ impl Link {
         let room = self.reserve(request.data().len() as u64);
         let (place, mut call) = Place::send(room.ok_or(Errno::ENOMEM)?, &mut request);
         adjust(&mut call);
+        if let Err(errno) = self.protect_holes(&place, PROT_NONE) {
+            self.release(place);
+            return Err(errno);
+        }
         self.sent.push(Sent {
             ticket,
             request,
@@ -131,7 +144,9 @@ impl Link {
 
     pub fn complete(&mut self) -> Option<Completion> {
         self.receive();
-        self.done.pop_front()
+        let (completion, place) = self.done.pop_front()?;
+        self.release(place);
+        Some(completion)
     }
 
     pub(super) fn raise(&mut self, ticket: u32, signal: SignalInfo) {
@@ -142,13 +157,14 @@ impl Link {
     pub(super) fn finish(&mut self, ticket: u32, outcome: Outcome) {
         let mut sent = self.sent.swap_remove(self.index_of(ticket));
         sent.place.fetch(&mut sent.request, outcome);
-        self.release(sent.place);
-        self.done.push_back(Completion {
+        let completion = Completion {
             ticket,
             request: sent.request,
             outcome,
             raised: sent.raised,
-        });
+        };
+        // Filling its holes takes an order, and another may be waiting for its reply.
+        self.done.push_back((completion, sent.place));
     }
 
     fn index_of(&self, ticket: u32) -> usize {
@@ -164,7 +180,15 @@ impl Link {
         Some(room)
     }
 
+    fn protect_holes(&mut self, place: &Place, protection: u32) -> Result<(), Errno> {
+        place.holes.iter().try_for_each(|hole| {
+            let words = [hole.start, hole.end - hole.start, protection.into()];
+            self.plain(Sysno::mprotect, words).map(drop)
+        })
+    }
+
     fn release(&mut self, place: Place) {
+        _ = self.protect_holes(&place, PROT_READ | PROT_WRITE);
         if !place.room.is_empty() {
             self.free.insert(place.room);
         }

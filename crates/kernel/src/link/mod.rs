@@ -17,7 +17,7 @@ use abi::{
     },
 };
 pub use calls::MOST_BYTES;
-use calls::Sent;
+use calls::{Place, Sent};
 use linux_raw_sys::general::{SIGBUS, SIGFPE, SIGILL, SIGKILL, SIGSEGV, SIGTRAP};
 pub use own::MOST_OWN_BYTES;
 use rangemap::RangeSet;
@@ -39,7 +39,7 @@ pub struct Link {
     /// Offsets in the region, of the channel's data that no call in flight has.
     free: RangeSet<u64>,
     sent: Vec<Sent>,
-    done: VecDeque<Completion>,
+    done: VecDeque<(Completion, Place)>,
     signals: VecDeque<SignalInfo>,
     signals_seen: u32,
     awaits_reply: bool,

@@ -100,6 +100,11 @@ impl Link {
         self.ahead.end.saturating_sub(from).min(left).min(wanted)
     }
 
+    /// The next fetch starts anew, and gets all that it wants.
+    pub fn forget_fetched(&mut self) {
+        self.ahead = 0..0;
+    }
+
     pub fn copy_ready(&self, view: View, offset: u64, bytes: &mut [u8]) {
         let within = view.handle.wrapping_add(offset) - self.ahead.start;
         shared::read(self.scratch() + within, bytes);

@@ -67,12 +67,17 @@ list! {
         python_runs_numpy_in_threads_and_starts_programs slow,
         a_static_go_server_collects_garbage_and_recovers slow,
         node_compiles_a_hot_loop slow,
+        erlang_compiles_through_a_second_view slow,
         a_quick_part_of_cpythons_suite_passes slow,
     }
     scenes {
         signals_are_exact,
         threads_are_exact slow,
         processes_are_exact,
+        replies_are_exact,
+        mappings_follow_their_files,
+        plain_mappings_follow_their_files slow,
+        mappings_run_out_with_an_error slow,
         all_is_exact_with_the_shield_alone slow,
         processes_need_no_userfaultfd
             except "only `process` uses userfaultfd",
@@ -116,5 +121,8 @@ list! {
         an_unknown_call_is_named_once slow,
         no_line_of_ours_goes_into_the_programs_own_file slow,
         stats_have_their_documented_fields,
+    }
+    table {
+        each_entry_agrees_with_linux,
     }
 }

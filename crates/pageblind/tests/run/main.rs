@@ -26,4 +26,5 @@ mod serving;
 mod starting;
 mod stats;
 mod support;
+mod table;
 mod vm;

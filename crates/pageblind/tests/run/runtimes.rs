@@ -116,6 +116,12 @@ pub fn node_compiles_a_hot_loop() {
     assert!(folder.count("translated_on_demand") > 0);
 }
 
+pub fn erlang_compiles_through_a_second_view() {
+    let script = r#"io:format("~p ~p~n", [erlang:system_info(emu_flavor), lists:sum(lists:seq(1, 100000))]), halt()."#;
+    let shown = Folder::new().compare(&[], &["erl", "+S1", "-noshell", "-eval", script]);
+    assert_eq!(shown.success(), "jit 5000050000\n");
+}
+
 pub fn a_quick_part_of_cpythons_suite_passes() {
     let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../scripts/cpython_suite.py");
     let words = [

@@ -60,8 +60,27 @@ pub fn processes_are_exact() {
     play("processes", &[], |command| command);
 }
 
+pub fn replies_are_exact() {
+    play("replies", &[], |command| command);
+}
+
+pub fn mappings_follow_their_files() {
+    play("changes", &[], |command| command);
+}
+
+pub fn plain_mappings_follow_their_files() {
+    play("changes", &["--defence", "none"], |command| command);
+}
+
+pub fn mappings_run_out_with_an_error() {
+    let folder = Folder::new();
+    let words = ["env", "EXHAUST=", "./replies"];
+    let native = folder.compile("replies.c", &[]).compare(&[], &words);
+    assert_eq!(native.success(), "ENOMEM");
+}
+
 pub fn all_is_exact_with_the_shield_alone() {
-    for fixture in ["signals", "threads", "processes"] {
+    for fixture in ["signals", "threads", "processes", "replies"] {
         play(fixture, &["--defence", "none"], |command| command);
     }
 }

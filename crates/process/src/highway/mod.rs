@@ -1,6 +1,6 @@
 //! The core's end of the Highway. Here the other end is threads of this very process.
 //!
-//! There are as many workers as calls in flight, since any call may wait for ever.
+//! There are at least as many workers as calls in flight, since any call may wait for ever.
 
 mod waiting;
 mod worker;
@@ -19,6 +19,7 @@ use worker::{Flight, ROAD, Workers};
 
 use crate::{
     call::{self, Raw},
+    holes,
     signals::{self, CANCEL, CAUGHT},
     sys::{self, address},
 };
@@ -54,11 +55,12 @@ impl Highway {
     }
 
     /// `request` is kept until the call is done.
-    pub fn send(&mut self, ticket: u32, call: [u64; 7], request: Request) -> Result<(), Errno> {
-        match self.idle_workers.checked_sub(1) {
-            Some(left) => self.idle_workers = left,
-            None => self.workers.hire()?,
+    pub fn send(&mut self, ticket: u32, call: [u64; 7], mut request: Request) -> Result<(), Errno> {
+        if self.idle_workers == 0 {
+            self.hire()?;
         }
+        holes::open(&mut request)?;
+        self.idle_workers -= 1;
         let flight = self.spare_flights.pop().unwrap_or_default();
         let [number, words @ ..] = call;
         let order = Entry {
@@ -84,7 +86,8 @@ impl Highway {
         let answer = ROAD.answers.pop()?;
         let is_answered = |sent: &Sent| address(&*sent.flight) == answer.ticket;
         let index = self.sent.iter().rposition(is_answered)?;
-        let sent = self.sent.swap_remove(index);
+        let mut sent = self.sent.swap_remove(index);
+        holes::fill(&mut sent.request);
         let [reply, raised, ..] = answer.words;
         let raised = (raised != 0).then(|| {
             signals::information(sent.flight.raised.each_ref().map(|word| word.load(Relaxed)))
@@ -129,6 +132,17 @@ impl Highway {
         }
     }
 
+    pub fn reserve_workers(&mut self, count: usize) -> Result<(), Errno> {
+        let busy = self.sent.iter().filter(|sent| !sent.dismissed).count();
+        (busy + self.idle_workers..count).try_for_each(|_| self.hire())
+    }
+
+    fn hire(&mut self) -> Result<(), Errno> {
+        self.workers.hire()?;
+        self.idle_workers += 1;
+        Ok(())
+    }
+
     /// Linux keeps an identity for each thread, so the workers that have the old one must go.
     pub fn retire_workers(&mut self) {
         self.workers.dismiss();
@@ -140,6 +154,8 @@ impl Highway {
     pub fn forget_workers(&mut self) {
         self.workers.forget();
         self.idle_workers = 0;
-        self.sent.clear();
+        for mut sent in self.sent.drain(..) {
+            holes::fill(&mut sent.request);
+        }
     }
 }

@@ -17,15 +17,26 @@ use crate::{
 
 /// Stands for `mlockall` among the locked ranges. No call can name it.
 const EVERYTHING: Range<u64> = 0..1;
+/// The advice that some memory takes.
+#[rustfmt::skip]
+const TAKEN: &[u32] = &[
+    MADV_NORMAL, MADV_RANDOM, MADV_SEQUENTIAL, MADV_WILLNEED, MADV_NOHUGEPAGE,
+    MADV_DONTNEED, MADV_DONTNEED_LOCKED, MADV_FREE, MADV_REMOVE,
+    MADV_WIPEONFORK, MADV_KEEPONFORK, MADV_DONTFORK, MADV_DOFORK, MADV_DONTDUMP, MADV_DODUMP,
+];
 
 impl<P: Platform> Shield<P> {
     pub(super) fn madvise(&mut self, [address, length, advice, ..]: [u64; 6]) -> Result<()> {
-        let range = self.mapped_range(address, length)?;
-        range
-            .map(|range| self.space.pieces(&range))
-            .into_iter()
-            .flatten()
-            .try_for_each(|(piece, area)| self.advise_piece(piece, &area, advice as u32))
+        let (range, advice) = (Self::range(address, length)?, advice as u32);
+        let mut pieces = self.space.pieces(&range);
+        pieces.retain(|(piece, area)| area.owner == Owner::Program && !piece.is_empty());
+        // Programs probe for advice by giving it for no memory.
+        ensure(!pieces.is_empty() || TAKEN.contains(&advice), Errno::EINVAL)?;
+        for (piece, area) in pieces {
+            self.advise_piece(piece, &area, advice)?;
+        }
+        // Linux reports a hole once the rest is done.
+        self.mapped_range(address, length).map(drop)
     }
 
     fn advise_piece(&mut self, range: Range<u64>, area: &Area, advice: u32) -> Result<()> {
@@ -36,7 +47,11 @@ impl<P: Platform> Shield<P> {
                 self.forget_code(&range)?;
                 self.space.reset(&range)
             }
-            (MADV_REMOVE, _) if shared => self.space.advise_shared(&range, Advice::Remove),
+            (MADV_REMOVE, _) if shared => {
+                self.space.outdate_views(&range);
+                self.forget_code(&range)?;
+                self.space.advise_shared(&range, Advice::Remove)
+            }
             // One mark stands for both, so the second could not be taken back apart.
             (MADV_WIPEONFORK, OnFork::Drop) | (MADV_DONTFORK, OnFork::Wipe) => {
                 Err(Errno::EINVAL.into())
@@ -66,9 +81,11 @@ impl<P: Platform> Shield<P> {
                 && flags & (MS_ASYNC | MS_SYNC) != MS_ASYNC | MS_SYNC,
             Errno::EINVAL,
         )?;
-        self.mapped_range(address, length)?.map_or(Ok(()), |range| {
-            self.space.advise_shared(&range, Advice::Sync(flags))
-        })
+        let range = Self::range(address, length)?;
+        if !range.is_empty() {
+            self.space.advise_shared(&range, Advice::Sync(flags))?;
+        }
+        self.mapped_range(address, length).map(drop)
     }
 
     pub(super) fn mlock(&mut self, address: u64, length: u64, flags: u32) -> Result<()> {

@@ -13,6 +13,9 @@ use crate::{
 };
 
 const CLOSE_RANGE_UNSHARE: u32 = 2;
+/// A level and an option.
+const PACKET_FANOUT_DATA: (u32, u32) = (263, 22);
+const XDP_UMEM_REG: (u32, u32) = (283, 4);
 
 impl<P: Platform> Shield<P> {
     pub(super) fn duplicate(&mut self, number: Sysno, args: [u64; 6]) -> Result<Step> {
@@ -45,11 +48,14 @@ impl<P: Platform> Shield<P> {
 
     pub(super) fn setsockopt(&mut self, args: [u64; 6]) -> Result<Step> {
         // With these the host would read memory that is not the request, or after the reply.
-        let reaches_out = args[1] as u32 == SOL_SOCKET
-            && matches!(
-                args[2] as u32,
+        let reaches_out = matches!(
+            (args[1] as u32, args[2] as u32),
+            (
+                SOL_SOCKET,
                 SO_ATTACH_FILTER | SO_ATTACH_REUSEPORT_CBPF | SO_ZEROCOPY
-            );
+            ) | PACKET_FANOUT_DATA
+                | XDP_UMEM_REG
+        );
         ensure(!reaches_out, Errno::ENOPROTOOPT)?;
         self.forward_as(Sysno::setsockopt, args)
     }

@@ -12,6 +12,7 @@ use linux_raw_sys::{auxvec::AT_BASE, general::*};
 use crate::{
     cpu::RCX,
     error::{Result, ensure, recover},
+    forward::Kind,
     host,
     memory::{FileCopy, NewMapping, Space, Zone},
     platform::{Access, Platform},
@@ -23,6 +24,23 @@ use crate::{
 const SURELY_FITS: u64 = 1 << 30;
 /// Linux aligns large mappings for huge pages, and allocators have come to like it.
 const HUGE_PAGE: u64 = 2 << 20;
+
+/// Linux's `LEGACY_MAP_MASK`.
+const KNOWN_FLAGS: u32 = MAP_SHARED_VALIDATE
+    | MAP_FIXED
+    | MAP_ANONYMOUS
+    | MAP_DENYWRITE
+    | MAP_EXECUTABLE
+    | MAP_UNINITIALIZED
+    | MAP_GROWSDOWN
+    | MAP_LOCKED
+    | MAP_NORESERVE
+    | MAP_POPULATE
+    | MAP_NONBLOCK
+    | MAP_STACK
+    | MAP_32BIT
+    | MAP_ABOVE4G
+    | MAP_FIXED_NOREPLACE;
 
 /// What an `mmap` shows. All but the first are private memory.
 #[derive(Clone, Copy)]
@@ -71,7 +89,7 @@ impl<P: Platform> Shield<P> {
         [address, length, protection, flags, fd, offset]: [u64; 6],
         mapped: Mapped,
     ) -> Result<u64> {
-        let (flags, access) = (flags as u32, access(protection)?);
+        let (all_flags, flags, access) = (flags, flags as u32, access(protection));
         ensure(
             length > 0 && offset.is_multiple_of(PAGE_SIZE),
             Errno::EINVAL,
@@ -84,7 +102,13 @@ impl<P: Platform> Shield<P> {
             Errno::EINVAL,
         )?;
         ensure(flags & MAP_HUGETLB == 0, Errno::ENOMEM)?;
+        // Only this type asks to hear of a flag that has no effect.
+        ensure(
+            flags & MAP_TYPE != MAP_SHARED_VALIDATE || all_flags & !u64::from(KNOWN_FLAGS) == 0,
+            Errno::EOPNOTSUPP,
+        )?;
         ensure(flags & MAP_SYNC == 0, Errno::EOPNOTSUPP)?;
+        self.space.ensure_few_areas()?;
         let length = page_ceil(length)
             .filter(|&length| length < PROGRAM.end)
             .ok_or(Errno::ENOMEM)?;
@@ -94,6 +118,8 @@ impl<P: Platform> Shield<P> {
             file.is_none() || self.space.platform.own_descriptor() != Some(fd as i32),
             Errno::EBADF,
         )?;
+        let grows_down = flags & MAP_GROWSDOWN != 0;
+        ensure(!grows_down || !shared && file.is_none(), Errno::EINVAL)?;
         if access.write && file.is_none() && flags & MAP_NORESERVE == 0 {
             self.ensure_could_fit(length)?;
         }
@@ -118,6 +144,8 @@ impl<P: Platform> Shield<P> {
             access,
             ..NewMapping::default()
         };
+        let is_own = |(fd, _)| matches!(self.task.known.kind(fd as u32), Kind::OwnFile(_));
+        let exposed = shared && !file.is_none_or(is_own);
         let (space, all) = (&mut self.space, range.clone());
         match mapped {
             Mapped::AsAsked => space.map(
@@ -125,6 +153,8 @@ impl<P: Platform> Shield<P> {
                 NewMapping {
                     shared,
                     file,
+                    exposed,
+                    grows_down,
                     ..private
                 },
             )?,
@@ -139,8 +169,10 @@ impl<P: Platform> Shield<P> {
             };
             self.leave_code()?;
             self.code
-                .add_module(&mut self.space, &self.console, range, file, pinned)?;
+                .add_module(&mut self.space, &self.console, range.clone(), file, pinned)?;
+            self.space.watch(&range)?;
         }
+        self.suspect_code(&(start..start + length), access);
         if flags & MAP_LOCKED != 0 && recover(self.mlock(start, length, 0))?.is_err() {
             self.unmap(start..start + length)?;
             return Err(Errno::EAGAIN.into());
@@ -158,19 +190,34 @@ impl<P: Platform> Shield<P> {
     }
 
     pub(super) fn mprotect(&mut self, [address, length, protection, ..]: [u64; 6]) -> Result<()> {
-        let access = access(protection & !u64::from(PROT_GROWSDOWN))?;
-        let Some(mut range) = self.mapped_range(address, length)? else {
+        const KNOWN: u32 = PROT_READ | PROT_WRITE | PROT_EXEC | PROT_SEM | PROT_GROWSDOWN;
+        ensure(address.is_multiple_of(PAGE_SIZE), Errno::EINVAL)?;
+        let asked = Self::range(address, length).map_err(|_| Errno::ENOMEM)?;
+        if asked.is_empty() {
             return Ok(());
-        };
+        }
+        ensure(protection & !u64::from(KNOWN) == 0, Errno::EINVAL)?;
+        self.space.ensure_few_areas()?;
+        // Linux changes what comes before a hole, and then fails.
+        let (mut range, access) = (self.space.mapped_start(&asked), access(protection));
+        ensure(!range.is_empty(), Errno::ENOMEM)?;
         if protection as u32 & PROT_GROWSDOWN != 0 {
-            ensure(self.stack.contains(&address), Errno::EINVAL)?;
-            range.start = self.stack.start;
+            range.start = self.space.stack_at(address).ok_or(Errno::EINVAL)?.start;
         }
         // Code that stays executable and unwritable keeps its translation.
         if !access.execute || access.write {
             self.forget_code(&range)?;
         }
-        self.space.protect(&range, access)
+        self.space.protect(&range, access)?;
+        self.suspect_code(&range, access);
+        ensure(range.end == asked.end, Errno::ENOMEM)
+    }
+
+    /// A file that runs and is no library is likely to be a compiler's, and to change.
+    fn suspect_code(&mut self, range: &Range<u64>, access: Access) {
+        if access.execute && !self.called_by_loader() && !self.code.has_module(range) {
+            self.space.make_volatile(range);
+        }
     }
 
     pub(super) fn mremap(
@@ -181,7 +228,7 @@ impl<P: Platform> Shield<P> {
             flags as u32 & MREMAP_MAYMOVE != 0,
             flags as u32 & MREMAP_FIXED != 0,
         );
-        let known = flags as u32 & !(MREMAP_MAYMOVE | MREMAP_FIXED) == 0;
+        let known = flags & !u64::from(MREMAP_MAYMOVE | MREMAP_FIXED) == 0;
         ensure(
             known && (may_move || !fixed) && old_length > 0 && new_length > 0,
             Errno::EINVAL,
@@ -293,7 +340,7 @@ impl<P: Platform> Shield<P> {
         Ok((!range.is_empty()).then_some(range))
     }
 
-    fn range(address: u64, length: u64) -> Result<Range<u64>> {
+    pub(super) fn range(address: u64, length: u64) -> Result<Range<u64>> {
         let end = address.checked_add(length).and_then(page_ceil);
         Ok(address
             ..end
@@ -303,15 +350,11 @@ impl<P: Platform> Shield<P> {
 }
 
 /// On x86-64, whatever can be written or executed can be read.
-fn access(protection: u64) -> Result<Access> {
+fn access(protection: u64) -> Access {
     let protection = protection as u32;
-    ensure(
-        protection & !(PROT_READ | PROT_WRITE | PROT_EXEC) == 0,
-        Errno::EINVAL,
-    )?;
-    Ok(Access {
-        read: protection != 0,
+    Access {
+        read: protection & (PROT_READ | PROT_WRITE | PROT_EXEC) != 0,
         write: protection & PROT_WRITE != 0,
         execute: protection & PROT_EXEC != 0,
-    })
+    }
 }

@@ -45,7 +45,7 @@ impl<P: Platform> Shield<P> {
         let call = calls::find(first.call.number, &first.args).ok_or(Errno::ENOSYS)?;
         let (mut args, mut count) = (first.args, 0);
         args[2] |= u64::from(quietly);
-        let mut moved = Ok((length, first.capacity));
+        let mut moved = Ok((length, first.capacity + u64::from(first.has_more)));
         while let Ok((length, capacity)) = moved {
             self.space
                 .put(args[1] + MESSAGE_SIZE as u64, length as u32)?;
@@ -54,10 +54,12 @@ impl<P: Platform> Shield<P> {
             if count == most || call.number == Sysno::sendmsg && length < capacity {
                 break;
             }
-            moved = recover(
-                self.stage(call, args)
-                    .and_then(|staged| Ok((self.make_now(&staged)?, staged.capacity))),
-            )?;
+            moved = recover(self.stage(call, args).and_then(|staged| {
+                Ok((
+                    self.make_now(&staged)?,
+                    staged.capacity + u64::from(staged.has_more),
+                ))
+            }))?;
         }
         Ok(count)
     }

@@ -1,10 +1,12 @@
 //! The system calls that are served inside, wholly or in part.
 
 mod advice;
+mod credentials;
 mod descriptors;
 mod exec;
 mod memory;
 mod messages;
+mod own_memory;
 mod proc;
 mod signals;
 mod spawn;
@@ -13,11 +15,14 @@ mod threads;
 use alloc::format;
 
 use abi::calls::{self, Errno, Sysno};
+pub use credentials::Change;
 pub use memory::Mapped;
 
 use crate::{
+    coherence::CALL_CREDIT,
     cpu::RAX,
     error::{Result, recover},
+    forward::Kind,
     platform::Platform,
     relay::Step,
     state::Shield,
@@ -51,7 +56,7 @@ macro_rules! served {
 
 served! { |s, a|
     brk => s.brk(a[0]), "";
-    mmap => s.map(a, Mapped::AsAsked), "Shared mappings are not hidden. No huge pages. A `MAP_GROWSDOWN` mapping keeps its size.";
+    mmap => s.map(a, Mapped::AsAsked), "Shared mappings are not hidden. No huge pages.";
     munmap => s.munmap(a), "";
     mprotect => s.mprotect(a), "";
     mremap => s.mremap(a), "No `MREMAP_DONTUNMAP`, and no copy of a shared mapping.";
@@ -103,12 +108,12 @@ served! { |s, a|
     dup2 => s.duplicate(Sysno::dup2, a), "";
     dup3 => s.duplicate(Sysno::dup3, a), "";
     close_range => s.close_range(a), "";
-    setsockopt => s.setsockopt(a), "No socket filters, and no `SO_ZEROCOPY`.";
+    setsockopt => s.setsockopt(a), "No socket filters, no `SO_ZEROCOPY` and no memory for XDP.";
     getdents64 => s.getdents64(a), "`/proc/self/fd` leaves out pageblind's own descriptor.";
     sendmmsg => s.first_message(Sysno::sendmsg, a), "It waits for the first message only.";
     recvmmsg => s.first_message(Sysno::recvmsg, a), "It waits for the first message only, as with `MSG_WAITFORONE`.";
-    open => s.open(Sysno::open, 0, a), "`/proc/self/{exe,maps,auxv}` describe the program.";
-    openat => s.open(Sysno::openat, 1, a), "`/proc/self/{exe,maps,auxv}` describe the program.";
+    open => s.open(Sysno::open, 0, a), "`/proc/self/{exe,maps,auxv,mem}` describe the program. `mem` takes no `iovec`.";
+    openat => s.open(Sysno::openat, 1, a), "As `open`.";
     readlink => s.readlink(Sysno::readlink, 0, a), "`/proc/self/exe` names the program.";
     readlinkat => s.readlink(Sysno::readlinkat, 1, a), "`/proc/self/exe` names the program.";
 }
@@ -148,6 +153,7 @@ impl<P: Platform> Shield<P> {
     #[inline(always)]
     pub fn ordinary_call(&mut self) -> Result<()> {
         self.system_calls += 1;
+        self.earn(CALL_CREDIT);
         let number = self.task.thread().cpu.gpr[RAX] as u32;
         let args = |shield: &Self| {
             shield.task.threads[shield.task.current]
@@ -191,17 +197,16 @@ impl<P: Platform> Shield<P> {
     ) -> Result<Step> {
         use Sysno as S;
         if let Some(call) = calls::find(number, &args(self)) {
-            let step = self.forward(call, args(self));
-            let command = call.command.map(|command| command.name);
-            if matches!(
-                number,
-                S::setuid | S::setgid | S::setreuid | S::setregid | S::setresuid | S::setresgid
-            ) || matches!(number, S::setfsuid | S::setfsgid | S::setgroups | S::capset)
-                || command == Some("PR_CAPBSET_DROP")
-            {
-                self.space.platform.identity_changed();
+            if credentials::is_change(call) {
+                return self.change_credentials(call, args(self)).map(Step::Return);
             }
-            return step;
+            if self.task.known.has_own_memory
+                && self.task.known.kind(args(self)[0] as u32) == Kind::OwnMemory
+                && let Some(count) = self.own_memory_call(number, args(self))?
+            {
+                return Ok(Step::Return(count));
+            }
+            return self.forward(call, args(self));
         }
         match calls::entries(number).first().and_then(|call| call.command) {
             Some(_) if number == S::ioctl => {

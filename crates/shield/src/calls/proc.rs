@@ -1,14 +1,17 @@
 //! The files under `/proc/self` in which the host would describe the core, not the program.
 
-use alloc::{borrow::Cow, format, vec::Vec};
+use alloc::{format, vec, vec::Vec};
 use core::ops::Range;
 
 use abi::calls::{self, Errno, Sysno};
-use linux_raw_sys::general::{MFD_CLOEXEC, O_CLOEXEC, SEEK_SET};
+use linux_raw_sys::general::{
+    F_SETPIPE_SZ, MFD_CLOEXEC, O_CLOEXEC, O_NONBLOCK, RLIMIT_FSIZE, SEEK_SET,
+};
 use zerocopy::IntoBytes;
 
 use crate::{
-    error::{Result, ensure},
+    error::{Result, ensure, recover},
+    forward::Kind,
     host::{self, Own, file},
     memory::Placement,
     platform::Platform,
@@ -22,36 +25,29 @@ const NAME_COLUMN: usize = 72;
 impl<P: Platform> Shield<P> {
     /// `path` is the index of the path among the arguments.
     pub(super) fn open(&mut self, number: Sysno, path: usize, args: [u64; 6]) -> Result<Step> {
-        let name = self.space.path(args[path])?;
+        let name = recover(self.space.path(args[path]))?.unwrap_or_default();
         let contents = match self.task.identity.own_proc_file(&name) {
             Some(b"maps") => self.maps(),
             Some(b"auxv") => self.auxv.as_bytes().to_vec(),
+            Some(b"mem") => {
+                let fd =
+                    self.forward_now(calls::find(number, &args).ok_or(Errno::ENOSYS)?, args)?;
+                self.task.known.set(fd as u32, Kind::OwnMemory);
+                return Ok(Step::Return(fd));
+            }
             _ => return self.forward_as(number, args),
         };
-        let platform = &mut self.space.platform;
-        let flags = if args[path + 1] as u32 & O_CLOEXEC != 0 {
-            MFD_CLOEXEC
-        } else {
-            0
+        let (platform, flags) = (&mut self.space.platform, args[path + 1] as u32 & O_CLOEXEC);
+        let fd = match host::limit(platform, RLIMIT_FSIZE)? < contents.len() as u64 {
+            true => pipe_of(platform, &contents, flags)?,
+            false => file_of(platform, &contents, flags)?,
         };
-        let fd = host::call(
-            platform,
-            Sysno::memfd_create,
-            &mut [Own::Path(b"proc"), Own::Int(flags.into())],
-            u64::MAX,
-        )?;
-        self.task.known.opened(Sysno::memfd_create, fd)?;
-        let filled = file::write_all(platform, fd as i32, &contents)
-            .and_then(|()| host::simple(platform, Sysno::lseek, [fd, 0, SEEK_SET.into()]));
-        if filled.is_err() {
-            file::close(platform, fd as i32);
-            self.task.known.closed(fd as u32..=fd as u32);
-        }
-        filled.map(|_| Step::Return(fd))
+        self.task.known.opened(number, fd)?;
+        Ok(Step::Return(fd))
     }
 
     pub(super) fn readlink(&mut self, number: Sysno, path: usize, args: [u64; 6]) -> Result<Step> {
-        let name = self.space.path(args[path])?;
+        let name = recover(self.space.path(args[path]))?.unwrap_or_default();
         if self.task.identity.own_proc_file(&name) != Some(b"exe") {
             return self.forward_as(number, args);
         }
@@ -72,18 +68,22 @@ impl<P: Platform> Shield<P> {
         let Some(at) = own.peek().and(self.request.pointer(1)) else {
             return Ok(length);
         };
-        let mut entries = Cow::from(self.request.bytes(at, length as usize));
-        for fd in own {
-            if let Some(entry) = find_entry(&entries, format!("{fd}\0").as_bytes()) {
-                entries.to_mut().drain(entry);
-            }
-        }
-        let Cow::Owned(entries) = entries else {
+        let entries = self.request.bytes(at, length as usize);
+        let entry = |fd| find_entry(entries, format!("{fd}\0").as_bytes());
+        let mut hidden = Vec::from_iter(own.filter_map(entry));
+        if hidden.is_empty() {
             return Ok(length);
-        };
+        }
         let folder = file::name(&mut self.space.platform, args[0] as i32).unwrap_or_default();
         if self.task.identity.own_proc_file(&folder) != Some(b"fd") {
             return Ok(length);
+        }
+        let mut entries = vec![0; length as usize];
+        self.space.read(args[1], &mut entries)?;
+        hidden.sort_by_key(|entry| entry.start);
+        hidden.dedup();
+        for entry in hidden.into_iter().rev() {
+            entries.drain(entry);
         }
         self.space.write(args[1], &entries)?;
         match entries.len() {
@@ -135,6 +135,31 @@ impl<P: Platform> Shield<P> {
         }
         text
     }
+}
+
+/// `flags` are `O_CLOEXEC` or none.
+fn file_of(platform: &mut impl Platform, contents: &[u8], flags: u32) -> Result<u64> {
+    let flags = if flags == 0 { 0 } else { MFD_CLOEXEC };
+    let args = &mut [Own::Path(b"proc"), Own::Int(flags.into())];
+    let fd = host::call(platform, Sysno::memfd_create, args, i32::MAX as u64)?;
+    file::write_all(platform, fd as i32, contents)
+        .and_then(|()| host::simple(platform, Sysno::lseek, [fd, 0, SEEK_SET.into()]))
+        .inspect_err(|_| file::close(platform, fd as i32))?;
+    Ok(fd)
+}
+
+/// It cannot seek, but the limit on file sizes does not apply to it.
+fn pipe_of(platform: &mut impl Platform, contents: &[u8], flags: u32) -> Result<u64> {
+    let mut ends = [0_i32; 2];
+    let flags = Own::Int((flags | O_NONBLOCK).into());
+    let args = &mut [Own::Out(ends.as_mut_bytes()), flags];
+    host::call(platform, Sysno::pipe2, args, 0)?;
+    let size = [ends[1] as u64, F_SETPIPE_SZ.into(), contents.len() as u64];
+    let filled = host::simple(platform, Sysno::fcntl, size)
+        .and_then(|_| file::write_all(platform, ends[1], contents));
+    file::close(platform, ends[1]);
+    filled.inspect_err(|_| file::close(platform, ends[0]))?;
+    Ok(ends[0] as u64)
 }
 
 /// Where the entry for `name`, with its NUL, lies among entries that are known to be whole.

@@ -18,6 +18,8 @@ use crate::{
 };
 
 const SET_SIZE: u64 = 8;
+/// The bytes of a `siginfo_t` that Linux keeps.
+const KEPT_INFO: usize = 48;
 
 impl<P: Platform> Shield<P> {
     pub(super) fn sigaction(&mut self, [signal, new, old, size, ..]: [u64; 6]) -> Result<()> {
@@ -142,7 +144,7 @@ impl<P: Platform> Shield<P> {
     }
 
     pub(super) fn signalfd(&mut self, number: Sysno, args: [u64; 6]) -> Result<Step> {
-        self.task.signals.read_from_files |= self.space.get::<u64>(args[1])?;
+        self.task.signals.read_from_files |= recover(self.space.get::<u64>(args[1]))?.unwrap_or(0);
         while let Some(info) = self.take_for_the_host() {
             self.queue_on_host(&info)?;
         }
@@ -160,12 +162,17 @@ impl<P: Platform> Shield<P> {
         let Some(index) = self.task.index_of(id).filter(|_| process == pid) else {
             return self.forward_as(number, args);
         };
+        let mut given = SignalInfo::new(0, 0, 0);
+        if number == Sysno::rt_tgsigqueueinfo {
+            self.space
+                .read(rest[2], &mut given.as_mut_bytes()[..KEPT_INFO])?;
+        }
         ensure(signal <= COUNT.into(), Errno::EINVAL)?;
         if signal != 0 {
             let info = if number == Sysno::rt_tgsigqueueinfo {
                 SignalInfo {
                     signal: signal as i32,
-                    ..self.space.get(rest[2])?
+                    ..given
                 }
             } else {
                 let user = host::simple(&mut self.space.platform, Sysno::getuid, [])?;

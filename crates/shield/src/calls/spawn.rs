@@ -3,7 +3,7 @@
 use alloc::vec::Vec;
 
 use abi::{
-    calls::{Errno, Sysno},
+    calls::{self, Errno, Sysno},
     layout::PROGRAM,
 };
 use linux_raw_sys::general::*;
@@ -41,6 +41,8 @@ struct Child {
     stack: u64,
     parent_id: u64,
     child_id: u64,
+    /// Where the parent gets a descriptor for it.
+    pidfd: u64,
     tls: u64,
     /// The token of its link, if it is a new enclave.
     enclave: Option<u64>,
@@ -63,6 +65,7 @@ impl<P: Platform> Shield<P> {
             stack,
             parent_id,
             child_id,
+            pidfd: parent_id,
             tls,
             enclave: None,
         })
@@ -80,7 +83,7 @@ impl<P: Platform> Shield<P> {
         )?;
         let [
             flags,
-            _,
+            pidfd,
             child_id,
             parent_id,
             exit_signal,
@@ -94,13 +97,14 @@ impl<P: Platform> Shield<P> {
         // Callers take ENOSYS as the sign to fall back on plain `clone`.
         let flags = u32::try_from(flags)
             .ok()
-            .filter(|flags| flags & CLONE_PIDFD == 0 && chosen_ids == 0)
+            .filter(|_| chosen_ids == 0)
             .ok_or(Errno::ENOSYS)?;
         let exit_signal = u8::try_from(exit_signal).map_err(|_| Errno::EINVAL)?;
         self.spawn(Child {
             flags,
             exit_signal,
             stack: stack.wrapping_add(stack_size),
+            pidfd,
             parent_id,
             child_id,
             tls,
@@ -129,6 +133,12 @@ impl<P: Platform> Shield<P> {
             child.exit_signal <= COUNT && !(child.asks(CLONE_SETTLS) && child.tls >= PROGRAM.end),
             Errno::EINVAL,
         )?;
+        if child.asks(CLONE_PIDFD) {
+            return self.spawn_with_pidfd(child);
+        }
+        if !child.asks(CLONE_THREAD) {
+            self.task.known.share(&mut self.space)?;
+        }
         let id = match child.flags & !EXTRAS {
             THREAD => self.spawn_thread(child)?,
             VFORK => self.vfork(child).map(|id| self.record_fork(id))?,
@@ -141,17 +151,38 @@ impl<P: Platform> Shield<P> {
         Ok(id.into())
     }
 
+    fn spawn_with_pidfd(&mut self, mut child: Child) -> Result<u64> {
+        let clashes = child.asks(CLONE_PARENT_SETTID) && child.pidfd == child.parent_id;
+        ensure(
+            !clashes && !child.asks(CLONE_THREAD | CLONE_DETACHED),
+            Errno::EINVAL,
+        )?;
+        let forward = |shield: &mut Self, number, first, second| {
+            let args = [first, second, 0, 0, 0, 0];
+            shield.forward_now(calls::find(number, &args).ok_or(Errno::ENOSYS)?, args)
+        };
+        // All that can fail is tried before there is a child.
+        let trial = forward(self, Sysno::pidfd_open, self.task.identity.pid.into(), 0)?;
+        forward(self, Sysno::close, trial, 0)?;
+        self.space.put(child.pidfd, -1_i32)?;
+        child.flags &= !CLONE_PIDFD;
+        let id = self.spawn(child)?;
+        if id != 0 {
+            // Where children are not waited for it may be gone, and this polls as ready too.
+            let fd = recover(forward(self, Sysno::pidfd_open, id, 0))?
+                .or_else(|_| forward(self, Sysno::eventfd2, 1, O_CLOEXEC.into()))?;
+            self.space.put(child.pidfd, fd as u32)?;
+        }
+        Ok(id)
+    }
+
     fn spawn_thread(&mut self, child: Child) -> Result<u32> {
         ensure(
             self.task.threads.len() < MOST_THREADS && !self.task.borrows_memory,
             Errno::EAGAIN,
         )?;
-        let id = loop {
-            let id = self.task.identity.next_thread_id();
-            if self.task.index_of(id).is_none() {
-                break id;
-            }
-        };
+        self.reserve_workers(1)?;
+        let id = self.task.identity.add_thread();
         let thread = self.child_thread(child, id)?;
         self.task.threads.push(Thread {
             alternate_stack: Default::default(),
@@ -248,7 +279,7 @@ impl<P: Platform> Shield<P> {
         let mut signals: Signals = self.task.signals.clone();
         (signals.pending, signals.timer_threads) = (Queue::default(), Default::default());
         let identity = Identity::new(pid, self.task.identity.executable.clone());
-        let mut task = Task::new(identity, thread, signals, self.task.known.clone());
+        let mut task = Task::new(identity, thread, signals, self.task.known.for_child());
         task.outputs = self.task.outputs.clone();
         task.guard = self.task.guard.clone();
         if self.launch.stats_every.is_some() {

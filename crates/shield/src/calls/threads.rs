@@ -55,7 +55,8 @@ impl<P: Platform> Shield<P> {
         _ = recover(self.release_robust_futexes(self.task.current))?;
         let thread = self.task.thread();
         thread.state = State::Exited;
-        let address = thread.clear_id;
+        let (id, address) = (thread.id, thread.clear_id);
+        self.task.identity.remove_thread(id);
         if address != 0 && recover(self.space.put(address, 0_u32))?.is_ok() {
             self.wake_one(address)?;
         }

@@ -13,6 +13,7 @@ use abi::{
 use rewrite::{Entrance, Origin, Surroundings};
 
 use super::{
+    Entry,
     entries::{self, Entries},
     modules::Modules,
     unit::Unit,
@@ -62,9 +63,9 @@ impl Fragments {
         space: &mut Space<P>,
         modules: &Modules,
         original: u64,
-        watched: bool,
+        how: Entry,
     ) -> Result<Option<Entrance>> {
-        let at = self.next as u32;
+        let (at, watched) = (self.next as u32, how != Entry::Unwatched);
         let window = if watched {
             0..u64::MAX
         } else {
@@ -99,6 +100,7 @@ impl Fragments {
 
         let pads = unit
             .entries()?
+            .filter(|_| how != Entry::Checked)
             .map(|(original, pad)| (table_entry(original), pad));
         entries::write(space, &pads.collect(), |slot, before| {
             self.replaced_entries.entry(slot).or_insert(before);

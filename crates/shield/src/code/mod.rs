@@ -5,6 +5,7 @@
 mod cache;
 mod entering;
 mod entries;
+mod foreign;
 mod fragments;
 mod modules;
 mod pinned;
@@ -12,9 +13,10 @@ mod unit;
 
 use core::ops::Range;
 
-use abi::layout::CODE;
+use abi::layout::{CODE, FAMILY};
 pub use cache::Cache;
 pub use entering::run_from;
+use foreign::Foreign;
 use fragments::Fragments;
 use modules::Modules;
 use rewrite::{Entrance, Options, Origin};
@@ -43,11 +45,14 @@ pub enum Entry {
     Missed,
     /// The instruction there writes to its own page, which must stay unwatched this once.
     Unwatched,
+    /// Another process can change it, so it gets no landing pad, and each entry comes here first.
+    Checked,
 }
 
 pub struct Code {
     modules: Modules,
     fragments: Fragments,
+    pub foreign: Foreign,
     pub counts: Counts,
 }
 
@@ -55,7 +60,8 @@ impl Code {
     pub fn new(cache: Option<Cache>, options: Options, random: u64) -> Self {
         Self {
             modules: Modules::new(cache, options, CODE.start..FRAGMENTS_START, random),
-            fragments: Fragments::new(FRAGMENTS_START..CODE.end),
+            fragments: Fragments::new(FRAGMENTS_START..FAMILY.start),
+            foreign: Foreign::new(),
             counts: Counts::default(),
         }
     }
@@ -91,7 +97,7 @@ impl Code {
         original: u64,
         entry: Entry,
     ) -> Result<Option<Entrance>> {
-        if matches!(entry, Entry::Direct | Entry::Faulted)
+        if matches!(entry, Entry::Direct | Entry::Faulted | Entry::Checked)
             && let Some(at) = self
                 .modules
                 .translated(original)
@@ -99,9 +105,7 @@ impl Code {
         {
             return Ok(Some(at));
         }
-        let at = self
-            .fragments
-            .add(space, &self.modules, original, entry != Entry::Unwatched)?;
+        let at = self.fragments.add(space, &self.modules, original, entry)?;
         self.counts.translated_on_demand += u64::from(at.is_some());
         Ok(at)
     }
@@ -112,6 +116,10 @@ impl Code {
         } else {
             self.modules.origin(at)
         }
+    }
+
+    pub fn has_module(&self, range: &Range<u64>) -> bool {
+        self.modules.covers(range)
     }
 
     pub fn covers(&self, range: &Range<u64>) -> bool {

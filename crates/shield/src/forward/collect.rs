@@ -1,21 +1,24 @@
 //! Checking the host's reply against its request, and copying it to the program.
 
+use alloc::{vec, vec::Vec};
+use core::ops::Range;
+
 use abi::calls::{CLOSE_RANGE_CLOEXEC, Content, Errno, Reply, Sysno};
 use linux_raw_sys::{
-    general::{EPOLL_CTL_DEL, POLLERR, POLLHUP, POLLNVAL},
-    net::MSG_TRUNC,
+    general::{F_DUPFD, F_DUPFD_CLOEXEC, POLLERR, POLLHUP, POLLNVAL},
+    net::*,
 };
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::{
-    Known, Output, Place, Staged,
+    Kind, Known, Output, Place, Staged,
     message::{self, CONTROL_LENGTH, FLAGS},
 };
 use crate::{
-    error::{Error, Result, recover},
-    host::{NANOSECONDS, split_reply},
+    error::{Error, Result, ensure, recover},
+    host::{self, NANOSECONDS, split_reply},
     memory::Space,
-    platform::Platform,
+    platform::{Access, Platform},
     request::Request,
 };
 
@@ -25,7 +28,7 @@ struct Collector<'a, P> {
     space: &'a mut Space<P>,
     known: &'a mut Known,
     request: &'a Request,
-    number: Sysno,
+    staged: &'a Staged,
 }
 
 impl Staged {
@@ -43,29 +46,29 @@ impl Staged {
             // Linux closes the descriptor even when it reports an error.
             known.closed(self.args[0] as u32..=self.args[0] as u32);
         }
+        if self.call.reply == Reply::Signed && i32::try_from(reply).is_ok() {
+            return Ok(reply as u64);
+        }
         let result = recover(split_reply(number, reply))?;
         let mut collector = Collector {
             space,
             known,
             request,
-            number,
+            staged: self,
         };
         match result {
             Ok(value) => {
                 self.check(collector.known, value)?;
-                self.remember(collector.known, request);
+                collector.remember(value as u32)?;
                 for output in self.outputs.iter() {
                     collector.output(output, value)?;
                 }
             }
-            Err(Errno::EINTR) => {
+            Err(errno) => {
                 for output in self.outputs.iter() {
-                    if let Output::Always(place) = output {
-                        collector.copy(*place)?;
-                    }
+                    collector.output_with_error(output, errno)?;
                 }
             }
-            Err(_) => {}
         }
         Ok(result?)
     }
@@ -86,7 +89,7 @@ impl Staged {
             Reply::Received(flags) if self.args[flags] as u32 & MSG_TRUNC != 0 => small,
             Reply::Count | Reply::CountOrSize | Reply::Received(_) => self.capacity,
             Reply::AtMost(index) => self.args[index],
-            Reply::Small | Reply::SameFd(_) => small,
+            Reply::Small | Reply::Signed | Reply::SameFd(_) => small,
             Reply::Unsigned => u32::MAX.into(),
             Reply::Any => u64::MAX,
         };
@@ -95,38 +98,53 @@ impl Staged {
         }
         Ok(())
     }
-
-    /// Notes what later replies are checked against.
-    #[inline(always)]
-    fn remember(&self, known: &mut Known, request: &Request) {
-        let arg = |index: usize| self.args[index] as u32;
-        match (self.call.number, self.call.reply) {
-            (_, Reply::SameFd(index)) => known.replaced(arg(index)),
-            (Sysno::close_range, _) if arg(2) & CLOSE_RANGE_CLOEXEC == 0 && arg(0) <= arg(1) => {
-                known.closed(arg(0)..=arg(1))
-            }
-            (Sysno::epoll_ctl, _) if arg(1) != EPOLL_CTL_DEL => {
-                request
-                    .pointer(3)
-                    .into_iter()
-                    .for_each(|event| known.registered(request.value(event + 4)));
-            }
-            _ => {}
-        }
-    }
 }
 
 impl<P: Platform> Collector<'_, P> {
+    /// Notes what later calls and replies are judged by.
+    #[inline(always)]
+    fn remember(&mut self, value: u32) -> Result<()> {
+        use Sysno as S;
+        let ([first, second, third, ..], known) =
+            (self.staged.args.map(|arg| arg as u32), &mut *self.known);
+        match (self.staged.call.number, second) {
+            (S::dup | S::dup2 | S::dup3, _) | (S::fcntl, F_DUPFD | F_DUPFD_CLOEXEC) => {
+                known.set(value, known.kind(first))
+            }
+            (S::close_range, _) if third & CLOSE_RANGE_CLOEXEC == 0 && first <= second => {
+                known.closed(first..=second)
+            }
+            (S::socket | S::accept | S::accept4, _) => known.set(value, Kind::Stream),
+            (S::epoll_create | S::epoll_create1, _) => known.set(value, Kind::OwnEvents),
+            (S::memfd_create, _) => {
+                if let Some(id) = known.file(&mut self.space.platform, value)? {
+                    known.set(value, Kind::OwnFile(id));
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
     fn output(&mut self, output: &Output, value: u64) -> Result<()> {
         match *output {
             Output::IfFound(_) if value == 0 => Ok(()),
-            Output::Whole(place) | Output::Always(place) | Output::IfFound(place) => {
-                self.copy(place)
+            Output::Whole(_) if value == 0 && self.staged.call.number == Sysno::copy_file_range => {
+                Ok(())
+            }
+            Output::Whole(place) | Output::IfFound(place) => self.copy(place),
+            Output::Prefix(place) => {
+                let last = self.bytes(place).iter().rposition(|&byte| byte != 0xff);
+                self.copy(place.cut(last.map_or(0, |last| last + 1)))
+            }
+            Output::Filled(..) | Output::Scatter(_) if self.discarded()? => Ok(()),
+            Output::Filled(place, _, Content::Entries(name)) => {
+                let spans = entry_spans(self.request.bytes(place.at, value as usize), name);
+                let spans = spans.ok_or_else(|| self.malformed("a damaged directory entry"))?;
+                self.copy_spans(place.cut(value as usize), spans)
             }
             Output::Filled(place, item, content) => {
-                let place = place.cut((value as usize).saturating_mul(item));
-                self.check_content(self.request.bytes(place.at, place.length), content)?;
-                self.copy(place)
+                self.filled(place.cut((value as usize).saturating_mul(item)), content)
             }
             Output::Time(place) => {
                 self.require(
@@ -135,17 +153,28 @@ impl<P: Platform> Collector<'_, P> {
                 )?;
                 self.copy(place)
             }
+            Output::Timeout(place) => recover(self.copy(place)).map(drop),
+            Output::ChildInfo(place) => {
+                self.copy(place.field(0, 12))?;
+                self.copy(place.field(16, 12))
+            }
+            Output::Version(place, asked) => self.copy_if_changed(place, asked),
             Output::FdPair(place) => {
                 for fd in self.request.value::<[u32; 2]>(place.at) {
-                    self.known.opened(self.number, fd.into())?;
+                    self.known.opened(self.staged.call.number, fd.into())?;
+                    self.known.set(fd, Kind::Stream);
                 }
                 self.copy(place)
             }
-            Output::Sized(place, size) => {
-                // An address is reported at its full size, even where it was cut.
-                let length = self.request.value::<u32>(size.at) as usize;
-                self.require(length <= place.length.max(128), "an impossible size")?;
-                self.copy(place.cut(length))?;
+            Output::Sized {
+                buffer,
+                size,
+                asked,
+                form,
+            } => {
+                let written = form.written(asked, self.request.value(size.at));
+                let written = written.ok_or_else(|| self.malformed("an impossible size"))?;
+                self.copy(buffer.cut(written))?;
                 self.copy(size)
             }
             Output::Scatter(ref parts) => {
@@ -156,57 +185,110 @@ impl<P: Platform> Collector<'_, P> {
                     self.copy(part)
                 })
             }
-            Output::Control(place, header) => self.control(place, header),
+            Output::Control(place, room, header) => self.control(place, room, header),
             Output::Polls(place) => self.polls(place),
             Output::FdSet(place) => self.fd_set(place),
         }
     }
 
-    #[inline(always)]
-    fn check_content(&self, bytes: &[u8], content: Content) -> Result<()> {
-        match content {
-            Content::Opaque => Ok(()),
-            Content::Terminated => {
-                self.require(bytes.last() == Some(&0), "a string without an end")
+    /// The few outputs that Linux gives along with an error.
+    #[cold]
+    fn output_with_error(&mut self, output: &Output, errno: Errno) -> Result<()> {
+        use Errno as E;
+        match (output, errno) {
+            (Output::Timeout(_), E::EINTR | E::EBADF | E::EINVAL | E::EFAULT)
+            | (Output::Polls(_), E::EINTR)
+            | (Output::Version(..), E::EINVAL)
+            | (Output::ChildInfo(_), E::EINTR | E::EBADF | E::EINVAL | E::ECHILD | E::EAGAIN) => {
+                self.output(output, 0)
             }
-            Content::Entries(name) => {
-                self.require(entries_are_whole(bytes, name), "a damaged directory entry")
+            // The size that it would take.
+            (&Output::Sized { size, asked, .. }, E::ERANGE | E::EINVAL | E::ENOSPC) => {
+                self.copy_if_changed(size, asked)
             }
-            Content::Events => {
-                let mut data = bytes
-                    .chunks_exact(EVENT_SIZE)
-                    .filter_map(|event| u64::read_from_bytes(&event[4..]).ok());
-                let forged = |data: u64| {
-                    !self.known.may_have_registered(data) && self.space.area(data).is_some()
-                };
-                self.require(
-                    !data.any(forged),
-                    "a pointer that the program never gave it",
-                )
+            // `socketpair` writes the numbers that it has set aside, and then tries the protocol.
+            (
+                &Output::FdPair(place),
+                E::EAFNOSUPPORT
+                | E::EPROTONOSUPPORT
+                | E::ESOCKTNOSUPPORT
+                | E::EOPNOTSUPP
+                | E::EINVAL,
+            ) => {
+                let pair = self.request.value::<[u32; 2]>(place.at);
+                if place.length < 8 || pair == [0; 2] {
+                    return Ok(());
+                }
+                let is_free = pair.iter().all(|&fd| !self.known.is_open(fd));
+                self.require(is_free, "a descriptor that is open already")?;
+                self.copy(place)
             }
+            (&Output::Whole(offset), _) if self.staged.call.number == Sysno::sendfile => ensure(
+                self.space.extent(offset.to, 8, Access::WRITE) == 8,
+                E::EFAULT,
+            ),
+            _ => Ok(()),
         }
     }
 
-    fn control(&mut self, place: Place, header: Place) -> Result<()> {
-        let length: usize = self.request.value(header.at + CONTROL_LENGTH);
-        self.require(
-            length <= place.length,
-            "more control data than there is room for",
-        )?;
-        let passed = message::descriptors(self.request.bytes(place.at, length));
-        for fd in
-            passed.ok_or_else(|| Error::malformed(self.number, "a damaged control message"))?
-        {
-            self.known.opened(self.number, fd.into())?;
+    /// With `MSG_TRUNC`, TCP drops the data that it counts.
+    #[inline(always)]
+    fn discarded(&mut self) -> Result<bool> {
+        let Reply::Received(flags) = self.staged.call.reply else {
+            return Ok(false);
+        };
+        let (fd, flags) = (self.staged.args[0], self.staged.args[flags] as u32);
+        let mut option = |name| host::socket_option(&mut self.space.platform, fd, name);
+        let protocols = [IPPROTO_TCP as u32, IPPROTO_MPTCP as u32];
+        Ok(flags & (MSG_TRUNC | MSG_ERRQUEUE) == MSG_TRUNC
+            && option(SO_TYPE)? == Some(SOCK_STREAM)
+            && option(SO_PROTOCOL)?.is_some_and(|protocol| protocols.contains(&protocol)))
+    }
+
+    #[inline(always)]
+    fn filled(&mut self, place: Place, content: Content) -> Result<()> {
+        match content {
+            Content::Opaque | Content::Entries(_) => {}
+            Content::Terminated => self.require(
+                self.bytes(place).last() == Some(&0),
+                "a string without an end",
+            )?,
+            Content::Events => self.check_events(place)?,
         }
-        self.copy(place.cut(length))?;
+        self.copy(place)
+    }
+
+    fn check_events(&mut self, place: Place) -> Result<()> {
+        if self.known.kind(self.staged.args[0] as u32) != Kind::OwnEvents {
+            return Ok(());
+        }
+        let mut data = (self.request.bytes(place.at, place.length))
+            .chunks_exact(EVENT_SIZE)
+            .filter_map(|event| u64::read_from_bytes(&event[4..]).ok());
+        let forged = data.any(|data| {
+            self.space.area(data).is_some()
+                && !(self.known.event_data).may_hold(&mut self.space.platform, data)
+        });
+        self.require(!forged, "a pointer that the program never gave it")
+    }
+
+    fn control(&mut self, place: Place, room: usize, header: Place) -> Result<()> {
+        let length: usize = self.request.value(header.at + CONTROL_LENGTH);
+        self.require(length <= room, "more control data than there is room for")?;
+        let place = place.cut(length);
+        let parsed = message::descriptors(self.bytes(place)).zip(message::spans(self.bytes(place)));
+        let (passed, spans) = parsed.ok_or_else(|| self.malformed("a damaged control message"))?;
+        for fd in passed {
+            self.known.opened(self.staged.call.number, fd.into())?;
+        }
+        self.copy_spans(place, spans)?;
         self.copy(header.field(CONTROL_LENGTH, 8))?;
         self.copy(header.field(FLAGS, 4))
     }
 
     /// Only `revents` is the host's to set, and only to what was asked.
     fn polls(&mut self, place: Place) -> Result<()> {
-        let mut polls = alloc::vec![[0_u16; 4]; place.length / 8];
+        let mut polls = vec![[0_u16; 4]; place.length / 8];
         self.space.read(place.to, polls.as_mut_bytes())?;
         for (index, [_, _, events, revents]) in polls.iter_mut().enumerate() {
             *revents = self.request.value::<u16>(place.at + index * 8 + 6)
@@ -217,7 +299,7 @@ impl<P: Platform> Collector<'_, P> {
 
     /// The host may only clear bits.
     fn fd_set(&mut self, place: Place) -> Result<()> {
-        let mut set = alloc::vec![0; place.length];
+        let mut set = vec![0; place.length];
         self.space.read(place.to, &mut set)?;
         for (asked, ready) in set
             .iter_mut()
@@ -234,38 +316,53 @@ impl<P: Platform> Collector<'_, P> {
             .write(place.to, self.request.bytes(place.at, place.length))
     }
 
+    /// For a word.
+    fn copy_if_changed(&mut self, place: Place, before: u32) -> Result<()> {
+        match self.request.value::<u32>(place.at) == before {
+            true => Ok(()),
+            false => self.copy(place),
+        }
+    }
+
+    /// Linux does not write the padding between the spans.
+    fn copy_spans(&mut self, place: Place, spans: Vec<Range<usize>>) -> Result<()> {
+        let mut merged = vec![0; place.length];
+        self.space.read(place.to, &mut merged)?;
+        for span in spans {
+            let part = place.field(span.start, span.len());
+            merged[part.at - place.at..][..part.length].copy_from_slice(self.bytes(part));
+        }
+        self.space.write(place.to, &merged)
+    }
+
+    fn bytes(&self, place: Place) -> &[u8] {
+        self.request.bytes(place.at, place.length)
+    }
+
     fn require(&self, holds: bool, otherwise: &str) -> Result<()> {
-        if holds {
-            Ok(())
-        } else {
-            Err(Error::malformed(self.number, otherwise))
-        }
+        holds.then_some(()).ok_or_else(|| self.malformed(otherwise))
+    }
+
+    fn malformed(&self, what: &str) -> Error {
+        Error::malformed(self.staged.call.number, what)
     }
 }
 
-impl Place {
-    fn cut(self, length: usize) -> Self {
-        Self {
-            length: self.length.min(length),
-            ..self
+/// What is no padding among directory entries; `None` unless each lies within the reply, and its
+/// name ends within it.
+fn entry_spans(bytes: &[u8], name: usize) -> Option<Vec<Range<usize>>> {
+    /// Where the name begins in the old form, which has its type in the last byte.
+    const OLD: usize = 18;
+    let (mut spans, mut start) = (Vec::new(), 0);
+    while start < bytes.len() {
+        let length = u16::read_from_bytes(bytes.get(start + 16..start + 18)?).ok()?;
+        let end = start + usize::from(length);
+        let letters = bytes.get(start + name..end)?;
+        spans.push(start..start + name + letters.iter().position(|&byte| byte == 0)? + 1);
+        if name == OLD {
+            spans.push(end - 1..end);
         }
+        start = end;
     }
-}
-
-/// Each entry must lie within the reply, and its name must end within the entry.
-fn entries_are_whole(mut bytes: &[u8], name: usize) -> bool {
-    while !bytes.is_empty() {
-        let Some(&[low, high]) = bytes.get(16..18) else {
-            return false;
-        };
-        let Some((entry, rest)) = bytes.split_at_checked(u16::from_le_bytes([low, high]).into())
-        else {
-            return false;
-        };
-        if !entry.get(name..).is_some_and(|name| name.contains(&0)) {
-            return false;
-        }
-        bytes = rest;
-    }
-    true
+    Some(spans)
 }

@@ -1,15 +1,27 @@
 //! Forwarding a call: stage a private copy of its arguments, ask the host, check, collect.
+//!
+//! A bad argument is the host's to refuse, so that errors and their order are Linux's own.
 
+mod buffers;
 mod collect;
+mod events;
 mod known;
 mod message;
+mod sets;
+mod sizes;
 mod stage;
 
 use alloc::vec::Vec;
 
 use abi::calls::{Call, Content};
-pub use known::Known;
+pub use known::{Kind, Known};
 pub use message::{CONTROL_LENGTH, MESSAGE_SIZE, descriptors};
+use sizes::Form;
+
+/// A pointer that Linux refuses without a look.
+const UNREACHABLE: u64 = 1 << 63;
+/// The most for a buffer that is no file data: addresses, options, `poll` and `select` sets.
+const MOST_ITEM_BYTES: u64 = 16 << 20;
 
 /// A call on its way, and where the parts of its reply belong.
 pub struct Staged {
@@ -20,6 +32,10 @@ pub struct Staged {
     pub mask: Option<u64>,
     /// The most that the reply may count.
     pub capacity: u64,
+    /// The file data that earlier parts of the call have moved.
+    pub moved: u64,
+    /// The program has more file data than this part holds.
+    pub has_more: bool,
     outputs: Outputs,
 }
 
@@ -50,24 +66,49 @@ impl Outputs {
 struct Place {
     to: u64,
     at: usize,
+    /// As far as the program has the memory. A hole stands for the rest.
     length: usize,
+}
+
+impl Place {
+    fn cut(self, length: usize) -> Self {
+        self.field(0, length)
+    }
+
+    /// As much of a part as there is.
+    fn field(self, offset: usize, length: usize) -> Self {
+        let offset = offset.min(self.length);
+        Self {
+            to: self.to.wrapping_add(offset as u64),
+            at: self.at + offset,
+            length: length.min(self.length - offset),
+        }
+    }
 }
 
 enum Output {
     Whole(Place),
-    /// Also after an interruption, which updates timeouts.
-    Always(Place),
     IfFound(Place),
+    Prefix(Place),
     /// With the size of one item.
     Filled(Place, usize, Content),
     Time(Place),
+    Timeout(Place),
+    ChildInfo(Place),
+    /// Of capabilities, with the one that was asked for.
+    Version(Place, u32),
     FdPair(Place),
-    /// A buffer, and the `socklen_t` that says how much of it counts.
-    Sized(Place, Place),
+    /// A buffer, and the `socklen_t` that says how much of it counts and that was `asked`.
+    Sized {
+        buffer: Place,
+        size: Place,
+        asked: u32,
+        form: Form,
+    },
     /// Consecutive parts, filled as far as the reply counts.
     Scatter(Vec<Place>),
-    /// Control messages, and the `msghdr` that describes them.
-    Control(Place, Place),
+    /// Control messages, the room that was claimed for them, and their `msghdr`.
+    Control(Place, usize, Place),
     Polls(Place),
     FdSet(Place),
 }

@@ -1,25 +1,28 @@
 //! Copying a call's arguments out of the program.
 
-use alloc::vec;
-
-use abi::calls::{Arg, Call, Errno, Len, Sysno};
-use linux_raw_sys::general::{EPOLL_CTL_DEL, UIO_MAXIOV};
+use abi::calls::{Arg, Call, Content, Errno, Len, Sysno};
+use linux_raw_sys::general::{
+    _LINUX_CAPABILITY_VERSION_1, _LINUX_CAPABILITY_VERSION_2, _LINUX_CAPABILITY_VERSION_3,
+    EPOLL_CTL_DEL, PATH_MAX,
+};
 use zerocopy::IntoBytes;
 
-use super::{Output, Outputs, Place, Staged};
+use super::{Known, MOST_ITEM_BYTES, Output, Outputs, Place, Staged, UNREACHABLE};
 use crate::{
-    error::{Result, ensure},
+    error::{Result, ensure, recover},
     identity::Identity,
     memory::Space,
     platform::{Access, Platform},
     request::Request,
 };
 
-/// The most for a buffer that is no file data: addresses, options, `poll` and `select` sets.
-pub const MOST_ITEM_BYTES: u64 = 16 << 20;
+/// Above every limit on descriptors.
+const NEVER_OPEN: u64 = i32::MAX as u64;
 
 pub struct Stager<'a, P> {
     pub space: &'a mut Space<P>,
+    pub identity: &'a Identity,
+    pub known: &'a mut Known,
     pub request: &'a mut Request,
     pub staged: &'a mut Staged,
 }
@@ -33,6 +36,8 @@ impl Staged {
             args,
             mask: None,
             capacity: 0,
+            moved: 0,
+            has_more: false,
             outputs: Outputs::default(),
         }
     }
@@ -42,63 +47,65 @@ impl Staged {
         &mut self,
         space: &mut Space<P>,
         identity: &Identity,
+        known: &mut Known,
         request: &mut Request,
     ) -> Result<()> {
         let call = self.call;
         request.begin(call.number);
         // Numbers come first, since other arguments may replace them.
         for (index, (&arg, &value)) in call.args.iter().zip(&self.args).enumerate() {
-            if matches!(arg, Arg::Int | Arg::Fd) {
-                request.set(index, value);
+            match arg {
+                Arg::Fd if space.platform.own_descriptor() == Some(value as i32) => {
+                    request.set(index, NEVER_OPEN)
+                }
+                Arg::Int | Arg::Fd => request.set(index, value),
+                _ => {}
             }
         }
         let mut stager = Stager {
             space,
+            identity,
+            known,
             request,
             staged: self,
         };
         for (index, &arg) in call.args.iter().enumerate() {
-            stager.argument(identity, index, arg)?;
+            if !matches!(arg, Arg::Int | Arg::Fd | Arg::Size) {
+                stager.argument(index, arg)?;
+            }
         }
         Ok(())
     }
 }
 
 impl<P: Platform> Stager<'_, P> {
-    /// The commonest kinds are told apart without a call or a jump table.
-    #[inline(always)]
-    fn argument(&mut self, identity: &Identity, index: usize, arg: Arg) -> Result<()> {
-        let value = self.staged.args[index];
-        match arg {
-            Arg::Int | Arg::Size => Ok(()),
-            Arg::Fd => ensure(
-                self.space.platform.own_descriptor() != Some(value as i32),
-                Errno::EBADF,
-            ),
-            _ => self.other_argument(identity, index, arg),
-        }
-    }
-
     #[inline(never)]
-    fn other_argument(&mut self, identity: &Identity, index: usize, arg: Arg) -> Result<()> {
+    fn argument(&mut self, index: usize, arg: Arg) -> Result<()> {
         let value = self.staged.args[index];
         match arg {
-            Arg::Task => self
-                .request
-                .set(index, identity.task_on_host(value as u32).into()),
-            Arg::Clock => self
-                .request
-                .set(index, identity.clock_on_host(value as i32) as u64),
+            Arg::Task => {
+                let id = self.identity.task_on_host(value as u32);
+                self.request.set(index, id.into());
+            }
+            Arg::Clock => {
+                let clock = self.identity.clock_on_host(value as i32);
+                self.request.set(index, clock as u64);
+            }
             Arg::Mask => self.mask(value, self.staged.args[index + 1])?,
+            Arg::Address | Arg::Value => self.sized_argument(index, arg)?,
+            // A device may take data without reading it.
+            Arg::In(Len::Bytes(count)) if value == 0 => {
+                self.staged.capacity = self.staged.args[count]
+            }
             _ if value == 0 || self.is_ignored(index) => {}
             Arg::MaskPair => {
                 let [mask, size] = self.space.get(value)?;
                 self.mask(mask, size)?;
             }
-            _ => {
-                let at = self.pointer(identity, value, arg)?;
-                self.request.point(index, at);
-            }
+            _ => match self.pointer(value, arg)? {
+                Some(at) => self.request.point(index, at),
+                None => self.request.set(index, UNREACHABLE),
+            },
         }
         Ok(())
     }
@@ -109,211 +116,137 @@ impl<P: Platform> Stager<'_, P> {
         call.number == Sysno::epoll_ctl && index == 3 && args[1] as u32 == EPOLL_CTL_DEL
     }
 
+    /// `None` if the host is to refuse it.
     #[inline(always)]
-    fn pointer(&mut self, identity: &Identity, address: u64, arg: Arg) -> Result<usize> {
+    fn pointer(&mut self, address: u64, arg: Arg) -> Result<Option<usize>> {
         let (place, output): (Place, fn(Place) -> Output) = match arg {
-            Arg::Path | Arg::Text => {
-                let path = self.space.path(address)?;
-                let real = if arg == Arg::Path {
-                    identity.real_path(&path)
-                } else {
-                    &path
-                };
-                return Ok(self.request.push_string(real)?);
-            }
-            Arg::In(len) => {
-                let length = self.length(address, len, Access::READ)?;
-                if matches!(len, Len::Bytes(_)) {
-                    self.staged.capacity = length as u64;
-                }
-                return Ok(self.copy(address, length)?.at);
-            }
-            Arg::Filled(len, content) => {
-                let length = self.length(address, len, Access::WRITE)?;
-                let item = if let Len::Items(_, item) = len {
-                    item
-                } else {
-                    1
-                };
-                let place = Place {
-                    to: address,
-                    at: self.request.reserve(length)?,
-                    length,
-                };
-                self.staged.capacity = (length / item) as u64;
-                self.staged
-                    .outputs
-                    .push(Output::Filled(place, item, content));
-                return Ok(place.at);
-            }
-            Arg::Sized(size) => {
-                let size_place = self.copy(self.staged.args[size], 4)?;
-                self.request.point(size, size_place.at);
-                return self.sized(address, size_place);
+            Arg::Path | Arg::Text => return self.string(address, arg == Arg::Path).map(Some),
+            Arg::In(Len::Bytes(count)) => return self.data(address, count, None),
+            Arg::Filled(Len::Bytes(count), content) => {
+                return self.data(address, count, Some(content));
             }
             Arg::Gather(count) | Arg::Scatter(count) => {
-                self.request.set(count, 1);
-                return self.vector(
-                    address,
-                    self.staged.args[count],
-                    matches!(arg, Arg::Gather(_)),
-                );
+                let send = matches!(arg, Arg::Gather(_));
+                let joined = self.vector(address, self.staged.args[count] as u32, send)?;
+                joined.inspect(|_| self.request.set(count, 1));
+                return Ok(joined);
             }
             Arg::SendMessage | Arg::ReceiveMessage => {
                 return self.message(address, arg == Arg::SendMessage);
             }
-            Arg::Out(len) | Arg::Found(len) => {
-                let length = self.length(address, len, Access::WRITE)?;
-                (
-                    self.room(address, length)?,
-                    if matches!(arg, Arg::Out(_)) {
-                        Output::Whole
-                    } else {
-                        Output::IfFound
-                    },
-                )
+            Arg::FdSet => return self.fd_set(address),
+            Arg::Polls(count) => return self.polls(address, count),
+            Arg::CapabilityHeader => return self.capability_header(address).map(Some),
+            Arg::In(len) | Arg::InOut(len) => {
+                let Some(length) = self.length(len, Access::READ) else {
+                    return Ok(None);
+                };
+                let place = self.copy(address, length)?;
+                // Before the call, since another process may get the event before we get the reply.
+                if self.staged.call.number == Sysno::epoll_ctl && place.length == length {
+                    let data = self.request.value(place.at + 4);
+                    self.known.event_data.add(&mut self.space.platform, data);
+                }
+                if matches!(arg, Arg::In(_)) {
+                    return Ok(Some(place.at));
+                }
+                (place, Output::Whole)
             }
-            Arg::InOut(len) => {
-                let length = self.length(address, len, Access::READ)?;
-                (self.copy(address, length)?, Output::Always)
+            Arg::Out(len) | Arg::Found(len) | Arg::Prefix(len) | Arg::Filled(len, _) => {
+                let Some(length) = self.length(len, Access::WRITE) else {
+                    return Ok(None);
+                };
+                return self.output(address, length, arg).map(Some);
             }
+            Arg::Timeout => (self.copy(address, 16)?, Output::Timeout),
             Arg::Time => (self.room(address, 16)?, Output::Time),
+            Arg::ChildInfo => (self.room(address, 128)?, Output::ChildInfo),
             Arg::FdPair => (self.room(address, 8)?, Output::FdPair),
-            Arg::Polls(count) => {
-                let length = self.length(address, Len::Items(count, 8), Access::READ)?;
-                (self.copy(address, length)?, Output::Polls)
-            }
-            Arg::FdSet => {
-                let bits = u32::try_from(self.staged.args[0] as i32).map_err(|_| Errno::EINVAL)?;
-                // Callers pass their descriptor limit with a far smaller set, and Linux lets them.
-                let bytes =
-                    self.space
-                        .extent(address, u64::from(bits).div_ceil(64) * 8, Access::READ);
-                let whole = (u64::from(bits).div_ceil(64) * 8).min(MOST_ITEM_BYTES) as usize;
-                let at = self.request.reserve_zeroed(whole)?;
-                ensure(bytes > 0 || whole == 0, Errno::EFAULT)?;
-                let length = whole.min(bytes as usize);
-                self.request.set(0, u64::from(bits).min(whole as u64 * 8));
-                self.space
-                    .read(address, self.request.bytes_mut(at, length))?;
-                self.staged.capacity += u64::from(bits);
-                (
-                    Place {
-                        to: address,
-                        at,
-                        length,
-                    },
-                    Output::FdSet,
-                )
-            }
-            Arg::Int | Arg::Size | Arg::Fd | Arg::Task | Arg::Clock | Arg::Mask | Arg::MaskPair => {
-                return Err(Errno::EINVAL.into());
-            }
+            _ => return Err(Errno::EINVAL.into()),
         };
         self.staged.outputs.push(output(place));
+        Ok(Some(place.at))
+    }
+
+    #[inline(always)]
+    fn output(&mut self, address: u64, length: usize, arg: Arg) -> Result<usize> {
+        if let Arg::Filled(Len::Items(_, item), content) = arg {
+            let place = self.lay(address, length, Access::WRITE)?;
+            // The padding of the last directory entry is counted, and never written.
+            let padding = if let Content::Entries(_) = content {
+                7
+            } else {
+                0
+            };
+            self.staged.capacity = (length.min(place.length + padding) / item) as u64;
+            let output = Output::Filled(place, item, content);
+            self.staged.outputs.push(output);
+            return Ok(place.at);
+        }
+        let place = self.room(address, length)?;
+        self.staged.outputs.push(match arg {
+            Arg::Found(_) => Output::IfFound(place),
+            Arg::Prefix(_) => {
+                self.request.bytes_mut(place.at, place.length).fill(0xff);
+                Output::Prefix(place)
+            }
+            _ => Output::Whole(place),
+        });
         Ok(place.at)
     }
 
-    /// A buffer of file data is cut where its memory ends, as Linux would find it.
+    /// `None` for a count that is negative, or of more input than any call takes.
     #[inline(always)]
-    fn length(&mut self, address: u64, len: Len, need: Access) -> Result<usize> {
+    pub fn length(&mut self, len: Len, need: Access) -> Option<usize> {
         match len {
-            Len::Fixed(length) => Ok(length),
-            Len::Bytes(index) => {
-                let wanted = self.staged.args[index];
-                ensure(wanted as i64 >= 0, Errno::EINVAL)?;
-                let length = self.space.extent(address, wanted.min(P::MOST_BYTES), need);
-                ensure(length > 0 || wanted == 0, Errno::EFAULT)?;
-                self.request.set(index, length);
-                Ok(length as usize)
-            }
-            Len::Items(index, item) => {
-                let count =
-                    u64::try_from(self.staged.args[index] as i32).map_err(|_| Errno::EINVAL)?;
-                let fits = MOST_ITEM_BYTES / item as u64;
-                ensure(need.write || count <= fits, Errno::EINVAL)?;
-                self.request.set(index, count.min(fits));
-                Ok(count.min(fits) as usize * item)
-            }
+            Len::Fixed(length) => Some(length),
+            Len::Bytes(index) => self.count(index, 1, need),
+            Len::Items(index, item) => self.count(index, item, need),
+            Len::Capabilities => Some(match self.request.value(self.request.pointer(0)?) {
+                _LINUX_CAPABILITY_VERSION_1 => 12,
+                _LINUX_CAPABILITY_VERSION_2 | _LINUX_CAPABILITY_VERSION_3 => 24,
+                _ => return None,
+            }),
         }
+    }
+
+    fn count(&mut self, index: usize, item: usize, need: Access) -> Option<usize> {
+        let count = u64::try_from(self.staged.args[index] as i32).ok()?;
+        let fits = MOST_ITEM_BYTES / item as u64;
+        (need.write || count <= fits).then(|| {
+            self.request.set(index, count.min(fits));
+            count.min(fits) as usize * item
+        })
+    }
+
+    fn string(&mut self, address: u64, is_path: bool) -> Result<usize> {
+        Ok(match recover(self.space.path(address))? {
+            Ok(path) if is_path => self.request.push_string(self.identity.real_path(&path))?,
+            Ok(text) => self.request.push_string(&text)?,
+            // It has no end, and only its length decides the error.
+            Err(errno) => {
+                let reach = self.space.extent(address, PATH_MAX.into(), Access::READ) as usize;
+                ensure(reach < PATH_MAX as usize || errno != Errno::EFAULT, errno)?;
+                let place = self.lay_as_far_as(address, reach, PATH_MAX as usize)?;
+                self.request.bytes_mut(place.at, reach).fill(b'x');
+                place.at
+            }
+        })
+    }
+
+    fn capability_header(&mut self, address: u64) -> Result<usize> {
+        let header = self.copy(address, 8)?;
+        let [version, task] = self.request.value::<[u32; 2]>(header.at);
+        let ours = [version, self.identity.task_on_host(task)];
+        (self.request.bytes_mut(header.at, 8)).copy_from_slice(ours.as_bytes());
+        let output = Output::Version(header.cut(4), version);
+        self.staged.outputs.push(output);
+        Ok(header.at)
     }
 
     fn mask(&mut self, address: u64, size: u64) -> Result<()> {
         ensure(address == 0 || size == 8, Errno::EINVAL)?;
         self.staged.mask = self.space.get_unless_null(address)?;
         Ok(())
-    }
-
-    pub fn copy(&mut self, address: u64, length: usize) -> Result<Place> {
-        let at = self.request.reserve(length)?;
-        self.space
-            .read(address, self.request.bytes_mut(at, length))?;
-        Ok(Place {
-            to: address,
-            at,
-            length,
-        })
-    }
-
-    pub fn room(&mut self, address: u64, length: usize) -> Result<Place> {
-        Ok(Place {
-            to: address,
-            at: self.request.reserve_zeroed(length)?,
-            length,
-        })
-    }
-
-    /// Room for as many bytes as the `socklen_t` at `size` says.
-    pub fn sized(&mut self, address: u64, size: Place) -> Result<usize> {
-        let wanted =
-            u32::try_from(self.request.value::<i32>(size.at)).map_err(|_| Errno::EINVAL)?;
-        let length = wanted.min(MOST_ITEM_BYTES as u32);
-        self.request
-            .bytes_mut(size.at, 4)
-            .copy_from_slice(length.as_bytes());
-        let place = self.room(address, length as usize)?;
-        self.staged.outputs.push(Output::Sized(place, size));
-        Ok(place.at)
-    }
-
-    /// The host sees one `iovec`, with the parts joined.
-    pub fn vector(&mut self, address: u64, count: u64, send: bool) -> Result<usize> {
-        ensure(count <= UIO_MAXIOV.into(), Errno::EINVAL)?;
-        let mut vectors = vec![[0_u64; 2]; count as usize];
-        self.space.read(address, vectors.as_mut_bytes())?;
-        let mut total = 0;
-        for [base, length] in &mut vectors {
-            ensure(*length as i64 >= 0, Errno::EINVAL)?;
-            *length = (*length).min(P::MOST_BYTES - total);
-            let need = if send { Access::READ } else { Access::WRITE };
-            ensure(
-                self.space.extent(*base, *length, need) == *length,
-                Errno::EFAULT,
-            )?;
-            total += *length;
-        }
-
-        let start = self.request.reserve(total as usize)?;
-        let parts = vectors.iter().scan(start, |at, &[to, length]| {
-            let place = Place {
-                to,
-                at: *at,
-                length: length as usize,
-            };
-            *at += place.length;
-            Some(place)
-        });
-        if send {
-            for part in parts {
-                self.space
-                    .read(part.to, self.request.bytes_mut(part.at, part.length))?;
-            }
-        } else {
-            self.staged.outputs.push(Output::Scatter(parts.collect()));
-        }
-        self.staged.capacity = total;
-        let joined = self.request.push([0, total].as_bytes())?;
-        self.request.point_within(joined, start);
-        Ok(joined)
     }
 }

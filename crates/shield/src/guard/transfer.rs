@@ -9,11 +9,8 @@ use zerocopy::IntoBytes;
 use crate::{
     error::{Result, ensure},
     memory::Space,
-    platform::{Access, Platform},
+    platform::{Access, MOST_TRANSFER, Platform},
 };
-
-/// The most that Linux moves in one call.
-const MOST_BYTES: u64 = 0x7fff_f000;
 
 pub struct Transfer {
     pub writes: bool,
@@ -58,7 +55,7 @@ impl Transfer {
             let wanted = if faults {
                 0
             } else {
-                (*length).min(MOST_BYTES - total)
+                (*length).min(MOST_TRANSFER - total)
             };
             *length = space.extent(*base, wanted, need);
             (total, faults) = (total + *length, faults || *length < wanted);

@@ -6,7 +6,9 @@ use abi::{
     calls::{Errno, Sysno},
     launch::FileId,
 };
-use linux_raw_sys::general::{AT_FDCWD, O_CLOEXEC, O_NOCTTY, O_RDONLY, S_IFDIR, S_IFMT, S_IFREG};
+use linux_raw_sys::general::{
+    AT_FDCWD, O_CLOEXEC, O_NOCTTY, O_RDONLY, S_IFDIR, S_IFIFO, S_IFMT, S_IFREG, S_IFSOCK,
+};
 use zerocopy::IntoBytes;
 
 use super::{Own, call, simple};
@@ -23,6 +25,7 @@ pub struct Status {
     pub mode: u32,
     pub owner: u32,
     pub size: u64,
+    modified: [u64; 2],
 }
 
 impl Status {
@@ -35,12 +38,23 @@ impl Status {
             mode: stat[3] as u32,
             owner: (stat[3] >> 32) as u32,
             size: stat[6],
+            modified: [stat[11], stat[12]],
         }
     }
 
     /// Neither a regular file nor a folder.
     pub fn is_special(&self) -> bool {
         !matches!(self.mode & S_IFMT, S_IFREG | S_IFDIR)
+    }
+
+    /// A pipe or a socket.
+    pub fn is_stream(&self) -> bool {
+        matches!(self.mode & S_IFMT, S_IFIFO | S_IFSOCK)
+    }
+
+    /// Changes with the file's contents.
+    pub fn stamp(&self) -> [u64; 3] {
+        [self.size, self.modified[0], self.modified[1]]
     }
 
     pub fn is_regular(&self) -> bool {

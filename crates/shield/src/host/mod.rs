@@ -5,11 +5,11 @@ pub mod file;
 
 use abi::calls::{Errno, Sysno};
 pub use console::Console;
-use linux_raw_sys::general::CLOCK_MONOTONIC;
+use linux_raw_sys::{general::CLOCK_MONOTONIC, net::SOL_SOCKET};
 use zerocopy::IntoBytes;
 
 use crate::{
-    error::{Error, Result},
+    error::{Error, Result, recover},
     platform::{Outcome, Platform},
     request::Request,
 };
@@ -109,6 +109,20 @@ pub fn limit(platform: &mut impl Platform, resource: u32) -> Result<u64> {
         0,
     )?;
     Ok(limits[0])
+}
+
+/// A number among a socket's own options, if the host tells it.
+pub fn socket_option(platform: &mut impl Platform, fd: u64, name: u32) -> Result<Option<u32>> {
+    let (mut value, mut size) = (0_u32, 4_u32);
+    let args = &mut [
+        Own::Int(fd),
+        Own::Int(SOL_SOCKET.into()),
+        Own::Int(name.into()),
+        Own::Out(value.as_mut_bytes()),
+        Own::InOut(size.as_mut_bytes()),
+    ];
+    let told = recover(call(platform, Sysno::getsockopt, args, 0))?;
+    Ok(told.ok().map(|_| value))
 }
 
 /// A figure from `/proc/meminfo` in bytes, if the host tells it.

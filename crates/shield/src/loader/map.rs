@@ -67,6 +67,7 @@ pub fn map<P: Platform>(
                     },
                 )?,
             }
+            space.stop_following(range.start);
             if segment.access.execute && !segment.access.write {
                 code.add_module(space, console, range, file, pinned)?;
             }

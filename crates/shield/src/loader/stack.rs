@@ -15,7 +15,7 @@ use crate::{
     platform::{Access, Platform},
 };
 
-/// The stack has its full size from the start, and this much if its limit is `unlimited`.
+/// The stack starts with the size of its limit, within these bounds.
 const SIZES: Range<u64> = 256 << 10..1 << 30;
 
 /// What the host's auxiliary vector may pass on. The vDSO is not among it: it is not rewritten.
@@ -65,6 +65,7 @@ pub fn build<P: Platform>(space: &mut Space<P>, contents: &Contents) -> Result<S
         range.clone(),
         NewMapping {
             access,
+            grows_down: true,
             ..NewMapping::default()
         },
     )?;

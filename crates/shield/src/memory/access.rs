@@ -95,11 +95,15 @@ impl<P: Platform> Space<P> {
     }
 
     /// How many of `length` bytes from `address` allow an access.
-    pub fn extent(&self, address: u64, length: u64, need: Access) -> u64 {
+    pub fn extent(&mut self, address: u64, length: u64, need: Access) -> u64 {
         let mut end = address;
         while end - address < length {
             match self.areas.get_key_value(&end) {
                 Some((range, area)) if area.access.allows(need) => end = range.end,
+                None if end == address => match self.grow_to(address) {
+                    Ok(true) => {}
+                    _ => break,
+                },
                 _ => break,
             }
         }

@@ -1,11 +1,15 @@
 //! What the shield knows about a run of pages.
 
-use alloc::{rc::Rc, vec::Vec};
+use alloc::{collections::BTreeMap, rc::Rc, vec::Vec};
+use core::{
+    cell::{Cell, RefCell},
+    ops::Range,
+};
 
 use abi::launch::FileId;
 use defence::Region;
 
-use super::FileCopy;
+use super::{FileCopy, sums::Sums};
 use crate::platform::{Access, View};
 
 #[derive(Clone, PartialEq, Eq)]
@@ -19,6 +23,9 @@ pub struct Area {
     pub on_fork: OnFork,
     /// Holds translated code, so a write must come to the shield first.
     pub watched: bool,
+    /// Shared, and another process may have it too.
+    pub exposed: bool,
+    pub grows_down: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -44,7 +51,6 @@ pub enum Owner {
 pub enum Content {
     Ready,
     Unread,
-    PastEnd,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -66,10 +72,41 @@ pub struct MappedFile {
     pub id: FileId,
     pub name: Vec<u8>,
     pub offset: u64,
+    pub length: u64,
     /// Only for hidden memory.
-    pub view: Option<View>,
+    pub view: Cell<Option<View>>,
+    /// For each page of the view that was read, by its offset there.
+    pub sums: RefCell<BTreeMap<u64, Sums>>,
+    /// The file's, at the last look. `None` if the mapping does not follow a file of the host's.
+    pub stamp: Cell<Option<[u64; 3]>>,
+    /// The mapping is private, and its file is likely to change.
+    pub is_volatile: Cell<bool>,
     /// Takes the place of the host's file.
     pub copy: Option<Rc<FileCopy>>,
+}
+
+impl FileSpan {
+    /// The part of the file that `range` shows.
+    pub fn bytes(&self, range: &Range<u64>) -> Range<u64> {
+        let start = (self.file.offset).saturating_add(range.start.wrapping_sub(self.base));
+        start..start.saturating_add(range.end - range.start)
+    }
+}
+
+impl MappedFile {
+    pub fn new(id: FileId, name: Vec<u8>, offset: u64, length: u64) -> Self {
+        Self {
+            id,
+            name,
+            offset,
+            length,
+            view: Cell::new(None),
+            sums: RefCell::default(),
+            stamp: Cell::default(),
+            is_volatile: Cell::new(false),
+            copy: None,
+        }
+    }
 }
 
 impl Area {
@@ -82,11 +119,22 @@ impl Area {
             content: Content::Ready,
             on_fork: OnFork::Keep,
             watched: false,
+            exposed: false,
+            grows_down: false,
         }
     }
 
     pub fn is_hidden(&self) -> bool {
         self.placement == Placement::Hidden
+    }
+
+    pub fn is_volatile(&self) -> bool {
+        (self.file.as_ref()).is_some_and(|span| span.file.is_volatile.get())
+    }
+
+    /// Whether it can run, and can change without a fault.
+    pub fn is_foreign_code(&self) -> bool {
+        self.access.execute && (self.exposed || self.is_volatile())
     }
 
     /// What the hardware allows. Original code never runs.

@@ -3,7 +3,12 @@
 use alloc::{rc::Rc, vec::Vec};
 use core::ops::Range;
 
-use abi::{calls::Errno, layout::PROGRAM, trace::Tag};
+use abi::{
+    calls::{Errno, Sysno},
+    layout::{FAMILY, PROGRAM},
+    trace::Tag,
+};
+use linux_raw_sys::general::{F_GETFL, O_ACCMODE, O_RDWR};
 
 use super::{
     Area, OnFork, Owner, Placement, Space,
@@ -25,6 +30,9 @@ pub struct NewMapping {
     pub shared: bool,
     /// A descriptor and an offset.
     pub file: Option<(i32, u64)>,
+    /// It is shared, and another process may have it too.
+    pub exposed: bool,
+    pub grows_down: bool,
 }
 
 impl<P: Platform> Space<P> {
@@ -36,9 +44,10 @@ impl<P: Platform> Space<P> {
             self.private_placement()
         };
         let mut area = Area::new(new.access, placement, Owner::Program);
+        (area.exposed, area.grows_down) = (new.exposed, new.grows_down);
         self.ensure_room(&range, &area)?;
         if let Some((fd, offset)) = new.file {
-            let file = self.open_file(fd, offset, range.end - range.start, area.is_hidden())?;
+            let file = self.open_file(fd, offset, range.end - range.start, placement)?;
             area.content = if area.is_hidden() {
                 Content::Unread
             } else {
@@ -63,11 +72,22 @@ impl<P: Platform> Space<P> {
             Tag::Map,
             &[range.start, range.end, writable, accessible, shared, file],
         );
-        self.areas.insert(range, area);
+        self.has_volatile |= area.is_volatile();
+        self.areas.insert(range.clone(), area);
+        self.outdate_views(&range);
+        Ok(())
+    }
+
+    /// Maps [`FAMILY`].
+    pub fn map_family(&mut self) -> Result<()> {
+        let area = Area::new(Access::WRITE, Placement::Shared, Owner::Table);
+        (self.platform).create(FAMILY, area.access, backing(area.placement, None))?;
+        self.areas.insert(FAMILY, area);
         Ok(())
     }
 
     pub fn unmap(&mut self, range: Range<u64>) -> Result<()> {
+        self.zones.reopen();
         self.forget(&range)?;
         self.record(Tag::Unmap, &[range.start, range.end]);
         Ok(self.platform.release(range)?)
@@ -89,6 +109,7 @@ impl<P: Platform> Space<P> {
             )?;
         }
         self.change(range, |area| (area.access, area.watched) = (access, false))?;
+        self.outdate_views(range);
         let [writable, accessible] = rights(access);
         self.record(
             Tag::Protect,
@@ -98,11 +119,6 @@ impl<P: Platform> Space<P> {
             self.pin(&piece, &Area { access, ..area });
         }
         Ok(())
-    }
-
-    /// Has the first write to each writable page of `range` reported.
-    pub fn watch(&mut self, range: &Range<u64>) -> Result<()> {
-        self.change(range, |area| area.watched = area.access.write)
     }
 
     pub fn set_on_fork(&mut self, range: &Range<u64>, on_fork: OnFork) -> Result<()> {
@@ -152,6 +168,8 @@ impl<P: Platform> Space<P> {
     /// Moves `from` to the free place `to`, which is no smaller, or grows it where it is.
     pub fn relocate(&mut self, from: Range<u64>, to: Range<u64>) -> Result<()> {
         self.change(&from, |area| area.watched = false)?;
+        self.outdate_views(&from);
+        self.zones.reopen();
         let pieces = self.pieces(&from);
         let (_, last) = pieces.last().ok_or(Errno::EFAULT)?.clone();
         let alike = |area: &Area| (area.access, area.placement) == (last.access, last.placement);
@@ -162,6 +180,14 @@ impl<P: Platform> Space<P> {
         let shift = to.start.wrapping_sub(from.start);
         let added = from.end.wrapping_add(shift)..to.end;
         self.ensure_room(&added, &last)?;
+        if let Some(span) = &last.file
+            && let Some(view) = span.file.view.get()
+            && let length = to.end.wrapping_sub(shift).wrapping_sub(span.base)
+            && length > view.length
+        {
+            let grown = self.platform.grow_view(view, length)?;
+            span.file.view.set(Some(grown));
+        }
 
         if !last.is_hidden() {
             self.platform.relocate(from.clone(), to.clone())?;
@@ -210,6 +236,7 @@ impl<P: Platform> Space<P> {
             self.pin(&added, &area);
             self.areas.insert(added.clone(), area.clone());
             self.fill_plain(&added, &area)?;
+            self.outdate_views(&added);
         }
         Ok(())
     }
@@ -251,13 +278,18 @@ impl<P: Platform> Space<P> {
             self.defence.discard(&mut self.platform, pages(range))?;
         }
         self.areas.remove(range.clone());
+        let mut closed_some = false;
         for file in self
-            .viewed
+            .files
             .extract_if(.., |file| Rc::strong_count(file) == 1)
         {
             file.view
-                .into_iter()
-                .for_each(|view| self.platform.close_view(view));
+                .take()
+                .inspect(|&view| self.platform.close_view(view));
+            closed_some = true;
+        }
+        if closed_some {
+            self.has_volatile = self.files.iter().any(|file| file.is_volatile.get());
         }
         Ok(())
     }
@@ -267,23 +299,27 @@ impl<P: Platform> Space<P> {
         fd: i32,
         offset: u64,
         length: u64,
-        hidden: bool,
+        placement: Placement,
     ) -> Result<Rc<MappedFile>> {
-        let id = file::status(&mut self.platform, fd)?.id;
+        let status = file::status(&mut self.platform, fd)?;
         let name = file::name(&mut self.platform, fd).unwrap_or_default();
-        let view = hidden
-            .then(|| self.platform.open_view(fd, offset, length))
-            .transpose()?;
-        let file = Rc::new(MappedFile {
-            id,
-            name,
-            offset,
-            view,
-            copy: None,
-        });
-        if hidden {
-            self.viewed.push(file.clone());
+        let file = Rc::new(MappedFile::new(status.id, name, offset, length));
+        file.stamp.set(Some(status.stamp()));
+        if placement == Placement::Shared {
+            self.has_shared_files = true;
+        } else if status.is_regular() {
+            let flags = host::simple(
+                &mut self.platform,
+                Sysno::fcntl,
+                [fd as u64, F_GETFL.into()],
+            )?;
+            let is_volatile = flags & O_ACCMODE == O_RDWR || self.is_stored_to(status.id);
+            file.is_volatile.set(is_volatile);
         }
+        if placement == Placement::Hidden {
+            (file.view).set(Some(self.platform.open_view(fd, offset, length)?));
+        }
+        self.files.push(file.clone());
         Ok(file)
     }
 

@@ -34,9 +34,8 @@ impl FileCopy {
 impl FileSpan {
     /// What a copy has for the addresses of `range`.
     pub(super) fn copied(&self, range: &Range<u64>) -> Option<&[u8]> {
-        let offset = (self.file.offset).saturating_add(range.start.wrapping_sub(self.base));
         let copy = self.file.copy.as_ref()?;
-        Some(copy.part(offset, range.end - range.start))
+        Some(copy.part(self.bytes(range).start, range.end - range.start))
     }
 }
 
@@ -56,11 +55,8 @@ impl<P: Platform> Space<P> {
         self.map(range.clone(), zeros)?;
         let mut area = self.area(range.start).ok_or(Errno::EFAULT)?.clone();
         let file = MappedFile {
-            id: copy.id,
-            name: copy.name.clone(),
-            offset,
-            view: None,
             copy: Some(copy.clone()),
+            ..MappedFile::new(copy.id, copy.name.clone(), offset, range.end - range.start)
         };
         area.file = Some(FileSpan {
             file: Rc::new(file),

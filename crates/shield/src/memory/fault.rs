@@ -8,6 +8,7 @@ use abi::layout::{PAGE_SIZE, page_floor};
 use super::{
     Area, Space,
     area::{Content, FileSpan},
+    sums::Sums,
 };
 use crate::{
     error::Result,
@@ -29,7 +30,11 @@ impl<P: Platform> Space<P> {
     /// Makes a faulting access possible, or says why it is not.
     pub fn resolve(&mut self, address: u64, need: Access) -> Result<Option<Refusal>> {
         let Some((range, area)) = self.areas.get_key_value(&address) else {
-            return Ok(Some(Refusal::Unmapped));
+            return match self.grow_to(address)? {
+                // Plain memory is there now, and hidden memory faults once more.
+                true => Ok(None),
+                false => Ok(Some(Refusal::Unmapped)),
+            };
         };
         if !area.access.allows(need) {
             return Ok(Some(Refusal::Forbidden));
@@ -37,14 +42,19 @@ impl<P: Platform> Space<P> {
         if need.write && area.watched {
             let page = page_floor(address)..page_floor(address) + PAGE_SIZE;
             self.change(&page, |area| area.watched = false)?;
+            self.outdate_views(&page);
             self.written_code.push(page);
             return Ok(None);
         }
         match area.content {
             Content::Unread => {
                 let start = range.start + (address - range.start) / FILE_CHUNK * FILE_CHUNK;
-                self.read_file(start..range.end.min(start + FILE_CHUNK), area.clone())?;
+                let chunk = start..range.end.min(start + FILE_CHUNK);
+                let end = self.read_file(chunk, area.clone())?;
                 self.settle()?;
+                if end <= address {
+                    return Ok(Some(Refusal::PastEndOfFile));
+                }
                 self.resolve(address, need)
             }
             Content::Ready if area.is_hidden() => {
@@ -57,46 +67,51 @@ impl<P: Platform> Space<P> {
                 Ok((!mapped).then_some(Refusal::Forbidden))
             }
             // Plain memory that allows the access faults only where its file has ended.
-            Content::Ready | Content::PastEnd => Ok(Some(Refusal::PastEndOfFile)),
+            Content::Ready => Ok(Some(Refusal::PastEndOfFile)),
         }
     }
 
-    fn read_file(&mut self, range: Range<u64>, area: Area) -> Result<()> {
+    /// Gives the address at which the file ends in `range`. What lies beyond stays unread, since
+    /// the file may grow.
+    fn read_file(&mut self, range: Range<u64>, area: Area) -> Result<u64> {
+        let Some(span) = &area.file else {
+            return Ok(range.start);
+        };
+        if area.is_volatile() {
+            self.flush(span.file.id)?;
+        }
         let mut bytes = vec![0; PAGE_SIZE as usize];
         let mut end = range.start;
-        while let Some(span) = &area.file
-            && end < range.end
-            && self.read_file_page(span, end, &mut bytes)
-        {
+        while end < range.end && self.read_file_page(span, end, &mut bytes) {
             self.load_page(end, &area, &bytes)?;
+            if span.file.copy.is_none() {
+                let offset = end.wrapping_sub(span.base);
+                span.file.sums.borrow_mut().insert(offset, Sums::of(&bytes));
+            }
             end += PAGE_SIZE;
         }
-        for (part, content) in [
-            (range.start..end, Content::Ready),
-            (end..range.end, Content::PastEnd),
-        ] {
-            if !part.is_empty() {
-                self.areas.insert(
-                    part,
-                    Area {
-                        content,
-                        ..area.clone()
-                    },
-                );
-            }
+        if end > range.start {
+            let content = Content::Ready;
+            self.areas
+                .insert(range.start..end, Area { content, ..area });
         }
-        Ok(())
+        Ok(end)
     }
 
     /// False past the end of the file.
-    fn read_file_page(&mut self, span: &FileSpan, address: u64, page: &mut [u8]) -> bool {
+    pub(super) fn read_file_page(
+        &mut self,
+        span: &FileSpan,
+        address: u64,
+        page: &mut [u8],
+    ) -> bool {
         if let Some(bytes) = span.copied(&(address..address + PAGE_SIZE)) {
             page[..bytes.len()].copy_from_slice(bytes);
             page[bytes.len()..].fill(0);
             return !bytes.is_empty();
         }
         let offset = address.wrapping_sub(span.base);
-        (span.file.view).is_some_and(|view| self.platform.read_view(view, offset, page))
+        (span.file.view.get()).is_some_and(|view| self.platform.read_view(view, offset, page))
     }
 
     /// Gives a hidden page that does not exist yet a whole page of contents.

@@ -5,7 +5,10 @@ mod area;
 mod change;
 mod copy;
 mod fault;
+mod follow;
+mod grow;
 mod place;
+mod sums;
 
 use alloc::{rc::Rc, vec::Vec};
 use core::ops::Range;
@@ -20,6 +23,7 @@ pub use change::NewMapping;
 pub use copy::FileCopy;
 use defence::Defence;
 pub use fault::Refusal;
+pub use follow::WHOLE_FILE;
 pub use place::Zone;
 use place::Zones;
 use rand_core::Rng;
@@ -41,11 +45,14 @@ pub struct Space<P> {
     pub checked_paths: Vec<Vec<u8>>,
     areas: RangeMap<u64, Area>,
     zones: Zones,
-    /// Files with a view, which is closed once no area shows them.
-    viewed: Vec<Rc<MappedFile>>,
+    /// Each mapping of a host's file. Its view is closed once no area shows it.
+    files: Vec<Rc<MappedFile>>,
+    /// Whether one of them may be volatile, and whether one may be shared.
+    pub has_volatile: bool,
+    pub has_shared_files: bool,
     /// Pages were loaded in a known order, and have not moved since.
     unsettled: bool,
-    /// Watched pages that were written, whose translations are now wrong.
+    /// Pages that were written, whose translations are now wrong.
     written_code: Vec<Range<u64>>,
 }
 
@@ -58,7 +65,9 @@ impl<P: Platform> Space<P> {
             checked_paths: Vec::new(),
             areas: RangeMap::new(),
             zones: Zones::new(random),
-            viewed: Vec::new(),
+            files: Vec::new(),
+            has_volatile: false,
+            has_shared_files: false,
             unsettled: false,
             written_code: Vec::new(),
         }
@@ -111,6 +120,18 @@ impl<P: Platform> Space<P> {
 
     pub fn is_mapped(&self, range: &Range<u64>) -> bool {
         self.areas.gaps(range).next().is_none()
+    }
+
+    /// As much of `range` as is the program's memory, from its start.
+    pub fn mapped_start(&self, range: &Range<u64>) -> Range<u64> {
+        let mut end = range.start;
+        while let Some((next, area)) = self.areas.get_key_value(&end)
+            && area.owner == Owner::Program
+            && end < range.end
+        {
+            end = next.end;
+        }
+        range.start..end.min(range.end)
     }
 
     pub fn take_written_code(&mut self) -> Option<Range<u64>> {

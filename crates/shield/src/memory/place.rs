@@ -1,12 +1,24 @@
 //! Choosing addresses.
 
-use core::ops::Range;
+use core::{cell::Cell, ops::Range};
 
-use abi::layout::{CODE, NEAR, PAGE_SIZE, PROGRAM, TABLE};
+use abi::{
+    calls::Errno,
+    layout::{CODE, NEAR, PAGE_SIZE, PROGRAM, TABLE},
+};
 use rand_core::Rng;
 
-use super::Space;
-use crate::platform::Platform;
+use super::{Space, grow::GUARD_GAP};
+use crate::{
+    error::{Result, ensure},
+    host::file,
+    platform::Platform,
+};
+
+/// No host is asked for its limit on mappings before a program has this many.
+const FEW_AREAS: usize = 16_000;
+/// Of that limit, what is kept for the core.
+const OWN_AREAS: usize = 512;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Zone {
@@ -22,6 +34,9 @@ pub struct Zones {
     far_top: u64,
     stack_top: u64,
     heap_start: u64,
+    /// No gap of this length or more lies above this address in the far zone.
+    far_filled: Cell<Option<(u64, u64)>>,
+    most_areas: Option<usize>,
 }
 
 impl Zones {
@@ -33,7 +48,14 @@ impl Zones {
             stack_top: below(PROGRAM.end - PAGE_SIZE, 1 << 34),
             far_top: below(PROGRAM.end - (1 << 36), 1 << 40),
             heap_start: below(0x5600_0000_0000, 1 << 40),
+            far_filled: Cell::new(None),
+            most_areas: None,
         }
+    }
+
+    /// Some memory has become free.
+    pub fn reopen(&mut self) {
+        self.far_filled.set(None);
     }
 }
 
@@ -48,19 +70,50 @@ impl<P: Platform> Space<P> {
         self.zones.heap_start
     }
 
+    /// Refuses the program shortly before the host would refuse the core.
+    pub fn ensure_few_areas(&mut self) -> Result<()> {
+        if self.areas.len() < FEW_AREAS {
+            return Ok(());
+        }
+        let most = self.zones.most_areas.get_or_insert_with(|| {
+            let text = file::read_small(&mut self.platform, b"/proc/sys/vm/max_map_count");
+            let number = |text: &[u8]| str::from_utf8(text).ok()?.trim().parse().ok();
+            text.ok().and_then(|text| number(&text)).unwrap_or(65530)
+        });
+        ensure(self.areas.len() + OWN_AREAS < *most, Errno::ENOMEM)
+    }
+
     /// A free place for `length` bytes, at a multiple of `alignment`.
     pub fn find(&self, zone: Zone, length: u64, alignment: u64) -> Option<u64> {
-        let highest = |within: Range<u64>| {
-            let fit = |gap: Range<u64>| {
-                let start = gap.end.checked_sub(length)? / alignment * alignment;
-                (start >= gap.start).then_some(start)
-            };
-            self.areas.gaps(&within).filter_map(fit).last()
-        };
+        let highest = |within| self.highest(within, length, alignment);
+        let zones = &self.zones;
         match zone {
-            Zone::Near => highest(NEAR.start..self.zones.near_top).or_else(|| highest(NEAR)),
-            Zone::Far => highest(TABLE.end..self.zones.far_top),
-            Zone::Stack => highest(self.zones.far_top..self.zones.stack_top),
+            Zone::Near => highest(NEAR.start..zones.near_top).or_else(|| highest(NEAR)),
+            Zone::Far => {
+                let filled = zones.far_filled.get().filter(|&(least, _)| length >= least);
+                let start = highest(TABLE.end..filled.map_or(zones.far_top, |(_, top)| top))?;
+                if alignment == PAGE_SIZE {
+                    zones.far_filled.set(Some((length, start + length)));
+                }
+                Some(start)
+            }
+            Zone::Stack => highest(zones.far_top..zones.stack_top),
         }
+    }
+
+    fn highest(&self, within: Range<u64>, length: u64, alignment: u64) -> Option<u64> {
+        let fit = |gap: Range<u64>| {
+            let start = gap.end.checked_sub(length)? / alignment * alignment;
+            (start >= gap.start).then_some(start)
+        };
+        let mut end = within.end;
+        for (range, area) in self.areas.overlapping(&within).rev() {
+            if let Some(start) = fit(range.end..end) {
+                return Some(start);
+            }
+            let guard = if area.grows_down { GUARD_GAP } else { 0 };
+            end = end.min(range.start.saturating_sub(guard));
+        }
+        fit(within.start..end)
     }
 }

@@ -17,6 +17,7 @@ pub const SECRET: u8 = 0x5e;
 /// Each argument has this much room, and its inner parts lie in there too.
 const ROOM: u64 = 0x1000;
 pub const CONTROL_SIZE: u64 = 32;
+const CAPABILITY_VERSION: u32 = 0x2008_0522;
 
 pub struct Case {
     pub call: &'static Call,
@@ -60,9 +61,14 @@ impl Case {
             Arg::Path | Arg::Text => self.input(at, b"name\0"),
             Arg::In(len) => self.input(at, &vec![1; size(len)]),
             Arg::InOut(len) => self.both(at, &vec![1; size(len)]),
-            Arg::Out(len) | Arg::Found(len) | Arg::Filled(len, _) => self.output(at, size(len)),
+            Arg::Out(len) | Arg::Found(len) | Arg::Prefix(len) | Arg::Filled(len, _) => {
+                self.output(at, size(len))
+            }
+            Arg::Timeout => self.both(at, &[1; 16]),
+            Arg::ChildInfo => self.output(at, 28),
+            Arg::CapabilityHeader => self.both(at, [CAPABILITY_VERSION, 0].as_bytes()),
             Arg::Time => self.output(at, 16),
-            Arg::FdPair | Arg::Sized(_) => self.output(at, 8),
+            Arg::FdPair | Arg::Address | Arg::Value => self.output(at, 8),
             Arg::Size => self.both(at, 8_u32.as_bytes()),
             Arg::FdSet => self.both(at, 0x55_u64.as_bytes()),
             Arg::Polls(_) => (0..N).for_each(|index| {
@@ -129,7 +135,7 @@ impl Case {
             Reply::Count if self.has(|arg| arg == Arg::FdSet).is_some() => 3 * N as i64,
             Reply::Count | Reply::CountOrSize | Reply::Received(_) | Reply::AtMost(_) => N as i64,
             Reply::SameFd(_) => N as i64,
-            Reply::NewFd | Reply::Small => i32::MAX.into(),
+            Reply::NewFd | Reply::Small | Reply::Signed => i32::MAX.into(),
             Reply::Unsigned => u32::MAX.into(),
             Reply::Any => return None,
         })
@@ -206,6 +212,7 @@ impl Answer<'_> {
 fn size(len: Len) -> usize {
     match len {
         Len::Fixed(size) => size,
+        Len::Capabilities => 24,
         Len::Bytes(_) => N as usize,
         Len::Items(_, item) => N as usize * item,
     }

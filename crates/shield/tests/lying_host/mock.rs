@@ -55,6 +55,7 @@ struct Mock {
     script: Rc<RefCell<Script>>,
     runs: usize,
     in_call: bool,
+    has_epoll: bool,
     completion: Option<Completion>,
     signal: Option<SignalInfo>,
 }
@@ -65,6 +66,7 @@ pub fn play(script: Script) -> (Exit, Vec<u8>, Seen) {
         script: script.clone(),
         runs: 0,
         in_call: false,
+        has_epoll: false,
         completion: None,
         signal: None,
     };
@@ -129,6 +131,7 @@ impl Mock {
         match number {
             Sysno::openat => PROGRAM_FD,
             Sysno::getpid => 1234,
+            Sysno::epoll_create1 => script.args[0] as i64,
             Sysno::fstat | Sysno::newfstatat => {
                 let is_program = number == Sysno::fstat && args[0] == PROGRAM_FD as u64;
                 let mode = if is_program { 0o100_755 } else { 0o010_600 };
@@ -179,6 +182,9 @@ impl Platform for Mock {
             script.data[..32].copy_from_slice([ENTRY, SA_RESTORER, ENTRY, 0].as_bytes());
             cpu.gpr[RSP] = DATA.end - 8;
             (Sysno::rt_sigaction, [SIGNAL.into(), DATA.start, 0, 8, 0, 0])
+        } else if matches!(script.call, Sysno::epoll_wait | Sysno::epoll_pwait | Sysno::epoll_pwait2) && !self.has_epoll {
+            self.has_epoll = true;
+            (Sysno::epoll_create1, [0; 6])
         } else if script.seen.results.len() < script.times {
             self.in_call = true;
             cpu.gpr[RCX] = ENTRY + 2;
