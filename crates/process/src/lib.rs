@@ -17,6 +17,7 @@ mod entropy;
 mod frames;
 mod heap;
 pub mod highway;
+mod holes;
 mod link;
 mod long_string;
 mod platform;

@@ -43,6 +43,7 @@ impl<P: Platform> Shield<P> {
     fn step(&mut self) -> Result<()> {
         self.schedule()?;
         self.deliver_signals()?;
+        self.keep_up()?;
         let mut entry = Entry::Direct;
         // A thread that stopped within an instruction goes on before any other runs.
         while let Some(next) = self.run_thread(entry)? {
@@ -100,6 +101,7 @@ impl<P: Platform> Shield<P> {
         self.unreported.0 += ran.instructions;
         self.unreported.1 += ran.ticks;
         self.task.slice = self.task.slice.saturating_sub(ran.instructions);
+        self.credit = self.credit.saturating_add(ran.instructions);
         if self.space.platform.has_sensed() {
             self.sample()?;
         }
@@ -121,6 +123,7 @@ impl<P: Platform> Shield<P> {
 
     #[inline(never)]
     fn enter(&mut self, address: u64, entry: Entry) -> Result<Option<Entrance>> {
+        let entry = self.check_entry(address, entry)?;
         if self.code.needs_room() {
             self.leave_code()?;
             self.code.make_room(&mut self.space)?;
