@@ -167,6 +167,7 @@ impl Defence {
         area: Range<u64>,
     ) -> Result<bool, Error> {
         self.cold = true;
+        self.judge.faults += 1;
         self.pager.page_in(m, page, region, area)
     }
 

@@ -141,6 +141,15 @@ fn the_interrupts_that_come_with_input_do_not_stop_a_server() {
 }
 
 #[test]
+fn the_misses_of_pages_that_were_just_mapped_do_not_stop_a_start() {
+    let mut run = Run::new(|_| ());
+    for page in (1 << 30..).step_by(4).take(200) {
+        _ = (run.0).page_in(&mut run.1, page, Region::Data, page..page + 1);
+        assert_eq!(run.span(10, 2, LONG_EXIT), None);
+    }
+}
+
+#[test]
 fn only_a_server_that_has_outgrown_the_tier_gets_a_narrow_one() {
     let room = abi::tlb::TlbRoom::shared(16);
     for (pages, calls, hot) in [(1_500, 100, 1_500), (5_000, 1, 1_792), (5_000, 100, 896)] {

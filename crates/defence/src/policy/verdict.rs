@@ -13,6 +13,9 @@ const MOST_WAITED: u64 = 64 * STALL_PRICE;
 /// Waiting earns from so many cycles an instruction on, and so many then earn as one instruction.
 const SLOW_CYCLES: u64 = 4;
 const WAITING_PRICE: u64 = 2;
+/// What a chunk earns as it is mapped. Its lines are in no cache, and enough misses in a row take
+/// as long as any exit.
+const FAULT_CREDIT: u64 = 100_000;
 /// The most that an instruction's waiting earns, however a host slows it.
 const MOST_CREDIT: u64 = 128;
 
@@ -24,7 +27,7 @@ pub struct Verdict {
     pub exited: bool,
     /// And the TLB was found empty.
     pub emptied: bool,
-    /// What waiting for memory and system calls have earned, in instructions. Honest interrupts come
+    /// What waiting for memory, faults and calls have earned, in instructions. Honest interrupts come
     /// by the clock and with input, so such programs meet many in few instructions.
     pub credit: u64,
     /// Whether stalls pass unpaid and with no refill.
@@ -35,12 +38,15 @@ pub struct Judge {
     /// The cycles beyond one an instruction that the latest clean spans took, less the stalls that
     /// they have explained.
     waited: u64,
+    /// The pager's faults since the last reading.
+    pub faults: u64,
 }
 
 impl Judge {
     /// A program starts with cold caches.
     pub const NEW: Self = Self {
         waited: MOST_WAITED,
+        faults: 0,
     };
 
     /// A program that `overflows` the TLB may stall on its own page walks all the time, so its
@@ -78,6 +84,7 @@ impl Judge {
             .saturating_add(walking)
             .saturating_sub(working);
         let credit = (waiting / WAITING_PRICE).min(instructions.saturating_mul(MOST_CREDIT));
+        let credit = credit.saturating_add(core::mem::take(&mut self.faults) * FAULT_CREDIT);
         Verdict {
             stirred,
             // A whole canary alone excuses nothing: a host can evict other pages and spare it.
