@@ -59,6 +59,7 @@ pub fn validate(settings: &Settings) -> Result<(), &'static str> {
 pub struct Mechanisms {
     pub hide_pages: bool,
     pub pin_memory: bool,
+    pub sense: bool,
     pub refill: Refill,
     /// Instructions between rerandomizations, if the clock of instructions drives any.
     pub period: Option<u64>,
@@ -79,6 +80,8 @@ impl Mechanisms {
         let plain = Self {
             hide_pages: false,
             pin_memory: false,
+            sense: settings.on_alarm.is_some()
+                || !matches!(settings.preset, Preset::None | Preset::Pin),
             refill: Refill::Never,
             period: None,
             budget: None,

@@ -76,6 +76,11 @@ impl Defence {
         self.mechanisms.pin_memory
     }
 
+    /// Whether exits matter enough to pay for a sensor that is not free.
+    pub fn senses(&self) -> bool {
+        self.mechanisms.sense
+    }
+
     /// Whether pages are hidden in the TLB, so that every exit must be sensed.
     pub fn refills(&self) -> bool {
         self.mechanisms.refill != Refill::Never

@@ -23,8 +23,8 @@ use crate::{
 /// The instructions that pay for comparing one page.
 const PAGE_COST: u64 = 100_000;
 /// What any call pays, and one that may have waited.
-pub const CALL_CREDIT: u64 = 16 * PAGE_COST;
-const WAIT_CREDIT: u64 = 256 * PAGE_COST;
+pub const CALL_ALLOWANCE: u64 = 16 * PAGE_COST;
+const WAIT_ALLOWANCE: u64 = 256 * PAGE_COST;
 
 /// The argument that names the file which a call changes.
 #[inline(always)]
@@ -71,7 +71,7 @@ impl<P: Platform> Shield<P> {
     pub fn follow_call(&mut self, staged: &Staged, value: u64) -> Result<()> {
         let (number, args) = (staged.call.number, &staged.args);
         if staged.call.blocks != Blocks::Never {
-            self.earn(WAIT_CREDIT);
+            self.earn(WAIT_ALLOWANCE);
         }
         let truncates = |flags: u64| flags as u32 & O_TRUNC != 0;
         let fd = match (number, target(number, args)) {
@@ -98,7 +98,7 @@ impl<P: Platform> Shield<P> {
     /// Where another process may well have changed any file: it has ended, or left a lock.
     #[cold]
     fn follow_all(&mut self) -> Result<()> {
-        self.credit = u64::MAX;
+        self.allowance = u64::MAX;
         self.space.follow_by_name()
     }
 
@@ -137,14 +137,14 @@ impl<P: Platform> Shield<P> {
 
     #[inline(always)]
     pub fn earn(&mut self, instructions: u64) {
-        self.credit = self.credit.saturating_add(instructions);
+        self.allowance = self.allowance.saturating_add(instructions);
     }
 
     /// At each stop, compares what others can change, as often as its size allows.
     #[inline(always)]
     pub fn keep_up(&mut self) -> Result<()> {
         let has_some = self.space.has_volatile || self.code.foreign.pages().len() != 0;
-        if has_some && self.credit >= PAGE_COST {
+        if has_some && self.allowance >= PAGE_COST {
             self.compare_if_due()?;
         }
         Ok(())
@@ -153,10 +153,10 @@ impl<P: Platform> Shield<P> {
     #[cold]
     fn compare_if_due(&mut self) -> Result<()> {
         let volatile = self.space.volatile_pages();
-        if self.credit / PAGE_COST < (volatile + self.code.foreign.pages().len()) as u64 {
+        if self.allowance / PAGE_COST < (volatile + self.code.foreign.pages().len()) as u64 {
             return Ok(());
         }
-        self.credit = 0;
+        self.allowance = 0;
         if volatile > 0 {
             self.space.follow_volatile(&PROGRAM)?;
         }

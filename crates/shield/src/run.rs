@@ -101,7 +101,7 @@ impl<P: Platform> Shield<P> {
         self.unreported.0 += ran.instructions;
         self.unreported.1 += ran.ticks;
         self.task.slice = self.task.slice.saturating_sub(ran.instructions);
-        self.credit = self.credit.saturating_add(ran.instructions);
+        self.allowance = self.allowance.saturating_add(ran.instructions);
         if self.space.platform.has_sensed() {
             self.sample()?;
         }

@@ -95,7 +95,7 @@ pub fn run<P: Platform>(mut platform: P, mut boot: Boot) -> Exit {
         stack: stack.range,
         auxv: stack.auxv,
         request: Request::default(),
-        credit: 0,
+        allowance: 0,
         unreported: (0, 0),
         system_calls: 0,
         exec_strings: Default::default(),
@@ -123,7 +123,7 @@ fn defend(platform: &mut impl Platform, launch: &Launch, seed: [u8; 32]) -> Resu
     if let Program::Executed(handover) = &launch.program {
         defence.inherit_debt(handover.debt);
     }
-    let is_sensed = !launch.insecure_no_sensor && launch.record.is_none();
+    let is_sensed = defence.senses() && !launch.insecure_no_sensor && launch.record.is_none();
     if is_sensed && !platform.start_sensor(defence.refills())? {
         return Err(Error::failed(
             "this machine's time stamp cannot tell an empty TLB from a whole one, so the host's \

@@ -44,7 +44,7 @@ pub struct Shield<P> {
     /// Kept from call to call, with its buffer.
     pub request: Request,
     /// Instructions that have run since what others can change was last compared.
-    pub credit: u64,
+    pub allowance: u64,
     /// Instructions and ticks that the defence has not been told of.
     pub unreported: (u64, u64),
     pub system_calls: u64,

@@ -19,7 +19,7 @@ pub use credentials::Change;
 pub use memory::Mapped;
 
 use crate::{
-    coherence::CALL_CREDIT,
+    coherence::CALL_ALLOWANCE,
     cpu::RAX,
     error::{Result, recover},
     forward::Kind,
@@ -153,7 +153,7 @@ impl<P: Platform> Shield<P> {
     #[inline(always)]
     pub fn ordinary_call(&mut self) -> Result<()> {
         self.system_calls += 1;
-        self.earn(CALL_CREDIT);
+        self.earn(CALL_ALLOWANCE);
         let number = self.task.thread().cpu.gpr[RAX] as u32;
         let args = |shield: &Self| {
             shield.task.threads[shield.task.current]
