@@ -71,7 +71,7 @@ fn spelling_does_not_matter() {
         ("\"b\", \"a\"", "'a', 'b', 'a',"),
         ("aabbccddeeff", "AABBCCDDEEFF"),
         ("tool\" = ", "tool\".sha256 = "),
-        ("alpha = 2", "alpha = 2.0\nhot = 896"),
+        ("alpha = 2", "alpha = 2.0\nhot = 16384"),
         ("[80]", "[\"80\"]"),
     ] {
         assert_eq!(with(old, new), Ok(sample()), "{new}");

@@ -48,7 +48,7 @@ impl Pager {
         let too_large = !tier::is_code(chunk)
             && length > room
             && (length > VAST_AREA || held().len() as u64 > room);
-        self.outgrown = !self.strict && (too_large || tier.is_on_trial(chunk));
+        self.outgrown = !self.strict && (too_large || tier.was_crowded_out(chunk));
     }
 
     /// `pages` are gone, or have moved to start at `to`.

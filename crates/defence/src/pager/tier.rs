@@ -70,9 +70,9 @@ impl Tier {
         (self.chunks() * CHUNK).min(u64::from(self.room.data) * u64::from(tlb::SETS))
     }
 
-    /// Whether `chunk` was pushed out.
-    pub fn is_on_trial(&self, chunk: u64) -> bool {
-        self.on_trial.contains(&chunk)
+    /// Whether `chunk` was pushed out, with more than chance crowds out of a few sets.
+    pub fn was_crowded_out(&self, chunk: u64) -> bool {
+        self.on_trial.len() > SETS as usize && self.on_trial.contains(&chunk)
     }
 
     /// Finds a faulting chunk its place, with a resident tier to fall back on.

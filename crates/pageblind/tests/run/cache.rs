@@ -20,6 +20,7 @@ fn entries(folder: &Folder) -> Vec<PathBuf> {
             .map(|entry| entry.unwrap().path())
     };
     let mut entries: Vec<_> = inside(folder.path("cache")).flat_map(inside).collect();
+    entries.retain(|entry| !entry.ends_with("tlb"));
     entries.sort();
     entries
 }

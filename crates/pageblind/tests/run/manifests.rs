@@ -337,8 +337,8 @@ fn on_the_kernel_the_host_never_sees_what_was_refused() {
     folder.confine(&[], &[]);
     let attempt = format!("send-and-wait {}", listener.local_addr().unwrap().port());
     let (_running, vm) = vm::start(&folder, "", &["--manifest", MANIFEST], &[&attempt]);
-    // The line's end has overwritten its first letter.
-    assert!(vm.shows(b"aiting"));
+    // The line is so long that later calls leave its end alone.
+    assert!(vm.shows(b"waiting"));
     assert!(!vm.shows(&[b'Z'; 64]));
 }
 

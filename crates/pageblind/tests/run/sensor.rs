@@ -26,7 +26,7 @@ fn real_exits_are_sensed_in_quick_code_and_in_slow() {
 fn a_programs_own_gaps_do_not_stop_it() {
     let folder = Folder::new();
     folder.compile("honest.c", &[]);
-    for scene in ["strings 1000 2", "faults 20000 0", "signals 1000 0"] {
+    for scene in ["strings 40000 1", "faults 20000 0", "signals 1000 0"] {
         let words = Vec::from_iter(["./honest"].into_iter().chain(scene.split(' ')));
         folder.compare(&["--stats", "stats"], &words);
         assert!(folder.count("own_gaps") > 100, "{scene}");

@@ -43,7 +43,8 @@ fn code_frames(seen: &[Seen]) -> Vec<usize> {
 fn the_model_and_the_witness_see_the_same_code_frames_under_none() {
     let folder = Folder::new();
     let source = repository("examples/square-and-multiply/leaky.c");
-    folder.compile(&source, "leaky", &[]);
+    // The loader binds lazily by other code on QEMU's CPU than on this one.
+    folder.compile(&source, "leaky", &["-Wl,-z,now"]);
     let mut traces = Vec::new();
     for exponent in secrets(64, u8::MAX).chunks(32) {
         let target = target(&folder, "leaky", exponent);
