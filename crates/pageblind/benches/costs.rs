@@ -1,4 +1,4 @@
-//! Measures start-up, first-time rewriting, peak memory, and how time and memory grow with the work.
+//! Measures start-up, first-time rewriting, peak memory, coverage, and how time and memory grow with the work.
 //!
 //! `cargo bench --bench costs [-- --rounds N] [NAME...]`, with names of tables, or of programs for
 //! `growth`.
@@ -13,7 +13,7 @@ use common::{
     work::{PROGRAMS, prepare},
 };
 
-const TABLES: [&str; 4] = ["start", "rewrite", "memory", "growth"];
+const TABLES: [&str; 5] = ["start", "rewrite", "memory", "coverage", "growth"];
 const STARTS_A_ROUND: usize = 20;
 
 /// Prints the bytes of code that it has mapped from files.
@@ -31,8 +31,31 @@ fn main() {
             "start" => start(&folder, arguments.rounds * STARTS_A_ROUND),
             "rewrite" => rewrite(&folder, arguments.rounds),
             "memory" => memory(&folder),
+            "coverage" => coverage(&folder),
             _ => growth(&folder, &arguments.choose(&PROGRAMS, |name| name)),
         }
+    }
+}
+
+fn coverage(folder: &Folder) {
+    heading(
+        "The hot tier at the end: its pages, used_coverage and hot_coverage",
+        &["Program", "`--hot 896`", "This CPU's tier"],
+    );
+    folder.compile("rows.c", &[]);
+    for program in PROGRAMS.into_iter().chain(["rows"]) {
+        let words = match program {
+            "rows" => ["./rows", "7", "20000"].map(String::from).into(),
+            _ => prepare(folder, program, 1),
+        };
+        let words = Vec::from_iter(words.iter().map(String::as_str));
+        let [least, most] = ["896", "16384"].map(|hot| {
+            cost(folder.shielded(&["-q", "--hot", hot, "--stats", "stats"], &words));
+            let percent = |name: &str| (100.0 * folder.stats()[name].as_f64().unwrap()).floor();
+            let (used, all) = (percent("used_coverage"), percent("hot_coverage"));
+            format!("{}, {used}%, {all}%", folder.count("hot_pages"))
+        });
+        println!("| {program} | {least} | {most} |");
     }
 }
 
