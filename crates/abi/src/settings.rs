@@ -53,7 +53,7 @@ pub struct ExitBudget {
 
 impl ExitBudget {
     pub const DEFAULT: Self = Self {
-        every: 100_000,
+        every: 50_000,
         burst: 64,
     };
     pub const STRICT: Self = Self {

@@ -10,7 +10,7 @@ pub const GAP_CYCLES: u64 = 2_000;
 /// may be a *stall*, a few misses of the caches in a row.
 pub const LONG_GAP_CYCLES: u64 = 5_000;
 /// The instructions that a system call earns as.
-pub const CALL_CREDIT: u64 = 50_000;
+pub const CALL_CREDIT: u64 = 25_000;
 /// A canary that takes this many times as long as its control was not in the TLB.
 pub const LOST_RATIO: u64 = 3;
 /// No control is this quick, unless the time stamp was stopped.

@@ -115,7 +115,11 @@ fn serve(kind: Kind, time: Duration) -> Counts {
     let read = files.filter_map(|file| serde_json::from_slice(&fs::read(file.path()).ok()?).ok());
     let counts = Counts(read.collect());
     let ended = stop(server);
-    assert!(!ended.stderr.contains("stopped"), "{}", ended.stderr);
+    assert!(
+        !ended.stderr.contains("pageblind: stopped"),
+        "{}",
+        ended.stderr
+    );
     counts
 }
 

@@ -29,10 +29,6 @@ pub fn against_each_host() -> Result<String> {
             slowed(Observer::QuickFlush, 40),
         ),
         (
-            "`quick-flush`, guest 100x slower",
-            slowed(Observer::QuickFlush, 100),
-        ),
-        (
             "`selective`, guest 40x slower",
             slowed(Observer::Selective, 40),
         ),
@@ -44,14 +40,7 @@ pub fn against_each_host() -> Result<String> {
 }
 
 pub fn under_each_budget() -> Result<String> {
-    let budgets = [
-        (100, 16),
-        (100, 64),
-        (100, 128),
-        (25, 64),
-        (100, 256),
-        (100, 1000),
-    ];
+    let budgets = [(100, 64), (50, 64), (50, 256), (100, 1000)];
     let row = |(thousands, burst): (u64, u64)| {
         let (mut settings, every) = (Settings::default(), 1000 * thousands);
         settings.exit_budget = Some(ExitBudget { every, burst });

@@ -31,7 +31,7 @@ pub fn budget_to_respect(config: &Config) -> Option<ExitBudget> {
         .as_ref()
         .filter(|_| config.period.is_none())?;
     // An instruction of a slowed guest earns for its waiting too.
-    let earnings = 1 + config.slowdown.saturating_sub(16) / 8 * u64::from(!settings.strict);
+    let earnings = 1 + config.slowdown.saturating_sub(16) / 16 * u64::from(!settings.strict);
     // Ticks only estimate instructions, and starting to watch may have cost an exit.
     settings
         .budget()

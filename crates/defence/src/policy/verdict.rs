@@ -12,12 +12,12 @@ const STALL_PRICE: u64 = 500;
 const MOST_WAITED: u64 = 64 * STALL_PRICE;
 /// Waiting earns from so many cycles an instruction on, and so many then earn as one instruction.
 const SLOW_CYCLES: u64 = 4;
-const WAITING_PRICE: u64 = 2;
+const WAITING_PRICE: u64 = 4;
 /// What a chunk earns as it is mapped. Its lines are in no cache, and enough misses in a row take
 /// as long as any exit.
-const FAULT_CREDIT: u64 = 100_000;
+const FAULT_CREDIT: u64 = 50_000;
 /// The most that an instruction's waiting earns, however a host slows it.
-const MOST_CREDIT: u64 = 128;
+const MOST_CREDIT: u64 = 64;
 
 #[derive(Clone, Copy)]
 pub struct Verdict {

@@ -26,7 +26,7 @@ pub struct DefenceOptions {
     /// The most pages that full reloads after an exit; 0 for no refill [default: what the TLBs hold]
     #[arg(long, help_heading = REFILL, value_name = "PAGES")]
     hot: Option<u32>,
-    /// Have full allow one exit in R instructions, and B at once [default: 100k,64]
+    /// Have full allow one exit in R instructions, and B at once [default: 50k,64; 100k,64 with --strict]
     #[arg(long, help_heading = REFILL, value_name = "R,B", value_parser = budget)]
     exit_budget: Option<ExitBudget>,
     /// Have full keep all that is not hot in the ORAM, and read the sensor at every tick
