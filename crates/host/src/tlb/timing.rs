@@ -13,8 +13,10 @@ const CHUNK: usize = 4;
 const PLACES: usize = 4;
 /// The control has the same number of lines on so many pages: more than a first level holds.
 const CONTROL_PAGES: usize = 256;
-/// One page in so many may miss.
-const TOLERANCE: u64 = 16;
+/// One page in so many may seem to miss: conflicts in the caches look like up to one in ten. They
+/// come and go with the count, so the search ends only at one in `HOPELESS`.
+const TOLERANCE: u64 = 8;
+const HOPELESS: u64 = 4;
 /// The best of so many counts, since noise only slows.
 const TRIES: usize = 12;
 
@@ -24,12 +26,12 @@ pub enum Kind {
     Data,
 }
 
-/// The most ways, up to `most`, that are walked through with next to no miss.
+/// The most ways, up to `most`, that are walked through with few misses.
 pub fn ways(kind: Kind, most: u8) -> io::Result<u8> {
     let pages = usize::from(most) * SETS as usize;
     let (trial, control) = (Arena::new(PLACES * pages)?, Arena::new(CONTROL_PAGES)?);
-    let (mut held, mut failures) = (0, 0);
-    for ways in 1..=most {
+    let mut held = 0;
+    for ways in (1..=most).filter(|ways| *ways < 8 || ways % 2 == 0) {
         let count = usize::from(ways) * SETS as usize;
         let spread = trial.chain(kind, count, |index| {
             let (row, page) = (index / SETS as usize, index % SETS as usize);
@@ -49,12 +51,10 @@ pub fn ways(kind: Kind, most: u8) -> io::Result<u8> {
             packed.time();
             whole = whole.min(packed.time());
         }
-        if TOLERANCE * warm.saturating_sub(whole) < cold.saturating_sub(whole) {
-            (held, failures) = (ways, 0);
-        } else {
-            failures += 1;
-        }
-        if failures == 3 {
+        let (missed, all) = (warm.saturating_sub(whole), cold.saturating_sub(whole));
+        if TOLERANCE * missed < all {
+            held = ways;
+        } else if HOPELESS * missed > all {
             break;
         }
     }
