@@ -121,6 +121,16 @@ fn a_program_that_overflows_the_tlb_stalls_freely_but_pays_for_exits() {
 }
 
 #[test]
+fn the_longest_of_its_stalls_do_not_stop_it_either() {
+    let mut run = Run::new(|_| ());
+    run.outgrow();
+    run.span(1, 0, QUIET);
+    for gap in [QUICK_EXIT, QUICK_EXIT, QUICK_EXIT, QUICK_EXIT, LONG_EXIT].repeat(500) {
+        assert_eq!(run.span(10, 2, gap), None);
+    }
+}
+
+#[test]
 fn a_timer_does_not_stop_a_program_that_waits_for_memory() {
     // A pointer chase, with 1,000 interrupts a second.
     assert_eq!(Run::new(|_| ()).endures(8_000, 2_600_000, LONG_EXIT), None);

@@ -16,6 +16,9 @@ const WAITING_PRICE: u64 = 4;
 /// What a chunk earns as it is mapped. Its lines are in no cache, and enough misses in a row take
 /// as long as any exit.
 const FAULT_CREDIT: u64 = 50_000;
+/// What a stall earns in a program that overflows the TLB. Where memory is busy, one in a dozen of
+/// its page walks is a long gap.
+const WALK_CREDIT: u64 = 12_500;
 /// The most that an instruction's waiting earns, however a host slows it.
 const MOST_CREDIT: u64 = 64;
 
@@ -71,26 +74,25 @@ impl Judge {
         self.waited =
             (waited.saturating_sub(readings.saturating_add(instructions))).min(MOST_WAITED);
 
-        let stall = match timing.gap {
-            Some(Gap::Unexplained(cycles @ ..LONG_GAP_CYCLES)) if !timing.lost => cycles,
-            _ => 0,
-        };
-        let walking = if overflows { stall } else { 0 };
-        let stirred = !timing.is_clean() && walking == 0;
+        let is_short = matches!(timing.gap, Some(Gap::Unexplained(..LONG_GAP_CYCLES)));
+        let may_be_stall = is_short && !timing.lost;
+        let is_walk = may_be_stall && overflows;
+        let stirred = !timing.is_clean() && !is_walk;
         let suspect = stirred && timing.gap != Some(Gap::Own);
         let working = readings.saturating_add(instructions.saturating_mul(SLOW_CYCLES));
-        let waiting = timing
-            .cycles
-            .saturating_add(walking)
-            .saturating_sub(working);
-        let credit = (waiting / WAITING_PRICE).min(instructions.saturating_mul(MOST_CREDIT));
-        let credit = credit.saturating_add(core::mem::take(&mut self.faults) * FAULT_CREDIT);
+        let waiting = timing.cycles.saturating_sub(working) / WAITING_PRICE;
+        let credits = [
+            waiting.min(instructions.saturating_mul(MOST_CREDIT)),
+            timing.calls.saturating_mul(CALL_CREDIT),
+            core::mem::take(&mut self.faults).saturating_mul(FAULT_CREDIT),
+            u64::from(is_walk) * WALK_CREDIT,
+        ];
         Verdict {
             stirred,
             // A whole canary alone excuses nothing: a host can evict other pages and spare it.
-            exited: suspect && !(stall > 0 && self.explain_stall()),
+            exited: suspect && !(may_be_stall && self.explain_stall()),
             emptied: suspect && timing.lost,
-            credit: credit.saturating_add(timing.calls.saturating_mul(CALL_CREDIT)),
+            credit: credits.into_iter().fold(0, u64::saturating_add),
             stalls_freely: overflows,
         }
     }
