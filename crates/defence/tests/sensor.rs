@@ -20,7 +20,7 @@ const QUIET: Timing = ending(None, false);
 
 const fn ending(gap: Option<Gap>, lost: bool) -> Timing {
     Timing {
-        spans: 1,
+        spans: 2,
         cycles: 0,
         calls: 0,
         gap,
@@ -76,6 +76,13 @@ fn every_kind_of_exit_gets_a_refill_and_spends_the_budget() {
         assert_eq!(run.endures(10, 2, exit), Some(BURST - 1));
         assert_eq!(run.span(10, 2, exit), STOP);
     }
+}
+
+#[test]
+fn stalls_that_refills_cause_share_a_payment() {
+    let at_once = |exit| Run::new(|_| ()).endures(10, 2, Timing { spans: 1, ..exit });
+    assert_eq!(at_once(QUICK_EXIT), Some(9 * BURST));
+    assert_eq!(at_once(LONG_EXIT), Some(BURST));
 }
 
 #[test]

@@ -8,6 +8,7 @@ mod common;
 use std::{
     fs::{self, Permissions},
     os::unix::fs::PermissionsExt,
+    panic::catch_unwind,
     process::Stdio,
     sync::atomic::{AtomicBool, AtomicI32, Ordering::Relaxed},
     thread::{self, sleep},
@@ -105,10 +106,13 @@ fn serve(kind: Kind, time: Duration) -> Counts {
     let options = ["-q", "--stats", "counts/run.json", "--stats-every", "1"];
     let (server, started) = (site.start(Some(&options)), Instant::now());
     TRIED.store(server.id(), Relaxed);
-    while started.elapsed() < time {
-        site.load(6_000, true);
-        site.load(300, false);
-    }
+    let loaded = catch_unwind(|| {
+        while started.elapsed() < time {
+            site.load(6_000, true);
+            site.load(300, false);
+        }
+    });
+    assert!(loaded.is_ok(), "{}", server.stderr());
     TRIED.store(0, Relaxed);
     sleep(Duration::from_millis(1500));
     let files = fs::read_dir(stats).unwrap().flatten();

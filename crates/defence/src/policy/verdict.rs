@@ -10,6 +10,9 @@ const READING_CYCLES: u64 = 150;
 /// Cycles of waiting for memory that make one stall likely, and how many are remembered.
 const STALL_PRICE: u64 = 500;
 const MOST_WAITED: u64 = 64 * STALL_PRICE;
+/// A refill empties the caches, so the span after it may stall and call for the next. One payment
+/// covers so many of those.
+const ECHOES: u8 = 8;
 /// Waiting earns from so many cycles an instruction on, and so many then earn as one instruction.
 const SLOW_CYCLES: u64 = 4;
 const WAITING_PRICE: u64 = 4;
@@ -41,6 +44,8 @@ pub struct Judge {
     /// The cycles beyond one an instruction that the latest clean spans took, less the stalls that
     /// they have explained.
     waited: u64,
+    /// What is left of the last payment's [`ECHOES`].
+    echoes: u8,
     /// The pager's faults since the last reading.
     pub faults: u64,
 }
@@ -49,6 +54,7 @@ impl Judge {
     /// A program starts with cold caches.
     pub const NEW: Self = Self {
         waited: MOST_WAITED,
+        echoes: 0,
         faults: 0,
     };
 
@@ -79,6 +85,12 @@ impl Judge {
         let is_walk = may_be_stall && overflows;
         let stirred = !timing.is_clean() && !is_walk;
         let suspect = stirred && timing.gap != Some(Gap::Own);
+        self.echoes *= u8::from(timing.spans <= 1 && may_be_stall);
+        // A whole canary alone excuses nothing: a host can evict other pages and spare it.
+        let exited = suspect && !(may_be_stall && self.explain_stall());
+        if exited {
+            self.echoes = ECHOES;
+        }
         let working = readings.saturating_add(instructions.saturating_mul(SLOW_CYCLES));
         let waiting = timing.cycles.saturating_sub(working) / WAITING_PRICE;
         let credits = [
@@ -89,8 +101,7 @@ impl Judge {
         ];
         Verdict {
             stirred,
-            // A whole canary alone excuses nothing: a host can evict other pages and spare it.
-            exited: suspect && !(may_be_stall && self.explain_stall()),
+            exited,
             emptied: suspect && timing.lost,
             credit: credits.into_iter().fold(0, u64::saturating_add),
             stalls_freely: overflows,
@@ -98,6 +109,10 @@ impl Judge {
     }
 
     fn explain_stall(&mut self) -> bool {
+        if let Some(left) = self.echoes.checked_sub(1) {
+            self.echoes = left;
+            return true;
+        }
         let left = self.waited.checked_sub(STALL_PRICE);
         left.map(|left| self.waited = left).is_some()
     }

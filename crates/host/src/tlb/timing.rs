@@ -30,7 +30,7 @@ pub enum Kind {
 pub fn ways(kind: Kind, most: u8) -> io::Result<u8> {
     let pages = usize::from(most) * SETS as usize;
     let (trial, control) = (Arena::new(PLACES * pages)?, Arena::new(CONTROL_PAGES)?);
-    let mut held = 0;
+    let (mut held, mut last_fitted) = (0, true);
     for ways in (1..=most).filter(|ways| *ways < 8 || ways % 2 == 0) {
         let count = usize::from(ways) * SETS as usize;
         let spread = trial.chain(kind, count, |index| {
@@ -52,7 +52,9 @@ pub fn ways(kind: Kind, most: u8) -> io::Result<u8> {
             whole = whole.min(packed.time());
         }
         let (missed, all) = (warm.saturating_sub(whole), cold.saturating_sub(whole));
-        if TOLERANCE * missed < all {
+        let fits = TOLERANCE * missed < all;
+        // Noise in the control can flatter one count, and seldom two in a row.
+        if std::mem::replace(&mut last_fitted, fits) && fits {
             held = ways;
         } else if HOPELESS * missed > all {
             break;
