@@ -133,7 +133,7 @@ fn the_longest_of_its_stalls_do_not_stop_it_either() {
     run.outgrow();
     run.span(1, 0, QUIET);
     for gap in [QUICK_EXIT, QUICK_EXIT, QUICK_EXIT, QUICK_EXIT, LONG_EXIT].repeat(500) {
-        assert_eq!(run.span(10, 2, gap), None);
+        assert_eq!(run.span(1_000, 250, gap), None);
     }
 }
 
