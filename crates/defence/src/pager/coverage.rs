@@ -5,7 +5,10 @@
 use alloc::vec::Vec;
 use core::ops::Range;
 
-use abi::layout::{PAGE_SIZE, TABLE};
+use abi::{
+    layout::{PAGE_SIZE, TABLE},
+    tlb::{SETS, TlbRoom},
+};
 
 use super::{Pager, clip, tier};
 use crate::machine::Region;
@@ -31,10 +34,12 @@ impl Pager {
         (code.held().len() + table.len()) as u64 + stored
     }
 
-    /// Whether the program has more data mapped than the hot tier holds.
+    /// Whether the program stalls by its size alone: it has more data mapped than the hot tier holds,
+    /// or more hot pages than the smallest TLBs, whose refill empties the caches.
     pub fn overflows_tlb(&self) -> bool {
         let data = self.regions[Region::Data as usize].mapped().len() as u64;
-        (self.tier.as_ref()).is_some_and(|tier| data > tier.data_pages())
+        let least = usize::from(TlbRoom::default().both) * SETS as usize;
+        (self.tier.as_ref()).is_some_and(|tier| data > tier.data_pages() || self.hot() > least)
     }
 
     /// Notices a fault that the tier was too small to spare the program, though it may now find a
