@@ -1,6 +1,7 @@
 //! Reloading the TLB, so that the host's faults and accessed bits show nothing new.
 
 use crate::{
+    machine::Reading,
     policy::Policy,
     report::{Event, Stats},
     tlb::{Tlb, Touch},
@@ -8,7 +9,9 @@ use crate::{
 
 /// A disturbed pass shows the host nothing, since another follows, and cold caches disturb a few.
 /// Later ones are paid for, so that a host that allows no progress ends the run.
-const FREE_PASSES: u32 = 8;
+const FREE_PASSES: u32 = 32;
+/// Busy memory stalls pass after pass, so this many such passes count as one.
+const STALLED_PASSES: u32 = 32;
 
 /// Touches the pages until a pass is clean, or the policy has something to say.
 pub fn refill(
@@ -18,17 +21,19 @@ pub fn refill(
     stats: &mut Stats,
 ) -> Option<Event> {
     stats.refills += 1;
-    for pass in 0.. {
+    let mut spoilt = 0_u32;
+    loop {
         stats.refill_passes += 1;
-        if m.touch(lists).is_clean() {
-            break;
-        }
-        if pass >= FREE_PASSES {
+        spoilt = spoilt.saturating_add(match m.touch(lists) {
+            reading if reading.is_clean() => return None,
+            Reading::Timed(timing) if timing.may_be_stall() => 1,
+            _ => STALLED_PASSES,
+        });
+        if spoilt > FREE_PASSES * STALLED_PASSES {
             let event = policy.pay_for_pass(stats);
             if event.is_some() || policy.has_given_up() {
                 return event;
             }
         }
     }
-    None
 }

@@ -61,6 +61,10 @@ impl Timing {
     pub fn is_clean(&self) -> bool {
         self.gap.is_none() && !self.lost
     }
+
+    pub fn may_be_stall(&self) -> bool {
+        matches!(self.gap, Some(Gap::Unexplained(..LONG_GAP_CYCLES))) && !self.lost
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -217,16 +217,16 @@ fn a_host_sees_a_bounded_share_however_it_spaces_its_exits() {
 
 #[test]
 fn no_program_resumes_after_a_pass_that_was_not_clean() {
-    for spoilt in [QUICK_EXIT, HIDDEN_FLUSH].map(Reading::Timed) {
+    for (spoilt, free) in [(LONG_EXIT, 32), (HIDDEN_FLUSH, 32), (QUICK_EXIT, 1_024)] {
         let resume = |passes: usize| {
             let Run(mut defence, mut mock) = Run::new(|_| ());
-            mock.passes = vec![spoilt; passes].into();
+            mock.passes = vec![Reading::Timed(spoilt); passes].into();
             let event = defence.resume(&mut mock, Whereabouts::default());
             (event, defence.stats().refill_passes, defence.stats().exits)
         };
-        assert_eq!(resume(8), (None, 9, 0));
-        assert_eq!(resume(30), (None, 31, 22));
-        assert_eq!(resume(1_000).0, STOP);
+        assert_eq!(resume(free), (None, free as u64 + 1, 0));
+        assert_eq!(resume(free + 22), (None, free as u64 + 23, 22));
+        assert_eq!(resume(free + 1_000).0, STOP);
     }
 }
 

@@ -2,7 +2,7 @@
 
 use crate::{
     machine::Reading,
-    sensor::{CALL_CREDIT, Gap, LONG_GAP_CYCLES, Timing},
+    sensor::{CALL_CREDIT, Gap, Timing},
 };
 
 /// What a reading may take.
@@ -19,9 +19,9 @@ const WAITING_PRICE: u64 = 4;
 /// What a chunk earns as it is mapped. Its lines are in no cache, and enough misses in a row take
 /// as long as any exit.
 const FAULT_CREDIT: u64 = 50_000;
-/// What a stall earns in a program that overflows the TLB. Where memory is busy, one in a dozen of
-/// its page walks is a long gap.
-const WALK_CREDIT: u64 = 12_500;
+/// What a stall earns that size or waiting explains. Where memory is busy, one in a dozen is a long
+/// gap.
+const STALL_CREDIT: u64 = 12_500;
 /// The most that an instruction's waiting earns, however a host slows it.
 const MOST_CREDIT: u64 = 64;
 
@@ -80,11 +80,11 @@ impl Judge {
         self.waited =
             (waited.saturating_sub(readings.saturating_add(instructions))).min(MOST_WAITED);
 
-        let is_short = matches!(timing.gap, Some(Gap::Unexplained(..LONG_GAP_CYCLES)));
-        let may_be_stall = is_short && !timing.lost;
+        let may_be_stall = timing.may_be_stall();
         let is_walk = may_be_stall && overflows;
         let stirred = !timing.is_clean() && !is_walk;
         let suspect = stirred && timing.gap != Some(Gap::Own);
+        let is_likely = may_be_stall && (overflows || self.waited >= STALL_PRICE);
         self.echoes *= u8::from(timing.spans <= 1 && may_be_stall);
         // A whole canary alone excuses nothing: a host can evict other pages and spare it.
         let exited = suspect && !(may_be_stall && self.explain_stall());
@@ -97,7 +97,7 @@ impl Judge {
             waiting.min(instructions.saturating_mul(MOST_CREDIT)),
             timing.calls.saturating_mul(CALL_CREDIT),
             core::mem::take(&mut self.faults).saturating_mul(FAULT_CREDIT),
-            u64::from(is_walk) * WALK_CREDIT,
+            u64::from(is_likely) * STALL_CREDIT,
         ];
         Verdict {
             stirred,
