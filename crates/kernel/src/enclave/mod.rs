@@ -6,6 +6,7 @@ mod futex;
 mod hidden;
 mod lower;
 mod platform;
+mod refill;
 mod run;
 mod source;
 mod spawn;
@@ -53,6 +54,8 @@ pub struct Enclave {
     is_overdue: bool,
     /// The registers of a refill.
     refill_cpu: Option<Box<Cpu>>,
+    /// Those that name the list in the window, once there is one.
+    last_round: Option<[u64; 3]>,
     /// The way to the monitor, if it has one.
     sender: Option<Sender>,
 }
@@ -77,6 +80,7 @@ impl Enclave {
             slice: 0,
             is_overdue: false,
             refill_cpu: None,
+            last_round: None,
             sender,
         }
     }

@@ -1,18 +1,12 @@
-//! Running ring 3: the program, and the refills.
+//! Running ring 3.
 
-use alloc::boxed::Box;
-
-use abi::{
-    context::{COUNTING_REGISTER, TICK_BITS, slot},
-    layout::{PAGE_SIZE, REFILL_RET_OFFSET},
-};
-use defence::{Reading, Touch, Use};
+use abi::context::{COUNTING_REGISTER, TICK_BITS, slot};
 use linux_raw_sys::general::*;
 use shield::{Access, Cpu, Ran, Stop, Trap};
 
 use super::{
     Enclave,
-    window::{self, GS_BASE, LIMIT, REFILL_STACK, Way},
+    window::{GS_BASE, LIMIT, Way},
 };
 use crate::{
     cpu::{
@@ -42,7 +36,16 @@ impl Enclave {
             _ => self.window.set(slot::COUNTER, counter),
         }
         let mut frame = Frame::at(at.into(), cpu.flags);
-        let stopped = self.enter(cpu, &mut frame);
+        let stopped = loop {
+            if let Some(stopped) = self.enter(cpu, &mut frame) {
+                break stopped;
+            }
+            // The shield can take over only at the next tick, and the way there must not show.
+            if self.window.has_sensor && tlb::losses() != self.losses_seen {
+                self.window.set(LIMIT, 0);
+                self.repeat_last_round();
+            }
+        };
         cpu.flags = frame.flags & KEPT_FLAGS;
         self.exited |= sensor::take();
 
@@ -73,77 +76,32 @@ impl Enclave {
         }
     }
 
-    pub(super) fn refill(&mut self, lists: [&[Touch]; 2]) -> Reading {
-        let mut cpu = self
-            .refill_cpu
-            .take()
-            .unwrap_or_else(|| Box::new(Cpu::new(0)));
-        let address = |touch: &Touch| (touch.page * PAGE_SIZE + REFILL_RET_OFFSET, touch.how);
-        let mut touches = lists.into_iter().flatten().map(address).peekable();
-        let [start, next] = window::refill_addresses();
+    /// Runs until the window is left, or for a fault that is the shield's to see to. `None` after
+    /// one that the kernel has seen to.
+    pub(super) fn enter(&mut self, cpu: &mut Cpu, frame: &mut Frame) -> Option<Result<Way, Trap>> {
         tlb::settle();
-        self.exited_before_refill |= sensor::take();
-        self.losses_seen = tlb::losses();
-        loop {
-            [cpu.gpr[7], cpu.gpr[6], cpu.gpr[2]] = self.window.list(&mut touches);
-            // A page may lie past the end of its file.
-            for rip in [start].into_iter().chain([next; window::LIST_ROOM]) {
-                cpu.gpr[4] = REFILL_STACK - 16;
-                if self.enter(&mut cpu, &mut Frame::at(rip, 0)).is_ok() {
-                    break;
-                }
+        ring3::enter(cpu, frame, GS_BASE);
+        match frame.vector {
+            vector::LEAVE => {
+                // The program's own `int` faults, as one for any other vector does.
+                let way = Way::before(frame.rip);
+                frame.rip = frame.rip.wrapping_sub(2);
+                Some(way.ok_or_else(|| trap(frame, cpu, 0)))
             }
-            if touches.peek().is_none() {
-                break;
+            vector::TIMER.. => {
+                self.interrupted(frame.vector);
+                None
             }
-        }
-        self.refill_cpu = Some(cpu);
-        Reading::Exact {
-            exited: sensor::take(),
-        }
-    }
-
-    /// `None` for a page that a refill must not touch.
-    pub(super) fn use_of_page(&self, page: u64) -> Option<Use> {
-        let start = page.checked_mul(PAGE_SIZE)?;
-        let area = self.areas.get(&start)?;
-        match (area.access.read && !area.is_shared()).then_some(area.access)? {
-            Access { execute: true, .. } => Some(Use::Execute),
-            Access { write: true, .. } => Some(Use::Write),
-            _ => Some(Use::Read),
-        }
-    }
-
-    /// Runs until the window is left, or for a fault that is the shield's to see to.
-    fn enter(&mut self, cpu: &mut Cpu, frame: &mut Frame) -> Result<Way, Trap> {
-        loop {
-            tlb::settle();
-            ring3::enter(cpu, frame, GS_BASE);
-            match frame.vector {
-                vector::LEAVE => {
-                    // The program's own `int` faults, as one for any other vector does.
-                    let way = Way::before(frame.rip);
-                    frame.rip = frame.rip.wrapping_sub(2);
-                    return way.ok_or_else(|| trap(frame, cpu, 0));
-                }
-                vector::TIMER.. => self.interrupted(frame.vector),
-                vector::PAGE_FAULT => {
-                    let address = cpu::faulted_address();
-                    let need = Access {
-                        read: true,
-                        write: frame.error & Trap::WRITE != 0,
-                        execute: frame.error & Trap::FETCH != 0,
-                    };
-                    if !self.mend(address, need) {
-                        return Err(trap(frame, cpu, address));
-                    }
-                }
-                _ => return Err(trap(frame, cpu, 0)),
+            vector::PAGE_FAULT => {
+                let address = cpu::faulted_address();
+                let need = Access {
+                    read: true,
+                    write: frame.error & Trap::WRITE != 0,
+                    execute: frame.error & Trap::FETCH != 0,
+                };
+                (!self.mend(address, need)).then(|| Err(trap(frame, cpu, address)))
             }
-            // The sensor may have been armed again, or the TLB lost: stop at the next tick.
-            if tlb::losses() != self.losses_seen {
-                self.window.set(LIMIT, 0);
-            }
+            _ => Some(Err(trap(frame, cpu, 0))),
         }
     }
 
