@@ -23,6 +23,7 @@ pub fn refill(
     stats.refills += 1;
     let mut spoilt = 0_u32;
     loop {
+        policy.shelter.wait(m);
         stats.refill_passes += 1;
         spoilt = spoilt.saturating_add(match m.touch(lists) {
             reading if reading.is_clean() => return None,

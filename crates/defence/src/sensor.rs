@@ -9,6 +9,9 @@ pub const GAP_CYCLES: u64 = 2_000;
 /// A confidential VM's exit is longer: one of SEV-SNP's was measured at 7,135 cycles. A shorter gap
 /// may be a *stall*, a few misses of the caches in a row.
 pub const LONG_GAP_CYCLES: u64 = 5_000;
+/// So many long gaps in an idle loop, before it has run for so many cycles, are a *storm*.
+pub const STORM_GAPS: u32 = 4;
+pub const CALM_CYCLES: u64 = 2_000_000;
 /// The instructions that a system call earns as.
 pub const CALL_CREDIT: u64 = 25_000;
 /// A canary that takes this many times as long as its control was not in the TLB.

@@ -43,6 +43,10 @@ pub trait Tlb {
     /// Arms the sensor, touches the platform's own fixed pages and then these in order, and reads
     /// the sensor for that time alone.
     fn touch(&mut self, lists: [&[Touch]; 2]) -> Reading;
+    /// Watches for a [storm](crate::sensor::STORM_GAPS), and sleeps if there is one.
+    fn sleeps_in_storm(&mut self, _milliseconds: u32) -> bool {
+        false
+    }
     /// The entries of [`abi::access_map`].
     fn access_map(&mut self) -> &mut [u64];
 }

@@ -79,6 +79,26 @@ fn every_kind_of_exit_gets_a_refill_and_spends_the_budget() {
 }
 
 #[test]
+fn a_storm_is_sat_out_for_a_while_and_earns_nothing() {
+    let exits_until_calm = |milliseconds| {
+        let mut run = Run::new(|_| ());
+        run.1.storm = milliseconds;
+        let mut exits = 0;
+        while run.1.storm > 0 {
+            if run.span(10, 2, LONG_EXIT) == STOP {
+                return Err(exits);
+            }
+            assert!(run.refills());
+            exits += 1;
+        }
+        assert_eq!(run.endures(10, 2, LONG_EXIT), Some(BURST - exits));
+        Ok(exits)
+    };
+    assert_eq!(exits_until_calm(9_000), Ok(BURST / 4 + 1));
+    assert_eq!(exits_until_calm(11_000), Err(BURST));
+}
+
+#[test]
 fn stalls_that_refills_cause_share_a_payment() {
     let at_once = |exit| Run::new(|_| ()).endures(10, 2, Timing { spans: 1, ..exit });
     assert_eq!(at_once(QUICK_EXIT), Some(9 * BURST));

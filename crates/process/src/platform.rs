@@ -151,6 +151,10 @@ impl Tlb for Process {
         Reading::Timed(self.sensor.watch_pass(own.chain(steps)))
     }
 
+    fn sleeps_in_storm(&mut self, milliseconds: u32) -> bool {
+        crate::sensor::sleeps_in_storm(milliseconds)
+    }
+
     fn access_map(&mut self) -> &mut [u64] {
         self.switch.access_map()
     }

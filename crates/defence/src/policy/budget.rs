@@ -62,6 +62,11 @@ impl Budget {
         owed <= self.capacity
     }
 
+    /// Whether a quarter is spent.
+    pub fn is_strained(&self) -> bool {
+        self.debt() > self.capacity / 4
+    }
+
     /// The fewest tokens that it has held.
     pub fn headroom(&self) -> u64 {
         (self.capacity - self.deepest) / self.price

@@ -2,6 +2,7 @@
 
 mod budget;
 mod pacer;
+mod storm;
 mod verdict;
 mod window;
 
@@ -13,6 +14,7 @@ use crate::report::{Cause, Event, Stats};
 use crate::sensor::{Gap, Pace};
 use budget::Budget;
 use pacer::Pacer;
+use storm::Shelter;
 pub use verdict::{Judge, Verdict};
 use window::Window;
 
@@ -33,6 +35,7 @@ pub struct Policy {
     pacer: Pacer,
     window: Window,
     pub budget: Option<Budget>,
+    pub shelter: Shelter,
     /// Instructions between rerandomizations at the normal rate; infinite if there is none.
     period: f64,
     /// Alarmed windows in a row.
@@ -50,6 +53,7 @@ impl Policy {
         let mechanisms = Mechanisms::of(settings);
         let mut policy = Self {
             budget: mechanisms.budget.map(Budget::new),
+            shelter: Shelter::default(),
             period: mechanisms
                 .period
                 .map_or(f64::INFINITY, |period| period as f64),
@@ -149,7 +153,13 @@ impl Policy {
     fn charge(&mut self, instructions: u64, exited: bool) -> Option<Event> {
         let budget = self.budget.as_mut()?;
         budget.earn(instructions);
-        if !exited || budget.spend() {
+        if !exited {
+            return None;
+        }
+        if budget.spend() {
+            if !self.reported {
+                self.shelter.note_exit(budget);
+            }
             return None;
         }
         self.raise(Cause::Budget)

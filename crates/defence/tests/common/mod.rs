@@ -22,6 +22,8 @@ pub struct Mock {
     pub touched: Vec<Touch>,
     pub disturbed: bool,
     pub access_map: Vec<u64>,
+    /// Milliseconds that a storm still lasts.
+    pub storm: u32,
 }
 
 impl Mock {
@@ -37,6 +39,7 @@ impl Mock {
             passes: VecDeque::new(),
             touched: Vec::new(),
             disturbed: false,
+            storm: 0,
             access_map: vec![0; ENTRIES],
         }
     }
@@ -138,6 +141,12 @@ impl Tlb for Mock {
     fn touch(&mut self, lists: [&[Touch]; 2]) -> Reading {
         self.touched = lists.concat();
         self.passes.pop_front().unwrap_or(self.reading)
+    }
+
+    fn sleeps_in_storm(&mut self, milliseconds: u32) -> bool {
+        let rages = self.storm > 0;
+        self.storm = self.storm.saturating_sub(milliseconds);
+        rages
     }
 
     fn access_map(&mut self) -> &mut [u64] {

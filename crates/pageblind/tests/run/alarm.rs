@@ -4,7 +4,7 @@ use std::{thread::sleep, time::Duration};
 
 use abi::layout::CODE;
 
-use crate::support::{Folder, Launch, Running, is_thorough};
+use crate::support::{Folder, Launch, Running, is_thorough, keep_to_one_cpu};
 
 /// Single-steps a running child until it ends or `enough` holds for the step and where it is.
 fn single_step(running: &Running, mut enough: impl FnMut(u64, u64) -> bool) {
@@ -35,12 +35,7 @@ fn single_step(running: &Running, mut enough: impl FnMut(u64, u64) -> bool) {
 
 /// On the tracer's CPU, where a step is quickest.
 fn spinner(folder: &Folder, options: &[&str]) -> Running {
-    // SAFETY: the set is valid, and it binds only this test's thread and its children.
-    unsafe {
-        let mut set = std::mem::zeroed();
-        libc::CPU_SET(libc::sched_getcpu() as usize, &mut set);
-        libc::sched_setaffinity(0, size_of_val(&set), &set);
-    }
+    keep_to_one_cpu();
     let mut running = folder
         .compile("spin.c", &["-static"])
         .shielded(&[options, &["--stats", "stats"]].concat(), &["./spin"])

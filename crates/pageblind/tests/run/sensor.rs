@@ -1,8 +1,12 @@
 //! The time-stamp sensor and the hot tier, on this CPU.
 
-use std::fs;
+use std::{
+    fs,
+    thread::sleep,
+    time::{Duration, Instant},
+};
 
-use crate::support::{Folder, Launch, skip};
+use crate::support::{Folder, Launch, keep_to_one_cpu, skip};
 
 #[test]
 #[cfg_attr(not(in_vm), ignore = "only a VM's `cpuid` is an exit")]
@@ -40,6 +44,23 @@ fn waiting_for_memory_does_not_stop_a_program() {
     for mebibytes in ["2", "128"] {
         folder.compare(&[], &["./honest", "work", "2000000", mebibytes]);
     }
+}
+
+/// A neighbour on the same CPU wakes as often as Linux lets it.
+#[test]
+fn a_storm_of_interrupts_is_sat_out() {
+    let folder = Folder::new();
+    folder.compile("honest.c", &[]);
+    keep_to_one_cpu();
+    let words = ["./honest", "work", "20000000", "1"];
+    let running = folder.shielded(&[], &words).start();
+    // SAFETY: it shortens only this thread's sleeps.
+    unsafe { libc::prctl(libc::PR_SET_TIMERSLACK, 1) };
+    let started = Instant::now();
+    while started.elapsed() < Duration::from_secs(2) {
+        sleep(Duration::from_micros(30));
+    }
+    (running.end()).assert_like(&folder.native(&words).end(), "after a storm");
 }
 
 /// Honest exits spend a budget that is never earned back, though no process has enough alone.

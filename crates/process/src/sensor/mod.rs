@@ -5,6 +5,7 @@
 
 mod canary;
 mod reading;
+mod storm;
 
 use core::{arch::x86_64::_rdtsc, mem::take, sync::atomic::Ordering::Relaxed};
 
@@ -16,6 +17,7 @@ use canary::Canary;
 use defence::sensor::{GAP_CYCLES, Gap, Pace, Timing};
 use linux_raw_sys::general::RUSAGE_THREAD;
 use reading::*;
+pub use storm::sleeps_in_storm;
 
 use crate::{
     context::{get, set},

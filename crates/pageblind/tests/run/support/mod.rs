@@ -30,6 +30,16 @@ pub fn is_thorough() -> bool {
     std::env::args().any(|word| word == "--ignored" || word == "--include-ignored")
 }
 
+/// Binds the calling thread, and the children that it starts, to the CPU that it is on.
+pub fn keep_to_one_cpu() {
+    // SAFETY: the set is valid.
+    unsafe {
+        let mut set = std::mem::zeroed();
+        libc::CPU_SET(libc::sched_getcpu() as usize, &mut set);
+        libc::sched_setaffinity(0, size_of_val(&set), &set);
+    }
+}
+
 pub struct Folder(TempDir);
 
 impl Folder {
