@@ -82,7 +82,7 @@ pub const CALLS: &[Call] = &[
 
     call(S::clock_gettime, &[Clock, Time], Zero),
     call(S::clock_getres, &[Clock, Time], Zero),
-    call(S::clock_settime, &[Int, In(Fixed(16))], Zero),
+    call(S::clock_settime, &[Clock, In(Fixed(16))], Zero),
     call(S::adjtimex, &[InOut(TIMEX)], Small),
     call(S::clock_adjtime, &[Int, InOut(TIMEX)], Small),
     call(S::gettimeofday, &[Out(Fixed(16)), Out(Fixed(8))], Zero),
