@@ -74,7 +74,7 @@ pub const CALLS: &[Call] = &[
     call(S::sched_rr_get_interval, &[Task, Time], Zero),
     call(S::sched_yield, &[], Zero),
     call(S::getcpu, &[Out(INT), Out(INT)], Zero),
-    call(S::personality, &[Int], Small),
+    call(S::personality, &[Int], Unsigned),
     call(S::uname, &[Out(Fixed(390))], Zero),
     call(S::sysinfo, &[Out(Fixed(112))], Zero),
     call(S::sethostname, &[In(Items(1, 1)), Int], Zero),
