@@ -3,8 +3,8 @@
 use alloc::{collections::BTreeSet, format, vec::Vec};
 use core::ops::Range;
 
-/// Ids of threads other than the first: above every real id, and within a futex's 30 bits.
-const THREAD_IDS: Range<u32> = 1 << 22..1 << 30;
+/// Ids of threads other than the first: above every real id, and within a CPU clock's 28 bits.
+const THREAD_IDS: Range<u32> = 1 << 22..1 << 28;
 
 #[derive(Clone)]
 pub struct Identity {

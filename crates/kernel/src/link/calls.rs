@@ -197,7 +197,7 @@ impl Link {
 
 pub(super) fn split(reply: i64) -> Result<u64, Errno> {
     match reply {
-        -133..=-1 => Err(Errno::new(-reply as i32)),
+        -511..=-1 => Err(Errno::new(-reply as i32)),
         ..0 => malformed("an unknown error number"),
         _ => Ok(reply as u64),
     }

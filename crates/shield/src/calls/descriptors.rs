@@ -15,7 +15,11 @@ use crate::{
 const CLOSE_RANGE_UNSHARE: u32 = 2;
 /// A level and an option.
 const PACKET_FANOUT_DATA: (u32, u32) = (263, 22);
+const PACKET_TX_RING: (u32, u32) = (263, 13);
 const XDP_UMEM_REG: (u32, u32) = (283, 4);
+const IP: u32 = 0;
+const IPV6: u32 = 41;
+const RDS: u32 = 276;
 
 impl<P: Platform> Shield<P> {
     pub(super) fn duplicate(&mut self, number: Sysno, args: [u64; 6]) -> Result<Step> {
@@ -47,14 +51,19 @@ impl<P: Platform> Shield<P> {
     }
 
     pub(super) fn setsockopt(&mut self, args: [u64; 6]) -> Result<Step> {
-        // With these the host would read memory that is not the request, or after the reply.
+        // With these the host would use memory that is not the request, or after the reply.
         let reaches_out = matches!(
             (args[1] as u32, args[2] as u32),
             (
                 SOL_SOCKET,
                 SO_ATTACH_FILTER | SO_ATTACH_REUSEPORT_CBPF | SO_ZEROCOPY
             ) | PACKET_FANOUT_DATA
+                | PACKET_TX_RING
                 | XDP_UMEM_REG
+                // Netfilter's tables and their counters, and regions for remote access.
+                | (IP, 64 | 96 | 128 | 129)
+                | (IPV6, 64)
+                | (RDS, 2 | 7)
         );
         ensure(!reaches_out, Errno::ENOPROTOOPT)?;
         self.forward_as(Sysno::setsockopt, args)

@@ -108,7 +108,7 @@ served! { |s, a|
     dup2 => s.duplicate(Sysno::dup2, a), "";
     dup3 => s.duplicate(Sysno::dup3, a), "";
     close_range => s.close_range(a), "";
-    setsockopt => s.setsockopt(a), "No socket filters, no `SO_ZEROCOPY` and no memory for XDP.";
+    setsockopt => s.setsockopt(a), "No socket filters, netfilter tables, `SO_ZEROCOPY` or `PACKET_TX_RING`, and no memory for XDP or RDS.";
     getdents64 => s.getdents64(a), "`/proc/self/fd` leaves out pageblind's own descriptor.";
     sendmmsg => s.first_message(Sysno::sendmsg, a), "It waits for the first message only.";
     recvmmsg => s.first_message(Sysno::recvmsg, a), "It waits for the first message only, as with `MSG_WAITFORONE`.";

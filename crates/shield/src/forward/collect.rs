@@ -87,6 +87,10 @@ impl Staged {
             Reply::Zero => 0,
             Reply::CountOrSize if self.capacity == 0 => small,
             Reply::Received(flags) if self.args[flags] as u32 & MSG_TRUNC != 0 => small,
+            // A Unix socket counts its urgent byte even where there is no room for it.
+            Reply::Received(flags) if self.args[flags] as u32 & MSG_OOB != 0 => {
+                self.capacity.max(1)
+            }
             Reply::Count | Reply::CountOrSize | Reply::Received(_) => self.capacity,
             Reply::AtMost(index) => self.args[index],
             Reply::Small | Reply::Signed | Reply::SameFd(_) => small,

@@ -22,6 +22,8 @@ pub enum Form {
     Value,
     /// Linux reads the buffer first, and may go by a count in there and not by the size.
     Question,
+    /// A `Question` whose reply leaves the 8 bytes of its header uncounted.
+    Listing,
     /// Whole words are written, and the reply is the size of all.
     Words,
     /// It counts a filter's instructions. The reply is that of all.
@@ -47,9 +49,11 @@ impl Form {
             // Multicast filters and flow labels.
             (IP, 41 | 48) | (IPV6, 32 | 48) => Self::Question,
             // Netfilter's tables and sets, and virtual servers.
-            (IP, 64..=67 | 83 | 96..=99 | 128 | 130 | 1152..=1167) | (IPV6, 64..=69) => {
+            (IP, 64..=67 | 83 | 96..=99 | 128 | 130 | 1152..=1167) | (IPV6, 64 | 65 | 68 | 69) => {
                 Self::Question
             }
+            // Local addresses.
+            (SCTP, 109) => Self::Listing,
             // Authentication keys, associations, a header's length, subflows.
             (TCP, 40 | 41) | (SCTP, _) | (PACKET, 11) | (MPTCP, 2 | 3) => Self::Question,
             (NETLINK, 9) => Self::Words,
@@ -63,6 +67,7 @@ impl Form {
         let (most, written) = match self {
             Self::Address | Self::Value => (asked.max(LARGEST_ADDRESS), size.min(asked)),
             Self::Question => (u32::MAX, size.min(asked)),
+            Self::Listing => (u32::MAX, size.saturating_add(8).min(asked)),
             Self::Words => (u32::MAX, size.min(asked) / 4 * 4),
             Self::Instructions => (u32::MAX, size.min(asked).saturating_mul(8)),
         };
@@ -114,7 +119,7 @@ impl<P: Platform> Stager<'_, P> {
             };
             asked = asked.min(most);
             (self.request.bytes_mut(size.at, 4)).copy_from_slice(asked.as_bytes());
-            if form == Form::Question {
+            if matches!(form, Form::Question | Form::Listing) {
                 let buffer = self.fenced(address, asked as usize, Access::READ)?;
                 self.fetch(buffer).map(|()| buffer)?
             } else {

@@ -26,10 +26,11 @@ pub enum Own<'a> {
 
 /// Splits a raw reply into a value and an error number that Linux can give.
 pub fn split_reply(call: Sysno, reply: i64) -> Result<u64> {
+    // Linux adds numbers, and a FUSE server may give any below 512.
     // 512 to 516 ask for a restart and never leave the kernel; some later ones slip out.
     match reply {
-        -133..=-1 | -531..=-517 => Err(Errno::new(-reply as i32).into()),
-        -4095..=-134 => Err(Error::malformed(call, "an unknown error number")),
+        -511..=-1 | -531..=-517 => Err(Errno::new(-reply as i32).into()),
+        -4095..=-512 => Err(Error::malformed(call, "an unknown error number")),
         _ => Ok(reply as u64),
     }
 }

@@ -91,7 +91,7 @@ fn a_reply_out_of_range_stops_the_program() {
         let beyond = case
             .limit()
             .map(|limit| [limit + 1, i64::MAX, i64::MIN, -4096]);
-        let replies = beyond.into_iter().flatten().chain([-134, -512, -4095]);
+        let replies = beyond.into_iter().flatten().chain([-512, -532, -4095]);
         // A process group's id comes as a negative number.
         let is_group =
             |&reply: &i64| case.call.reply == Reply::Signed && (-4096..0).contains(&reply);
