@@ -17,22 +17,19 @@ const LEAST: TlbRoom = TlbRoom {
 
 /// Measured once a boot, and kept in this build's `cache` folder if there is one.
 pub fn room(cache: Option<&Path>) -> TlbRoom {
-    static ROOM: OnceLock<TlbRoom> = OnceLock::new();
-    *ROOM.get_or_init(|| {
-        let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok();
-        let file = cache.filter(|_| boot.is_some()).map(|at| at.join("tlb"));
-        let kept =
-            (file.iter()).find_map(|file| serde_json::from_slice(&fs::read(file).ok()?).ok());
-        if let Some((_, room)) = kept.filter(|(then, _): &(Option<String>, _)| *then == boot) {
-            return room;
-        }
-        let room = measure().unwrap_or(LEAST);
-        if let (Some(file), Ok(text)) = (file, serde_json::to_vec(&(boot, room))) {
-            // A reader that meets half a file measures for itself.
-            _ = fs::write(file, text);
-        }
-        room
-    })
+    static MEASURED: OnceLock<TlbRoom> = OnceLock::new();
+    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok();
+    let file = cache.filter(|_| boot.is_some()).map(|at| at.join("tlb"));
+    let kept = (file.iter()).find_map(|file| serde_json::from_slice(&fs::read(file).ok()?).ok());
+    if let Some((_, room)) = kept.filter(|(then, _): &(Option<String>, _)| *then == boot) {
+        return room;
+    }
+    let room = *MEASURED.get_or_init(|| measure().unwrap_or(LEAST));
+    if let (Some(file), Ok(text)) = (file, serde_json::to_vec(&(boot, room))) {
+        // A reader that meets half a file measures for itself.
+        _ = fs::write(file, text);
+    }
+    room
 }
 
 /// Of what timing finds within CPUID's claim, a quarter is left for Linux and the core.

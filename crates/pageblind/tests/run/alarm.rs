@@ -113,18 +113,21 @@ fn an_interruption_is_followed_by_a_refill() {
     for (defence, refills) in cases.into_iter().filter(|case| case.1 || is_thorough()) {
         let folder = Folder::new();
         let running = spinner(&folder, &["--defence", defence]);
-        let (mut program_steps, mut visit, mut refilled) = (0, 0, false);
-        single_step(&running, |_, rip| {
-            if CODE.contains(&rip) {
-                visit += 1;
-            } else {
-                // A refill may have been under way when the tracer came.
-                refilled = program_steps > 2 && visit == 1;
-                program_steps += if visit > 1 { visit } else { 0 };
-                visit = 0;
-            }
-            refilled || program_steps + visit > 200_000 || running.stderr().contains("alarm")
-        });
+        let (mut program_steps, mut refilled) = (0, false);
+        // A tracer that comes outside the program would never see a pass end.
+        while program_steps < 3 {
+            sleep(Duration::from_millis(10));
+            let mut visit = 0;
+            program_steps = 0;
+            single_step(&running, |_, rip| {
+                if CODE.contains(&rip) {
+                    (visit, program_steps) = (visit + 1, program_steps + 1);
+                    return program_steps > 200_000;
+                }
+                refilled = program_steps >= 3 && std::mem::take(&mut visit) == 1;
+                refilled || program_steps < 3 || running.stderr().contains("alarm")
+            });
+        }
         assert_eq!(refilled, refills, "{defence}");
     }
 }
