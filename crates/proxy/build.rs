@@ -1,7 +1,7 @@
 fn main() {
     let script = concat!(
         env!("CARGO_MANIFEST_DIR"),
-        "/../process/src/image/layout.ld"
+        "/../linux/src/image/layout.ld"
     );
     for argument in [
         "-nostartfiles",

@@ -1,4 +1,4 @@
-//! The page access map: which pages a program has touched since the core last looked.
+//! The page access map: which pages a program has touched since the runtime last looked.
 //!
 //! Rewritten code *notes* an address before it uses it: it writes the address to the entry that
 //! its page selects. Two pages that select one entry push each other out. A noted address need not

@@ -1,4 +1,4 @@
-//! The words that rewritten code reaches through `%gs`, and how it leaves for the core.
+//! The words that rewritten code reaches through `%gs`, and how it leaves for the runtime.
 //!
 //! At each exit the registers and live flags are the program's own, except as said below. A
 //! platform starts and reads the counter. The shield sees to the rest.
@@ -55,7 +55,7 @@ pub const COUNTING_REGISTER: usize = 11;
 pub const LOOKUP_REGISTER: usize = 0;
 
 /// Probes work in `r9` and `r10`. While code with probes runs, the program's values are in these
-/// slots. The core enters with them in both places, and takes them from the slots at each exit.
+/// slots. The runtime enters with them in both places, and takes them from the slots at each exit.
 pub const PROBE_REGISTERS: [(u8, u32); 2] = [(9, slot::HOMES[0]), (10, slot::HOMES[1])];
 
 /// The counter holds instructions above this bit and ticks below it, so one `add` counts both.

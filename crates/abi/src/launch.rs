@@ -1,6 +1,6 @@
-//! What the core is told when it starts.
+//! What the runtime is told when it starts.
 //!
-//! The core gets the program's own arguments and environment, so that `ps` shows them, and one
+//! The runtime gets the program's own arguments and environment, so that `ps` shows them, and one
 //! more environment string at the very end: [`PREFIX`] and a [`Launch`] as JSON. If that is too
 //! long for Linux, it lies in an open file, and the last string names the file after [`IN_FILE`].
 
@@ -24,7 +24,7 @@ pub const TOO_LONG: usize = 128 << 10;
 /// The largest manifest, and room for all else.
 pub const MOST_IN_FILE: usize = Manifest::MOST_BYTES + (2 << 20);
 
-/// One start of the core. Paths are bytes, and absolute unless said otherwise.
+/// One start of the runtime. Paths are bytes, and absolute unless said otherwise.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Launch {
     pub program: Program,
@@ -61,7 +61,7 @@ pub struct Launch {
     pub trial: Option<Vec<u8>>,
     #[serde(default)]
     pub private: Private,
-    /// Only where whoever starts the core may know it. A monitor delivers its own.
+    /// Only where whoever starts the runtime may know it. A monitor delivers its own.
     #[serde(default)]
     pub sealing_key: Option<[u8; 32]>,
     /// With that key: for each sealed folder, the file that holds its mark.
@@ -76,7 +76,7 @@ pub struct Launch {
 }
 
 impl Launch {
-    /// The core takes the arguments and the environment from `manifest` too.
+    /// The runtime takes the arguments and the environment from `manifest` too.
     pub fn of_manifest(manifest: Manifest) -> Self {
         let program = Program::Named(manifest.program.clone().into());
         let plain = Self::new(program, manifest.settings.clone());

@@ -1,4 +1,4 @@
-//! All that crosses the trust boundary, and what rewritten code and the core agree on.
+//! All that crosses the trust boundary, and what rewritten code and the runtime agree on.
 
 #![no_std]
 #![forbid(unsafe_code)]

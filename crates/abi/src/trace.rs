@@ -103,7 +103,7 @@ impl Tag {
 /// The words of a [`Tag::Run`].
 pub const RUN_WORDS: usize = 6 + BLOCK_WORDS;
 
-/// An instruction whose result would differ between runs. Traced code leaves for the core as for
+/// An instruction whose result would differ between runs. Traced code leaves for the runtime as for
 /// a system call, with this in [`slot::QUESTION`](crate::context::slot::QUESTION).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Question {

@@ -33,7 +33,7 @@ pub struct Pace {
     pub instructions: u32,
     /// Between two probes.
     pub readings: u32,
-    /// The cycles of the longest stay in the core that needs no refill, if the canary is whole.
+    /// The cycles of the longest stay in the runtime that needs no refill, if the canary is whole.
     pub stay: u64,
 }
 

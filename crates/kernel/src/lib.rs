@@ -1,4 +1,4 @@
-//! The `kernel` platform: the core is ring 0 of a virtual machine, and programs are enclaves.
+//! The `kernel` platform: the runtime is ring 0 of a virtual machine, and programs are enclaves.
 //!
 //! The host, with all of its Linux, is distrusted, and enclaves distrust one another. There is one
 //! CPU, and ring 0 runs with interrupts off. Each enclave is a task with its own address space,

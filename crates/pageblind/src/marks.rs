@@ -1,4 +1,4 @@
-//! The files in which runs keep the marks of sealed folders. The core reads and writes them.
+//! The files in which runs keep the marks of sealed folders. The runtime reads and writes them.
 
 use std::{
     fs::{self, DirBuilder, File},
@@ -7,7 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use host::places;
+use launcher::places;
 use trust::sealing::{Key, mark};
 
 /// Where the marks go that belong to a key file, unless that is a pipe or the like.

@@ -27,7 +27,7 @@ pub struct Vm {
 impl Default for Vm {
     fn default() -> Self {
         Self {
-            memory: host::vm::Vm::default().memory,
+            memory: launcher::vm::Vm::default().memory,
             balloon: None,
             kvm: false,
             insecure_no_colours: false,
@@ -37,8 +37,8 @@ impl Default for Vm {
 
 impl Vm {
     #[doc(hidden)]
-    pub fn on_host(&self) -> host::vm::Vm {
-        host::vm::Vm {
+    pub fn on_host(&self) -> launcher::vm::Vm {
+        launcher::vm::Vm {
             memory: self.memory,
             allowance: self.balloon,
             kvm: self.kvm,

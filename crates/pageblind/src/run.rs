@@ -18,7 +18,7 @@ use abi::{
     settings::{Preset, Settings},
 };
 use attest::manifest::resolve;
-use host::{Launcher, cache, guest};
+use launcher::{Launcher, cache, guest};
 
 use crate::{Platform, marks, private};
 

@@ -38,13 +38,13 @@ pub use attest::{
     },
     manifest::{Manifest, load as load_manifest},
 };
-use host::serve::Lane;
+use launcher::serve::Lane;
 use trust::{measurement::of_runtime, protocol};
 
 /// A policy that accepts the runtimes of this build of pageblind, and as yet no evidence.
 pub fn policy() -> Policy {
     Policy {
-        measurements: [host::CORE, host::KERNEL].map(of_runtime).into(),
+        measurements: [launcher::CORE, launcher::KERNEL].map(of_runtime).into(),
         ..Policy::default()
     }
 }

@@ -1,17 +1,18 @@
 //! The word that a run's processes share for the exit budget.
 //!
-//! It lies in a System V segment, which a new core finds again without a descriptor, and which
+//! It lies in a System V segment, which a new runtime finds again without a descriptor, and which
 //! goes with the last process.
 
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use linux::{sys};
 use abi::{
     calls::{Errno, Sysno},
     layout::PAGE_SIZE,
 };
 use linux_raw_sys::general::{MAP_ANONYMOUS, MAP_SHARED};
 
-use crate::{entropy, sys};
+use crate::{entropy};
 
 const IPC_PRIVATE: u64 = 0;
 const IPC_RMID: u64 = 0;

@@ -1,18 +1,11 @@
 //! From the kernel's first stack to the shield.
 
-use alloc::vec::Vec;
-use core::ffi::{CStr, c_char};
-
 use abi::launch;
 use shield::Boot;
 
-use crate::{
-    clocks::Clocks,
-    entropy, long_string,
-    platform::Process,
-    spawn,
-    sys::{self, abort},
-};
+use linux::{first_stack::FirstStack, spawn, sys::{self, abort}};
+
+use crate::{clocks::Clocks, entropy, process::Process};
 
 /// Runs the program that the launcher asked for.
 ///
@@ -21,10 +14,10 @@ use crate::{
 pub unsafe extern "C" fn start(stack: *const u64) -> ! {
     sys::scatter_own(entropy::word());
     // SAFETY: the caller's promise.
-    let boot = unsafe { FirstStack::read(stack, 1) }.into_boot();
+    let boot = into_boot(unsafe { FirstStack::read(stack, 1) });
     let Some(boot) = boot else {
         abort(format_args!(
-            "this is pageblind's core; use `pageblind run`"
+            "this is pageblind's runtime; use `pageblind run`"
         ))
     };
     // SAFETY: it came from the first stack.
@@ -39,60 +32,12 @@ pub unsafe extern "C" fn start(stack: *const u64) -> ! {
     }
 }
 
-/// What Linux puts on a new process's stack.
-pub struct FirstStack {
-    pub arguments: Vec<Vec<u8>>,
-    pub environment: Vec<Vec<u8>>,
-    pub auxv: Vec<[u64; 2]>,
-}
-
-impl FirstStack {
-    /// The last `ours` strings of the environment are wiped, so `/proc/self/environ` lacks them.
-    /// One that names a file gives way to the file's contents.
-    ///
-    /// # Safety
-    /// As for [`start`]: there lie a count, two null-ended lists of strings, and a list of pairs.
-    pub unsafe fn read(stack: *const u64, ours: usize) -> Self {
-        // SAFETY: the lists are read in order, each as far as its end.
-        let mut words = (1..).map(|index| unsafe { stack.add(index).read() });
-        let mut list = || -> Vec<*mut c_char> {
-            words
-                .by_ref()
-                .take_while(|&word| word != 0)
-                .map(|word| word as _)
-                .collect()
-        };
-        let (arguments, environment) = (list(), list());
-        let auxv =
-            core::iter::from_fn(|| Some([words.next().filter(|&key| key != 0)?, words.next()?]))
-                .collect();
-
-        // SAFETY: each is one of Linux's strings.
-        let copy = |string: *mut c_char| unsafe { CStr::from_ptr(string) }.to_bytes().to_vec();
-        let mut read = Self {
-            arguments: arguments.into_iter().map(copy).collect(),
-            environment: environment.iter().copied().map(copy).collect(),
-            auxv,
-        };
-        for (string, text) in environment.iter().zip(&read.environment).rev().take(ours) {
-            // SAFETY: the string is that long and writable.
-            unsafe { string.write_bytes(0, text.len()) };
-        }
-        for string in read.environment.iter_mut().rev().take(ours) {
-            if let Some(whole) = long_string::fetch(string) {
-                *string = whole;
-            }
-        }
-        read
-    }
-
-    fn into_boot(mut self) -> Option<Boot> {
-        let ours = self.environment.pop()?;
+    fn into_boot(mut first: FirstStack) -> Option<Boot> {
+        let ours = first.environment.pop()?;
         Some(Boot {
             launch: serde_json::from_slice(ours.strip_prefix(launch::PREFIX)?).ok()?,
-            arguments: self.arguments,
-            environment: self.environment,
-            auxv: self.auxv,
+            arguments: first.arguments,
+            environment: first.environment,
+            auxv: first.auxv,
         })
     }
-}

@@ -1,4 +1,4 @@
-//! Reading clocks through the vDSO, which the core has and the program does not.
+//! Reading clocks through the vDSO, which the runtime has and the program does not.
 //!
 //! Servers ask the time at every request, and a real system call would often cost a refill too.
 

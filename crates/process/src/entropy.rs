@@ -2,7 +2,8 @@
 
 use core::arch::x86_64::_rdrand64_step;
 
-use crate::sys::abort;
+use linux::{sys::abort};
+
 
 pub fn word() -> u64 {
     let mut word = 0;

@@ -1,5 +1,5 @@
 //! An enclave's way to the monitor: a System V segment. That needs no descriptor, so nothing that
-//! the program closes can lose it, and a new core finds it again by its id.
+//! the program closes can lose it, and a new runtime finds it again by its id.
 
 use alloc::vec::Vec;
 use core::{
@@ -10,6 +10,7 @@ use core::{
     },
 };
 
+use linux::{call, signals::CAUGHT, spawn, sys::{self, address}};
 use abi::{
     calls::{Errno, Sysno},
     highway::Entry,
@@ -21,12 +22,6 @@ use abi::{
 };
 use linux_raw_sys::{general::*, prctl::PR_SET_PDEATHSIG};
 
-use crate::{
-    call,
-    signals::CAUGHT,
-    spawn,
-    sys::{self, address},
-};
 
 const SHM_REMAP: u64 = 0o40000;
 /// In time-stamp cycles: how long to look for the owner's next order over the Highway, and after how
@@ -159,7 +154,7 @@ impl Segment {
     }
 }
 
-impl shield::Link for Segment {
+impl platform::Link for Segment {
     fn welcome(&mut self) -> Vec<u8> {
         let welcome = self.shared.welcome.read(WELCOME_TICKET).unwrap_or_default();
         self.shared.welcome.write(0, &alloc::vec![0; welcome.len()]);

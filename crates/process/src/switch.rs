@@ -8,28 +8,25 @@ use core::{
     mem::offset_of,
 };
 
+use linux::{sys};
 use abi::{
     access_map,
     calls::Errno,
     context::{COUNTING_REGISTER, TICK_BITS, slot},
     layout::PAGE_SIZE,
 };
-use shield::{Cpu, Ran, Stop, Trap, VECTOR_FEATURES};
+use platform::{Cpu, Ran, Stop, Trap, VECTOR_FEATURES};
 
-use crate::{
-    context::{SWITCH_SLOTS, get, set},
-    sensor::Sensor,
-    sys,
-};
+use crate::{context::{SWITCH_SLOTS, get, set}, sensor::Sensor};
 
 /// The platform's own slots.
-const CORE_STACK: u32 = SWITCH_SLOTS;
-const CORE_RESUME: u32 = SWITCH_SLOTS + 8;
+const RUNTIME_STACK: u32 = SWITCH_SLOTS;
+const RUNTIME_RESUME: u32 = SWITCH_SLOTS + 8;
 const CPU: u32 = SWITCH_SLOTS + 16;
 const FEATURES: u32 = SWITCH_SLOTS + 24;
 const REASON: u32 = SWITCH_SLOTS + 32;
 const SAVED_RDI: u32 = SWITCH_SLOTS + 40;
-const CORE_MXCSR: u32 = SWITCH_SLOTS + 48;
+const RUNTIME_MXCSR: u32 = SWITCH_SLOTS + 48;
 /// Five slots: a [`Trap`]'s fields, in order.
 const TRAP: u32 = SWITCH_SLOTS + 56;
 
@@ -62,7 +59,7 @@ global_asm!(
     .globl pageblind_on_empty_entry
     .p2align 5
 pageblind_enter:
-    mov gs:[{core_stack}], rsp
+    mov gs:[{runtime_stack}], rsp
     mov gs:[{cpu}], rdi
     mov rax, [rdi + 512]
     mov rcx, rax
@@ -93,7 +90,7 @@ pageblind_enter:
 5:  mov eax, gs:[{features}]
     xor edx, edx
     xrstor64 [rdi]
-    /* popf is slow, and would let the program set the trap flag on the core. */
+    /* popf is slow, and would let the program set the trap flag on the runtime. */
 6:  mov ecx, [rdi + {flags}]
     test ch, 4
     jz 1f
@@ -137,10 +134,10 @@ pageblind_on_syscall:
     .endr
     mov rax, gs:[{saved_rdi}]
     mov [rdi + {gpr} + 56], rax
-    mov rsp, gs:[{core_stack}]
+    mov rsp, gs:[{runtime_stack}]
     pushfq
     pop rax
-    /* The core runs without the direction and alignment-check flags. */
+    /* The runtime runs without the direction and alignment-check flags. */
     test eax, 0x40400
     jz 3f
     push 0x202
@@ -189,10 +186,10 @@ pageblind_on_syscall:
     cmp byte ptr [rdi + 4], 0
     jne 8f
     and byte ptr [rdi + 512], 0xfe
-8:  ldmxcsr gs:[{core_mxcsr}]
-    jmp qword ptr gs:[{core_resume}]
+8:  ldmxcsr gs:[{runtime_mxcsr}]
+    jmp qword ptr gs:[{runtime_resume}]
 ",
-    core_stack = const CORE_STACK, core_resume = const CORE_RESUME, core_mxcsr = const CORE_MXCSR,
+    runtime_stack = const RUNTIME_STACK, runtime_resume = const RUNTIME_RESUME, runtime_mxcsr = const RUNTIME_MXCSR,
     cpu = const CPU, features = const FEATURES, reason = const REASON, saved_rdi = const SAVED_RDI,
     resume = const slot::RESUME,
     gpr = const offset_of!(Cpu, gpr), flags = const offset_of!(Cpu, flags),
@@ -221,14 +218,14 @@ impl Switch {
     /// Gives `%gs` its pages. Nothing else in this module works before.
     pub fn new() -> Result<Self, Errno> {
         let page = sys::allocate(access_map::EXTENT.end.into())?;
-        // SAFETY: the launcher checked for FSGSBASE and XSAVE, and the core has no other use for %gs.
+        // SAFETY: the launcher checked for FSGSBASE and XSAVE, and the runtime has no other use for %gs.
         let enabled = unsafe {
             asm!("wrgsbase {}", in(reg) page, options(nostack, preserves_flags));
             _xgetbv(0)
         };
         set(FEATURES, enabled & VECTOR_FEATURES);
         set(slot::INDEX_MASK, access_map::INDEX_MASK);
-        set(CORE_MXCSR, 0x1f80);
+        set(RUNTIME_MXCSR, 0x1f80);
         prepare_quick_way(enabled);
         set(slot::ON_TICK, sys::address(&pageblind_on_tick));
         set(slot::ON_SYSCALL, sys::address(&pageblind_on_syscall));
@@ -248,8 +245,8 @@ impl Switch {
         }
         set(slot::RESUME, at.into());
         // SAFETY: rewritten code leaves only by the ways above. Each saves the program's
-        // registers in `cpu` and comes back to the label with the core's stack. The shield keeps
-        // the %fs base canonical and the vector state valid, and the core never uses %fs.
+        // registers in `cpu` and comes back to the label with the runtime's stack. The shield keeps
+        // the %fs base canonical and the vector state valid, and the runtime never uses %fs.
         unsafe {
             if cpu.fs_base != self.fs_base {
                 asm!("wrfsbase {}", in(reg) cpu.fs_base, options(nostack, preserves_flags));
@@ -257,10 +254,10 @@ impl Switch {
             // Jumps, so that the program's return predictions survive.
             asm!(
                 "push rbx", "push rbp",
-                "lea rax, [rip + 2f]", "mov gs:[{core_resume}], rax",
+                "lea rax, [rip + 2f]", "mov gs:[{runtime_resume}], rax",
                 "jmp pageblind_enter",
                 "2:", "pop rbp", "pop rbx",
-                core_resume = const CORE_RESUME,
+                runtime_resume = const RUNTIME_RESUME,
                 inout("rdi") &raw mut *cpu => _,
                 out("r12") _, out("r13") _, out("r14") _, out("r15") _,
                 clobber_abi("C"),

@@ -6,12 +6,12 @@ use core::{
     ops::Range,
 };
 
+use linux::{copy, sys::address};
 use abi::layout::{PAGE_SIZE, REFILL_RET_OFFSET};
 use defence::{Choice, Touch, Use};
 use rangemap::RangeMap;
-use shield::Access;
+use platform::Access;
 
-use crate::{copy, sys::address};
 
 const RET: u8 = 0xc3;
 /// The part of a page of code that is searched for a `ret`.

@@ -11,7 +11,7 @@ use linux_raw_sys::{
     general::{__WCLONE, MFD_CLOEXEC, RLIMIT_FSIZE},
     net::{AF_UNIX, SOCK_STREAM},
 };
-use process::{
+use linux::{
     descriptor, spawn,
     sys::{self, abort, address, address_mut},
 };

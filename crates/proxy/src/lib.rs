@@ -15,8 +15,8 @@ mod relay;
 mod serve;
 
 use abi::vm::{self, Start};
-use process::{
-    boot::FirstStack,
+use linux::{
+    first_stack::FirstStack,
     sys::{self, abort},
 };
 

@@ -1,10 +1,10 @@
-//! The proxy as a freestanding executable, linked as the core is.
+//! The proxy as a freestanding executable, linked as the runtime is.
 
 #![no_std]
 #![no_main]
 
-use ::process::{Heap, sys::abort};
+use linux::{Heap, sys::abort};
 use pageblind_proxy::start;
 
-#[path = "../../process/src/image/runtime.rs"]
-mod runtime;
+#[path = "../../linux/src/image/entry.rs"]
+mod entry;

@@ -7,7 +7,7 @@ use abi::{
     vm::region::{Header, IN_PROXY, SIZE},
 };
 use linux_raw_sys::general::{FUTEX_WAKE, MAP_FIXED_NOREPLACE, MAP_SHARED};
-use process::sys::{self, READ_WRITE, address};
+use linux::sys::{self, READ_WRITE, address};
 
 pub fn map(fd: u64) -> Result<(), Errno> {
     let flags = MAP_SHARED | MAP_FIXED_NOREPLACE;

@@ -13,7 +13,7 @@ use abi::{
     },
 };
 use linux_raw_sys::{general::*, prctl::*};
-use process::{
+use linux::{
     descriptor, signals, spawn,
     sys::{self, address, address_mut},
 };

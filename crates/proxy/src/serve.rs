@@ -16,14 +16,14 @@ use abi::{
     },
 };
 use linux_raw_sys::general::*;
-use process::{
+use linux::{
     call, copy, descriptor,
     highway::Highway,
     signals::{self, CAUGHT},
     spawn::{self, Exec},
     sys::{self, abort, address, address_mut},
 };
-use shield::{Disposition, Exit, Outcome, Request, SignalInfo};
+use platform::{Disposition, Exit, Outcome, Request, SignalInfo};
 
 use crate::{doorbell, region::header};
 
@@ -47,7 +47,7 @@ pub struct Proxy {
 impl Proxy {
     pub fn new(index: usize) -> Result<Self, Errno> {
         let channel = header().channels.get(index).ok_or(Errno::EINVAL)?;
-        let (blocked, ignored) = signals::install()?;
+        let (blocked, ignored) = signals::install(|_, _| None)?;
         channel.signals[0].store(blocked, SeqCst);
         channel.signals[1].store(ignored, SeqCst);
         let calls = [Sysno::getuid, Sysno::geteuid, Sysno::getgid, Sysno::getegid];

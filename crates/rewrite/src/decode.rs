@@ -155,7 +155,7 @@ impl Kind {
     }
 }
 
-/// Whether the instruction uses or changes the `%gs` base, which is the core's.
+/// Whether the instruction uses or changes the `%gs` base, which is the runtime's.
 fn uses_gs(instruction: &Instruction) -> bool {
     use Mnemonic::*;
     instruction.segment_prefix() == Register::GS
@@ -191,7 +191,7 @@ impl Slow {
     }
 }
 
-/// Only `syscall` uses `r11` without naming it, and the core sees to that.
+/// Only `syscall` uses `r11` without naming it, and the runtime sees to that.
 pub fn names_r11(instruction: &Instruction) -> bool {
     use Register::*;
     let operands = (0..instruction.op_count()).map(|index| instruction.op_register(index));

@@ -4,7 +4,7 @@ use alloc::{vec, vec::Vec};
 
 use crate::decode::Kind;
 use crate::flags::ALL;
-use crate::program::{Link, Program};
+use crate::program::{Edge, Program};
 
 /// Every sweep starts from a safe answer and improves it, so stopping early is safe.
 const SWEEPS: usize = 3;
@@ -14,7 +14,7 @@ pub fn live_flags(program: &Program) -> Vec<bool> {
     let mut live = vec![ALL; program.nodes.len()];
     for _ in 0..SWEEPS {
         for (index, node) in program.nodes.iter().enumerate().rev() {
-            let at = |link: Link| link.get().map_or(ALL, |index| live[index]);
+            let at = |edge: Edge| edge.get().map_or(ALL, |index| live[index]);
             let after = match node.kind {
                 Kind::Plain | Kind::Relative | Kind::Nop | Kind::CallNext => at(node.next),
                 Kind::Branch | Kind::CountBranch => at(node.next) | at(node.target),

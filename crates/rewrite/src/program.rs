@@ -10,9 +10,9 @@ use crate::flags::Effect;
 
 /// The index of a node, or none where control leaves the unit.
 #[derive(Clone, Copy)]
-pub struct Link(u32);
+pub struct Edge(u32);
 
-impl Link {
+impl Edge {
     fn new(index: Option<usize>) -> Self {
         Self(index.map_or(u32::MAX, |index| index as u32))
     }
@@ -40,9 +40,9 @@ pub struct Node {
     pub condition: ConditionCode,
     pub effect: Effect,
     /// The instruction that follows in memory.
-    pub next: Link,
+    pub next: Edge,
     /// Where a direct branch or call goes.
-    pub target: Link,
+    pub target: Edge,
     pub pad: Pad,
     /// Whether a direct call goes here.
     pub called: bool,
@@ -83,8 +83,8 @@ impl<'a> Program<'a> {
                 kind,
                 condition: instruction.condition_code(),
                 effect: Effect::of(&instruction),
-                next: Link::new(starts.rank(offset + len)),
-                target: Link::new(target.and_then(|at| starts.rank(text.offset(at)?))),
+                next: Edge::new(starts.rank(offset + len)),
+                target: Edge::new(target.and_then(|at| starts.rank(text.offset(at)?))),
                 pad: Pad::None,
                 called: false,
                 lent: names_r11(&instruction),

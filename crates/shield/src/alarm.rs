@@ -2,14 +2,11 @@
 
 use alloc::{format, string::String};
 
+use platform::{Platform};
 use abi::{settings::ExitBudget, status};
 use defence::{Cause, Event};
 
-use crate::{
-    error::{Error, Result},
-    platform::Platform,
-    state::Shield,
-};
+use crate::{error::{Error, Result}, state::Shield};
 
 const OUTGROWN: &str = "the program has outgrown the hot tier, so the host can see some of its \
     pages; `pageblind audit --defence full` tells what leaks";

@@ -1,4 +1,4 @@
-//! What the core is started with, and what a manifest makes of that.
+//! What the runtime is started with, and what a manifest makes of that.
 
 use alloc::{format, string::String, vec::Vec};
 
@@ -15,7 +15,7 @@ pub struct Boot {
 }
 
 impl Boot {
-    /// Whoever starts the core is not believed where a manifest speaks.
+    /// Whoever starts the runtime is not believed where a manifest speaks.
     pub(crate) fn follow_manifest(&mut self) -> Result<()> {
         let launch = &mut self.launch;
         if let (Some(manifest), Program::Named(name)) = (&launch.manifest, &mut launch.program) {

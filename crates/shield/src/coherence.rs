@@ -3,6 +3,7 @@
 use alloc::vec::Vec;
 use core::ops::Range;
 
+use platform::{Platform};
 use abi::{
     calls::{Blocks, Sysno as S},
     layout::{PAGE_SIZE, PROGRAM, page_floor},
@@ -10,15 +11,7 @@ use abi::{
 use linux_raw_sys::{general::*, ioctl::FICLONE};
 use rewrite::FRAGMENT_WINDOW;
 
-use crate::{
-    code::Entry,
-    error::Result,
-    forward::Staged,
-    host::{self, Own, file},
-    memory::WHOLE_FILE,
-    platform::Platform,
-    state::Shield,
-};
+use crate::{code::Entry, error::Result, forward::Staged, host::{self, Own, file}, memory::WHOLE_FILE, state::Shield};
 
 /// The instructions that pay for comparing one page.
 const PAGE_COST: u64 = 100_000;

@@ -1,5 +1,6 @@
 //! Taking signals from the host, choosing a thread for each, and running handlers.
 
+use platform::{Exit, Platform, SignalInfo, Trap};
 use abi::{
     calls::{Errno, Sysno},
     trace::Tag,
@@ -8,17 +9,10 @@ use linux_raw_sys::general::{
     SA_NODEFER, SA_RESETHAND, SA_RESTART, SI_TIMER, SI_USER, SIGPIPE, SIGSEGV, SIGXFSZ,
 };
 
-use crate::{
-    error::{Error, Result, recover},
-    host::{self, NANOSECONDS},
-    platform::{Exit, Platform, SignalInfo, Trap},
-    signal::{
+use crate::{error::{Error, Result, recover}, host::{self, NANOSECONDS}, signal::{
         Action, Effect, bit,
         frame::{self, Interrupted},
-    },
-    state::Shield,
-    thread::{Position, State, Wait},
-};
+    }, state::Shield, thread::{Position, State, Wait}};
 
 impl<P: Platform> Shield<P> {
     /// Takes what the host has caught.

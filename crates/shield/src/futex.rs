@@ -2,18 +2,11 @@
 
 use alloc::vec::Vec;
 
+use platform::{Platform};
 use abi::calls::{Arg, Blocks, Call, Errno, Len, Reply, Sysno};
 use linux_raw_sys::general::*;
 
-use crate::{
-    error::{Result, ensure},
-    host::NANOSECONDS,
-    memory::Placement,
-    platform::Platform,
-    relay::Step,
-    state::Shield,
-    thread::{State, Wait},
-};
+use crate::{error::{Result, ensure}, host::NANOSECONDS, memory::Placement, relay::Step, state::Shield, thread::{State, Wait}};
 
 const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
 

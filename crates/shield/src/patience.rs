@@ -1,5 +1,6 @@
 //! Whether a forwarded call can be made directly, or could hold up something else.
 
+use platform::{Outcome, Platform};
 use abi::calls::{Blocks, Sysno};
 use linux_raw_sys::{
     general::{AT_FDCWD, F_GETFL, O_NONBLOCK, POLLIN, POLLOUT},
@@ -7,14 +8,7 @@ use linux_raw_sys::{
 };
 use zerocopy::IntoBytes;
 
-use crate::{
-    error::{Result, recover},
-    forward::Staged,
-    host::{self, Own, file},
-    platform::{Outcome, Platform},
-    state::Shield,
-    thread::State,
-};
+use crate::{error::{Result, recover}, forward::Staged, host::{self, Own, file}, state::Shield, thread::State};
 
 const MILLISECOND: u64 = 1_000_000;
 const FOR_EVER: u64 = u64::MAX;

@@ -1,9 +1,9 @@
 //! Randomness: the CPU's, or a fixed stream for `--insecure-seed`.
 
+use platform::{Platform};
 use rand_chacha::ChaCha20Rng;
 use rand_core::{Rng, SeedableRng};
 
-use crate::platform::Platform;
 
 pub struct Random {
     fixed: Option<ChaCha20Rng>,

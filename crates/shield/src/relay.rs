@@ -2,16 +2,10 @@
 
 use alloc::boxed::Box;
 
+use platform::{Outcome, Platform};
 use abi::calls::{self, Blocks, Call, Errno, Sysno};
 
-use crate::{
-    error::{Result, recover},
-    forward::Staged,
-    platform::{Outcome, Platform},
-    signal::{Effect, UNBLOCKABLE},
-    state::{Shield, Task},
-    thread::State,
-};
+use crate::{error::{Result, recover}, forward::Staged, signal::{Effect, UNBLOCKABLE}, state::{Shield, Task}, thread::State};
 
 /// `EINTR`, as a reply.
 const INTERRUPTED: i64 = -4;

@@ -2,18 +2,11 @@
 
 use alloc::boxed::Box;
 
+use platform::{cpu::RAX, Platform};
 use abi::calls::{Reply, Sysno as S};
 use linux_raw_sys::net::{MSG_PEEK, MSG_TRUNC, MSG_WAITALL};
 
-use crate::{
-    cpu::RAX,
-    error::{Result, recover},
-    forward::Staged,
-    host::file,
-    platform::Platform,
-    state::Shield,
-    thread::State,
-};
+use crate::{error::{Result, recover}, forward::Staged, host::file, state::Shield, thread::State};
 
 impl<P: Platform> Shield<P> {
     /// Goes on after the part `first` of a thread's call has moved `count` bytes.

@@ -1,20 +1,13 @@
 //! The main loop: run a thread, and see to why it stopped.
 
+use platform::{cpu::{R11, RSP}, Access, Exit, Platform, Stop, Trap};
 use defence::Whereabouts;
 use linux_raw_sys::general::{
     BUS_ADRERR, SEGV_ACCERR, SEGV_MAPERR, SIGBUS, SIGFPE, SIGILL, SIGSEGV,
 };
 use rewrite::Entrance;
 
-use crate::{
-    code::{Entry, run_from},
-    cpu::{R11, RSP},
-    error::Result,
-    memory::Refusal,
-    platform::{Access, Exit, Platform, Stop, Trap},
-    state::Shield,
-    thread::Position,
-};
+use crate::{code::{Entry, run_from}, error::Result, memory::Refusal, state::Shield, thread::Position};
 
 /// What a system call takes from its thread's slice, so that a loop of them gives way too.
 const CALL_COST: u64 = 2000;

@@ -1,13 +1,9 @@
 //! Choosing which thread runs, on one virtual CPU.
 
+use platform::{Platform};
 use abi::calls::Errno;
 
-use crate::{
-    error::Result,
-    platform::Platform,
-    state::Shield,
-    thread::{State, Thread, Wait},
-};
+use crate::{error::Result, state::Shield, thread::{State, Thread, Wait}};
 
 /// Instructions before a thread gives way: some tens of microseconds.
 const SLICE: u64 = 200_000;

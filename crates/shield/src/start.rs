@@ -2,6 +2,7 @@
 
 use alloc::string::ToString;
 
+use platform::{cpu::Cpu, Exit, Platform, Request};
 use abi::{
     calls::Sysno,
     launch::{Handover, Launch, Program},
@@ -10,31 +11,12 @@ use defence::Defence;
 use linux_raw_sys::prctl::PR_SET_NAME;
 use rand_core::Rng;
 
-use crate::{
-    boot::Boot,
-    code::{Cache, Code},
-    cpu::Cpu,
-    error::{Error, Result},
-    forward::Known,
-    guard::Guard,
-    host::{self, Console, Own, file},
-    identity::Identity,
-    loader::{
+use crate::{boot::Boot, code::{Cache, Code}, error::{Error, Result}, forward::Known, guard::Guard, host::{self, Console, Own, file}, identity::Identity, loader::{
         Failure,
         find::Executable,
         map::map,
         stack::{self, Contents},
-    },
-    memory::Space,
-    platform::{Exit, Platform},
-    private::Files,
-    random::Random,
-    record::{self, Recorder},
-    request::Request,
-    signal::Signals,
-    state::{Shield, Task},
-    thread::{self, Position, Thread},
-};
+    }, memory::Space, private::Files, random::Random, record::{self, Recorder}, signal::Signals, state::{Shield, Task}, thread::{self, Position, Thread}};
 
 /// Runs a program from start to end.
 pub fn run<P: Platform>(mut platform: P, mut boot: Boot) -> Exit {

@@ -3,29 +3,11 @@
 use alloc::{boxed::Box, format, vec, vec::Vec};
 use core::ops::Range;
 
+use platform::{cpu::RSP, Platform, Request};
 use abi::launch::Launch;
 use rangemap::RangeSet;
 
-use crate::{
-    calls::Change,
-    code::Code,
-    cpu::RSP,
-    enclave::{Enclave, Outputs},
-    error::{Error, Result},
-    forward::Known,
-    guard::Guard,
-    host::Console,
-    identity::Identity,
-    memory::Space,
-    platform::Platform,
-    private::Files,
-    random::Random,
-    record::Recorder,
-    request::Request,
-    signal::Signals,
-    stats::Counts,
-    thread::{Position, Thread},
-};
+use crate::{calls::Change, code::Code, enclave::{Enclave, Outputs}, error::{Error, Result}, forward::Known, guard::Guard, host::Console, identity::Identity, memory::Space, private::Files, random::Random, record::Recorder, signal::Signals, stats::Counts, thread::{Position, Thread}};
 
 pub struct Shield<P> {
     pub space: Space<P>,

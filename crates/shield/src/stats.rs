@@ -2,6 +2,7 @@
 
 use alloc::{collections::BTreeMap, format, string::String, vec::Vec};
 
+use platform::{Platform};
 use abi::{
     calls::{Errno, Sysno},
     launch::Program,
@@ -10,12 +11,7 @@ use abi::{
 use linux_raw_sys::general::{CLOCK_REALTIME, O_CREAT, O_EXCL, O_TRUNC, O_WRONLY, RLIMIT_FSIZE};
 use serde_json::{Map, Value};
 
-use crate::{
-    error::{Result, describe, ensure, recover},
-    host::{self, NANOSECONDS, Own, file},
-    platform::Platform,
-    state::Shield,
-};
+use crate::{error::{Result, describe, ensure, recover}, host::{self, NANOSECONDS, Own, file}, state::Shield};
 
 const FORMAT_VERSION: u64 = 1;
 /// Finer figures, kept current, would tell their reader which path a request took.

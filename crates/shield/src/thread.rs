@@ -2,14 +2,11 @@
 
 use alloc::boxed::Box;
 
+use platform::{cpu::{Cpu, RAX, RCX}};
 use abi::calls::Errno;
 use rewrite::Entrance;
 
-use crate::{
-    cpu::{Cpu, RAX, RCX},
-    forward::Staged,
-    signal::{Queue, frame::AlternateStack},
-};
+use crate::{forward::Staged, signal::{Queue, frame::AlternateStack}};
 
 const SYSCALL_LENGTH: u64 = 2;
 

@@ -6,7 +6,7 @@ use abi::{
     calls::{self, Reply, Sysno},
     manifest::Private,
 };
-use shield::Request;
+use platform::Request;
 use zerocopy::IntoBytes;
 
 use crate::input::Input;

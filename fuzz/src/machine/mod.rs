@@ -21,7 +21,8 @@ use defence::{Frame, Machine, Mapping, OutOfMemory, Page, PageMemory, Reading, T
 pub use host::Host;
 use host::put;
 use rangemap::RangeSet;
-use shield::*;
+use platform::*;
+use shield::{Boot, run};
 
 use crate::{
     input::Input,
@@ -134,10 +135,10 @@ impl<'a> Fuzzed<'a> {
     }
 }
 
-#[rustfmt::skip]
-impl Platform for Fuzzed<'_> {
-    const MOST_BYTES: u64 = 1 << 20;
+impl Platform for Fuzzed<'_> {}
 
+#[rustfmt::skip]
+impl Processor for Fuzzed<'_> {
     fn run(&mut self, cpu: &mut Cpu, at: u32, _: u32) -> Ran {
         self.burn();
         if self.results.is_empty() {
@@ -166,15 +167,24 @@ impl Platform for Fuzzed<'_> {
         };
         Ran { stop, resume: at, instructions: 1 << 16, ticks: 1 }
     }
+    fn slot(&self, _: u32) -> u64 { 0 }
+    fn set_slot(&mut self, _: u32, _: u64) {}
+}
 
+#[rustfmt::skip]
+impl Hardware for Fuzzed<'_> {
+    fn vector_features(&self) -> u64 { VECTOR_FEATURES }
+    fn entropy(&mut self) -> [u8; 32] { self.burn(); trust::measurement::of_runtime(&self.fuel.to_le_bytes()) }
+}
+
+#[rustfmt::skip]
+impl Memory for Fuzzed<'_> {
     fn copy_in(&mut self, address: u64, bytes: &mut [u8]) -> Result<(), u64> {
         self.walk(address, bytes.len(), |page, part| bytes[part].copy_from_slice(page))
     }
-
     fn copy_out(&mut self, address: u64, bytes: &[u8]) -> Result<(), u64> {
         self.walk(address, bytes.len(), |page, part| page.copy_from_slice(&bytes[part]))
     }
-
     fn create(&mut self, range: Range<u64>, _: Access, backing: Backing) -> Result<(), Errno> {
         self.release(range.clone())?;
         self.mapped.insert(range.clone());
@@ -184,7 +194,7 @@ impl Platform for Fuzzed<'_> {
         }
         Ok(())
     }
-
+    fn protect(&mut self, _: Range<u64>, _: Access) -> Result<(), Errno> { Ok(()) }
     fn release(&mut self, range: Range<u64>) -> Result<(), Errno> {
         if range.is_empty() {
             return Err(Errno::EINVAL);
@@ -193,12 +203,23 @@ impl Platform for Fuzzed<'_> {
         self.mapped.remove(range);
         Ok(())
     }
-
     fn relocate(&mut self, from: Range<u64>, to: Range<u64>) -> Result<(), Errno> {
         self.release(from)?;
         self.create(to, Access::WRITE, Backing::Hidden)
     }
+    fn advise(&mut self, _: Range<u64>, _: Advice) -> Result<(), Errno> { Ok(()) }
+}
 
+#[rustfmt::skip]
+impl Views for Fuzzed<'_> {
+    fn open_view(&mut self, _: i32, _: u64, length: u64) -> Result<View, Errno> { Ok(View { handle: 0, length }) }
+    fn read_view(&mut self, _: View, offset: u64, bytes: &mut [u8]) -> bool { put(bytes, self.part(offset)) > 0 }
+    fn close_view(&mut self, _: View) {}
+}
+
+#[rustfmt::skip]
+impl Calls for Fuzzed<'_> {
+    const MOST_BYTES: u64 = 1 << 20;
     fn call(&mut self, request: &mut Request, interruptible: bool) -> Outcome {
         self.burn();
         match self.host.answer(request) {
@@ -206,37 +227,34 @@ impl Platform for Fuzzed<'_> {
             reply => Outcome::Replied(reply),
         }
     }
-
     fn submit(&mut self, ticket: u32, mut request: Request) -> Result<(), Errno> {
         let outcome = self.call(&mut request, true);
         self.completions.push_back(Completion { ticket, request, outcome, raised: None });
         Ok(())
     }
-
     fn complete(&mut self) -> Option<Completion> { self.completions.pop_front() }
-    fn take_signal(&mut self) -> Option<SignalInfo> { self.signal.take() }
-    fn wait(&mut self, _: Option<u64>) { self.fuel /= 2; self.burn() }
-    fn fork(&mut self, _: u8) -> Result<u32, Errno> { Ok(self.input.word() as u32) }
-    fn fork_enclave(&mut self, _: u64) -> Result<u32, Errno> { self.fork(0) }
-    fn link(&mut self) -> Option<&mut dyn Link> { self.welcome.is_some().then_some(self) }
-    fn vfork(_: u8, _: &mut dyn FnMut() -> Exit) -> Result<u32, Errno> { Err(Errno::EAGAIN) }
-    fn exec(&mut self, _: &[Vec<u8>], _: &[Vec<u8>]) -> Errno { Errno::ENOMEM }
-    fn open_view(&mut self, _: i32, _: u64, length: u64) -> Result<View, Errno> { Ok(View { handle: 0, length }) }
-    fn read_view(&mut self, _: View, offset: u64, bytes: &mut [u8]) -> bool { put(bytes, self.part(offset)) > 0 }
-    fn close_view(&mut self, _: View) {}
-    fn slot(&self, _: u32) -> u64 { 0 }
-    fn set_slot(&mut self, _: u32, _: u64) {}
-    fn vector_features(&self) -> u64 { VECTOR_FEATURES }
-    fn entropy(&mut self) -> [u8; 32] { self.burn(); trust::measurement::of_runtime(&self.fuel.to_le_bytes()) }
-    fn protect(&mut self, _: Range<u64>, _: Access) -> Result<(), Errno> { Ok(()) }
-    fn advise(&mut self, _: Range<u64>, _: Advice) -> Result<(), Errno> { Ok(()) }
     fn cancel(&mut self, _: u32) {}
+    fn wait(&mut self, _: Option<u64>) { self.fuel /= 2; self.burn() }
     fn identity_changed(&mut self) {}
     fn own_descriptor(&self) -> Option<i32> { None }
     fn move_own_descriptor(&mut self) -> Result<(), Errno> { Ok(()) }
+}
+
+#[rustfmt::skip]
+impl Signals for Fuzzed<'_> {
     fn inherited_signals(&mut self) -> (u64, u64) { (0, 0) }
     fn dispose(&mut self, _: u8, _: Disposition, _: u64) {}
     fn block_signals(&mut self, _: u64) {}
+    fn take_signal(&mut self) -> Option<SignalInfo> { self.signal.take() }
+}
+
+#[rustfmt::skip]
+impl Processes for Fuzzed<'_> {
+    fn fork(&mut self, _: u8) -> Result<u32, Errno> { Ok(self.input.word() as u32) }
+    fn vfork(_: u8, _: &mut dyn FnMut() -> Exit) -> Result<u32, Errno> { Err(Errno::EAGAIN) }
+    fn exec(&mut self, _: &[Vec<u8>], _: &[Vec<u8>]) -> Errno { Errno::ENOMEM }
+    fn link(&mut self) -> Option<&mut dyn Link> { self.welcome.is_some().then_some(self) }
+    fn fork_enclave(&mut self, _: u64) -> Result<u32, Errno> { self.fork(0) }
 }
 
 #[rustfmt::skip]

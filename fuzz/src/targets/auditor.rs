@@ -16,7 +16,7 @@ use audit::{
     record::Decoder,
     report::Baseline,
 };
-use host::Ring;
+use launcher::Ring;
 use rewrite::{Image, script::Script};
 use zerocopy::IntoBytes;
 

@@ -17,7 +17,7 @@ fn options(bits: usize) -> Options {
     }
 }
 
-/// Asks of an image all that the core and the auditor do. Says whether all of it was sound.
+/// Asks of an image all that the runtime and the auditor do. Says whether all of it was sound.
 fn explore(bytes: &[u8]) -> bool {
     let Ok(image) = Image::parse(bytes) else {
         return false;

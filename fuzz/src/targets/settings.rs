@@ -1,4 +1,4 @@
-//! What owners write: manifests and options, and the form in which they reach the core.
+//! What owners write: manifests and options, and the form in which they reach the runtime.
 
 use abi::{launch::Launch, path};
 use attest::{

@@ -96,7 +96,7 @@ fn every_call(fd: u64, path: u64) -> Vec<Vec<u8>> {
         let value = |(index, arg): (usize, &Arg)| match (arg, call.command) {
             (_, Some(command)) if command.index == index => command.value.into(),
             (Arg::Fd, _) => fd,
-            (Arg::Int | Arg::Task | Arg::Clock, _) => 1,
+            (Arg::Int | Arg::Id | Arg::Clock, _) => 1,
             (Arg::Path | Arg::Text, _) => path,
             _ => DATA.start,
         };

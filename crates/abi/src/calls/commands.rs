@@ -75,7 +75,7 @@ pub const CALLS: &[Call] = &[
     fcntl!(F_OFD_SETLK, [In(LOCK)], Zero),
     fcntl!(F_OFD_SETLKW, [In(LOCK)], Zero).blocks(Maybe),
     fcntl!(F_GETOWN, [], Signed),
-    fcntl!(F_SETOWN, [Task], Zero),
+    fcntl!(F_SETOWN, [Id], Zero),
     fcntl!(F_GETOWN_EX, [Out(Fixed(8))], Zero),
     fcntl!(F_SETOWN_EX, [In(Fixed(8))], Zero),
     fcntl!(F_GETSIG, [], Small),

@@ -33,7 +33,7 @@ pub enum Arg {
     Int,
     Fd,
     /// A process or thread id. The host knows a program's threads as one.
-    Task,
+    Id,
     /// A clock id, which may name a thread.
     Clock,
     Path,

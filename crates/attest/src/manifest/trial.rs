@@ -20,7 +20,7 @@ use super::{
 
 type Paths = BTreeSet<String>;
 
-/// What the core noted, one [`Use`] on each line.
+/// What the runtime noted, one [`Use`] on each line.
 pub fn uses(notes: &[u8]) -> Result<BTreeSet<Use>, Invalid> {
     let uses = serde_json::Deserializer::from_slice(notes).into_iter();
     let uses: Result<_, _> = uses.collect();

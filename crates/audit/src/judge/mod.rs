@@ -85,7 +85,7 @@ impl Audit {
         }
         for config in self.configs().filter(|config| config.vm.is_some()) {
             Witness::new(config, Cue::Start)?;
-            host::vm::find_qemu()?;
+            launcher::vm::find_qemu()?;
             if !self.scope.functions.is_empty() || !self.scope.modules.is_empty() {
                 return refuse(
                     "the witness watches whole runs, so it takes no --function or --module",

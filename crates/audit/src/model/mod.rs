@@ -29,7 +29,7 @@ pub struct Vm {
 impl Default for Vm {
     fn default() -> Self {
         Self {
-            memory: host::vm::Vm::default().memory,
+            memory: launcher::vm::Vm::default().memory,
             balloon: None,
             insecure_no_colours: false,
         }

@@ -8,7 +8,7 @@ use std::{
 };
 
 use abi::trace::{BLOCK_WORDS, CHUNK, Tag, next_record};
-use host::Ring;
+use launcher::Ring;
 
 use super::{Error, Event, HostCall, Rare, endings::Endings, library::Library};
 

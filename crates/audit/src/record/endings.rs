@@ -100,7 +100,7 @@ impl Endings {
 /// From the start of an `xsave` image to the end of the last component that is asked for.
 fn state_size(wanted: u64, compact: bool) -> u32 {
     static PLACES: LazyLock<[(u32, u32); 4]> =
-        LazyLock::new(|| COMPONENTS.map(host::state_component));
+        LazyLock::new(|| COMPONENTS.map(launcher::state_component));
     let chosen = COMPONENTS
         .iter()
         .zip(*PLACES)

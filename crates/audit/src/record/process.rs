@@ -21,7 +21,7 @@ use abi::{
     launch::{FileId, Launch, Program, Record},
     settings::{Preset, Settings},
 };
-use host::{Launcher, cache, vm::Vm};
+use launcher::{Launcher, cache, vm::Vm};
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
 
 use super::{Ending, Subject};

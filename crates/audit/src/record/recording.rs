@@ -6,7 +6,7 @@ use std::{
 };
 
 use abi::trace::CHUNK;
-use host::Ring;
+use launcher::Ring;
 
 use super::{
     Ending, Error, Event, Subject,

@@ -10,7 +10,7 @@ use std::{
 };
 
 use abi::vm::machine::{HANDLER_BYTES, INTERRUPTS, WINDOW};
-use host::{KERNEL, WITNESS, memory_file, vm};
+use launcher::{KERNEL, WITNESS, memory_file, vm};
 use object::{Object, ObjectSymbol, read::elf::ElfFile64};
 use observe::witness::{Entries, Plan};
 

@@ -83,7 +83,7 @@ fn addresses_lookups_and_ticks_are_those_of_a_real_run() {
             access_map: blur,
             ..Launch::new(Program::Named(bytes(&program)), settings)
         };
-        let launcher = host::Launcher::new(&launch, vec![program.clone().into()], vec![]).unwrap();
+        let launcher = launcher::Launcher::new(&launch, vec![program.clone().into()], vec![]).unwrap();
         assert!(launcher.into_command().status().unwrap().success());
         let stats: serde_json::Value = serde_json::from_slice(&fs::read(stats).unwrap()).unwrap();
         let charges = events.iter().filter_map(|event| match event {
@@ -126,7 +126,7 @@ fn blur_notes_each_page_shortly_before_it_is_used() {
             } => {
                 transfers = matches!(flow, Flow::Call | Flow::Return);
                 repeats = std::mem::replace(&mut last, address) == address;
-                // The core enters the first instruction itself.
+                // The runtime enters the first instruction itself.
                 if std::mem::take(&mut entered) {
                     code = u64::from(rewritten) / PAGE_SIZE;
                 }

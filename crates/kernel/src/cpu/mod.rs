@@ -12,7 +12,7 @@ use core::{
     cell::UnsafeCell,
 };
 
-use shield::VECTOR_FEATURES;
+use platform::VECTOR_FEATURES;
 use x86_64::registers::control::{Cr2, Cr4, Cr4Flags};
 
 #[repr(C, align(16))]

@@ -3,7 +3,7 @@
 use core::{arch::global_asm, mem::offset_of, sync::atomic::AtomicU64};
 
 use abi::vm::machine::{HANDLER_BYTES, INTERRUPTS};
-use shield::Cpu;
+use platform::Cpu;
 
 use crate::global::Global;
 

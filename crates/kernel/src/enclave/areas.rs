@@ -7,7 +7,7 @@ use abi::{
     calls::{Errno, Sysno},
     layout::{PAGE_SIZE, PROGRAM, page_floor},
 };
-use shield::{Access, Advice, Backing};
+use platform::{Access, Advice, Backing};
 
 use super::{Enclave, lower::rights, source::Source};
 use crate::{

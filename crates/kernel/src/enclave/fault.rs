@@ -4,7 +4,7 @@ use abi::{
     layout::{PAGE_SIZE, PROGRAM, page_floor},
     status,
 };
-use shield::{Access, View};
+use platform::{Access, View};
 
 use super::{Enclave, areas::Kind, lower::rights, source::Source};
 use crate::{

@@ -11,7 +11,7 @@ use abi::{
     vm::{orders::Words, region::IN_PROXY},
 };
 use linux_raw_sys::general::*;
-use shield::{Outcome, Request};
+use platform::{Outcome, Request};
 
 use super::Enclave;
 use crate::{

@@ -4,7 +4,7 @@ use alloc::vec::Vec;
 
 use abi::layout::PAGE_SIZE;
 use defence::{Frame, Machine, Mapping, OutOfMemory, Page, PageMemory, Reading};
-use shield::Access;
+use platform::Access;
 
 use super::{
     Enclave,

@@ -4,7 +4,7 @@ use alloc::vec::Vec;
 
 use defence::Choice;
 use rand_core::CryptoRng;
-use shield::Access;
+use platform::Access;
 
 use crate::{
     heap::out_of_memory,

@@ -4,7 +4,7 @@ use alloc::boxed::Box;
 
 use abi::layout::{PAGE_SIZE, REFILL_RET_OFFSET};
 use defence::{Reading, Touch, Use};
-use shield::{Access, Cpu};
+use platform::{Access, Cpu};
 
 use super::{
     Enclave,

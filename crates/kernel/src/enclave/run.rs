@@ -2,7 +2,7 @@
 
 use abi::context::{COUNTING_REGISTER, TICK_BITS, slot};
 use linux_raw_sys::general::*;
-use shield::{Access, Cpu, Ran, Stop, Trap};
+use platform::{Access, Cpu, Ran, Stop, Trap};
 
 use super::{
     Enclave,

@@ -3,7 +3,7 @@
 use core::cell::Cell;
 
 use abi::calls::Errno;
-use shield::View;
+use platform::View;
 
 use crate::{
     layout::LOWER_HALF,

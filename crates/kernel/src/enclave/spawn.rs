@@ -11,7 +11,8 @@ use abi::{
 use linux_raw_sys::{auxvec::*, general::SIGKILL};
 use rand_chacha::ChaCha12Rng;
 use rand_core::SeedableRng;
-use shield::{Boot, Exit};
+use platform::Exit;
+use shield::Boot;
 
 use super::{Enclave, areas::Kind};
 use crate::{

@@ -10,7 +10,7 @@ use abi::{
     vm::machine::{EXIT_CODE, WINDOW},
 };
 use defence::Use;
-use shield::Access;
+use platform::Access;
 
 use super::lower::{LowerHalf, rights};
 use crate::{

@@ -12,7 +12,7 @@ use abi::{
     },
 };
 use linux_raw_sys::general::{PROT_NONE, PROT_READ, PROT_WRITE};
-use shield::{Completion, Outcome, Request, SignalInfo};
+use platform::{Completion, Outcome, Request, SignalInfo};
 
 use super::{Link, SCRATCH, malformed, outcome};
 use crate::shared;

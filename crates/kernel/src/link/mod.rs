@@ -21,7 +21,7 @@ use calls::{Place, Sent};
 use linux_raw_sys::general::{SIGBUS, SIGFPE, SIGILL, SIGKILL, SIGSEGV, SIGTRAP};
 pub use own::MOST_OWN_BYTES;
 use rangemap::RangeSet;
-use shield::{Completion, Outcome, SignalInfo};
+use platform::{Completion, Outcome, SignalInfo};
 pub use views::Identity;
 
 use crate::{

@@ -4,7 +4,7 @@ use abi::{
     calls::{Errno, Sysno},
     vm::region::IN_PROXY,
 };
-use shield::Request;
+use platform::Request;
 
 use super::{Link, SCRATCH};
 use crate::shared;

@@ -6,7 +6,7 @@ use abi::{
     vm::{orders::Order, region::IN_PROXY},
 };
 use linux_raw_sys::general::*;
-use shield::View;
+use platform::View;
 
 use super::Link;
 use crate::shared;

@@ -7,7 +7,7 @@ use linux_raw_sys::{
     general::*,
     net::{IPPROTO_TCP, MSG_NOSIGNAL, TCP_NODELAY},
 };
-use shield::Outcome;
+use platform::Outcome;
 use trust::monitor::Monitor;
 
 use crate::link::{self, MOST_OWN_BYTES};

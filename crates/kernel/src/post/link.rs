@@ -84,7 +84,7 @@ impl Sender {
     }
 }
 
-impl shield::Link for Sender {
+impl platform::Link for Sender {
     fn welcome(&mut self) -> Vec<u8> {
         core::mem::take(&mut self.welcome)
     }

@@ -1,7 +1,7 @@
 //! `pageblind prepare`.
 //!
-//! The dynamic loader lists a file's libraries under the core, as `ldd` has it do. That maps them
-//! all, so the core caches them, and runs none of their code.
+//! The dynamic loader lists a file's libraries under the runtime, as `ldd` has it do. That maps them
+//! all, so the runtime caches them, and runs none of their code.
 
 use std::{
     env,
@@ -62,7 +62,7 @@ pub struct Options {
 
 impl Options {
     pub fn execute(self) -> Result<()> {
-        let root = self.cache_dir.clone().or_else(host::cache::default_root);
+        let root = self.cache_dir.clone().or_else(launcher::cache::default_root);
         let root = root.ok_or("there is no HOME to keep a cache in; give --cache-dir")?;
         if self.shared {
             // Or else the folders on the way would be private too.
@@ -83,7 +83,7 @@ impl Options {
             )?;
         }
         if self.shared {
-            host::cache::share(&root).map_err(|why| format!("cannot share {root:?}: {why}"))?;
+            launcher::cache::share(&root).map_err(|why| format!("cannot share {root:?}: {why}"))?;
         }
         Ok(())
     }

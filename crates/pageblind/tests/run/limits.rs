@@ -16,6 +16,6 @@ fn a_soft_limit_is_the_programs_alone() {
 
 #[test]
 fn a_hard_limit_that_is_too_low_is_named() {
-    under("-f 1").assert_refused(125, "pageblind's core");
+    under("-f 1").assert_refused(125, "pageblind's runtime");
     under("-f 4000").assert_refused(125, "without userfaultfd");
 }

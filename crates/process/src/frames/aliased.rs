@@ -2,6 +2,7 @@
 
 use core::ops::Range;
 
+use linux::{descriptor, sys::{self, FRAMES, READ_WRITE, address, address_mut}};
 use abi::{
     calls::{Errno, Sysno},
     layout::PAGE_SIZE,
@@ -11,8 +12,7 @@ use linux_raw_sys::general::{
     MAP_FIXED, MAP_POPULATE, MAP_SHARED, MFD_CLOEXEC, RLIMIT_FSIZE, SEEK_DATA, SEEK_HOLE,
 };
 
-use super::{Hidden, descriptor, home, protection};
-use crate::sys::{self, FRAMES, READ_WRITE, address, address_mut};
+use super::{Hidden, home, protection};
 
 /// Well below Linux's default of 65,530 mappings a process.
 pub const MAPPING_LIMIT: usize = 50_000;

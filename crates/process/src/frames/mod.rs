@@ -1,13 +1,13 @@
 //! The pager's frames, and mapping them at the program's addresses.
 //!
-//! Every frame has a home in the core's part of the address space, where the pager works on it.
+//! Every frame has a home in the runtime's part of the address space, where the pager works on it.
 
 mod aliased;
-pub mod descriptor;
 mod moved;
 
 use core::ops::Range;
 
+use linux::{sys::{self, FRAMES}};
 use abi::{
     calls::{Errno, Sysno},
     layout::PAGE_SIZE,
@@ -16,9 +16,8 @@ use defence::{Frame, Mapping};
 use linux_raw_sys::general::{PROT_EXEC, PROT_READ, PROT_WRITE};
 use moved::Moved;
 use rangemap::RangeMap;
-use shield::Access;
+use platform::Access;
 
-use crate::sys::{self, FRAMES};
 
 /// The program's hidden memory, and what each part allows.
 type Hidden = RangeMap<u64, Access>;
@@ -81,14 +80,14 @@ impl Frames {
 
     /// Gives all hidden memory its true protection. It must come before anything touches it.
     #[inline]
-    pub fn seal(&mut self) {
+    pub fn reprotect(&mut self) {
         if let Some(Method::Moved(moved)) = &mut self.method {
-            moved.seal();
+            moved.reprotect();
         }
     }
 
     pub fn create(&mut self, range: Range<u64>, access: Access) -> Result<(), Errno> {
-        self.seal();
+        self.reprotect();
         match self.method()? {
             Method::Moved(_) => moved::reserve(&range, access)?,
             Method::Aliased => unmap(&range)?,
@@ -98,7 +97,7 @@ impl Frames {
     }
 
     pub fn protect(&mut self, range: Range<u64>, access: Access) -> Result<(), Errno> {
-        self.seal();
+        self.reprotect();
         let hidden = self.hidden.contains_key(&range.start);
         if !(hidden && matches!(self.method, Some(Method::Aliased))) {
             protect(&range, access)?;
@@ -111,13 +110,13 @@ impl Frames {
 
     /// `range` is about to hold something else, or nothing.
     pub fn forget(&mut self, range: Range<u64>) {
-        self.seal();
+        self.reprotect();
         self.hidden.remove(range);
     }
 
     /// Forks with `fork`, and gives the child frames of its own.
     pub fn fork(&mut self, fork: impl FnOnce() -> Result<u32, Errno>) -> Result<u32, Errno> {
-        self.seal();
+        self.reprotect();
         let homes = FRAMES.start..home(Frame(self.count));
         let copy = matches!(self.method, Some(Method::Aliased))
             .then(|| aliased::copy(&homes))

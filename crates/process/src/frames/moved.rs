@@ -1,11 +1,12 @@
 //! Frames as anonymous pages, which `UFFDIO_MOVE` (Linux 6.8) takes from home and back.
 //!
 //! A page that is away faults with `SIGBUS`. Linux moves pages only between writable mappings,
-//! so other memory is made writable for a move and sealed again before the program runs.
+//! so other memory is made writable for a move and protected again before the program runs.
 
 use alloc::vec::Vec;
 use core::ops::Range;
 
+use linux::{descriptor, sys::{self, PRIVATE_ZEROS, abort, address_mut}};
 use abi::{
     calls::{Errno, Sysno},
     layout::PAGE_SIZE,
@@ -15,10 +16,9 @@ use linux_raw_sys::general::{
     MADV_POPULATE_WRITE, MAP_FIXED, O_CLOEXEC, UFFD_FEATURE_MOVE, UFFD_FEATURE_SIGBUS,
     UFFD_USER_MODE_ONLY,
 };
-use shield::Access;
+use platform::Access;
 
-use super::{Hidden, descriptor, home, protect, protection};
-use crate::sys::{self, PRIVATE_ZEROS, abort, address_mut};
+use super::{Hidden, home, protect, protection};
 
 const API_VERSION: u64 = 0xaa;
 const UFFDIO_API: u64 = 0xc018_aa3f;
@@ -32,27 +32,27 @@ const DONT_WAKE: u64 = 1;
 #[derive(Default)]
 pub struct Moved {
     /// Memory that is writable for now, with its true protection.
-    unsealed: Vec<(Range<u64>, Access)>,
+    opened: Vec<(Range<u64>, Access)>,
 }
 
 impl Moved {
     pub fn map(&mut self, hidden: &Hidden, mappings: &[Mapping]) -> Result<(), Errno> {
-        self.unseal(hidden, mappings)?;
+        self.open_for(hidden, mappings)?;
         mappings
             .iter()
             .try_for_each(|mapping| move_page(home(mapping.frame), mapping.page * PAGE_SIZE))
     }
 
     pub fn unmap(&mut self, hidden: &Hidden, mappings: &[Mapping]) -> Result<(), Errno> {
-        self.unseal(hidden, mappings)?;
+        self.open_for(hidden, mappings)?;
         mappings
             .iter()
             .try_for_each(|mapping| move_page(mapping.page * PAGE_SIZE, home(mapping.frame)))
     }
 
     #[inline]
-    pub fn seal(&mut self) {
-        while let Some((range, access)) = self.unsealed.pop() {
+    pub fn reprotect(&mut self) {
+        while let Some((range, access)) = self.opened.pop() {
             if let Err(errno) = protect(&range, access) {
                 abort(format_args!("cannot protect the program's memory: {errno}"));
             }
@@ -60,20 +60,20 @@ impl Moved {
     }
 
     /// Opens no more than the span of the pages, since Linux walks all of a range to change it.
-    fn unseal(&mut self, hidden: &Hidden, mappings: &[Mapping]) -> Result<(), Errno> {
+    fn open_for(&mut self, hidden: &Hidden, mappings: &[Mapping]) -> Result<(), Errno> {
         let addresses = || mappings.iter().map(|mapping| mapping.page * PAGE_SIZE);
         let span = addresses().min().unwrap_or(0)..addresses().max().unwrap_or(0) + PAGE_SIZE;
         for address in addresses() {
             let (range, &access) = hidden.get_key_value(&address).ok_or(Errno::EFAULT)?;
             if access != Access::WRITE
                 && !self
-                    .unsealed
+                    .opened
                     .iter()
                     .any(|(open, _)| open.contains(&address))
             {
                 let range = range.start.max(span.start)..range.end.min(span.end);
                 protect(&range, Access::WRITE)?;
-                self.unsealed.push((range, access));
+                self.opened.push((range, access));
             }
         }
         Ok(())

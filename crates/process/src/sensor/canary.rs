@@ -2,6 +2,7 @@
 
 use core::arch::x86_64::{_mm_lfence, _rdtsc};
 
+use linux::{sys};
 use abi::{
     calls::{Errno, Sysno},
     layout::PAGE_SIZE,
@@ -9,7 +10,6 @@ use abi::{
 use defence::sensor;
 use linux_raw_sys::general::PROT_READ;
 
-use crate::sys;
 
 /// Fewer would not stand out from a time stamp that moves in steps of 26 cycles.
 pub const PAGES: u64 = 12;

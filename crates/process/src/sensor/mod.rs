@@ -1,6 +1,6 @@
 //! The time-stamp sensor: see [`defence::sensor`].
 //!
-//! Every cycle from a refill's last pass to the next belongs to a span or to a lap of the core,
+//! Every cycle from a refill's last pass to the next belongs to a span or to a lap of the runtime,
 //! so no exit falls between them.
 
 mod canary;
@@ -9,6 +9,7 @@ mod storm;
 
 use core::{arch::x86_64::_rdtsc, mem::take, sync::atomic::Ordering::Relaxed};
 
+use linux::{signals::CAUGHT, sys};
 use abi::{
     calls::{Errno, Sysno},
     context::{TICK_BITS, slot},
@@ -19,11 +20,7 @@ use linux_raw_sys::general::RUSAGE_THREAD;
 use reading::*;
 pub use storm::sleeps_in_storm;
 
-use crate::{
-    context::{get, set},
-    signals::CAUGHT,
-    sys,
-};
+use crate::{context::{get, set}};
 
 /// A string instruction with this count may take as long as an exit.
 const SLOW_COUNT: u64 = 256;
@@ -101,7 +98,7 @@ impl Sensor {
         let counter = (u64::from(span) << TICK_BITS).wrapping_neg();
         set(PACE, counter);
         set(BUDGET, u64::from(budget) << TICK_BITS);
-        // A long stay in the core has left the caches cold.
+        // A long stay in the runtime has left the caches cold.
         let head_start = match take(&mut self.is_cold) {
             true => u64::from(span - span.div_ceil(4)) << TICK_BITS,
             false => 0,

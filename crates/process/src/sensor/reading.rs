@@ -29,7 +29,7 @@ pub const CANARY: u32 = SENSOR_SLOTS + 56;
 pub const SPARE: u32 = SENSOR_SLOTS + 64;
 /// Set once a probe has found the canary lost.
 pub const LOST: u32 = SENSOR_SLOTS + 72;
-/// Where it leaves for the core.
+/// Where it leaves for the runtime.
 pub const LEAVE: u32 = SENSOR_SLOTS + 80;
 /// The cycles that this run's probes took.
 pub const PROBING: u32 = SENSOR_SLOTS + 88;

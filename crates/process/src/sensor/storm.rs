@@ -2,11 +2,11 @@
 
 use core::sync::atomic::Ordering::Relaxed;
 
+use linux::{signals::CAUGHT, sys};
 use abi::calls::Sysno;
 use defence::sensor::{CALM_CYCLES, LONG_GAP_CYCLES, STORM_GAPS};
 
 use super::lap;
-use crate::{signals::CAUGHT, sys};
 
 #[cold]
 pub fn sleeps_in_storm(milliseconds: u32) -> bool {

@@ -40,9 +40,9 @@ pub enum Saved {
 
 #[derive(Clone, Copy)]
 pub enum Stub {
-    /// Leaves for the core because the counter has run out.
+    /// Leaves for the runtime because the counter has run out.
     Tick { saved: Saved, resume: Destination },
-    /// Passes a lookup on to the next pad, or to the core.
+    /// Passes a lookup on to the next pad, or to the runtime.
     Miss { next: Option<Destination> },
     /// Drops the return address that primed the predictor, and enters the pad in `rax`.
     Dispatch,

@@ -366,7 +366,7 @@ impl Emitter<'_> {
             Kind::Return => self.ret(node),
             Kind::Syscall => {
                 self.load_address(RCX, self.program.next_address(node));
-                self.leave_for_core(node);
+                self.leave_for_runtime(node);
             }
             Kind::Trap => {
                 self.out.put(self.program.bytes(node));
@@ -380,7 +380,7 @@ impl Emitter<'_> {
                 if !self.options.trace {
                     return self.out.branch(x86::JUMP, Destination::Absolute(place));
                 }
-                // Only the core can enter a block in the middle.
+                // Only the runtime can enter a block in the middle.
                 x86::on_slot(self.out.code(), false, 0xc7, 0, slot::RESUME);
                 self.out.put(&place.to_le_bytes());
                 x86::exit(self.out.code(), slot::ON_TICK);
@@ -388,7 +388,7 @@ impl Emitter<'_> {
         }
     }
 
-    fn leave_for_core(&mut self, node: &Node) {
+    fn leave_for_runtime(&mut self, node: &Node) {
         // Setting the address takes 12 bytes, and leaving 8.
         self.out
             .set_resume(Destination::Offset(self.out.here() + 20));

@@ -225,7 +225,7 @@ impl Emitter<'_> {
         }
     }
 
-    /// Leaves the instruction to the core, if its result would differ between runs.
+    /// Leaves the instruction to the runtime, if its result would differ between runs.
     pub(super) fn ask(&mut self, node: &Node) -> bool {
         let operand = self.tracer.instruction.op0_register();
         let (register, bytes) = (operand.full_register().number() as u8, operand.size() as u8);
@@ -243,7 +243,7 @@ impl Emitter<'_> {
         };
         x86::on_slot(self.out.code(), false, 0xc7, 0, slot::QUESTION);
         self.out.put(&question.encode().to_le_bytes());
-        self.leave_for_core(node);
+        self.leave_for_runtime(node);
         self.close_block();
         true
     }

@@ -8,7 +8,7 @@ use super::{EXCUSE_SIZE, Emitter, PAD_SIZE, PROLOGUE_SIZE, TICK_SIZE, TRANSFER_S
 use crate::NEAR_LIMIT;
 use crate::decode::Kind;
 use crate::image::{Relocation, State};
-use crate::program::{Link, Node, Pad};
+use crate::program::{Edge, Node, Pad};
 use crate::x86::{self, RAX};
 
 /// The most that one instruction asks a page for.
@@ -117,8 +117,8 @@ impl Emitter<'_> {
     }
 
     /// Goes to an instruction of this unit, or else looks `address` up.
-    pub(super) fn jump(&mut self, link: Link, address: u64) {
-        if let Some(index) = link.get() {
+    pub(super) fn jump(&mut self, edge: Edge, address: u64) {
+        if let Some(index) = edge.get() {
             self.lend(self.program.nodes[index].lent);
             return self.out.branch(x86::JUMP, Destination::Label(index as u32));
         }

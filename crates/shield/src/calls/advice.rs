@@ -2,18 +2,14 @@
 
 use core::ops::Range;
 
+use platform::{Advice, Platform};
 use abi::{
     calls::Errno,
     layout::{PAGE_SIZE, PROGRAM, page_floor},
 };
 use linux_raw_sys::general::*;
 
-use crate::{
-    error::{Result, ensure, recover},
-    memory::{Area, OnFork, Owner, Placement},
-    platform::{Advice, Platform},
-    state::Shield,
-};
+use crate::{error::{Result, ensure, recover}, memory::{Area, OnFork, Owner, Placement}, state::Shield};
 
 /// Stands for `mlockall` among the locked ranges. No call can name it.
 const EVERYTHING: Range<u64> = 0..1;

@@ -5,10 +5,11 @@
 
 use alloc::{collections::BTreeSet, vec::Vec};
 
+use platform::{Platform};
 use abi::calls::{Call, Sysno as S};
 use linux_raw_sys::prctl::PR_CAPBSET_DROP;
 
-use crate::{error::Result, platform::Platform, state::Shield};
+use crate::{error::Result, state::Shield};
 
 /// The last change that the host has made.
 #[derive(Default)]

@@ -1,16 +1,12 @@
 //! Forwarded calls that need a hand: they could reach the platform's own descriptor, or hold
 //! more than the table can describe.
 
+use platform::{Platform};
 use abi::calls::{self, Errno, Sysno};
 use linux_raw_sys::net::{SO_ATTACH_FILTER, SO_ATTACH_REUSEPORT_CBPF, SO_ZEROCOPY, SOL_SOCKET};
 use rangemap::RangeSet;
 
-use crate::{
-    error::{Result, ensure},
-    platform::Platform,
-    relay::Step,
-    state::Shield,
-};
+use crate::{error::{Result, ensure}, relay::Step, state::Shield};
 
 const CLOSE_RANGE_UNSHARE: u32 = 2;
 /// A level and an option.

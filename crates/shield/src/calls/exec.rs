@@ -3,6 +3,7 @@
 
 use alloc::{boxed::Box, format, string::String, vec::Vec};
 
+use platform::{Platform};
 use abi::{
     calls::{Errno, Sysno},
     launch::{self, Handover, Launch, Program},
@@ -11,13 +12,7 @@ use linux_raw_sys::general::{
     AT_EMPTY_PATH, AT_FDCWD, AT_SYMLINK_NOFOLLOW, F_SETFD, S_IFLNK, S_IFMT,
 };
 
-use crate::{
-    error::{Result, ensure, recover},
-    host::{self, file},
-    loader::find::Executable,
-    platform::Platform,
-    state::Shield,
-};
+use crate::{error::{Result, ensure, recover}, host::{self, file}, loader::find::Executable, state::Shield};
 
 /// Linux's limits: for one string, and for all of them under the largest stack.
 const LONGEST_STRING: usize = 128 << 10;
@@ -79,14 +74,14 @@ impl<P: Platform> Shield<P> {
         self.exec_strings = [executable.arguments, environment];
         drop((executable.program, executable.interpreter));
 
-        let failure = self.start_core(fd, path, pinned);
+        let failure = self.start_runtime(fd, path, pinned);
         file::close(&mut self.space.platform, fd);
         self.masks_changed()?;
         failure
     }
 
     /// Returns only if it fails.
-    fn start_core(&mut self, fd: i32, path: Vec<u8>, pinned: Vec<u8>) -> Result<()> {
+    fn start_runtime(&mut self, fd: i32, path: Vec<u8>, pinned: Vec<u8>) -> Result<()> {
         let inherited = self.bequeath(pinned)?.map(Box::new);
         host::simple(
             &mut self.space.platform,

@@ -3,22 +3,14 @@
 use alloc::rc::Rc;
 use core::ops::Range;
 
+use platform::{cpu::RCX, Access, Platform};
 use abi::{
     calls::Errno,
     layout::{PAGE_SIZE, PROGRAM, page_ceil, page_floor},
 };
 use linux_raw_sys::{auxvec::AT_BASE, general::*};
 
-use crate::{
-    cpu::RCX,
-    error::{Result, ensure, recover},
-    forward::Kind,
-    host,
-    memory::{FileCopy, NewMapping, Space, Zone},
-    platform::{Access, Platform},
-    rules::Pinned,
-    state::Shield,
-};
+use crate::{error::{Result, ensure, recover}, forward::Kind, host, memory::{FileCopy, NewMapping, Space, Zone}, rules::Pinned, state::Shield};
 
 /// Linux refuses one private mapping that could never be backed. Smaller ones need no look.
 const SURELY_FITS: u64 = 1 << 30;

@@ -1,20 +1,14 @@
 //! `sendmmsg` and `recvmmsg`. The first message crosses as a call of its own, which may wait, and
 //! the others follow for as long as none has to.
 
+use platform::{cpu::{RAX, RDX}, Platform};
 use abi::calls::{self, Errno, Sysno};
 use linux_raw_sys::{
     general::UIO_MAXIOV,
     net::{MSG_DONTWAIT, MSG_NOSIGNAL},
 };
 
-use crate::{
-    cpu::{RAX, RDX},
-    error::{Result, recover},
-    forward::{MESSAGE_SIZE, Staged},
-    platform::Platform,
-    relay::Step,
-    state::Shield,
-};
+use crate::{error::{Result, recover}, forward::{MESSAGE_SIZE, Staged}, relay::Step, state::Shield};
 
 const WAIT_FOR_ONE: u64 = 0x1_0000;
 /// A `msghdr`, and its length with padding.

@@ -14,19 +14,12 @@ mod threads;
 
 use alloc::format;
 
+use platform::{cpu::RAX, Platform};
 use abi::calls::{self, Errno, Sysno};
 pub use credentials::Change;
 pub use memory::Mapped;
 
-use crate::{
-    coherence::CALL_ALLOWANCE,
-    cpu::RAX,
-    error::{Result, recover},
-    forward::Kind,
-    platform::Platform,
-    relay::Step,
-    state::Shield,
-};
+use crate::{coherence::CALL_ALLOWANCE, error::{Result, recover}, forward::Kind, relay::Step, state::Shield};
 
 /// Lists each call once, for the dispatch and for the compatibility page.
 macro_rules! served {

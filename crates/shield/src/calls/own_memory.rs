@@ -1,20 +1,15 @@
-//! `/proc/self/mem`, through which the host would reach the core, and change code unseen.
+//! `/proc/self/mem`, through which the host would reach the runtime, and change code unseen.
 
 use alloc::vec;
 
+use platform::{Platform};
 use abi::{
     calls::{Errno, Sysno as S},
     layout::{PAGE_SIZE, page_floor},
 };
 use linux_raw_sys::general::{F_GETFL, O_ACCMODE, O_RDONLY, O_WRONLY, SEEK_CUR, SEEK_SET};
 
-use crate::{
-    error::{Result, ensure, recover},
-    host::{self, Own},
-    memory::{Owner, Placement},
-    platform::Platform,
-    state::Shield,
-};
+use crate::{error::{Result, ensure, recover}, host::{self, Own}, memory::{Owner, Placement}, state::Shield};
 
 impl<P: Platform> Shield<P> {
     /// Serves a call on such a descriptor, unless it moves no data. The host keeps the position.

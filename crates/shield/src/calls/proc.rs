@@ -1,23 +1,16 @@
-//! The files under `/proc/self` in which the host would describe the core, not the program.
+//! The files under `/proc/self` in which the host would describe the runtime, not the program.
 
 use alloc::{format, vec, vec::Vec};
 use core::ops::Range;
 
+use platform::{Platform};
 use abi::calls::{self, Errno, Sysno};
 use linux_raw_sys::general::{
     F_SETPIPE_SZ, MFD_CLOEXEC, O_CLOEXEC, O_NONBLOCK, RLIMIT_FSIZE, SEEK_SET,
 };
 use zerocopy::IntoBytes;
 
-use crate::{
-    error::{Result, ensure, recover},
-    forward::Kind,
-    host::{self, Own, file},
-    memory::Placement,
-    platform::Platform,
-    relay::Step,
-    state::Shield,
-};
+use crate::{error::{Result, ensure, recover}, forward::Kind, host::{self, Own, file}, memory::Placement, relay::Step, state::Shield};
 
 /// Where Linux starts the names in `maps`.
 const NAME_COLUMN: usize = 72;

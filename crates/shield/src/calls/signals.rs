@@ -1,21 +1,13 @@
 //! Signal calls.
 
+use platform::{cpu::RSP, Platform, SignalInfo, Trap};
 use abi::calls::{Errno, Sysno};
 use linux_raw_sys::general::{
     SI_TKILL, SIG_BLOCK, SIG_SETMASK, SIG_UNBLOCK, SIGEV_SIGNAL, SIGEV_THREAD_ID,
 };
 use zerocopy::IntoBytes;
 
-use crate::{
-    cpu::RSP,
-    error::{Result, ensure, recover},
-    host::{self, Own},
-    platform::{Platform, SignalInfo, Trap},
-    relay::Step,
-    signal::{Action, COUNT, Effect, UNBLOCKABLE, bit, frame},
-    state::Shield,
-    thread::{Position, State, Wait},
-};
+use crate::{error::{Result, ensure, recover}, host::{self, Own}, relay::Step, signal::{Action, COUNT, Effect, UNBLOCKABLE, bit, frame}, state::Shield, thread::{Position, State, Wait}};
 
 const SET_SIZE: u64 = 8;
 /// The bytes of a `siginfo_t` that Linux keeps.

@@ -2,6 +2,7 @@
 
 use alloc::vec::Vec;
 
+use platform::{cpu::{RAX, RSP}, Platform};
 use abi::{
     calls::{self, Errno, Sysno},
     layout::PROGRAM,
@@ -9,18 +10,7 @@ use abi::{
 use linux_raw_sys::general::*;
 use zerocopy::IntoBytes;
 
-use crate::{
-    cpu::{RAX, RSP},
-    error::{Result, ensure, recover},
-    host,
-    identity::Identity,
-    memory::OnFork,
-    platform::Platform,
-    random::Random,
-    signal::{COUNT, Queue, Signals},
-    state::{Shield, Task},
-    thread::Thread,
-};
+use crate::{error::{Result, ensure, recover}, host, identity::Identity, memory::OnFork, random::Random, signal::{COUNT, Queue, Signals}, state::{Shield, Task}, thread::Thread};
 
 const MOST_THREADS: usize = 1 << 15;
 /// What threads must share, since the host sees them as one.

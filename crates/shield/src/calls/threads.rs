@@ -1,5 +1,6 @@
 //! Calls about the calling thread.
 
+use platform::{Exit, Platform};
 use abi::{
     calls::{Errno, Sysno},
     layout::PROGRAM,
@@ -7,14 +8,7 @@ use abi::{
 use linux_raw_sys::{general::*, prctl};
 use rand_core::Rng;
 
-use crate::{
-    error::{Error, Result, ensure, recover},
-    host::{self, Own},
-    platform::{Exit, Platform},
-    relay::Step,
-    state::Shield,
-    thread::{self, State, Wait},
-};
+use crate::{error::{Error, Result, ensure, recover}, host::{self, Own}, relay::Step, state::Shield, thread::{self, State, Wait}};
 
 const ARCH_GET_FS: u32 = 0x1003;
 const ROBUST_HEAD_SIZE: u64 = 24;
@@ -157,7 +151,7 @@ impl<P: Platform> Shield<P> {
         Ok(Step::Return(0))
     }
 
-    /// The host would apply the other flags to the core, where they could make data executable.
+    /// The host would apply the other flags to the runtime, where they could make data executable.
     pub(super) fn personality(&mut self, args: [u64; 6]) -> Result<Step> {
         const QUERY: u32 = u32::MAX;
         const NAMES_ONLY: u32 = 0x2_0008;

@@ -6,6 +6,7 @@
 
 use alloc::{format, vec, vec::Vec};
 
+use platform::{Platform};
 use abi::calls::{Errno, Sysno};
 use blake3::{Hash, Hasher};
 use linux_raw_sys::general::{
@@ -14,11 +15,7 @@ use linux_raw_sys::general::{
 use rewrite::Options;
 use twox_hash::XxHash64;
 
-use crate::{
-    error::{Result, ensure, recover},
-    host::{self, Own, file},
-    platform::Platform,
-};
+use crate::{error::{Result, ensure, recover}, host::{self, Own, file}};
 
 const CHECKSUM_SIZE: usize = 8;
 const LARGEST_ENTRY: u64 = 2 << 30;

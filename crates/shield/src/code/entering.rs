@@ -1,14 +1,11 @@
 //! Running rewritten code, which keeps some of the program's registers in slots.
 
+use platform::{cpu::Cpu, Platform, Ran, Stop};
 use abi::context::{COUNTING_REGISTER, LOOKUP_REGISTER, slot};
 use rewrite::Entrance;
 
-use crate::{
-    cpu::Cpu,
-    platform::{Platform, Ran, Stop},
-};
 
-/// Has `run` call [`Platform::run`], and leaves the program's own registers in `cpu`. Says how to
+/// Has `run` call [`Processor::run`], and leaves the program's own registers in `cpu`. Says how to
 /// go on.
 #[inline(always)]
 pub fn run_from<P: Platform>(

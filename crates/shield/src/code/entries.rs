@@ -2,13 +2,14 @@
 
 use alloc::{collections::BTreeMap, vec, vec::Vec};
 
+use platform::{Platform};
 use abi::{
     layout::{PAGE_SIZE, page_floor},
     trace::Tag,
 };
 use zerocopy::IntoBytes;
 
-use crate::{error::Result, memory::Space, platform::Platform};
+use crate::{error::Result, memory::Space};
 
 /// Entries by their address in the table.
 pub type Entries = BTreeMap<u64, u32>;

@@ -6,6 +6,7 @@ use alloc::{
 };
 use core::ops::Range;
 
+use platform::{Access, Platform};
 use abi::{
     layout::{PAGE_SIZE, REFILL_RET_OFFSET, page_floor, table_entry},
     trace::Tag,
@@ -18,11 +19,7 @@ use super::{
     modules::Modules,
     unit::Unit,
 };
-use crate::{
-    error::{Error, Result, recover},
-    memory::{Owner, Space},
-    platform::{Access, Platform},
-};
+use crate::{error::{Error, Result, recover}, memory::{Owner, Space}};
 
 /// More than any one fragment takes.
 const MARGIN: u64 = 4 << 20;

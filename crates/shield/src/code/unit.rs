@@ -3,17 +3,14 @@
 use alloc::{format, vec, vec::Vec};
 use core::ops::Range;
 
+use platform::{Platform};
 use abi::{
     layout::{PAGE_SIZE, page_floor, table_entry},
     trace::Tag,
 };
 use rewrite::{Entrance, Image, Origin};
 
-use crate::{
-    error::{Error, Result},
-    memory::Space,
-    platform::Platform,
-};
+use crate::{error::{Error, Result}, memory::Space};
 
 /// Bytes that are installed at a time: fresh memory is dear, so one small buffer serves for all.
 const PART: usize = 128 << 10;

@@ -6,6 +6,7 @@
 
 use alloc::format;
 
+use platform::{cpu::RAX, Platform};
 use abi::{
     calls::{Errno, Sysno},
     link::{Answer, Kind, Lease},
@@ -13,13 +14,7 @@ use abi::{
 use linux_raw_sys::{auxvec::AT_RANDOM, general::CLONE_VM};
 
 use super::orders::Errand;
-use crate::{
-    cpu::RAX,
-    error::{Result, describe, recover},
-    platform::Platform,
-    private::Keeper,
-    state::Shield,
-};
+use crate::{error::{Result, describe, recover}, private::Keeper, state::Shield};
 
 pub struct ForkOrder {
     pub token: u64,

@@ -2,6 +2,7 @@
 
 use alloc::{vec, vec::Vec};
 
+use platform::{Platform};
 use abi::{
     calls::{self, Arg, Sysno},
     layout::PAGE_SIZE,
@@ -18,12 +19,7 @@ use linux_raw_sys::{
 };
 
 use super::lost;
-use crate::{
-    error::{Error, Result, recover},
-    memory::Placement,
-    platform::Platform,
-    state::Shield,
-};
+use crate::{error::{Error, Result, recover}, memory::Placement, state::Shield};
 
 /// The size of `sockaddr_storage`.
 const MOST_ADDRESS: usize = 128;
@@ -233,7 +229,7 @@ impl<P: Platform> Shield<P> {
             Err(Unsent::Closed) => Err(lost()),
             Err(Unsent::Full) => {
                 _ = link.send(Kind::LogFull, &[], false);
-                Err(Error::exit(crate::Exit::Status(status::LOG_FULL)))
+                Err(Error::exit(platform::Exit::Status(status::LOG_FULL)))
             }
         }
     }

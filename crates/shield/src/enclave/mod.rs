@@ -9,6 +9,7 @@ mod symbols;
 use alloc::{boxed::Box, collections::BTreeMap, format, string::String, vec::Vec};
 use core::ops::Range;
 
+use platform::{cpu::{RAX, RSP}, Platform};
 use abi::{
     calls::{Errno, Sysno},
     launch::Program,
@@ -19,33 +20,12 @@ use log::Logging;
 use orders::Entered;
 pub use output::Outputs;
 
-use crate::{
-    cpu::{RAX, RSP},
-    error::{Error, Result, describe, recover},
-    platform::Platform,
-    private::Keeper,
-    state::Shield,
-    thread::Position,
-};
+use crate::{error::{Error, Result, describe, recover}, private::Keeper, state::Shield, thread::Position};
 
 /// Addresses below all that a program can map, so that a jump to one comes to the shield. The
 /// dynamic loader leaves for the first, and entry points return to the second.
 const START_GATE: u64 = 0xe570;
 const RETURN_GATE: u64 = 0xe580;
-
-/// An enclave's way to the monitor. All of its processes share one.
-pub trait Link {
-    /// An encoded [`Welcome`], the first time that it is asked for.
-    fn welcome(&mut self) -> Vec<u8>;
-    /// When this succeeds, the monitor will have the message whatever becomes of the process. If
-    /// `patient`, it waits for the allowance to grow.
-    fn send(&mut self, kind: Kind, bytes: &[u8], patient: bool)
-    -> core::result::Result<(), Unsent>;
-    /// An encoded [`abi::link::Order`]. If `patient`, it waits for one or for a caught signal.
-    fn receive(&mut self, patient: bool) -> Option<Vec<u8>>;
-    /// Takes an encoded [`abi::link::Answer`] to whoever gave the last order.
-    fn answer(&mut self, answer: &[u8]);
-}
 
 pub struct Enclave {
     logging: Logging,

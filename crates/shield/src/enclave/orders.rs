@@ -2,6 +2,7 @@
 
 use alloc::{boxed::Box, format, string::String, vec};
 
+use platform::{cpu::{Cpu, RAX, RDI, RDX, RSI, RSP}, Access, Platform};
 use abi::{
     calls::Errno,
     layout::PAGE_SIZE,
@@ -10,14 +11,7 @@ use abi::{
 };
 
 use super::{RETURN_GATE, fork::ForkOrder, lost};
-use crate::{
-    cpu::{Cpu, RAX, RDI, RDX, RSI, RSP},
-    error::{Error, Result, describe, ensure, recover},
-    memory::{NewMapping, Zone},
-    platform::{Access, Platform},
-    state::Shield,
-    thread::{Position, State, Wait},
-};
+use crate::{error::{Error, Result, describe, ensure, recover}, memory::{NewMapping, Zone}, state::Shield, thread::{Position, State, Wait}};
 
 /// How often a thread looks for orders while others need the CPU, in nanoseconds.
 const LOOK_EVERY: u64 = 1_000_000;

@@ -6,6 +6,7 @@
 use alloc::{vec, vec::Vec};
 use core::ops::RangeInclusive;
 
+use platform::{cpu::{RAX, RCX}, Platform};
 use abi::{
     calls::{CLOSE_RANGE_CLOEXEC, Errno, Sysno},
     link::{Kind, MOST_MESSAGE},
@@ -15,13 +16,7 @@ use linux_raw_sys::{
     ioctl::{FIOCLEX, FIONCLEX},
 };
 
-use crate::{
-    cpu::{RAX, RCX},
-    error::{Error, Result, ensure, recover},
-    platform::Platform,
-    state::Shield,
-    thread::Position,
-};
+use crate::{error::{Error, Result, ensure, recover}, state::Shield, thread::Position};
 
 #[derive(Clone, Default)]
 pub struct Outputs(Vec<Output>);

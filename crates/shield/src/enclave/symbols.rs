@@ -2,6 +2,7 @@
 
 use alloc::{vec, vec::Vec};
 
+use platform::{Access, Platform};
 use abi::calls::Errno;
 use linux_raw_sys::auxvec::{AT_PHDR, AT_PHNUM};
 use object::{
@@ -9,11 +10,7 @@ use object::{
     read::elf::{GnuHashTable, HashTable},
 };
 
-use crate::{
-    error::Result,
-    platform::{Access, Platform},
-    state::Shield,
-};
+use crate::{error::Result, state::Shield};
 
 type Header = elf::FileHeader64<LE>;
 

@@ -3,6 +3,7 @@
 use alloc::{vec, vec::Vec};
 use core::ops::Range;
 
+use platform::{Access, Platform, Request};
 use abi::calls::{CLOSE_RANGE_CLOEXEC, Content, Errno, Reply, Sysno};
 use linux_raw_sys::{
     general::{F_DUPFD, F_DUPFD_CLOEXEC, POLLERR, POLLHUP, POLLNVAL},
@@ -14,13 +15,7 @@ use super::{
     Kind, Known, Output, Place, Staged,
     message::{self, CONTROL_LENGTH, FLAGS},
 };
-use crate::{
-    error::{Error, Result, ensure, recover},
-    host::{self, NANOSECONDS, split_reply},
-    memory::Space,
-    platform::{Access, Platform},
-    request::Request,
-};
+use crate::{error::{Error, Result, ensure, recover}, host::{self, NANOSECONDS, split_reply}, memory::Space};
 
 const EVENT_SIZE: usize = 12;
 

@@ -2,14 +2,11 @@
 
 use alloc::collections::BTreeSet;
 
+use platform::{Platform};
 use abi::layout::{FAMILY, PROGRAM};
 use zerocopy::IntoBytes;
 
-use crate::{
-    error::{Result, recover},
-    memory::Space,
-    platform::Platform,
-};
+use crate::{error::{Result, recover}, memory::Space};
 
 /// Past this many different values, the data goes unchecked so that memory stays bounded.
 const MOST: usize = 1 << 20;

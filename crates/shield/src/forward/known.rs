@@ -3,6 +3,7 @@
 use alloc::{collections::BTreeMap, vec::Vec};
 use core::ops::RangeInclusive;
 
+use platform::{Platform};
 use abi::{
     calls::{Errno, Sysno},
     launch::FileId,
@@ -11,12 +12,7 @@ use linux_raw_sys::general::{POLLNVAL, RLIMIT_NOFILE};
 use zerocopy::IntoBytes;
 
 use super::events::EventData;
-use crate::{
-    error::{Error, Result, recover},
-    host::{self, Own, file},
-    memory::Space,
-    platform::Platform,
-};
+use crate::{error::{Error, Result, recover}, host::{self, Own, file}, memory::Space};
 
 /// Linux's table of descriptors starts with this many places, and doubles.
 const SMALLEST_TABLE: u32 = 64;

@@ -3,6 +3,7 @@
 use alloc::vec::Vec;
 use core::{mem::offset_of, ops::Range};
 
+use platform::{Platform};
 use abi::calls::Errno;
 use linux_raw_sys::net::{SCM_RIGHTS, SOL_SOCKET};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -12,10 +13,7 @@ use super::{
     sizes::{Form, LARGEST_ADDRESS},
     stage::Stager,
 };
-use crate::{
-    error::{Result, ensure, recover},
-    platform::Platform,
-};
+use crate::{error::{Result, ensure, recover}};
 
 pub const MESSAGE_SIZE: usize = size_of::<Message>();
 pub const CONTROL_LENGTH: usize = offset_of!(Message, control_length);

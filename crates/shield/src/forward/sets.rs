@@ -1,12 +1,10 @@
 //! The descriptors that `poll` and `select` wait for.
 
+use platform::{Access, Platform};
 use abi::calls::Len;
 
 use super::{Output, stage::Stager};
-use crate::{
-    error::Result,
-    platform::{Access, Platform},
-};
+use crate::{error::Result};
 
 impl<P: Platform> Stager<'_, P> {
     pub fn polls(&mut self, address: u64, count: usize) -> Result<Option<usize>> {

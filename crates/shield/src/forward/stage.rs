@@ -1,5 +1,6 @@
 //! Copying a call's arguments out of the program.
 
+use platform::{Access, Platform, Request};
 use abi::calls::{Arg, Call, Content, Errno, Len, Sysno};
 use linux_raw_sys::general::{
     _LINUX_CAPABILITY_VERSION_1, _LINUX_CAPABILITY_VERSION_2, _LINUX_CAPABILITY_VERSION_3,
@@ -8,13 +9,7 @@ use linux_raw_sys::general::{
 use zerocopy::IntoBytes;
 
 use super::{Known, MOST_ITEM_BYTES, Output, Outputs, Place, Staged, UNREACHABLE};
-use crate::{
-    error::{Result, ensure, recover},
-    identity::Identity,
-    memory::Space,
-    platform::{Access, Platform},
-    request::Request,
-};
+use crate::{error::{Result, ensure, recover}, identity::Identity, memory::Space};
 
 /// Above every limit on descriptors.
 const NEVER_OPEN: u64 = i32::MAX as u64;
@@ -83,7 +78,7 @@ impl<P: Platform> Stager<'_, P> {
     fn argument(&mut self, index: usize, arg: Arg) -> Result<()> {
         let value = self.staged.args[index];
         match arg {
-            Arg::Task => {
+            Arg::Id => {
                 let id = self.identity.task_on_host(value as u32);
                 self.request.set(index, id.into());
             }

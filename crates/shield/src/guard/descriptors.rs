@@ -3,6 +3,7 @@
 use alloc::{rc::Rc, vec::Vec};
 use core::ops::RangeInclusive;
 
+use platform::{Platform};
 use abi::{
     calls::{CLOSE_RANGE_CLOEXEC, Errno, Sysno as S},
     inherited::{Handle, Location},
@@ -14,13 +15,7 @@ use linux_raw_sys::{
 };
 
 use super::{lifecycle::host_directory, pinned::OpenPinned};
-use crate::{
-    error::{Error, Result, recover},
-    forward::Staged,
-    platform::Platform,
-    private::Lock,
-    state::Shield,
-};
+use crate::{error::{Error, Result, recover}, forward::Staged, private::Lock, state::Shield};
 
 #[derive(Clone)]
 pub struct Descriptor {
@@ -65,7 +60,7 @@ impl<P: Platform> Shield<P> {
         self.task.guard.intents.insert(thread, intent);
     }
 
-    /// Takes on a descriptor that the host gave the core for the program.
+    /// Takes on a descriptor that the host gave the runtime for the program.
     pub(super) fn adopt(&mut self, fd: i32, kind: Kind, flags: u32) -> Result<u64> {
         self.task.known.opened(S::open, fd as u64)?;
         self.ensure_lowest(S::open, 0, fd as u64)?;

@@ -2,6 +2,7 @@
 
 use alloc::{format, string::String, vec::Vec};
 
+use platform::{Platform};
 use abi::{calls::Errno, inherited::Location, manifest::Use, path};
 use linux_raw_sys::general::*;
 
@@ -10,13 +11,7 @@ use super::{
     decode::{Named, Operation},
     resolve::{Alias, HostPlace, Place, alias},
 };
-use crate::{
-    error::{Result, ensure, recover},
-    host::file,
-    platform::Platform,
-    relay::Step,
-    state::Shield,
-};
+use crate::{error::{Result, ensure, recover}, host::file, relay::Step, state::Shield};
 
 /// Where `stat` and `statx` have the size.
 const SIZE_AT: [u64; 2] = [48, 40];

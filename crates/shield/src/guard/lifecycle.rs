@@ -2,6 +2,7 @@
 
 use alloc::{format, rc::Rc, vec::Vec};
 
+use platform::{Platform};
 use abi::{
     calls::{Errno, Sysno},
     inherited::{Inherited, Location, Open},
@@ -14,14 +15,7 @@ use linux_raw_sys::general::{O_CLOEXEC, S_IFDIR, S_IFREG};
 use trust::sealing::Key;
 
 use super::{Descriptor, Guard, Kind};
-use crate::{
-    error::{End, Error, Result, describe, ensure, recover},
-    host::{self, Own, file},
-    platform::Platform,
-    private::{Files, Keeper, MOST_AT_ONCE},
-    rules::Rules,
-    state::Shield,
-};
+use crate::{error::{End, Error, Result, describe, ensure, recover}, host::{self, Own, file}, private::{Files, Keeper, MOST_AT_ONCE}, rules::Rules, state::Shield};
 
 pub(super) fn host_directory(platform: &mut impl Platform) -> Result<Vec<u8>> {
     let mut path = [0; 4096];
@@ -60,7 +54,7 @@ impl Guard {
         Ok(guard)
     }
 
-    /// The path under which the program that this core runs is pinned.
+    /// The path under which the program that this runtime runs is pinned.
     pub fn program(&self) -> &[u8] {
         &self.program
     }
@@ -100,7 +94,7 @@ fn first_directory(platform: &mut impl Platform, rules: &Rules, files: &Files) -
 }
 
 impl<P: Platform> Shield<P> {
-    /// Opens the sealed folders, or goes on with what the last core had open.
+    /// Opens the sealed folders, or goes on with what the last runtime had open.
     pub fn open_files(&mut self) -> Result<()> {
         if let Some(key) = self.launch.sealing_key.take() {
             let keeper = Keeper::Files {
@@ -211,7 +205,7 @@ impl<P: Platform> Shield<P> {
         self.files.mark(&mut self.space)
     }
 
-    /// What the core needs that is to run the file pinned as `program`.
+    /// What the runtime needs that is to run the file pinned as `program`.
     pub fn bequeath(&mut self, program: Vec<u8>) -> Result<Option<Inherited>> {
         if !self.task.guard.is_active() {
             return Ok(None);

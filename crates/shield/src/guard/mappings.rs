@@ -3,6 +3,7 @@
 use alloc::{format, rc::Rc, string::String, vec};
 use core::ops::Range;
 
+use platform::{Platform};
 use abi::{
     calls::{Errno, Sysno},
     inherited::Handle,
@@ -12,15 +13,7 @@ use abi::{
 use linux_raw_sys::general::*;
 
 use super::Kind;
-use crate::{
-    calls::Mapped,
-    error::{Result, ensure, recover},
-    memory::{FileCopy, Placement},
-    platform::Platform,
-    relay::Step,
-    rules::Pinned,
-    state::Shield,
-};
+use crate::{calls::Mapped, error::{Result, ensure, recover}, memory::{FileCopy, Placement}, relay::Step, rules::Pinned, state::Shield};
 
 /// The most of a private file that one private mapping copies.
 const LARGEST_COPY: u64 = 1 << 30;

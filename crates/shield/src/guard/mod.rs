@@ -18,6 +18,7 @@ mod transfer;
 
 use alloc::{collections::BTreeMap, rc::Rc, string::String, vec::Vec};
 
+use platform::{Platform};
 use abi::{
     calls::{self, Arg, Errno, Sysno},
     inherited::Location,
@@ -25,14 +26,7 @@ use abi::{
 };
 use descriptors::{Descriptor, Intent, Kind};
 
-use crate::{
-    error::{Result, ensure},
-    loader::Gate,
-    platform::Platform,
-    relay::Step,
-    rules::Rules,
-    state::Shield,
-};
+use crate::{error::{Result, ensure}, loader::Gate, relay::Step, rules::Rules, state::Shield};
 
 /// What a process has of its own.
 #[derive(Clone, Default)]

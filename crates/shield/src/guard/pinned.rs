@@ -3,6 +3,7 @@
 use alloc::{format, rc::Rc};
 use core::cell::Cell;
 
+use platform::{Platform};
 use abi::calls::{Errno, Sysno};
 use linux_raw_sys::{general::*, ioctl::FICLONE};
 
@@ -10,14 +11,7 @@ use super::{
     Kind,
     transfer::{self, Transfer},
 };
-use crate::{
-    error::{Result, ensure, recover},
-    host::{self, Own, file},
-    platform::Platform,
-    relay::Step,
-    rules::Pinned,
-    state::Shield,
-};
+use crate::{error::{Result, ensure, recover}, host::{self, Own, file}, relay::Step, rules::Pinned, state::Shield};
 
 const SENT_AT_ONCE: u64 = 64 << 10;
 

@@ -2,6 +2,7 @@
 
 use alloc::format;
 
+use platform::{Platform};
 use abi::{
     calls::{Errno, Sysno},
     manifest::Use,
@@ -10,13 +11,7 @@ use linux_raw_sys::{general::AT_FDCWD, net::*};
 use zerocopy::IntoBytes;
 
 use super::{Intent, Kind, resolve::Place};
-use crate::{
-    error::{Result, ensure},
-    forward::{self, CONTROL_LENGTH, Staged},
-    host::{self, Own},
-    platform::Platform,
-    state::Shield,
-};
+use crate::{error::{Result, ensure}, forward::{self, CONTROL_LENGTH, Staged}, host::{self, Own}, state::Shield};
 
 const TCP: u32 = IPPROTO_TCP as u32;
 const UDP: u32 = IPPROTO_UDP as u32;

@@ -2,6 +2,7 @@
 
 use alloc::vec;
 
+use platform::{Platform};
 use abi::{
     calls::{Errno, Sysno as S},
     inherited::Handle,
@@ -16,13 +17,7 @@ use super::{
     Intent,
     transfer::{self, Transfer},
 };
-use crate::{
-    error::{Result, ensure, recover},
-    platform::Platform,
-    private::{self, Lock, MOST_AT_ONCE, Volume},
-    relay::Step,
-    state::Shield,
-};
+use crate::{error::{Result, ensure, recover}, private::{self, Lock, MOST_AT_ONCE, Volume}, relay::Step, state::Shield};
 
 const SETTABLE: u32 = O_APPEND | O_NONBLOCK;
 

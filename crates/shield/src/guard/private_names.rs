@@ -1,5 +1,6 @@
 //! Calls that name private files.
 
+use platform::{Platform};
 use abi::{calls::Errno, inherited::Location};
 use linux_raw_sys::general::*;
 
@@ -8,14 +9,7 @@ use super::{
     decode::{Operation, Unit},
     resolve::{Ending, Spot, Target},
 };
-use crate::{
-    error::{Result, ensure},
-    host::NANOSECONDS,
-    memory::Space,
-    platform::Platform,
-    private::{Entry, Time, Volume},
-    state::Shield,
-};
+use crate::{error::{Result, ensure}, host::NANOSECONDS, memory::Space, private::{Entry, Time, Volume}, state::Shield};
 
 impl Spot {
     /// What is there now.

@@ -1,5 +1,6 @@
 //! `/dev/urandom`, which a host could fill with bytes of its choice.
 
+use platform::{Platform};
 use abi::calls::Sysno;
 use rand_core::Rng;
 
@@ -7,7 +8,7 @@ use super::{
     Kind,
     transfer::{self, Transfer},
 };
-use crate::{error::Result, platform::Platform, relay::Step, state::Shield};
+use crate::{error::Result, relay::Step, state::Shield};
 
 /// A longer read is cut short, so that other threads and signals get their turn.
 const MOST_BYTES: u64 = 32 << 20;

@@ -2,6 +2,7 @@
 
 use alloc::{format, vec::Vec};
 
+use platform::{Platform};
 use abi::{
     calls::Errno,
     inherited::{Inode, Location},
@@ -10,12 +11,7 @@ use abi::{
 use linux_raw_sys::general::AT_FDCWD;
 
 use super::{Kind, decode::Name};
-use crate::{
-    error::{Result, ensure},
-    host::file,
-    platform::Platform,
-    state::Shield,
-};
+use crate::{error::{Result, ensure}, host::file, state::Shield};
 
 pub enum Place {
     Host(HostPlace),

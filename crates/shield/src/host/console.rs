@@ -2,6 +2,7 @@
 
 use alloc::{collections::BTreeSet, format, string::String};
 
+use platform::{Platform};
 use abi::{
     calls::Sysno,
     launch::{FileId, Launch, Program},
@@ -10,7 +11,6 @@ use abi::{
 use linux_raw_sys::ioctl::TCGETS;
 
 use super::{Own, call, file};
-use crate::platform::Platform;
 
 const STDERR: i32 = 2;
 /// A program that tries ever new unknown calls must not fill memory with notes.

@@ -2,6 +2,7 @@
 
 use alloc::{format, vec, vec::Vec};
 
+use platform::{Platform};
 use abi::{
     calls::{Errno, Sysno},
     launch::FileId,
@@ -12,10 +13,7 @@ use linux_raw_sys::general::{
 use zerocopy::IntoBytes;
 
 use super::{Own, call, simple};
-use crate::{
-    error::{Result, ensure},
-    platform::Platform,
-};
+use crate::{error::{Result, ensure}};
 
 /// Small enough to stay in the cache while it is copied and hashed.
 pub const CHUNK: usize = 128 << 10;

@@ -3,16 +3,13 @@
 mod console;
 pub mod file;
 
+use platform::{Outcome, Platform, Request};
 use abi::calls::{Errno, Sysno};
 pub use console::Console;
 use linux_raw_sys::{general::CLOCK_MONOTONIC, net::SOL_SOCKET};
 use zerocopy::IntoBytes;
 
-use crate::{
-    error::{Error, Result, recover},
-    platform::{Outcome, Platform},
-    request::Request,
-};
+use crate::{error::{Error, Result, recover}};
 
 pub const NANOSECONDS: u64 = 1_000_000_000;
 

@@ -3,6 +3,7 @@
 use alloc::{format, vec::Vec};
 use core::ops::Range;
 
+use platform::{Access, Platform};
 use abi::{
     calls::Errno,
     layout::{PAGE_SIZE, PROGRAM, page_floor},
@@ -10,7 +11,6 @@ use abi::{
 use object::{LittleEndian as LE, elf, pod};
 
 use super::{Failure, source::Source};
-use crate::platform::{Access, Platform};
 
 pub const HEADER_SIZE: usize = size_of::<elf::ProgramHeader64<LE>>();
 /// Linux's own limit.

@@ -2,16 +2,14 @@
 
 use alloc::{vec, vec::Vec};
 
+use platform::{Platform};
 use abi::calls::{Errno, Sysno};
 use linux_raw_sys::general::{
     AT_EACCESS, AT_EMPTY_PATH, O_NONBLOCK, O_RDONLY, S_IFDIR, S_IFMT, X_OK,
 };
 
 use super::{Failure, Gate, elf::Elf, source::Source};
-use crate::{
-    host::{self, Own, file},
-    platform::Platform,
-};
+use crate::{host::{self, Own, file}};
 
 /// How much of a `#!` line Linux reads, and how deep it follows them.
 const FIRST_BYTES: u64 = 256;

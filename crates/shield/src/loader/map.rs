@@ -2,18 +2,14 @@
 
 use alloc::{format, vec};
 
+use platform::{Platform};
 use abi::{
     calls::Errno,
     layout::{CODE, PAGE_SIZE, TABLE, page_floor},
 };
 
 use super::{Failure, elf::Elf};
-use crate::{
-    code::Code,
-    host::Console,
-    memory::{NewMapping, Space, Zone},
-    platform::Platform,
-};
+use crate::{code::Code, host::Console, memory::{NewMapping, Space, Zone}};
 
 /// Gives what was added to the file's addresses.
 pub fn map<P: Platform>(

@@ -2,15 +2,11 @@
 
 use alloc::{borrow::Cow, rc::Rc, vec::Vec};
 
+use platform::{Platform};
 use abi::{calls::Errno, manifest::Use, path};
 
 use super::Failure;
-use crate::{
-    error::Result,
-    host::file,
-    platform::Platform,
-    rules::{Pinned, Rules},
-};
+use crate::{error::Result, host::file, rules::{Pinned, Rules}};
 
 #[derive(Clone)]
 pub struct Source {

@@ -3,17 +3,13 @@
 use alloc::vec::Vec;
 use core::ops::Range;
 
+use platform::{Access, Platform};
 use abi::{calls::Errno, layout::PAGE_SIZE};
 use linux_raw_sys::{auxvec::*, general::RLIMIT_STACK};
 use zerocopy::IntoBytes;
 
 use super::{elf::HEADER_SIZE, find::Executable};
-use crate::{
-    error::Result,
-    host,
-    memory::{NewMapping, Space, Zone},
-    platform::{Access, Platform},
-};
+use crate::{error::Result, host, memory::{NewMapping, Space, Zone}};
 
 /// The stack starts with the size of its limit, within these bounds.
 const SIZES: Range<u64> = 256 << 10..1 << 30;

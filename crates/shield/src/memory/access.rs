@@ -3,6 +3,7 @@
 use alloc::vec::Vec;
 use core::ops::Range;
 
+use platform::{Access, Advice, Platform};
 use abi::{
     calls::Errno,
     layout::{PAGE_SIZE, PROGRAM, page_floor},
@@ -11,10 +12,7 @@ use abi::{
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::{Space, pages};
-use crate::{
-    error::{Result, ensure},
-    platform::{Access, Advice, Platform},
-};
+use crate::{error::{Result, ensure}};
 
 const PAGE: usize = PAGE_SIZE as usize;
 const PATH_MAX: usize = 4096;

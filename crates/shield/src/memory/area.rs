@@ -6,11 +6,11 @@ use core::{
     ops::Range,
 };
 
+use platform::{Access, View};
 use abi::launch::FileId;
 use defence::Region;
 
 use super::{FileCopy, sums::Sums};
-use crate::platform::{Access, View};
 
 #[derive(Clone, PartialEq, Eq)]
 pub struct Area {

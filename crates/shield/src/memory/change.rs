@@ -3,6 +3,7 @@
 use alloc::{rc::Rc, vec::Vec};
 use core::ops::Range;
 
+use platform::{Access, Advice, Platform};
 use abi::{
     calls::{Errno, Sysno},
     layout::{FAMILY, PROGRAM},
@@ -15,11 +16,7 @@ use super::{
     area::{Content, FileSpan, MappedFile},
     backing, pages,
 };
-use crate::{
-    error::{Result, ensure},
-    host::{self, file},
-    platform::{Access, Advice, Platform},
-};
+use crate::{error::{Result, ensure}, host::{self, file}};
 
 /// Smaller allocations are not worth a look at the host's free memory.
 const LARGE: u64 = 16 << 20;

@@ -1,18 +1,16 @@
-//! Mapping a copy of a file that the core holds, where the host cannot change it.
+//! Mapping a copy of a file that the runtime holds, where the host cannot change it.
 
 use alloc::{rc::Rc, vec::Vec};
 use core::ops::Range;
 
+use platform::{Access, Platform};
 use abi::{calls::Errno, launch::FileId, layout::PAGE_SIZE};
 
 use super::{
     Area, NewMapping, Space,
     area::{Content, FileSpan, MappedFile},
 };
-use crate::{
-    error::Result,
-    platform::{Access, Platform},
-};
+use crate::{error::Result};
 
 #[derive(PartialEq, Eq)]
 pub struct FileCopy {

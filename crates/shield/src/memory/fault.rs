@@ -3,6 +3,7 @@
 use alloc::vec;
 use core::ops::Range;
 
+use platform::{Access, Platform};
 use abi::layout::{PAGE_SIZE, page_floor};
 
 use super::{
@@ -10,10 +11,7 @@ use super::{
     area::{Content, FileSpan},
     sums::Sums,
 };
-use crate::{
-    error::Result,
-    platform::{Access, Platform},
-};
+use crate::{error::Result};
 
 /// A file is copied in aligned chunks, so that a first touch shows the chunk and not the page.
 const FILE_CHUNK: u64 = 16 << 20;

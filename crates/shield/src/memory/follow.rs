@@ -3,6 +3,7 @@
 use alloc::{collections::BTreeMap, rc::Rc, vec, vec::Vec};
 use core::ops::Range;
 
+use platform::{Advice, Platform};
 use abi::{
     launch::FileId,
     layout::{PAGE_SIZE, PROGRAM, page_floor},
@@ -16,11 +17,7 @@ use super::{
     pages,
     sums::Sums,
 };
-use crate::{
-    error::{Result, recover},
-    host::file,
-    platform::{Advice, Platform},
-};
+use crate::{error::{Result, recover}, host::file};
 
 pub const WHOLE_FILE: Range<u64> = 0..u64::MAX;
 

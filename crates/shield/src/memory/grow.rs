@@ -2,15 +2,12 @@
 
 use core::ops::Range;
 
+use platform::{Access, Platform};
 use abi::layout::{PAGE_SIZE, PROGRAM, TABLE, page_floor};
 use linux_raw_sys::general::RLIMIT_STACK;
 
 use super::{NewMapping, Space};
-use crate::{
-    error::{Result, recover},
-    host,
-    platform::{Access, Platform},
-};
+use crate::{error::{Result, recover}, host};
 
 /// What Linux keeps free below a stack.
 pub const GUARD_GAP: u64 = 1 << 20;

@@ -13,6 +13,7 @@ mod sums;
 use alloc::{rc::Rc, vec::Vec};
 use core::ops::Range;
 
+use platform::{Access, Backing, Platform};
 use abi::{
     layout::{CODE, PAGE_SIZE, TABLE},
     trace::Tag,
@@ -29,11 +30,7 @@ use place::Zones;
 use rand_core::Rng;
 use rangemap::RangeMap;
 
-use crate::{
-    error::Result,
-    platform::{Access, Backing, Platform},
-    record::Trace,
-};
+use crate::{error::Result, record::Trace};
 
 /// The address space, with the platform and the defence that realise it.
 pub struct Space<P> {

@@ -2,6 +2,7 @@
 
 use core::{cell::Cell, ops::Range};
 
+use platform::{Platform};
 use abi::{
     calls::Errno,
     layout::{CODE, NEAR, PAGE_SIZE, PROGRAM, TABLE},
@@ -9,15 +10,11 @@ use abi::{
 use rand_core::Rng;
 
 use super::{Space, grow::GUARD_GAP};
-use crate::{
-    error::{Result, ensure},
-    host::file,
-    platform::Platform,
-};
+use crate::{error::{Result, ensure}, host::file};
 
 /// No host is asked for its limit on mappings before a program has this many.
 const FEW_AREAS: usize = 16_000;
-/// Of that limit, what is kept for the core.
+/// Of that limit, what is kept for the runtime.
 const OWN_AREAS: usize = 512;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -70,7 +67,7 @@ impl<P: Platform> Space<P> {
         self.zones.heap_start
     }
 
-    /// Refuses the program shortly before the host would refuse the core.
+    /// Refuses the program shortly before the host would refuse the runtime.
     pub fn ensure_few_areas(&mut self) -> Result<()> {
         if self.areas.len() < FEW_AREAS {
             return Ok(());

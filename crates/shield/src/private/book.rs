@@ -2,6 +2,7 @@
 
 use alloc::{format, string::String, vec::Vec};
 
+use platform::{Platform};
 use abi::{inherited::OpenJournal, link::Kind};
 use trust::{
     protocol,
@@ -14,11 +15,7 @@ use super::{
     room::{Room, Shelf},
     tree::Tree,
 };
-use crate::{
-    error::{Error, Result, describe, recover},
-    memory::Space,
-    platform::Platform,
-};
+use crate::{error::{Error, Result, describe, recover}, memory::Space};
 
 pub struct Book {
     pub tree: Tree,

@@ -2,17 +2,14 @@
 
 use alloc::vec::Vec;
 
+use platform::{Platform};
 use abi::{calls::Errno, layout::PAGE_SIZE};
 use linux_raw_sys::general::{DT_DIR, DT_REG};
 use trust::sealing::Change;
 use zerocopy::IntoBytes;
 
 use super::{Files, Volume};
-use crate::{
-    error::{Result, ensure},
-    memory::Space,
-    platform::Platform,
-};
+use crate::{error::{Result, ensure}, memory::Space};
 
 /// What one read or write takes. A crash keeps or loses a write of this size whole.
 pub const MOST_AT_ONCE: usize = 256 << 10;
@@ -32,7 +29,7 @@ impl Files {
         Ok(())
     }
 
-    /// Before this core goes: syncs the sealed folders that it has changed, which marks them.
+    /// Before this runtime goes: syncs the sealed folders that it has changed, which marks them.
     pub fn mark<P: Platform>(&mut self, space: &mut Space<P>) -> Result<()> {
         for volume in self.in_memory as u8..self.folders.len() as u8 {
             let index = self.book_of(volume);

@@ -3,6 +3,7 @@
 
 use alloc::{collections::BTreeMap, format, vec::Vec};
 
+use platform::{Platform};
 use abi::{
     calls::{Errno, Sysno},
     inherited::Handle,
@@ -11,11 +12,7 @@ use linux_raw_sys::general::*;
 use trust::sealing::{Change, Description};
 
 use super::{Files, Lock, Volume, locks};
-use crate::{
-    error::{Result, recover},
-    host::{self, Own, file},
-    platform::Platform,
-};
+use crate::{error::{Result, recover}, host::{self, Own, file}};
 
 /// Flags that matter only while a file is being opened.
 const PASSING: u32 = O_CREAT | O_EXCL | O_NOCTTY | O_TRUNC | O_CLOEXEC;

@@ -3,6 +3,7 @@
 use alloc::{format, string::ToString, vec::Vec};
 use core::ops::Range;
 
+use platform::{Platform};
 use abi::{
     calls::{Errno, Sysno},
     manifest::{Digest, Private},
@@ -11,11 +12,7 @@ use linux_raw_sys::general::*;
 use trust::sealing::{Damage, Disk, Journal};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::{
-    error::{Error, Result, describe, ensure, recover},
-    host::{self, Own, file},
-    platform::Platform,
-};
+use crate::{error::{Error, Result, describe, ensure, recover}, host::{self, Own, file}};
 
 /// Our descriptors start this far below the usual limit, where programs do not look.
 const ROOM: u64 = 64;

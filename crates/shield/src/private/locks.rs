@@ -2,6 +2,7 @@
 
 use core::ops::{Range, RangeInclusive};
 
+use platform::{Platform};
 use abi::{
     calls::Errno,
     inherited::{Handle, Inode},
@@ -9,10 +10,7 @@ use abi::{
 use linux_raw_sys::general::*;
 
 use super::{Lock, Volume};
-use crate::{
-    error::{Result, ensure},
-    platform::Platform,
-};
+use crate::{error::{Result, ensure}};
 
 const SPAN: u64 = 1 << 32;
 /// The offsets of a file that can be locked. The rest of its span is ours.

@@ -4,6 +4,7 @@
 use alloc::vec::Vec;
 use core::ops::Range;
 
+use platform::{Platform};
 use abi::{
     calls::Errno,
     inherited::Inode,
@@ -12,11 +13,7 @@ use abi::{
 use linux_raw_sys::general::{F_RDLCK, F_UNLCK, F_WRLCK};
 
 use super::{Files, Lock, Volume, locks, pages::PAGE};
-use crate::{
-    error::{Result, ensure, recover},
-    memory::{NewMapping, Space},
-    platform::Platform,
-};
+use crate::{error::{Result, ensure, recover}, memory::{NewMapping, Space}};
 
 const ALL: Range<u64> = 0..u64::MAX;
 

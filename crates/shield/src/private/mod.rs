@@ -19,6 +19,7 @@ mod tree;
 
 use alloc::vec::Vec;
 
+use platform::{Platform};
 use abi::{
     calls::{Errno, Sysno},
     inherited::Inode,
@@ -38,12 +39,7 @@ pub use status::Time;
 use tree::{Node, Tree};
 use trust::sealing::{Change, Times};
 
-use crate::{
-    error::{Result, ensure, recover},
-    host,
-    memory::Space,
-    platform::Platform,
-};
+use crate::{error::{Result, ensure, recover}, host, memory::Space};
 
 /// The most that the folders in memory hold together, and that a sealed one holds.
 const CAPACITY: u64 = 1 << 30;

@@ -3,6 +3,7 @@
 use alloc::{vec, vec::Vec};
 use core::ops::RangeInclusive;
 
+use platform::{Platform};
 use abi::{
     calls::{Errno, Sysno},
     path,
@@ -11,11 +12,7 @@ use linux_raw_sys::general::{RENAME_EXCHANGE, RENAME_NOREPLACE, W_OK, X_OK};
 use trust::sealing::{Change, Times};
 
 use super::{Volume, locks, tree::cookie};
-use crate::{
-    error::{Result, ensure},
-    host,
-    platform::Platform,
-};
+use crate::{error::{Result, ensure}, host};
 
 pub const LONGEST_NAME: usize = 255;
 const LONGEST_PATH: usize = 4095;

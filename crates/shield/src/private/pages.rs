@@ -3,13 +3,10 @@
 use alloc::{collections::BTreeMap, vec::Vec};
 use core::ops::Range;
 
+use platform::{Access, Platform};
 use abi::{calls::Errno, layout::PAGE_SIZE};
 
-use crate::{
-    error::Result,
-    memory::{NewMapping, Space, Zone},
-    platform::{Access, Platform},
-};
+use crate::{error::Result, memory::{NewMapping, Space, Zone}};
 
 pub const PAGE: usize = PAGE_SIZE as usize;
 const ZEROS: &[u8] = &[0; PAGE];

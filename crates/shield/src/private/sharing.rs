@@ -2,6 +2,7 @@
 
 use alloc::vec::Vec;
 
+use platform::{Platform};
 use abi::{
     inherited::{Inode, OpenJournal, Shared},
     link::Lease,
@@ -10,12 +11,7 @@ use linux_raw_sys::general::{CLOCK_REALTIME, F_SETLK, F_UNLCK};
 use trust::sealing::{Journal, Key, Position, mark};
 
 use super::{Files, Lock, Scratch, book::Book, disk, locks};
-use crate::{
-    error::{Error, Result, recover},
-    host::{self, file},
-    memory::Space,
-    platform::Platform,
-};
+use crate::{error::{Error, Result, recover}, host::{self, file}, memory::Space};
 
 /// Who has the marks of a run's sealed folders.
 pub enum Keeper {
@@ -96,7 +92,7 @@ impl Files {
         Ok(())
     }
 
-    /// Makes ready for a new process, or a new core.
+    /// Makes ready for a new process, or a new runtime.
     pub fn share<P: Platform>(&mut self, space: &mut Space<P>) -> Result<()> {
         if self.is_empty() {
             return Ok(());

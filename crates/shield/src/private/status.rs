@@ -1,5 +1,6 @@
 //! What `stat` and its kin tell, and setting it.
 
+use platform::{Platform};
 use abi::{
     calls::{Errno, Sysno},
     launch::FileId,
@@ -9,11 +10,7 @@ use linux_raw_sys::general::{S_IFMT, STATX_BASIC_STATS, TMPFS_MAGIC};
 use trust::sealing::{Change, Times};
 
 use super::{CAPACITY, Volume, names::LONGEST_NAME, tree::Node};
-use crate::{
-    error::{Result, ensure},
-    host::{self, NANOSECONDS},
-    platform::Platform,
-};
+use crate::{error::{Result, ensure}, host::{self, NANOSECONDS}};
 
 /// Linux keeps this major number for local use.
 const MAJOR: u64 = 120;

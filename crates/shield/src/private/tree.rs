@@ -2,11 +2,12 @@
 
 use alloc::{collections::BTreeMap, vec::Vec};
 
+use platform::{Platform};
 use linux_raw_sys::general::{S_IFDIR, S_IFMT};
 use trust::sealing::{Change, Damage, Description, Times};
 
 use super::pages::{Content, PAGE, Pool};
-use crate::{error::Result, memory::Space, platform::Platform};
+use crate::{error::Result, memory::Space};
 
 /// More than a change takes in a record, beside its name or data.
 const CHANGE_SIZE: u64 = 64;

@@ -1,17 +1,12 @@
 //! Time that depends on the program alone: a nanosecond for each instruction, and all of a wait
 //! that ran out.
 
+use platform::{Platform, Request};
 use abi::calls::Sysno;
 use linux_raw_sys::general::*;
 
 use super::{Recorder, replies};
-use crate::{
-    error::Result,
-    host::{self, NANOSECONDS},
-    platform::Platform,
-    request::Request,
-    state::Shield,
-};
+use crate::{error::Result, host::{self, NANOSECONDS}, state::Shield};
 
 /// When the program starts: in seconds after the boot, and at 2025-01-01 00:00 UTC.
 const UPTIME: u64 = 1000;
@@ -98,7 +93,7 @@ impl<P: Platform> Shield<P> {
         self.clock(CLOCK_MONOTONIC)
     }
 
-    /// [`Platform::wait`], by the program's clock.
+    /// [`Calls::wait`], by the program's clock.
     pub fn wait(&mut self, nanoseconds: Option<u64>) -> Result<()> {
         let platform = &mut self.space.platform;
         let (Some(recorder), Some(longest)) = (&mut self.recorder, nanoseconds) else {

@@ -2,16 +2,12 @@
 
 use alloc::{format, vec::Vec};
 
+use platform::{Platform, SignalInfo, Request};
 use abi::calls::{Arg, Sysno};
 use linux_raw_sys::general::{F_SETOWN, P_PGID, P_PID, SIGCHLD};
 
 use super::Recorder;
-use crate::{
-    forward::Staged,
-    platform::{Platform, SignalInfo},
-    request::Request,
-    state::Shield,
-};
+use crate::{forward::Staged, state::Shield};
 
 /// The reader, the program and its children are numbered from here, up to the largest real id.
 const FIRST: u32 = 4_190_000;
@@ -58,7 +54,7 @@ impl Recorder {
         };
         for (index, &arg) in staged.call.args.iter().enumerate() {
             let value = request.get(index);
-            if arg == Arg::Task || ids.contains(&index) {
+            if arg == Arg::Id || ids.contains(&index) {
                 request.set(index, self.real_id(value as i32) as u64);
             } else if let (Arg::Path, Some(at)) = (arg, request.pointer(index))
                 && let Some(path) = self.real_path(&request.data()[at..])

@@ -11,6 +11,7 @@ mod trace;
 
 use alloc::{boxed::Box, collections::BTreeMap, vec::Vec};
 
+use platform::{Platform, Ran, Stop};
 use abi::{
     calls::Sysno,
     context::{PROBE_REGISTERS, slot},
@@ -22,13 +23,7 @@ use linux_raw_sys::{general::SIGKILL, prctl::PR_SET_PDEATHSIG};
 use rewrite::Entrance;
 pub use trace::Trace;
 
-use crate::{
-    code::run_from,
-    error::{Error, Result},
-    host,
-    platform::{Platform, Ran, Stop},
-    state::Shield,
-};
+use crate::{code::run_from, error::{Error, Result}, host, state::Shield};
 
 /// The seed of every recording's address layout.
 pub const LAYOUT_SEED: u64 = 1;
@@ -95,7 +90,7 @@ pub fn start(
 }
 
 impl<P: Platform> Shield<P> {
-    /// [`Platform::run`] for code with probes.
+    /// [`Processor::run`] for code with probes.
     pub fn run_probed(&mut self, entrance: Entrance, budget: u32) -> (Ran, Entrance) {
         self.record_resumption();
         let cpu = &mut self.task.threads[self.task.current].cpu;

@@ -1,13 +1,10 @@
 //! The instructions that read the time, the core's number or randomness.
 
+use platform::{cpu::{RAX, RBX, RCX, RDX}, Platform};
 use abi::{context::slot, trace::Question};
 use linux_raw_sys::general::CLOCK_MONOTONIC;
 
-use crate::{
-    cpu::{RAX, RBX, RCX, RDX},
-    platform::Platform,
-    state::Shield,
-};
+use crate::{state::Shield};
 
 const STATUS_FLAGS: u64 = 0x8d5;
 const CARRY: u64 = 1;

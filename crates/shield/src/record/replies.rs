@@ -2,19 +2,14 @@
 
 use alloc::vec;
 
+use platform::{Platform, Request};
 use abi::calls::{Arg, Blocks, Sysno};
 use linux_raw_sys::general::{S_IFCHR, S_IFMT};
 use rand_core::Rng;
 use zerocopy::IntoBytes;
 
 use super::files::{STAT, STATX};
-use crate::{
-    forward::Staged,
-    host::{self, NANOSECONDS, Own},
-    platform::Platform,
-    request::Request,
-    state::Shield,
-};
+use crate::{forward::Staged, host::{self, NANOSECONDS, Own}, state::Shield};
 
 /// The device numbers of `/dev/random` and `/dev/urandom`.
 const RANDOM_DEVICES: [u64; 2] = [0x108, 0x109];
@@ -50,7 +45,7 @@ impl<P: Platform> Shield<P> {
         if let Some(words) = calls.and_then(|calls| calls.get_mut(&self.task.threads[thread].id)) {
             let number = |index: usize| match staged.call.args.get(index) {
                 Some(Arg::Int) => staged.args[index],
-                Some(Arg::Fd | Arg::Task | Arg::Clock) => staged.args[index] as i32 as u64,
+                Some(Arg::Fd | Arg::Id | Arg::Clock) => staged.args[index] as i32 as u64,
                 _ => 0,
             };
             words.truncate(1);

@@ -6,6 +6,7 @@ use core::sync::atomic::{
     Ordering::{Acquire, Relaxed, Release},
 };
 
+use platform::{cpu::{Cpu, RDI, RSI}, Platform, Ran, Stop};
 use abi::{
     calls::{Errno, Sysno},
     context::slot,
@@ -14,12 +15,7 @@ use abi::{
 use linux_raw_sys::general::{FUTEX_WAIT, FUTEX_WAKE, O_RDWR, SIGKILL};
 use zerocopy::IntoBytes;
 
-use crate::{
-    cpu::{Cpu, RDI, RSI},
-    error::{Result, ensure},
-    host::{self, Own, file},
-    platform::{Platform, Ran, Stop},
-};
+use crate::{error::{Result, ensure}, host::{self, Own, file}};
 
 #[derive(Clone)]
 pub struct Trace {

@@ -5,6 +5,7 @@ mod pinned;
 use alloc::{collections::BTreeSet, format, vec::Vec};
 use core::cell::RefCell;
 
+use platform::{Platform};
 use abi::{
     launch::Launch,
     manifest::{Manifest, Private, Use},
@@ -13,11 +14,7 @@ use abi::{
 use linux_raw_sys::general::{O_APPEND, O_WRONLY};
 pub use pinned::Pinned;
 
-use crate::{
-    error::{Error, Result, describe, recover},
-    host::file,
-    platform::Platform,
-};
+use crate::{error::{Error, Result, describe, recover}, host::file};
 
 pub struct Rules {
     mode: Mode,

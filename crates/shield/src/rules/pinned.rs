@@ -3,6 +3,7 @@
 
 use alloc::{format, rc::Rc, string::String, vec::Vec};
 
+use platform::{Platform};
 use abi::{
     calls::Errno,
     manifest::{Digest, Pin, Use},
@@ -11,12 +12,7 @@ use abi::{
 use sha2::{Digest as _, Sha256};
 
 use super::Rules;
-use crate::{
-    error::{Error, Result, ensure},
-    host::file,
-    memory::FileCopy,
-    platform::Platform,
-};
+use crate::{error::{Error, Result, ensure}, host::file, memory::FileCopy};
 
 #[derive(Clone)]
 pub struct Pinned {

@@ -1,16 +1,12 @@
 //! The frame that Linux builds for a signal handler on x86-64.
 
+use platform::{cpu::{Cpu, RAX, RBP, RBX, RCX, RDI, RDX, RSI, RSP, VECTOR_SIZE}, Platform, SignalInfo, Trap};
 use abi::calls::Errno;
 use linux_raw_sys::general::{SA_ONSTACK, SS_AUTODISARM, SS_DISABLE, SS_ONSTACK};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use super::Action;
-use crate::{
-    cpu::{Cpu, RAX, RBP, RBX, RCX, RDI, RDX, RSI, RSP, VECTOR_SIZE},
-    error::{Result, ensure},
-    memory::Space,
-    platform::{Platform, SignalInfo, Trap},
-};
+use crate::{error::{Result, ensure}, memory::Space};
 
 const RED_ZONE: u64 = 128;
 /// The order of the registers in a `sigcontext`.

@@ -4,10 +4,10 @@ pub mod frame;
 
 use alloc::{collections::BTreeMap, vec::Vec};
 
+use platform::{Disposition, Platform, SignalInfo};
 use linux_raw_sys::general::*;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::platform::{Disposition, Platform, SignalInfo};
 
 pub const COUNT: u8 = 64;
 const FIRST_REAL_TIME: i32 = 32;

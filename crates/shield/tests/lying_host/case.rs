@@ -55,7 +55,7 @@ impl Case {
     fn argument(&mut self, arg: Arg, at: u64) -> u64 {
         let [vector, buffer, name, control] = [0x100, 0x200, 0x300, 0x400].map(|part| at + part);
         match arg {
-            Arg::Int | Arg::Task | Arg::Clock => return N,
+            Arg::Int | Arg::Id | Arg::Clock => return N,
             Arg::Fd => return FD,
             Arg::Mask | Arg::MaskPair => return 0,
             Arg::Path | Arg::Text => self.input(at, b"name\0"),

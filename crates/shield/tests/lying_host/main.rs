@@ -9,7 +9,7 @@ use abi::{
 };
 use case::{Answer, CONTROL_SIZE, Case, N, NEW_FD, Played, SECRET};
 use mock::DATA;
-use pageblind_shield::Exit;
+use platform::Exit;
 use zerocopy::IntoBytes;
 
 fn cases() -> impl Iterator<Item = Case> {

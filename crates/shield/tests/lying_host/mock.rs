@@ -8,7 +8,8 @@ use abi::{
     settings::{Preset, Settings},
 };
 use defence::{Frame, Machine, Mapping, OutOfMemory, Page, PageMemory, Reading, Tlb, Touch, Use};
-use pageblind_shield::*;
+use pageblind_shield::{Boot, run};
+use platform::*;
 use zerocopy::IntoBytes;
 
 /// The program's data, where its file puts it.
@@ -160,8 +161,10 @@ fn is_console(number: Sysno, args: [u64; 6]) -> bool {
     matches!(number, Sysno::write | Sysno::fstat) && args[0] == 2
 }
 
+impl Platform for Mock {}
+
 #[rustfmt::skip]
-impl Platform for Mock {
+impl Processor for Mock {
     fn run(&mut self, cpu: &mut Cpu, at: u32, _: u32) -> Ran {
         let ran = |stop, instructions| Ran { stop, resume: at, instructions, ticks: 1 };
         if cpu.gpr[RSP] == SECOND_STACK {
@@ -196,7 +199,18 @@ impl Platform for Mock {
         ARGUMENTS.into_iter().zip(args).for_each(|(register, value)| cpu.gpr[register] = value);
         ran(Stop::Syscall, 1)
     }
+    fn slot(&self, _: u32) -> u64 { 0 }
+    fn set_slot(&mut self, _: u32, _: u64) {}
+}
 
+#[rustfmt::skip]
+impl Hardware for Mock {
+    fn vector_features(&self) -> u64 { VECTOR_FEATURES }
+    fn entropy(&mut self) -> [u8; 32] { [7; 32] }
+}
+
+#[rustfmt::skip]
+impl Memory for Mock {
     fn copy_in(&mut self, address: u64, bytes: &mut [u8]) -> Result<(), u64> {
         match DATA.contains(&address) {
             true => bytes.copy_from_slice(&self.script.borrow().data[offset(address)..][..bytes.len()]),
@@ -204,7 +218,6 @@ impl Platform for Mock {
         }
         Ok(())
     }
-
     fn copy_out(&mut self, address: u64, bytes: &[u8]) -> Result<(), u64> {
         // Before the first run it is the stack and rewritten code, which nothing reads back.
         if self.runs > 0 {
@@ -212,7 +225,22 @@ impl Platform for Mock {
         }
         Ok(())
     }
+    fn create(&mut self, _: Range<u64>, _: Access, _: Backing) -> Result<(), Errno> { Ok(()) }
+    fn protect(&mut self, _: Range<u64>, _: Access) -> Result<(), Errno> { Ok(()) }
+    fn release(&mut self, _: Range<u64>) -> Result<(), Errno> { Ok(()) }
+    fn relocate(&mut self, _: Range<u64>, _: Range<u64>) -> Result<(), Errno> { unreachable!() }
+    fn advise(&mut self, _: Range<u64>, _: Advice) -> Result<(), Errno> { Ok(()) }
+}
 
+#[rustfmt::skip]
+impl Views for Mock {
+    fn open_view(&mut self, _: i32, _: u64, _: u64) -> Result<View, Errno> { unreachable!() }
+    fn read_view(&mut self, _: View, _: u64, _: &mut [u8]) -> bool { unreachable!() }
+    fn close_view(&mut self, _: View) { unreachable!() }
+}
+
+#[rustfmt::skip]
+impl Calls for Mock {
     fn call(&mut self, request: &mut Request, _: bool) -> Outcome {
         let script = self.script.borrow();
         if script.interrupted && self.in_call && request.number() == script.call as u32 {
@@ -222,37 +250,30 @@ impl Platform for Mock {
         drop(script);
         Outcome::Replied(self.answer(request))
     }
-
     fn submit(&mut self, ticket: u32, mut request: Request) -> Result<(), Errno> {
         self.script.borrow_mut().seen.submitted += 1;
         let outcome = Outcome::Replied(self.answer(&mut request));
         self.completion = Some(Completion { ticket, request, outcome, raised: None });
         Ok(())
     }
-
     fn complete(&mut self) -> Option<Completion> { self.completion.take() }
-    fn slot(&self, _: u32) -> u64 { 0 }
-    fn set_slot(&mut self, _: u32, _: u64) {}
-    fn vector_features(&self) -> u64 { VECTOR_FEATURES }
-    fn entropy(&mut self) -> [u8; 32] { [7; 32] }
-    fn create(&mut self, _: Range<u64>, _: Access, _: Backing) -> Result<(), Errno> { Ok(()) }
-    fn protect(&mut self, _: Range<u64>, _: Access) -> Result<(), Errno> { Ok(()) }
-    fn release(&mut self, _: Range<u64>) -> Result<(), Errno> { Ok(()) }
-    fn advise(&mut self, _: Range<u64>, _: Advice) -> Result<(), Errno> { Ok(()) }
+    fn cancel(&mut self, _: u32) { unreachable!() }
+    fn wait(&mut self, _: Option<u64>) { unreachable!() }
     fn identity_changed(&mut self) {}
     fn own_descriptor(&self) -> Option<i32> { None }
+    fn move_own_descriptor(&mut self) -> Result<(), Errno> { unreachable!() }
+}
+
+#[rustfmt::skip]
+impl Signals for Mock {
     fn inherited_signals(&mut self) -> (u64, u64) { (0, 0) }
     fn dispose(&mut self, _: u8, _: Disposition, _: u64) {}
     fn block_signals(&mut self, _: u64) {}
     fn take_signal(&mut self) -> Option<SignalInfo> { self.signal.take() }
+}
 
-    fn relocate(&mut self, _: Range<u64>, _: Range<u64>) -> Result<(), Errno> { unreachable!() }
-    fn open_view(&mut self, _: i32, _: u64, _: u64) -> Result<View, Errno> { unreachable!() }
-    fn read_view(&mut self, _: View, _: u64, _: &mut [u8]) -> bool { unreachable!() }
-    fn close_view(&mut self, _: View) { unreachable!() }
-    fn cancel(&mut self, _: u32) { unreachable!() }
-    fn wait(&mut self, _: Option<u64>) { unreachable!() }
-    fn move_own_descriptor(&mut self) -> Result<(), Errno> { unreachable!() }
+#[rustfmt::skip]
+impl Processes for Mock {
     fn fork(&mut self, _: u8) -> Result<u32, Errno> { unreachable!() }
     fn vfork(_: u8, _: &mut dyn FnMut() -> Exit) -> Result<u32, Errno> { unreachable!() }
     fn exec(&mut self, _: &[Vec<u8>], _: &[Vec<u8>]) -> Errno { unreachable!() }

@@ -13,13 +13,13 @@ const MAGIC: &[u8; 16] = b"pageblind sealed";
 const VERSION: u32 = 2;
 const NONCE: usize = 24;
 pub const LENGTH: usize = 4;
-const OVERHEAD: usize = LENGTH + NONCE + size_of::<Link>();
+const OVERHEAD: usize = LENGTH + NONCE + size_of::<Mac>();
 /// Frames are whole multiples of this, which hides the lengths of most names.
 const GRAIN: usize = 256;
 pub const HEAD_SIZE: usize = MAGIC.len() + 4 + GRAIN;
 
 /// The tag of a frame, to which the next is bound.
-pub type Link = [u8; 16];
+pub type Mac = [u8; 16];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Head {
@@ -29,7 +29,7 @@ pub struct Head {
     /// A record that ends no later than this is on the disk.
     pub synced: u64,
     /// What the first record is bound to.
-    pub seed: Link,
+    pub seed: Mac,
     /// The run that began this generation.
     pub author: [u8; 16],
     /// Where a description of all files and names starts. The records before it are leftovers, of
@@ -62,12 +62,12 @@ impl Cipher {
         }
     }
 
-    pub fn seal_record(&self, after: &Link, payload: &[u8], entropy: [u8; 32]) -> Option<Vec<u8>> {
+    pub fn seal_record(&self, after: &Mac, payload: &[u8], entropy: [u8; 32]) -> Option<Vec<u8>> {
         self.seal(&[&b"record"[..], after].concat(), payload, entropy)
     }
 
     /// Decrypts in place. Gives the payload with its padding, and the frame's link.
-    pub fn open_record<'a>(&self, after: &Link, frame: &'a mut [u8]) -> Option<(&'a [u8], Link)> {
+    pub fn open_record<'a>(&self, after: &Mac, frame: &'a mut [u8]) -> Option<(&'a [u8], Mac)> {
         self.open(&[&b"record"[..], after].concat(), frame)
     }
 
@@ -124,7 +124,7 @@ impl Cipher {
         for part in [&(size as u32).to_le_bytes()[..], nonce, payload] {
             frame.extend_from_slice(part);
         }
-        frame.resize(size - size_of::<Link>(), 0);
+        frame.resize(size - size_of::<Mac>(), 0);
         let text = &mut frame[LENGTH + NONCE..];
         let tag = self
             .aead
@@ -133,11 +133,11 @@ impl Cipher {
         Some(frame)
     }
 
-    pub fn open<'a>(&self, context: &[u8], frame: &'a mut [u8]) -> Option<(&'a [u8], Link)> {
+    pub fn open<'a>(&self, context: &[u8], frame: &'a mut [u8]) -> Option<(&'a [u8], Mac)> {
         (size(frame)? == frame.len()).then_some(())?;
         let (nonce, rest) = frame[LENGTH..].split_first_chunk_mut::<NONCE>()?;
         let (text, tag) = rest.split_last_chunk_mut()?;
-        let link: Link = *tag;
+        let link: Mac = *tag;
         self.aead
             .decrypt_inout_detached((&*nonce).into(), context, (&mut *text).into(), &link.into())
             .ok()?;

@@ -5,7 +5,7 @@ use core::{cmp::Ordering, ops::Range};
 
 use super::{
     Damage, Disk, Key, Position,
-    frame::{self, Cipher, HEAD_SIZE, Head, Link},
+    frame::{self, Cipher, HEAD_SIZE, Head, Mac},
 };
 
 /// The head has a block to itself, so that a torn record cannot take it along.
@@ -20,7 +20,7 @@ pub struct Journal {
     /// `None` until it is read.
     head: Option<Head>,
     end: u64,
-    link: Link,
+    link: Mac,
     /// The host may show only what follows from this.
     seen: Position,
     /// That is a mark, which other runs may have gone on from.
@@ -49,7 +49,7 @@ impl Journal {
             cipher: Cipher::new(key, name),
             head: None,
             end: 0,
-            link: Link::default(),
+            link: Mac::default(),
             seen,
             is_opening: false,
             durable: Position::default(),

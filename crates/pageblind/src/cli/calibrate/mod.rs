@@ -13,7 +13,7 @@ use std::{
 };
 
 use clap::{Args, value_parser};
-use host::usage::{self, Usage};
+use launcher::usage::{self, Usage};
 use pageblind::{ExitBudget, OnAlarm, Preset, Run};
 use report::{Report, Round};
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use host::usage::Usage;
+use launcher::usage::Usage;
 use pageblind::{ExitBudget, Preset};
 use serde::Serialize;
 

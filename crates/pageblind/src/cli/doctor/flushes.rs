@@ -2,7 +2,7 @@
 
 use std::io;
 
-use host::flush::{PAGES, Program, USED, Victim};
+use launcher::flush::{PAGES, Program, USED, Victim};
 use pageblind::{Cache, Preset, Run, Settings};
 use serde::Serialize;
 

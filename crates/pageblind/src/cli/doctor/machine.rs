@@ -3,7 +3,7 @@
 use std::{error::Error, process::Stdio};
 
 use abi::tlb::SETS;
-use host::{
+use launcher::{
     cache,
     guest::{self, Kind},
 };
@@ -125,14 +125,14 @@ fn attestation(kind: Kind) -> (Answer, &'static str) {
 
 fn hot_tier() -> (Answer, String) {
     let cache = cache::default_root().and_then(|root| cache::prepare(&root).ok());
-    let room = host::tlb::room(cache.as_deref());
+    let room = launcher::tlb::room(cache.as_deref());
     let [code, data, both] = [room.code, room.data, room.both].map(|ways| u32::from(ways) * SETS);
     let detail = format!("{both} pages: up to {code} of code and {data} of data");
     (Yes, detail)
 }
 
 fn page_moves() -> (Answer, String) {
-    match host::machine::check_page_moves() {
+    match launcher::machine::check_page_moves() {
         Ok(()) => (Yes, "UFFDIO_MOVE".into()),
         Err(why) => (No, format!("shuffle and full are slower: {why}")),
     }

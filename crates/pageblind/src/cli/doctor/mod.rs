@@ -63,7 +63,7 @@ enum Answer {
 impl Options {
     /// Gives the exit status.
     pub fn execute(self) -> io::Result<u8> {
-        let (kind, trial) = (host::guest::kind(), machine::try_to_run());
+        let (kind, trial) = (launcher::guest::kind(), machine::try_to_run());
         let flushes = flushes::try_them();
         let refills = flushes::judge(&flushes);
         let works = trial.is_ok() && refills.0 != Answer::No;

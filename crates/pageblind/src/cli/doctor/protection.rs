@@ -1,6 +1,6 @@
 //! What follows from the machine. Nothing is promised on a guess: see docs/threat-model.md.
 
-use host::guest::Kind;
+use launcher::guest::Kind;
 
 use super::{
     Answer::{No, Partly, Yes},

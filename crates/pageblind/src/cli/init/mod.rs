@@ -91,7 +91,7 @@ impl Options {
             let status = self.try_out(&manifest, &notes)?;
             let mut remarks = trial::allow(&mut manifest, &notes.read()?, notes.made, &choice)?;
             if manifest.program.is_empty() {
-                // The core has said why it did not start.
+                // The runtime has said why it did not start.
                 let code = status.code();
                 return Ok(code.map_or(pageblind::status::FAILED, |code| code as u8));
             }
@@ -176,7 +176,7 @@ impl Options {
         let spawned = run.command()?.current_dir(&manifest.directory).spawn();
         let mut child =
             spawned.map_err(|why| format!("cannot start in {:?}: {why}", manifest.directory))?;
-        host::ignore_interrupts();
+        launcher::ignore_interrupts();
         Ok(child.wait()?)
     }
 }

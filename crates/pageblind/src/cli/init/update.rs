@@ -1,6 +1,6 @@
 //! `pageblind init --update`.
 //!
-//! As for `prepare`, the dynamic loader lists each file's libraries under the core. That shows
+//! As for `prepare`, the dynamic loader lists each file's libraries under the runtime. That shows
 //! their rewritten code and any new library, and runs none of them.
 
 use std::{fs, path::Path, process::Stdio};

@@ -10,7 +10,7 @@ use std::{
 use abi::link::MOST_BUFFER;
 use attest::{Unusable, manifest::units};
 use clap::{Args, Subcommand};
-use host::outlet;
+use launcher::outlet;
 use pageblind::{
     status,
     tenant::{Client, End, Error, Highway, Result},

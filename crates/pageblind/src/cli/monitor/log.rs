@@ -9,7 +9,7 @@ use std::{
 
 use attest::Unusable;
 use clap::{Args, Subcommand};
-use host::outlet;
+use launcher::outlet;
 use pageblind::tenant::{self, Address, Error, Expected, Flaw, Result, Summary};
 
 use super::{enclave::Target, folder::Folder, say};

@@ -18,7 +18,7 @@ use std::{
 
 use attest::{Unusable, bundle::Attester, manifest::units};
 use clap::Args;
-use host::{
+use launcher::{
     cache, places,
     serve::{Server, StateFolder, VmServer},
 };

@@ -6,7 +6,7 @@ use std::{
 };
 
 use attest::client::Sink;
-use host::outlet::Outlet;
+use launcher::outlet::Outlet;
 use pageblind::tenant::{Error, Result};
 
 pub struct Stream(Outlet);

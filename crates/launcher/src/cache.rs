@@ -1,0 +1,82 @@
+//! The folder of the rewrite cache. The runtime reads and writes the entries.
+
+use std::{
+    env,
+    fs::{self, DirBuilder, Permissions},
+    io,
+    os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt},
+    path::{self, Path, PathBuf},
+    time::Duration,
+};
+
+/// Each build of the runtime has a folder of its own, since another may rewrite differently.
+const PREFIX: &str = "core-";
+const RUNTIME_ID: &str = env!("RUNTIME_ID");
+/// Another build's folder goes when nothing was added to it for this long.
+const KEPT: Duration = Duration::from_secs(30 * 24 * 60 * 60);
+
+/// The user's cache folder, by the XDG rules.
+pub fn default_root() -> Option<PathBuf> {
+    let absolute = |name: &str| {
+        env::var_os(name)
+            .map(PathBuf::from)
+            .filter(|path| path.is_absolute())
+    };
+    Some(
+        absolute("XDG_CACHE_HOME")
+            .or_else(|| Some(absolute("HOME")?.join(".cache")))?
+            .join("pageblind"),
+    )
+}
+
+/// Makes this build's folder under `root`.
+pub fn prepare(root: &Path) -> io::Result<PathBuf> {
+    let folder = path::absolute(root)?.join(format!("{PREFIX}{RUNTIME_ID}"));
+    if !folder.is_dir() {
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(&folder)?;
+        remove_old_builds(root);
+    }
+    let status = fs::metadata(&folder)?;
+    // SAFETY: it has no effects.
+    let user = unsafe { libc::geteuid() };
+    if status.uid() != user && status.uid() != 0 || status.mode() & 0o022 != 0 {
+        return Err(io::Error::new(
+            io::ErrorKind::PermissionDenied,
+            "another user could change the code in it",
+        ));
+    }
+    Ok(folder)
+}
+
+/// Lets every user read this build's entries under `root`. A run believes only root's and its own.
+pub fn share(root: &Path) -> io::Result<()> {
+    let folder = prepare(root)?;
+    let add = |path: &Path, rights: u32| {
+        let mode = fs::metadata(path)?.mode();
+        fs::set_permissions(path, Permissions::from_mode(mode | rights))
+    };
+    add(root, 0o011)?;
+    add(&folder, 0o055)?;
+    fs::read_dir(&folder)?.try_for_each(|entry| add(&entry?.path(), 0o044))
+}
+
+fn remove_old_builds(root: &Path) {
+    let is_build = |name: &str| {
+        name.strip_prefix(PREFIX).is_some_and(|id| {
+            id.len() == RUNTIME_ID.len() && id.bytes().all(|c| c.is_ascii_hexdigit())
+        })
+    };
+    for entry in fs::read_dir(root).into_iter().flatten().flatten() {
+        let age = entry
+            .metadata()
+            .and_then(|status| status.modified())
+            .ok()
+            .and_then(|time| time.elapsed().ok());
+        if entry.file_name().to_str().is_some_and(is_build) && age.is_some_and(|age| age > KEPT) {
+            _ = fs::remove_dir_all(entry.path());
+        }
+    }
+}

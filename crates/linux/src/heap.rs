@@ -1,0 +1,93 @@
+//! The runtime's allocator.
+
+use core::{
+    alloc::{GlobalAlloc, Layout},
+    cell::UnsafeCell,
+    ptr::{self, NonNull},
+};
+
+use abi::calls::Sysno;
+use linux_raw_sys::general::MADV_HUGEPAGE;
+use talc::{DefaultBinning, base::Talc, source::Manual};
+
+use crate::sys;
+
+/// Larger blocks have a mapping of their own, which starts as zeros and goes back to Linux.
+const LARGE: usize = 256 << 10;
+const GROWTH: usize = 4 << 20;
+const HUGE_PAGE: usize = sys::HUGE_PAGE as usize;
+
+pub struct Heap(UnsafeCell<Talc<Manual, DefaultBinning>>);
+
+// SAFETY: only the runtime's first thread allocates. Workers and signal handlers never do.
+unsafe impl Sync for Heap {}
+
+impl Heap {
+    #[expect(clippy::new_without_default, reason = "it is only ever a static")]
+    pub const fn new() -> Self {
+        Self(UnsafeCell::new(Talc::new(Manual)))
+    }
+}
+
+/// First touches take most of a program's start, and a huge page has but one.
+fn mapped_size(size: usize) -> usize {
+    match size % HUGE_PAGE >= HUGE_PAGE / 4 {
+        true => size.next_multiple_of(HUGE_PAGE),
+        false => size,
+    }
+}
+
+fn fresh(size: usize) -> *mut u8 {
+    let Ok(at) = sys::allocate(size as u64) else {
+        return ptr::null_mut();
+    };
+    if size >= HUGE_PAGE {
+        // SAFETY: advice on new memory. Kernels without huge pages refuse it.
+        _ = unsafe { sys::raw(Sysno::madvise, [at, size as u64, MADV_HUGEPAGE.into()]) };
+    }
+    at as *mut u8
+}
+
+// SAFETY: small blocks come from talc and large ones from Linux, and a layout tells which.
+unsafe impl GlobalAlloc for Heap {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        if layout.size() >= LARGE {
+            return fresh(mapped_size(layout.size()));
+        }
+        // SAFETY: nothing else uses talc now, the size is not zero, and `more` is new memory.
+        unsafe {
+            let talc = &mut *self.0.get();
+            let block = talc.allocate(layout).or_else(|| {
+                let more = NonNull::new(fresh(GROWTH))?;
+                talc.claim(more.as_ptr(), GROWTH)?;
+                talc.allocate(layout)
+            });
+            block.map_or(ptr::null_mut(), NonNull::as_ptr)
+        }
+    }
+
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller's layout is valid, and the block has its size.
+        unsafe {
+            let block = self.alloc(layout);
+            if layout.size() < LARGE && !block.is_null() {
+                block.write_bytes(0, layout.size());
+            }
+            block
+        }
+    }
+
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        // SAFETY: the block came from `alloc` with this layout.
+        unsafe {
+            if layout.size() >= LARGE {
+                _ = sys::raw(
+                    Sysno::munmap,
+                    [block as u64, mapped_size(layout.size()) as u64],
+                );
+            } else {
+                (*self.0.get()).deallocate(block, layout);
+            }
+        }
+    }
+}

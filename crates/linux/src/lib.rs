@@ -1,0 +1,19 @@
+//! What a freestanding Linux program needs. The `process` platform and the proxy are built on it.
+
+#![no_std]
+
+extern crate alloc;
+
+pub mod call;
+pub mod copy;
+pub mod descriptor;
+pub mod first_stack;
+mod heap;
+pub mod highway;
+pub mod holes;
+mod long_string;
+pub mod signals;
+pub mod spawn;
+pub mod sys;
+
+pub use heap::Heap;
