@@ -1,8 +1,5 @@
 fn main() {
-    let script = concat!(
-        env!("CARGO_MANIFEST_DIR"),
-        "/../linux/src/image/layout.ld"
-    );
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../linux/src/image/layout.ld");
     for argument in [
         "-nostartfiles",
         "-nostdlib",

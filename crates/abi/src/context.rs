@@ -43,6 +43,8 @@ pub mod slot {
     /// The counts of the string instructions since the platform cleared it, or-ed together. An
     /// instruction that is slow by its nature sets all bits.
     pub const SLOW: u32 = 216;
+    /// Set by each `pause`, and cleared by the shield.
+    pub const PAUSED: u32 = 224;
     /// The first offset that is the platform's own.
     pub const END: u32 = 256;
 }

@@ -187,6 +187,13 @@ impl Ring {
         wake(&self.bell.0.rings);
     }
 
+    /// The same, if any reader is asleep or about to be.
+    pub fn rouse_sleepers(&self, wake: impl FnOnce(&AtomicU32)) {
+        if self.bell.0.sleepers.load(SeqCst) != 0 {
+            self.rouse(wake);
+        }
+    }
+
     /// Waits for an entry: spins while `patient`, then has `sleep` sleep while a word has a value.
     /// It may return early. Says whether spinning was enough.
     pub fn wait(

@@ -1,4 +1,4 @@
-//! What one core tells the next of names, descriptors and private files. It holds keys.
+//! What one runtime tells the next of names, descriptors and private files. It holds keys.
 
 use alloc::vec::Vec;
 use core::ops::Range;

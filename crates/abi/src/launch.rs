@@ -38,6 +38,9 @@ pub struct Launch {
     /// Runs without the time-stamp sensor, so that no exit of the host is seen.
     #[serde(default)]
     pub insecure_no_sensor: bool,
+    /// The most cores that a process runs on, and the most CPUs that it sees.
+    #[serde(default)]
+    pub cores: Option<NonZeroU32>,
     /// What the launcher has measured. Only a platform that trusts it takes this.
     #[serde(default)]
     pub tlb: TlbRoom,
@@ -87,6 +90,10 @@ impl Launch {
         }
     }
 
+    pub fn most_cores(&self) -> Option<usize> {
+        self.cores.map(|cores| cores.get() as usize)
+    }
+
     pub fn inherited(&self) -> Option<&Inherited> {
         match &self.program {
             Program::Named(_) => None,
@@ -105,6 +112,7 @@ impl Launch {
             quiet: false,
             insecure_seed: None,
             insecure_no_sensor: false,
+            cores: None,
             tlb: TlbRoom::default(),
             account: None,
             access_map: false,
@@ -147,7 +155,7 @@ pub enum Program {
     Executed(Handover),
 }
 
-/// What one core tells the next at an `execve`.
+/// What one runtime tells the next at an `execve`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Handover {
     /// The ELF file, open and checked.

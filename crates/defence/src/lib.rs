@@ -6,6 +6,7 @@
 extern crate alloc;
 
 mod config;
+mod cores;
 mod machine;
 mod pager;
 mod policy;
@@ -22,6 +23,7 @@ pub use oblivious::{Choice, Frame, Mask, OutOfMemory, Page, PageMemory, PageOps}
 
 pub use config::validate;
 use config::{Mechanisms, Refill};
+pub use cores::{Errand, Watch};
 pub use machine::{Machine, Mapping, Reading, Region};
 use pager::Pager;
 use policy::{Judge, Policy, Work};
@@ -116,6 +118,7 @@ impl Defence {
         };
         let event = self.policy.observe(reading, verdict, work, stats);
         m.set_pace(self.policy.pace());
+        self.judge.is_close = self.policy.reads_closely();
         self.cold |= verdict.stirred;
         if let Reading::Timed(timing) = reading {
             self.cold |= self.pager.follow_calls(m, timing.calls)?;

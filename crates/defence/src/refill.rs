@@ -12,6 +12,16 @@ use crate::{
 const FREE_PASSES: u32 = 32;
 /// Busy memory stalls pass after pass, so this many such passes count as one.
 const STALLED_PASSES: u32 = 32;
+pub const FREE: u32 = FREE_PASSES * STALLED_PASSES;
+
+/// What a pass takes of [`FREE`]: nothing if it was clean.
+pub fn weigh(reading: Reading) -> u32 {
+    match reading {
+        _ if reading.is_clean() => 0,
+        Reading::Timed(timing) if timing.may_be_stall() => 1,
+        _ => STALLED_PASSES,
+    }
+}
 
 /// Touches the pages until a pass is clean, or the policy has something to say.
 pub fn refill(
@@ -25,12 +35,12 @@ pub fn refill(
     loop {
         policy.shelter.wait(m);
         stats.refill_passes += 1;
-        spoilt = spoilt.saturating_add(match m.touch(lists) {
-            reading if reading.is_clean() => return None,
-            Reading::Timed(timing) if timing.may_be_stall() => 1,
-            _ => STALLED_PASSES,
-        });
-        if spoilt > FREE_PASSES * STALLED_PASSES {
+        let weight = weigh(m.touch(lists));
+        if weight == 0 {
+            return None;
+        }
+        spoilt = spoilt.saturating_add(weight);
+        if spoilt > FREE {
             let event = policy.pay_for_pass(stats);
             if event.is_some() || policy.has_given_up() {
                 return event;

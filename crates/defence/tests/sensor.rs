@@ -14,7 +14,9 @@ use pageblind_defence::{
 const BURST: usize = ExitBudget::DEFAULT.burst as usize;
 const STOP: Option<Event> = Some(Event::Stop(Cause::Budget));
 const QUICK_EXIT: Timing = ending(Some(Gap::Unexplained(2_300)), false);
-const LONG_EXIT: Timing = ending(Some(Gap::Unexplained(7_000)), false);
+const LONG_EXIT: Timing = ending(Some(Gap::Unexplained(7_000)), true);
+/// Its host spares the canary.
+const SELECTIVE_EXIT: Timing = ending(LONG_EXIT.gap, false);
 const HIDDEN_FLUSH: Timing = ending(None, true);
 const QUIET: Timing = ending(None, false);
 
@@ -68,7 +70,7 @@ impl Run {
 
 #[test]
 fn every_kind_of_exit_gets_a_refill_and_spends_the_budget() {
-    for exit in [QUICK_EXIT, LONG_EXIT, HIDDEN_FLUSH] {
+    for exit in [ending(QUICK_EXIT.gap, true), LONG_EXIT, HIDDEN_FLUSH] {
         let mut run = Run::new(|_| ());
         assert!(run.refills() && !run.refills());
         assert_eq!(run.span(10, 2, exit), None);
@@ -106,6 +108,36 @@ fn stalls_that_refills_cause_share_a_payment() {
 }
 
 #[test]
+fn a_host_that_spares_the_canary_gets_more_exits_only_of_the_shortest_spans() {
+    for (exit, waiting, is_large) in [
+        (QUICK_EXIT, 2, false),
+        (SELECTIVE_EXIT, 2, false),
+        (SELECTIVE_EXIT, 1_000, false),
+        (SELECTIVE_EXIT, 2, true),
+    ] {
+        let (mut run, mut exits) = (Run::new(|_| ()), 0);
+        if is_large {
+            run.outgrow();
+        }
+        run.span(1, 0, QUIET);
+        run.refills();
+        loop {
+            let (pace, paid) = (run.1.pace.instructions, run.0.stats().exits);
+            if run.span(10, waiting, exit) == STOP {
+                break;
+            }
+            assert!(run.refills() && (pace <= 32 || run.0.stats().exits > paid));
+            exits += 1;
+        }
+        assert!((BURST..9 * BURST).contains(&exits), "{exits}");
+    }
+    assert_eq!(
+        Run::new(|s| s.strict = true).endures(10, 2, SELECTIVE_EXIT),
+        Some(BURST)
+    );
+}
+
+#[test]
 fn carrying_on_is_a_choice_and_is_said_once() {
     let mut run = Run::new(|s| s.on_alarm = Some(OnAlarm::Report));
     let events = Vec::from_iter((0..5_000).filter_map(|_| run.span(10, 2, LONG_EXIT)));
@@ -130,7 +162,7 @@ fn waiting_for_memory_explains_short_gaps_alone() {
     let mut run = Run::new(|_| ());
     run.span(100, 10_000_000, QUIET);
     run.span(1_000_000, 250_000, QUIET);
-    assert_eq!(run.endures(10, 2, QUICK_EXIT), Some(BURST));
+    assert!(run.endures(10, 2, QUICK_EXIT).unwrap() < 9 * BURST);
 }
 
 #[test]
@@ -152,7 +184,15 @@ fn the_longest_of_its_stalls_do_not_stop_it_either() {
     let mut run = Run::new(|_| ());
     run.outgrow();
     run.span(1, 0, QUIET);
-    for gap in [QUICK_EXIT, QUICK_EXIT, QUICK_EXIT, QUICK_EXIT, LONG_EXIT].repeat(500) {
+    for gap in [
+        QUICK_EXIT,
+        QUICK_EXIT,
+        QUICK_EXIT,
+        QUICK_EXIT,
+        SELECTIVE_EXIT,
+    ]
+    .repeat(500)
+    {
         assert_eq!(run.span(1_000, 250, gap), None);
     }
 }

@@ -7,7 +7,7 @@ use std::{
 };
 
 /// The trusted code of the `process` platform.
-pub const CORE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/runtime"));
+pub const RUNTIME: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/runtime"));
 /// The trusted code of the `kernel` platform.
 pub const KERNEL: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/kernel"));
 pub const PROXY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/proxy"));

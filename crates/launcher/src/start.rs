@@ -24,14 +24,14 @@ use serde::Serialize;
 use trust::monitor::Setup;
 
 use crate::{
-    images::{CORE, PROXY, memory_file},
+    images::{PROXY, RUNTIME, memory_file},
     machine, tlb,
     vm::Vm,
 };
 
 /// All that an `execve` of the runtime needs, made ready so that it can follow a `fork`.
 pub struct Launcher {
-    core: File,
+    image: File,
     /// They stay open in it.
     files: Vec<File>,
     /// Owns what `pointers` point to.
@@ -57,7 +57,7 @@ impl Launcher {
         let environment = environment.into_iter().map(OsString::into_vec);
         let mut files = Vec::new();
         let environment = environment.chain([launch_entry(&launch, &mut files)?]);
-        Self::of(CORE, arguments, environment, files)
+        Self::of(RUNTIME, arguments, environment, files)
     }
 
     /// The same on the `kernel` platform.
@@ -107,7 +107,7 @@ impl Launcher {
             .collect();
         pointers.insert(argument_count, 0);
         Ok(Self {
-            core: memory_file(image)?,
+            image: memory_file(image)?,
             files,
             _strings: strings,
             pointers,
@@ -125,7 +125,7 @@ impl Launcher {
         // SAFETY: both are null-ended lists of strings that `self` owns.
         unsafe {
             libc::fexecve(
-                self.core.as_raw_fd(),
+                self.image.as_raw_fd(),
                 argv.as_ptr().cast::<*const c_char>(),
                 envp.as_ptr().cast(),
             )

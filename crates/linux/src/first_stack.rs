@@ -51,5 +51,4 @@ impl FirstStack {
         }
         read
     }
-
 }

@@ -2,12 +2,12 @@
 
 use core::{
     alloc::{GlobalAlloc, Layout},
-    cell::UnsafeCell,
     ptr::{self, NonNull},
 };
 
 use abi::calls::Sysno;
 use linux_raw_sys::general::MADV_HUGEPAGE;
+use spin::Mutex;
 use talc::{DefaultBinning, base::Talc, source::Manual};
 
 use crate::sys;
@@ -17,15 +17,15 @@ const LARGE: usize = 256 << 10;
 const GROWTH: usize = 4 << 20;
 const HUGE_PAGE: usize = sys::HUGE_PAGE as usize;
 
-pub struct Heap(UnsafeCell<Talc<Manual, DefaultBinning>>);
+pub struct Heap(Mutex<Talc<Manual, DefaultBinning>>);
 
-// SAFETY: only the runtime's first thread allocates. Workers and signal handlers never do.
+// SAFETY: any thread may use the memory, and signal handlers never allocate.
 unsafe impl Sync for Heap {}
 
 impl Heap {
     #[expect(clippy::new_without_default, reason = "it is only ever a static")]
     pub const fn new() -> Self {
-        Self(UnsafeCell::new(Talc::new(Manual)))
+        Self(Mutex::new(Talc::new(Manual)))
     }
 }
 
@@ -54,9 +54,9 @@ unsafe impl GlobalAlloc for Heap {
         if layout.size() >= LARGE {
             return fresh(mapped_size(layout.size()));
         }
-        // SAFETY: nothing else uses talc now, the size is not zero, and `more` is new memory.
+        // SAFETY: the size is not zero, and `more` is new memory.
         unsafe {
-            let talc = &mut *self.0.get();
+            let talc = &mut *self.0.lock();
             let block = talc.allocate(layout).or_else(|| {
                 let more = NonNull::new(fresh(GROWTH))?;
                 talc.claim(more.as_ptr(), GROWTH)?;
@@ -86,7 +86,7 @@ unsafe impl GlobalAlloc for Heap {
                     [block as u64, mapped_size(layout.size()) as u64],
                 );
             } else {
-                (*self.0.get()).deallocate(block, layout);
+                self.0.lock().deallocate(block, layout);
             }
         }
     }

@@ -15,5 +15,6 @@ mod long_string;
 pub mod signals;
 pub mod spawn;
 pub mod sys;
+pub mod thread;
 
 pub use heap::Heap;

@@ -173,6 +173,19 @@ pub fn information([signal, code, fields @ ..]: [u64; 16]) -> SignalInfo {
     }
 }
 
+/// In a thread that blocks it: takes the signal that Linux has sent along with an error.
+#[inline]
+pub fn take_raised(raw: &call::Raw) -> Option<[u64; 16]> {
+    let is = |errno: Errno| raw.cut == 0 && raw.reply == -i64::from(errno.into_raw());
+    (is(Errno::EPIPE) || is(Errno::EFBIG)).then_some(())?;
+    let (set, no_time, mut words) = (bit(SIGPIPE) | bit(SIGXFSZ), [0_u64; 2], [0_u64; 16]);
+    let args = [address(&set), address_mut(&mut words), address(&no_time), 8];
+    // SAFETY: it reads the set and the time, and writes one `siginfo_t`.
+    unsafe { sys::raw(Sysno::rt_sigtimedwait, args) }
+        .ok()
+        .map(|_| words)
+}
+
 /// Lets `signal` end the process.
 pub fn expose(signal: u32) {
     exchange(signal, Some(action(DEFAULT, 0)));
@@ -236,7 +249,7 @@ extern "C" fn handle(signal: u32, words: &[u64; 16], context: &mut Context) {
         && let Ok(pid) = sys::plain(Sysno::getpid, [])
         && sys::plain(Sysno::gettid, []) != Ok(pid)
     {
-        // In a worker. What is not its own cancellation is the program's.
+        // In a worker, or on a later core. What is not its own cancellation is the program's.
         if (signal, code) != (CANCEL, SI_TKILL) {
             _ = sys::plain(Sysno::tkill, [pid, signal.into()]);
         }

@@ -17,8 +17,7 @@ use linux_raw_sys::{
 use platform::Exit;
 
 use crate::{
-    descriptor,
-    long_string,
+    descriptor, long_string,
     signals::{self, CAUGHT},
     sys::{self, address},
 };

@@ -50,6 +50,7 @@ pub struct Run {
     quiet: bool,
     insecure_seed: Option<u64>,
     insecure_no_sensor: bool,
+    cores: Option<NonZeroU32>,
     manifest: Option<Manifest>,
     show_refusals: bool,
     trial: Option<PathBuf>,
@@ -84,6 +85,7 @@ impl Run {
             quiet: false,
             insecure_seed: None,
             insecure_no_sensor: false,
+            cores: None,
             manifest: None,
             show_refusals: false,
             trial: None,
@@ -224,6 +226,12 @@ impl Run {
         self
     }
 
+    /// Runs each process's threads on at most so many cores, and shows it no more CPUs.
+    pub fn cores(&mut self, most: NonZeroU32) -> &mut Self {
+        self.cores = Some(most);
+        self
+    }
+
     /// Replaces this process with the run. Returns only if that fails.
     pub fn exec(&self) -> io::Error {
         self.launcher()
@@ -283,6 +291,7 @@ impl Run {
             quiet: self.quiet,
             insecure_seed: self.insecure_seed,
             insecure_no_sensor: self.insecure_no_sensor,
+            cores: self.cores,
             show_refusals: self.show_refusals,
             trial: self
                 .trial

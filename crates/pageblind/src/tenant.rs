@@ -44,7 +44,7 @@ use trust::{measurement::of_runtime, protocol};
 /// A policy that accepts the runtimes of this build of pageblind, and as yet no evidence.
 pub fn policy() -> Policy {
     Policy {
-        measurements: [launcher::CORE, launcher::KERNEL].map(of_runtime).into(),
+        measurements: [launcher::RUNTIME, launcher::KERNEL].map(of_runtime).into(),
         ..Policy::default()
     }
 }

@@ -49,4 +49,3 @@ pub struct Completion {
     /// The `SIGPIPE` or `SIGXFSZ` that came with the reply.
     pub raised: Option<SignalInfo>,
 }
-

@@ -6,14 +6,17 @@
 extern crate alloc;
 
 mod calls;
+mod cores;
 pub mod cpu;
 mod memory;
 mod processes;
 mod processor;
 mod request;
 mod signals;
+pub mod turns;
 
 pub use calls::*;
+pub use cores::*;
 pub use cpu::{Cpu, VECTOR_FEATURES};
 use defence::{Machine, PageMemory, Tlb};
 pub use memory::*;

@@ -113,4 +113,3 @@ pub struct View {
     pub handle: u64,
     pub length: u64,
 }
-

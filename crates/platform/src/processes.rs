@@ -38,8 +38,7 @@ pub trait Link {
     fn welcome(&mut self) -> Vec<u8>;
     /// When this succeeds, the monitor will have the message whatever becomes of the process. If
     /// `patient`, it waits for the allowance to grow.
-    fn send(&mut self, kind: Kind, bytes: &[u8], patient: bool)
-    -> Result<(), Unsent>;
+    fn send(&mut self, kind: Kind, bytes: &[u8], patient: bool) -> Result<(), Unsent>;
     /// An encoded [`abi::link::Order`]. If `patient`, it waits for one or for a caught signal.
     fn receive(&mut self, patient: bool) -> Option<Vec<u8>>;
     /// Takes an encoded [`abi::link::Answer`] to whoever gave the last order.

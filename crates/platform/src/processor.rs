@@ -3,7 +3,7 @@
 use abi::{calls::Errno, tlb::TlbRoom};
 use linux_raw_sys::general::{SI_KERNEL, SIGSEGV};
 
-use crate::Cpu;
+use crate::{Access, Cpu};
 
 /// One core, as rewritten code needs it.
 pub trait Processor {
@@ -65,6 +65,16 @@ impl Trap {
     pub const WRITE: u64 = 1 << 1;
     pub const FETCH: u64 = 1 << 4;
 
+    /// What a page fault has asked for.
+    pub fn need(&self) -> Option<Access> {
+        let (write, execute) = (self.error & Self::WRITE != 0, self.error & Self::FETCH != 0);
+        (self.vector == Self::PAGE_FAULT).then_some(Access {
+            read: true,
+            write,
+            execute,
+        })
+    }
+
     /// A `SIGSEGV` with no address to blame.
     pub fn general() -> Self {
         Self {
@@ -74,4 +84,3 @@ impl Trap {
         }
     }
 }
-

@@ -113,11 +113,7 @@ impl Request {
 
     /// Room for `length` bytes, of which all from `reach` on lie in a hole.
     #[cold]
-    pub fn reserve_with_hole(
-        &mut self,
-        reach: usize,
-        length: usize,
-    ) -> Result<usize, Errno> {
+    pub fn reserve_with_hole(&mut self, reach: usize, length: usize) -> Result<usize, Errno> {
         let used = self.used.next_multiple_of(8);
         let start = (used + reach).next_multiple_of(size_of::<Block>());
         let end = (start + length - reach).next_multiple_of(size_of::<Block>());

@@ -5,14 +5,14 @@
 
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use linux::{sys};
 use abi::{
     calls::{Errno, Sysno},
     layout::PAGE_SIZE,
 };
+use linux::sys;
 use linux_raw_sys::general::{MAP_ANONYMOUS, MAP_SHARED};
 
-use crate::{entropy};
+use crate::entropy;
 
 const IPC_PRIVATE: u64 = 0;
 const IPC_RMID: u64 = 0;

@@ -3,7 +3,11 @@
 use abi::launch;
 use shield::Boot;
 
-use linux::{first_stack::FirstStack, spawn, sys::{self, abort}};
+use linux::{
+    first_stack::FirstStack,
+    spawn,
+    sys::{self, abort},
+};
 
 use crate::{clocks::Clocks, entropy, process::Process};
 
@@ -27,17 +31,17 @@ pub unsafe extern "C" fn start(stack: *const u64) -> ! {
         boot.launch.link,
         boot.launch.tlb,
     ) {
-        Ok(process) => spawn::end(shield::run(process, boot)),
+        Ok(process) => spawn::end(shield::run_on_cores(process, boot)),
         Err(errno) => abort(format_args!("cannot start: {errno}")),
     }
 }
 
-    fn into_boot(mut first: FirstStack) -> Option<Boot> {
-        let ours = first.environment.pop()?;
-        Some(Boot {
-            launch: serde_json::from_slice(ours.strip_prefix(launch::PREFIX)?).ok()?,
-            arguments: first.arguments,
-            environment: first.environment,
-            auxv: first.auxv,
-        })
-    }
+fn into_boot(mut first: FirstStack) -> Option<Boot> {
+    let ours = first.environment.pop()?;
+    Some(Boot {
+        launch: serde_json::from_slice(ours.strip_prefix(launch::PREFIX)?).ok()?,
+        arguments: first.arguments,
+        environment: first.environment,
+        auxv: first.auxv,
+    })
+}

@@ -6,7 +6,7 @@ use abi::context::slot;
 
 /// Where the platform's own slots start: those of the switch, and those of the sensor.
 pub const SWITCH_SLOTS: u32 = slot::END;
-pub const SENSOR_SLOTS: u32 = slot::END + 128;
+pub const SENSOR_SLOTS: u32 = slot::END + 136;
 
 #[inline(always)]
 pub fn get(offset: u32) -> u64 {

@@ -2,8 +2,7 @@
 
 use core::arch::x86_64::_rdrand64_step;
 
-use linux::{sys::abort};
-
+use linux::sys::abort;
 
 pub fn word() -> u64 {
     let mut word = 0;

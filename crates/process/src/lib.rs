@@ -10,6 +10,7 @@ mod account;
 mod boot;
 mod clocks;
 mod context;
+mod cores;
 mod entropy;
 mod frames;
 mod link;

@@ -10,7 +10,6 @@ use core::{
     },
 };
 
-use linux::{call, signals::CAUGHT, spawn, sys::{self, address}};
 use abi::{
     calls::{Errno, Sysno},
     highway::Entry,
@@ -20,8 +19,13 @@ use abi::{
     },
     status,
 };
+use linux::{
+    call,
+    signals::CAUGHT,
+    spawn,
+    sys::{self, address},
+};
 use linux_raw_sys::{general::*, prctl::PR_SET_PDEATHSIG};
-
 
 const SHM_REMAP: u64 = 0o40000;
 /// In time-stamp cycles: how long to look for the owner's next order over the Highway, and after how

@@ -8,16 +8,19 @@ use core::{
     mem::offset_of,
 };
 
-use linux::{sys};
 use abi::{
     access_map,
     calls::Errno,
     context::{COUNTING_REGISTER, TICK_BITS, slot},
     layout::PAGE_SIZE,
 };
+use linux::sys;
 use platform::{Cpu, Ran, Stop, Trap, VECTOR_FEATURES};
 
-use crate::{context::{SWITCH_SLOTS, get, set}, sensor::Sensor};
+use crate::{
+    context::{SWITCH_SLOTS, get, set},
+    sensor::Sensor,
+};
 
 /// The platform's own slots.
 const RUNTIME_STACK: u32 = SWITCH_SLOTS;
@@ -37,6 +40,8 @@ const QUICK_ENTRY: u32 = SWITCH_SLOTS + 104;
 /// Where an `XSAVE` image keeps the mask registers, and `zmm16` to `zmm31`.
 const MASKS_AT: u32 = SWITCH_SLOTS + 112;
 const HIGH_AT: u32 = SWITCH_SLOTS + 120;
+/// What this thread's `%fs` base is known to be.
+const FS_BASE: u32 = SWITCH_SLOTS + 128;
 
 /// `XSAVE` components: x87 and the upper halves of `zmm0` to `zmm15`; SSE; AVX; the other two.
 const SLOW_PARTS: u64 = 0x41;
@@ -207,22 +212,31 @@ unsafe extern "C" {
     safe static pageblind_on_empty_entry: u8;
 }
 
-/// The virtual CPU.
+/// One core's way into rewritten code.
+#[derive(Default)]
 pub struct Switch {
     /// What `%gs` points to.
     context: u64,
-    fs_base: u64,
 }
 
 impl Switch {
-    /// Gives `%gs` its pages. Nothing else in this module works before.
     pub fn new() -> Result<Self, Errno> {
-        let page = sys::allocate(access_map::EXTENT.end.into())?;
+        let context = sys::allocate(access_map::EXTENT.end.into())?;
+        Ok(Self { context })
+    }
+
+    pub fn context(&self) -> u64 {
+        self.context
+    }
+
+    /// Gives the calling thread's `%gs` its pages. Nothing else in this module works before.
+    pub fn adopt(&self) {
         // SAFETY: the launcher checked for FSGSBASE and XSAVE, and the runtime has no other use for %gs.
         let enabled = unsafe {
-            asm!("wrgsbase {}", in(reg) page, options(nostack, preserves_flags));
+            asm!("wrgsbase {}", in(reg) self.context, options(nostack, preserves_flags));
             _xgetbv(0)
         };
+        forget_fs_base();
         set(FEATURES, enabled & VECTOR_FEATURES);
         set(slot::INDEX_MASK, access_map::INDEX_MASK);
         set(RUNTIME_MXCSR, 0x1f80);
@@ -230,10 +244,6 @@ impl Switch {
         set(slot::ON_TICK, sys::address(&pageblind_on_tick));
         set(slot::ON_SYSCALL, sys::address(&pageblind_on_syscall));
         set(slot::ON_MISS, sys::address(&pageblind_on_miss));
-        Ok(Self {
-            context: page,
-            fs_base: 0,
-        })
     }
 
     #[inline(always)]
@@ -248,7 +258,7 @@ impl Switch {
         // registers in `cpu` and comes back to the label with the runtime's stack. The shield keeps
         // the %fs base canonical and the vector state valid, and the runtime never uses %fs.
         unsafe {
-            if cpu.fs_base != self.fs_base {
+            if cpu.fs_base != get(FS_BASE) {
                 asm!("wrfsbase {}", in(reg) cpu.fs_base, options(nostack, preserves_flags));
             }
             // Jumps, so that the program's return predictions survive.
@@ -269,7 +279,7 @@ impl Switch {
             _ => get(slot::COUNTER),
         };
         let charged = sensor.end_run(counter, get(REASON) >= TRAPPED);
-        self.fs_base = cpu.fs_base;
+        set(FS_BASE, cpu.fs_base);
 
         let stop = match get(REASON) {
             TICK => Stop::Tick,
@@ -323,6 +333,10 @@ fn prepare_quick_way(enabled: u64) {
         set(MASKS_AT, cpuid(0xd, 5).ebx.into());
         set(HIGH_AT, cpuid(0xd, 7).ebx.into());
     }
+}
+
+pub fn forget_fs_base() {
+    set(FS_BASE, u64::MAX);
 }
 
 pub fn vector_features() -> u64 {

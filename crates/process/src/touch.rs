@@ -6,12 +6,11 @@ use core::{
     ops::Range,
 };
 
-use linux::{copy, sys::address};
 use abi::layout::{PAGE_SIZE, REFILL_RET_OFFSET};
 use defence::{Choice, Touch, Use};
-use rangemap::RangeMap;
+use linux::{copy, sys::address};
 use platform::Access;
-
+use rangemap::RangeMap;
 
 const RET: u8 = 0xc3;
 /// The part of a page of code that is searched for a `ret`.
@@ -20,6 +19,7 @@ const WINDOW: usize = 256;
 /// Pages of code, and of data, that are touched between two readings of the sensor.
 const CODE_STEP: usize = 32;
 const DATA_STEP: usize = 96;
+const LOCKED_STEP: usize = 32;
 /// Rows of places that call a `ret`, a row for a step. With one target each they are predicted, as
 /// a loop's call is not.
 const ROWS: usize = 64;
@@ -35,7 +35,7 @@ global_asm!(
     .p2align 6
 pageblind_touch:
     sub rsp, 8
-    xor edx, edx
+    xor r8d, r8d
     jmp 3f
 2:  or ax, [rdi + {ret}]
     call rax
@@ -44,14 +44,20 @@ pageblind_touch:
     shl rax, 12
     cmp byte ptr [rdi + {how}], {write}
     ja 2b
-    lea rcx, [rax + rdx]
+    lea rcx, [rax + r8]
+    movzx eax, dx
+    lea rcx, [rcx + rax]
     mov rax, rcx
     cmovne rax, rsp
-    add edx, 64
-    and edx, 64 * ({lines} - 1)
+    add r8d, 64
+    and r8d, 64 * ({lines} - 1)
 pageblind_touch_loads:
     movzx ecx, byte ptr [rcx]
+    test edx, edx
+    js 4f
     mov [rax], cl
+    jmp pageblind_touch_next
+4:  lock or byte ptr [rax], 0
 pageblind_touch_next:
     add rdi, {size}
 3:  cmp rdi, rsi
@@ -77,7 +83,7 @@ pageblind_touch_rows:
 );
 
 unsafe extern "C" {
-    fn pageblind_touch(first: *const Touch, end: *const Touch);
+    fn pageblind_touch(first: *const Touch, end: *const Touch, manner: u32);
     safe static pageblind_touch_loads: u8;
     safe static pageblind_touch_next: u8;
     safe static pageblind_touch_rows: u8;
@@ -85,17 +91,27 @@ unsafe extern "C" {
 
 /// Cuts a refill's lists into steps, each with its row. They get shorter with each `spoilt` pass
 /// but the first, which cold caches explain.
-pub fn steps([code, data]: [&[Touch]; 2], spoilt: u32) -> impl Iterator<Item = (usize, &[Touch])> {
+pub fn steps(
+    [code, data]: [&[Touch]; 2],
+    spoilt: u32,
+    is_locked: bool,
+) -> impl Iterator<Item = (usize, &[Touch])> {
     let shift = spoilt.clamp(1, 4) - 1;
-    let steps = (code.chunks(CODE_STEP >> shift)).chain(data.chunks(DATA_STEP >> shift));
+    let data_step = if is_locked { LOCKED_STEP } else { DATA_STEP };
+    let steps = (code.chunks(CODE_STEP >> shift)).chain(data.chunks(data_step >> shift));
     (0..ROWS).cycle().zip(steps)
 }
 
-/// Reads each page, writes the byte back where it may, or calls the page's `ret`.
+/// Reads each page, writes the byte back where it may, or calls the page's `ret`. `among` is this
+/// core's index, if there are several.
 ///
 /// # Safety
 /// Each must be mapped as [`Private::touch_of`] found it.
-pub unsafe fn touch(row: usize, list: &[Touch]) {
+pub unsafe fn touch(row: usize, list: &[Touch], among: Option<usize>) {
+    // The sign asks for locked writes, and the rest is an offset: cores must not fight over lines.
+    let manner = among.map_or(0, |index| {
+        (1 << 31) | ((index * LINES * 64) as u32 % PAGE_SIZE as u32)
+    });
     let mut rets = [const { MaybeUninit::uninit() }; CODE_STEP];
     let code = list.iter().take_while(|touch| touch.how == Use::Execute);
     let mut count = 0;
@@ -107,10 +123,10 @@ pub unsafe fn touch(row: usize, list: &[Touch]) {
     let first = address(&pageblind_touch_rows) + place as u64;
     let Range { start, end } = list[count..].as_ptr_range();
     // SAFETY: from `first` on, the addresses that were written are called, and each holds a `ret`.
-    // No byte changes, since only this thread writes private memory.
+    // No byte changes, since a write is locked unless this is the only core.
     unsafe {
         asm!("call {}", in(reg) first, in("rdi") rets.as_ptr().add(count));
-        pageblind_touch(start, end);
+        pageblind_touch(start, end, manner);
     }
 }
 

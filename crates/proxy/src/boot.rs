@@ -7,13 +7,13 @@ use abi::{
     calls::{Errno, Sysno},
     vm::{self, Vm, region as layout},
 };
-use linux_raw_sys::{
-    general::{__WCLONE, MFD_CLOEXEC, RLIMIT_FSIZE},
-    net::{AF_UNIX, SOCK_STREAM},
-};
 use linux::{
     descriptor, spawn,
     sys::{self, abort, address, address_mut},
+};
+use linux_raw_sys::{
+    general::{__WCLONE, MFD_CLOEXEC, RLIMIT_FSIZE},
+    net::{AF_UNIX, SOCK_STREAM},
 };
 
 use crate::{

@@ -6,11 +6,11 @@
 use core::sync::atomic::Ordering::SeqCst;
 
 use abi::calls::{Errno, Sysno};
-use linux_raw_sys::net::{MSG_DONTWAIT, MSG_NOSIGNAL, MSG_PEEK, SCM_RIGHTS, SOL_SOCKET};
 use linux::{
     descriptor,
     sys::{self, address, address_mut},
 };
+use linux_raw_sys::net::{MSG_DONTWAIT, MSG_NOSIGNAL, MSG_PEEK, SCM_RIGHTS, SOL_SOCKET};
 
 use crate::region::{self, header};
 

@@ -6,8 +6,8 @@ use abi::{
     calls::{Errno, Sysno},
     vm::region::{Header, IN_PROXY, SIZE},
 };
-use linux_raw_sys::general::{FUTEX_WAKE, MAP_FIXED_NOREPLACE, MAP_SHARED};
 use linux::sys::{self, READ_WRITE, address};
+use linux_raw_sys::general::{FUTEX_WAKE, MAP_FIXED_NOREPLACE, MAP_SHARED};
 
 pub fn map(fd: u64) -> Result<(), Errno> {
     let flags = MAP_SHARED | MAP_FIXED_NOREPLACE;

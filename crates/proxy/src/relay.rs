@@ -12,11 +12,11 @@ use abi::{
         region::{self as layout, DATA_BYTES, Text},
     },
 };
-use linux_raw_sys::{general::*, prctl::*};
 use linux::{
     descriptor, signals, spawn,
     sys::{self, address, address_mut},
 };
+use linux_raw_sys::{general::*, prctl::*};
 
 use crate::{
     boot::{memory_file, socket_pair},

@@ -15,7 +15,6 @@ use abi::{
         region::{self, CHANNELS, Channel},
     },
 };
-use linux_raw_sys::general::*;
 use linux::{
     call, copy, descriptor,
     highway::Highway,
@@ -23,6 +22,7 @@ use linux::{
     spawn::{self, Exec},
     sys::{self, abort, address, address_mut},
 };
+use linux_raw_sys::general::*;
 use platform::{Disposition, Exit, Outcome, Request, SignalInfo};
 
 use crate::{doorbell, region::header};

@@ -169,13 +169,14 @@ fn uses_gs(instruction: &Instruction) -> bool {
         }
 }
 
-/// Why one instruction may take as long as an exit to the host.
+/// Why one instruction may take as long as an exit to the host, or waits for another thread.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Slow {
     /// It repeats `rcx` times.
     ByCount,
     /// It exits, waits, or runs long microcode.
     ByNature,
+    Spin,
 }
 
 impl Slow {
@@ -186,6 +187,7 @@ impl Slow {
             Cpuid | Rdrand | Rdseed | Rdpmc | Rdpru | Tpause | Umwait | Mwaitx => {
                 Some(Self::ByNature)
             }
+            Pause => Some(Self::Spin),
             _ => (repeats && instruction.is_string_instruction()).then_some(Self::ByCount),
         }
     }

@@ -2,12 +2,11 @@
 
 use alloc::{boxed::Box, format, string::String};
 
-use platform::{Exit};
 use abi::{
     calls::{Errno, Sysno},
     status,
 };
-
+use platform::Exit;
 
 pub type Result<T> = core::result::Result<T, Error>;
 

@@ -1,6 +1,6 @@
 //! Who the process is, and how the host names its parts.
 
-use alloc::{collections::BTreeSet, format, vec::Vec};
+use alloc::{borrow::Cow, collections::BTreeSet, format, vec::Vec};
 use core::ops::Range;
 
 /// Ids of threads other than the first: above every real id, and within a CPU clock's 28 bits.
@@ -38,6 +38,10 @@ impl Identity {
         }
     }
 
+    pub fn has_had_threads(&self) -> bool {
+        self.threads_made != 0
+    }
+
     pub fn remove_thread(&mut self, id: u32) {
         self.threads.remove(&id);
     }
@@ -70,11 +74,21 @@ impl Identity {
             .then_some(file)
     }
 
-    pub fn real_path<'a>(&'a self, path: &'a [u8]) -> &'a [u8] {
-        if self.own_proc_file(path) == Some(b"exe") {
-            &self.executable
-        } else {
-            path
+    /// The thread and the rest of the path, if `path` is in a thread's part of `/proc`.
+    pub fn thread_file<'a>(&self, path: &'a [u8]) -> Option<(u32, &'a [u8])> {
+        let rest = self.own_proc_file(path)?.strip_prefix(b"task/")?;
+        let (id, rest) = rest.split_at(rest.iter().take_while(|&&byte| byte != b'/').count());
+        Some((str::from_utf8(id).ok()?.parse().ok()?, rest))
+    }
+
+    pub fn real_path<'a>(&'a self, path: &'a [u8]) -> Cow<'a, [u8]> {
+        match self.thread_file(path) {
+            Some((id, rest)) if self.threads.contains(&id) => {
+                let first = format!("/proc/self/task/{}", self.pid);
+                [first.as_bytes(), rest].concat().into()
+            }
+            _ if self.own_proc_file(path) == Some(b"exe") => self.executable[..].into(),
+            _ => path.into(),
         }
     }
 }

@@ -1,43 +1,71 @@
 //! Linux as the program sees it.
 //!
-//! Memory, threads, futexes and signals are served here. Other calls are copied to the host,
-//! whose replies are checked. All that the shield knows of the machine is [`Platform`].
+//! Memory, threads, futexes and signals are served here. Other calls are copied to Linux, whose
+//! replies are checked. All that the shield knows of the machine is [`platform::Platform`].
+//!
+//! A module imports only those that are declared before it.
 
 #![no_std]
 #![forbid(unsafe_code)]
 
 extern crate alloc;
 
-mod alarm;
-mod boot;
-mod calls;
-mod code;
-mod coherence;
-mod deliver;
-mod enclave;
+mod borrow;
+
 mod error;
-mod forward;
-mod futex;
-mod guard;
-mod host;
+
 mod identity;
-mod loader;
-mod memory;
-mod patience;
-mod private;
+
 mod random;
-mod record;
-mod relay;
-mod remainder;
+
+mod own;
+
+mod trace;
+
+mod memory;
+
 mod rules;
-mod run;
-mod schedule;
-mod signal;
-mod start;
-mod state;
+
+mod descriptors;
+
+mod code;
+
+mod private;
+
+mod loader;
+
+mod forward;
+
+mod record;
+
+mod threads;
+
+mod step;
+
+mod guard;
+
+mod send;
+
+mod process;
+
 mod stats;
-mod thread;
+
+mod alarm;
+
+mod serve;
+
+mod enclave;
+
+mod state;
+
+mod syscall;
+
+mod run;
+
+mod boot;
+
+mod start;
 
 pub use boot::Boot;
-pub use calls::{DECLINED_QUIETLY, SERVED};
-pub use start::run;
+pub use serve::{DECLINED_QUIETLY, SERVED};
+pub use start::{run, run_on_cores};

@@ -1,9 +1,8 @@
 //! Randomness: the CPU's, or a fixed stream for `--insecure-seed`.
 
-use platform::{Platform};
+use platform::Platform;
 use rand_chacha::ChaCha20Rng;
 use rand_core::{Rng, SeedableRng};
-
 
 pub struct Random {
     fixed: Option<ChaCha20Rng>,

@@ -2,24 +2,54 @@
 
 use alloc::string::ToString;
 
-use platform::{cpu::Cpu, Exit, Platform, Request};
 use abi::{
     calls::Sysno,
     launch::{Handover, Launch, Program},
 };
 use defence::Defence;
 use linux_raw_sys::prctl::PR_SET_NAME;
+use platform::{Cores, Exit, Platform, Request, cpu::Cpu};
 use rand_core::Rng;
 
-use crate::{boot::Boot, code::{Cache, Code}, error::{Error, Result}, forward::Known, guard::Guard, host::{self, Console, Own, file}, identity::Identity, loader::{
+use crate::{
+    alarm,
+    boot::Boot,
+    code::{Cache, Code},
+    descriptors::Descriptors,
+    enclave::Enclave,
+    error::{Error, Result},
+    guard::Guard,
+    identity::Identity,
+    loader::{
         Failure,
         find::Executable,
         map::map,
         stack::{self, Contents},
-    }, memory::Space, private::Files, random::Random, record::{self, Recorder}, signal::Signals, state::{Shield, Task}, thread::{self, Position, Thread}};
+    },
+    memory::Space,
+    own::{self, Console, Own, file},
+    private::Files,
+    process::Process,
+    random::Random,
+    record::{self, Recorder, Recording},
+    run::parallel,
+    serve::Layout,
+    state::Shield,
+    stats::Tally,
+    threads::{Position, Thread, Threads, signal::Signals, thread},
+};
 
 /// Runs a program from start to end.
-pub fn run<P: Platform>(mut platform: P, mut boot: Boot) -> Exit {
+pub fn run<P: Platform>(platform: P, boot: Boot) -> Exit {
+    start(platform, boot, |mut shield| shield.run_to_end())
+}
+
+/// The same, with its threads on several cores.
+pub fn run_on_cores<P: Cores>(platform: P, boot: Boot) -> Exit {
+    start(platform, boot, parallel::run)
+}
+
+fn start<P: Platform>(mut platform: P, mut boot: Boot, run: fn(Shield<P>) -> Exit) -> Exit {
     let console = Console::new(&mut platform, &boot.launch);
     if let Err(error) = boot.follow_manifest() {
         return fail(&console, &mut platform, error);
@@ -50,7 +80,7 @@ pub fn run<P: Platform>(mut platform: P, mut boot: Boot) -> Exit {
         layout.next_u64(),
     );
     let files = Files::new(&boot.launch.private);
-    let (task, stack) = match load(
+    let (process, stack) = match load(
         &mut space,
         &mut code,
         &console,
@@ -63,41 +93,51 @@ pub fn run<P: Platform>(mut platform: P, mut boot: Boot) -> Exit {
         Err(error) => return fail(&console, &mut space.platform, error),
     };
 
+    let heap = space.heap_start()..space.heap_start();
     let mut shield = Shield {
-        heap: space.heap_start()..space.heap_start(),
         space,
         code,
-        task,
         files,
+        layout: Layout {
+            heap,
+            stack: stack.range,
+            auxv: stack.auxv,
+        },
+        exec_strings: Default::default(),
+        process,
         launch: boot.launch,
         console,
         random,
-        recorder,
+        recording: Recording(recorder),
         enclave: None,
-        stack: stack.range,
-        auxv: stack.auxv,
+        tally: Tally::default(),
         request: Request::default(),
-        allowance: 0,
-        unreported: (0, 0),
-        system_calls: 0,
-        exec_strings: Default::default(),
     };
-    if shield.launch.account.is_some() {
-        shield.share_budget();
-    }
-    if let Err(error) = shield.join_monitor() {
-        return fail(&shield.console, &mut shield.space.platform, error);
-    }
-    // A child that ends within a period leaves no file.
-    let reported = match shield.launch.stats_every {
-        Some(_) if shield.task.is_first => shield.report(),
-        _ => shield.plan_report(),
-    };
-    let ready = reported.and_then(|()| shield.open_files());
-    match ready.and_then(|()| shield.masks_changed()) {
-        Ok(()) => shield.run_to_end(),
+    match make_ready(&mut shield) {
+        Ok(()) => run(shield),
         Err(error) => fail(&shield.console, &mut shield.space.platform, error),
     }
+}
+
+fn make_ready<P: Platform>(shield: &mut Shield<P>) -> Result<()> {
+    if shield.launch.account.is_some() {
+        alarm::share_budget(&mut shield.space, &mut shield.launch);
+    }
+    if shield.space.platform.link().is_some() {
+        shield.enclave = Some(Enclave::new(&shield.launch)?.into());
+    }
+    shield
+        .agent()
+        .map_or(Ok(()), |mut agent| agent.join_monitor())?;
+    // A child that ends within a period leaves no file.
+    match shield.launch.stats_every {
+        Some(_) if shield.process.is_first => shield.reporter().report()?,
+        _ => shield.reporter().plan_report()?,
+    }
+    let key = shield.launch.sealing_key.take();
+    shield.checker().open_files(key)?;
+    shield.launch.marks.clear();
+    shield.scheduler().masks_changed()
 }
 
 fn defend(platform: &mut impl Platform, launch: &Launch, seed: [u8; 32]) -> Result<Defence> {
@@ -131,7 +171,7 @@ fn load<P: Platform>(
     files: &Files,
     recorder: Option<&Recorder>,
     random: &mut impl Rng,
-) -> Result<(Task, stack::Stack)> {
+) -> Result<(Process, stack::Stack)> {
     space.reserve_own_areas()?;
     let (inherited_mask, ignored) = space.platform.inherited_signals();
     let mut guard = Guard::new(&mut space.platform, &boot.launch, files)?;
@@ -205,13 +245,13 @@ fn load<P: Platform>(
 
     let platform = &mut space.platform;
     let name = thread::name(path.rsplit(|&byte| byte == b'/').next().unwrap_or_default());
-    host::call(
+    own::call(
         platform,
         Sysno::prctl,
         &mut [Own::Int(PR_SET_NAME.into()), Own::In(&name)],
         0,
     )?;
-    let pid = host::simple(platform, Sysno::getpid, [])?;
+    let pid = own::simple(platform, Sysno::getpid, [])?;
     let pid = recorder.map_or(pid, |recorder| recorder.shown_id(pid));
     let thread = Thread::new(
         pid,
@@ -220,21 +260,15 @@ fn load<P: Platform>(
         mask,
         name,
     );
-    let task = Task::new(
+    let threads = Threads::new(
         Identity::new(pid, own_file),
         thread,
         Signals::new(platform, ignored),
-        Known::inherited(platform),
     );
-    Ok((
-        Task {
-            is_first: match &boot.launch.program {
-                Program::Named(_) => true,
-                Program::Executed(handover) => handover.is_first,
-            },
-            guard,
-            ..task
-        },
-        stack,
-    ))
+    let mut process = Process::new(threads, Descriptors::inherited(platform), guard);
+    process.is_first = match &boot.launch.program {
+        Program::Named(_) => true,
+        Program::Executed(handover) => handover.is_first,
+    };
+    Ok((process, stack))
 }

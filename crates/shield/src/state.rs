@@ -1,134 +1,91 @@
-//! All that the shield knows of one process.
+//! All that the shield knows, and the part of it that each stage borrows.
 
-use alloc::{boxed::Box, format, vec, vec::Vec};
-use core::ops::Range;
+use alloc::{boxed::Box, vec::Vec};
 
-use platform::{cpu::RSP, Platform, Request};
 use abi::launch::Launch;
-use rangemap::RangeSet;
+use platform::Request;
 
-use crate::{calls::Change, code::Code, enclave::{Enclave, Outputs}, error::{Error, Result}, forward::Known, guard::Guard, host::Console, identity::Identity, memory::Space, private::Files, random::Random, record::Recorder, signal::Signals, stats::Counts, thread::{Position, Thread}};
+use crate::{
+    code::Code,
+    enclave::{Agent, Enclave},
+    guard::Checker,
+    memory::Space,
+    own::Console,
+    private::Files,
+    process::Process,
+    random::Random,
+    record::Recording,
+    send::Sender,
+    serve::{Layout, Mapper, Spawner},
+    stats::{Reporter, Tally},
+    threads::Scheduler,
+};
 
 pub struct Shield<P> {
+    // The address space's, which a `vfork` child shares.
     pub space: Space<P>,
     pub code: Code,
-    pub task: Task,
     pub files: Files,
+    pub layout: Layout,
+    pub exec_strings: [Vec<Vec<u8>>; 2],
+
+    pub process: Process,
+
+    // The run's.
     pub launch: Launch,
     pub console: Console,
     pub random: Random,
-    pub recorder: Option<Box<Recorder>>,
+    pub recording: Recording,
     pub enclave: Option<Box<Enclave>>,
-    /// What `brk` has given out.
-    pub heap: Range<u64>,
-    pub stack: Range<u64>,
-    pub auxv: Vec<[u64; 2]>,
-    /// Kept from call to call, with its buffer.
+    pub tally: Tally,
+
+    /// That of the core which is in the shield. It is kept from call to call, with its buffer.
     pub request: Request,
-    /// Instructions that have run since what others can change was last compared.
-    pub allowance: u64,
-    /// Instructions and ticks that the defence has not been told of.
-    pub unreported: (u64, u64),
-    pub system_calls: u64,
-    /// What the last `execve` passed on, kept here so that a `vfork` child leaks none of it.
-    pub exec_strings: [Vec<Vec<u8>>; 2],
 }
 
-/// What a `vfork` child has of its own, while it borrows its parent's memory.
-pub struct Task {
-    pub identity: Identity,
-    /// Never empty.
-    pub threads: Vec<Thread>,
-    pub current: usize,
-    /// Instructions that the current thread may run before the others get a look.
-    pub slice: u64,
-    pub futex_turns: u64,
-    pub signals: Signals,
-    pub known: Known,
-    pub last_change: Change,
-    /// The host has refused some of the workers that the threads could need.
-    pub lacks_workers: bool,
-    pub outputs: Outputs,
-    pub guard: Guard,
-    /// What the program has locked, where that takes a lock on all memory.
-    pub locked: RangeSet<u64>,
-    /// When `--stats-every` next writes this process's file.
-    pub report_due: Option<u64>,
-    /// What had been counted when it was forked.
-    pub inherited_counts: Counts,
-    /// Whether it is the process that the user started.
-    pub is_first: bool,
-    pub borrows_memory: bool,
+/// A part, from these fields of the shield and these of its process.
+macro_rules! part {
+    ($shield:ident => $part:ident { $($field:ident),* } { $($own:ident),* } $(, $more:ident)?) => {
+        $part { $($field: &mut $shield.$field,)* $($own: &mut $shield.process.$own,)* $($more)? }
+    };
 }
 
-impl Task {
-    pub fn new(identity: Identity, thread: Thread, signals: Signals, known: Known) -> Self {
-        let threads = vec![thread];
-        Self {
-            identity,
-            threads,
-            current: 0,
-            slice: 0,
-            futex_turns: 0,
-            signals,
-            known,
-            last_change: Change::default(),
-            lacks_workers: false,
-            outputs: Outputs::default(),
-            guard: Guard::default(),
-            locked: RangeSet::new(),
-            report_due: None,
-            inherited_counts: Counts::new(),
-            is_first: false,
-            borrows_memory: false,
-        }
+impl<P> Shield<P> {
+    #[inline(always)]
+    pub fn scheduler(&mut self) -> Scheduler<'_, P> {
+        part!(self => Scheduler { space, code, recording } { threads })
     }
 
-    pub fn thread(&mut self) -> &mut Thread {
-        &mut self.threads[self.current]
+    #[inline(always)]
+    pub fn sender(&mut self) -> Sender<'_, P> {
+        part!(self => Sender { request, space, code, recording, random } { threads, descriptors })
     }
 
-    pub fn index_of(&self, id: u32) -> Option<usize> {
-        self.threads.iter().position(|thread| thread.id == id)
+    #[inline(always)]
+    pub fn checker(&mut self) -> Checker<'_, P> {
+        part!(self => Checker { space, files, launch, console, random } { guard, descriptors, threads })
+    }
+
+    pub fn mapper(&mut self) -> Mapper<'_, P> {
+        part!(self => Mapper { layout, space, code, files, recording, console } { locked, threads, descriptors, guard })
+    }
+
+    pub fn reporter(&mut self) -> Reporter<'_, P> {
+        part!(self => Reporter { tally, process, space, code, recording, launch, console } {})
+    }
+
+    pub fn spawner(&mut self) -> Spawner<'_, P> {
+        part!(self => Spawner { process, space, code, files, request, tally, launch, console, random, recording, exec_strings } {})
+    }
+
+    /// `None` unless the program runs for a monitor.
+    #[inline(always)]
+    pub fn agent(&mut self) -> Option<Agent<'_, P>> {
+        let enclave = self.enclave.as_deref_mut()?;
+        Some(
+            part!(self => Agent { layout, process, space, code, files, request, tally, launch, console, random, recording, exec_strings } {}, enclave),
+        )
     }
 }
 
-impl<P: Platform> Shield<P> {
-    /// Gives a thread its exact original state, and says where it is.
-    ///
-    /// Only the current thread can stand within a rewritten instruction, after a fault, so the
-    /// platform's slots are still its own.
-    pub fn original_address(&mut self, index: usize) -> Result<u64> {
-        let thread = &mut self.task.threads[index];
-        let at = match thread.position {
-            Position::Original(address) => return Ok(address),
-            Position::Rewritten(entrance) => entrance.at,
-        };
-        let lost = || {
-            Error::failed(format!(
-                "stopped: the program ran {at:#x}, which stands for none of its instructions"
-            ))
-        };
-        let origin = self.code.origin(at).ok_or_else(lost)?;
-        for (register, slot) in origin.restore {
-            thread.cpu.gpr[usize::from(register) % 16] = self.space.platform.slot(slot);
-        }
-        thread.cpu.gpr[RSP] = thread.cpu.gpr[RSP].wrapping_add_signed(origin.rsp_adjust);
-        thread.position = Position::Original(origin.address);
-        Ok(origin.address)
-    }
-
-    /// Moves every thread out of rewritten code, so that any of it can be dropped.
-    pub fn leave_code(&mut self) -> Result<()> {
-        (0..self.task.threads.len()).try_for_each(|index| self.original_address(index).map(drop))
-    }
-
-    /// Drops what was translated from `range`, which is about to change.
-    pub fn forget_code(&mut self, range: &Range<u64>) -> Result<()> {
-        if self.code.covers(range) {
-            self.leave_code()?;
-            self.code.forget(&mut self.space, range)?;
-        }
-        Ok(())
-    }
-}
+pub(crate) use part;

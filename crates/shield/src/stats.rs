@@ -2,29 +2,54 @@
 
 use alloc::{collections::BTreeMap, format, string::String, vec::Vec};
 
-use platform::{Platform};
 use abi::{
     calls::{Errno, Sysno},
-    launch::Program,
+    launch::{Launch, Program},
     layout::PAGE_SIZE,
 };
-use linux_raw_sys::general::{CLOCK_REALTIME, O_CREAT, O_EXCL, O_TRUNC, O_WRONLY, RLIMIT_FSIZE};
+use linux_raw_sys::general::{
+    CLOCK_MONOTONIC, CLOCK_REALTIME, O_CREAT, O_EXCL, O_TRUNC, O_WRONLY, RLIMIT_FSIZE,
+};
+use platform::Platform;
 use serde_json::{Map, Value};
 
-use crate::{error::{Result, describe, ensure, recover}, host::{self, NANOSECONDS, Own, file}, state::Shield};
+use crate::{
+    code::Code,
+    error::{Result, describe, ensure, recover},
+    memory::Space,
+    own::{self, Console, NANOSECONDS, Own, file},
+    process::{Counts, Process},
+    record::Recording,
+};
 
 const FORMAT_VERSION: u64 = 1;
 /// Finer figures, kept current, would tell their reader which path a request took.
 const COARSE: [&str; 2] = ["instructions", "ticks"];
 const COARSE_STEP: u64 = 1_000_000;
 
-pub type Counts = BTreeMap<String, u64>;
+/// What no other part counts.
+#[derive(Default)]
+pub struct Tally {
+    pub system_calls: u64,
+    /// The instructions and ticks that the defence has not been told of.
+    pub unreported: (u64, u64),
+}
 
-impl<P: Platform> Shield<P> {
+pub struct Reporter<'a, P> {
+    pub tally: &'a Tally,
+    pub process: &'a mut Process,
+    pub space: &'a mut Space<P>,
+    pub code: &'a Code,
+    pub recording: &'a Recording,
+    pub launch: &'a Launch,
+    pub console: &'a mut Console,
+}
+
+impl<P: Platform> Reporter<'_, P> {
     /// Every count of this process, those from before an `execve` included.
     pub fn counts(&self) -> Counts {
         let mut counts = self.counts_with_ancestors();
-        for (name, inherited) in &self.task.inherited_counts {
+        for (name, inherited) in &self.process.inherited_counts {
             counts
                 .entry(name.clone())
                 .and_modify(|count| *count = count.saturating_sub(*inherited));
@@ -35,9 +60,9 @@ impl<P: Platform> Shield<P> {
     pub fn counts_with_ancestors(&self) -> Counts {
         let code = self.code.counts;
         let own = [
-            ("instructions", self.unreported.0),
-            ("ticks", self.unreported.1),
-            ("system_calls", self.system_calls),
+            ("instructions", self.tally.unreported.0),
+            ("ticks", self.tally.unreported.1),
+            ("system_calls", self.tally.system_calls),
             ("modules_rewritten", code.modules_rewritten),
             ("modules_cached", code.modules_cached),
             ("translated_on_demand", code.translated_on_demand),
@@ -62,7 +87,17 @@ impl<P: Platform> Shield<P> {
     pub fn plan_report(&mut self) -> Result<()> {
         if let Some(seconds) = self.launch.stats_every {
             let period = u64::from(seconds.get()) * NANOSECONDS;
-            self.task.report_due = Some(self.now()?.saturating_add(period));
+            self.process.threads.due = Some(self.clock(CLOCK_MONOTONIC)?.saturating_add(period));
+        }
+        Ok(())
+    }
+
+    pub fn report_if_due(&mut self) -> Result<()> {
+        let Some(due) = self.process.threads.due else {
+            return Ok(());
+        };
+        if due <= self.clock(CLOCK_MONOTONIC)? {
+            self.report()?;
         }
         Ok(())
     }
@@ -81,7 +116,7 @@ impl<P: Platform> Shield<P> {
 
     /// The process ends: the first one's file stays, and any other's goes.
     pub fn write_stats(&mut self) {
-        if self.task.is_first {
+        if self.process.is_first {
             _ = self.report();
         } else if let Some(path) = self.own_stats_file() {
             self.unlink(&path);
@@ -91,14 +126,14 @@ impl<P: Platform> Shield<P> {
     /// A child's has its id before the extension.
     fn own_stats_file(&self) -> Option<Vec<u8>> {
         let path = self.launch.stats_file.as_ref()?;
-        if self.task.is_first {
+        if self.process.is_first {
             return Some(path.clone());
         }
         self.launch.stats_every?;
         let last = path.iter().rposition(|byte| b"./".contains(byte));
         let (stem, extension) =
             path.split_at(last.filter(|&at| path[at] == b'.').unwrap_or(path.len()));
-        let id = format!(".{}", self.task.identity.pid);
+        let id = format!(".{}", self.process.threads.identity.pid);
         Some([stem, id.as_bytes(), extension].concat())
     }
 
@@ -106,7 +141,7 @@ impl<P: Platform> Shield<P> {
         let text = self.stats_text(path.ends_with(b".prom"))?;
         let platform = &mut self.space.platform;
         // Passing the limit would send the program a SIGXFSZ.
-        let fits = text.len() as u64 <= host::limit(platform, RLIMIT_FSIZE)?;
+        let fits = text.len() as u64 <= own::limit(platform, RLIMIT_FSIZE)?;
         ensure(fits, Errno::EFBIG)?;
         let write = |platform: &mut P, path: &[u8], flags: u32| {
             file::with(
@@ -124,7 +159,7 @@ impl<P: Platform> Shield<P> {
         self.unlink(&draft);
         write(&mut self.space.platform, &draft, O_EXCL)?;
         let paths = &mut [Own::Path(&draft), Own::Path(path)];
-        host::call(&mut self.space.platform, Sysno::rename, paths, 0)
+        own::call(&mut self.space.platform, Sysno::rename, paths, 0)
             .inspect_err(|_| self.unlink(&draft))
             .map(drop)
     }
@@ -138,7 +173,7 @@ impl<P: Platform> Shield<P> {
         }
         let defence = serde_json::to_value(self.launch.settings.preset).unwrap_or_default();
         let (pid, time) = (
-            self.task.identity.pid,
+            self.process.threads.identity.pid,
             self.clock(CLOCK_REALTIME)? / NANOSECONDS,
         );
         let areas = self.space.areas().filter(|(_, area)| area.access.read);
@@ -177,8 +212,12 @@ impl<P: Platform> Shield<P> {
         Ok(serde_json::to_string_pretty(&stats).map_err(|_| Errno::EINVAL)? + "\n")
     }
 
+    fn clock(&mut self, id: u32) -> Result<u64> {
+        self.recording.clock(&mut self.space.platform, id)
+    }
+
     fn unlink(&mut self, path: &[u8]) {
-        _ = host::call(
+        _ = own::call(
             &mut self.space.platform,
             Sysno::unlink,
             &mut [Own::Path(path)],

@@ -20,8 +20,8 @@ use abi::{
 use defence::{Frame, Machine, Mapping, OutOfMemory, Page, PageMemory, Reading, Tlb, Touch, Use};
 pub use host::Host;
 use host::put;
-use rangemap::RangeSet;
 use platform::*;
+use rangemap::RangeSet;
 use shield::{Boot, run};
 
 use crate::{

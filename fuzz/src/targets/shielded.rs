@@ -1,4 +1,4 @@
-//! What reaches the trusted core: a program's file, its system calls, and the host's replies.
+//! What reaches the trusted runtime: a program's file, its system calls, and the host's replies.
 
 use std::sync::LazyLock;
 

@@ -43,6 +43,7 @@ fn the_built_in_roots_are_amds() {
 }
 
 #[test]
+#[cfg_attr(not(real_reports), ignore = "needs real reports in PAGEBLIND_SNP_DATA")]
 fn each_verifies_and_gives_its_fields() {
     let provenance = [
         "valid_at_unix",
@@ -77,6 +78,7 @@ fn each_verifies_and_gives_its_fields() {
 }
 
 #[test]
+#[cfg_attr(not(real_reports), ignore = "needs real reports in PAGEBLIND_SNP_DATA")]
 fn a_vcek_needs_no_chain_and_a_vlek_is_told_where_to_get_one() {
     for sample in samples::all() {
         let mut policy = policy(&sample, &sample);
@@ -109,6 +111,7 @@ fn assert_flips_rejected(sample: &Sample, bits: impl Iterator<Item = usize>) {
 
 /// Together the reports have a bit flipped in every signed byte.
 #[test]
+#[cfg_attr(not(real_reports), ignore = "needs real reports in PAGEBLIND_SNP_DATA")]
 fn a_flipped_bit_is_rejected() {
     let samples = samples::all();
     for (index, sample) in samples.iter().enumerate() {
@@ -126,6 +129,7 @@ fn every_flipped_bit_is_rejected() {
 }
 
 #[test]
+#[cfg_attr(not(real_reports), ignore = "needs real reports in PAGEBLIND_SNP_DATA")]
 fn another_chips_certificate_and_another_generations_chain_are_rejected() {
     let samples = samples::all();
     for (sample, other) in samples
@@ -153,6 +157,7 @@ fn another_chips_certificate_and_another_generations_chain_are_rejected() {
 }
 
 #[test]
+#[cfg_attr(not(real_reports), ignore = "needs real reports in PAGEBLIND_SNP_DATA")]
 fn a_certificate_is_good_to_the_second() {
     for sample in samples::all() {
         let mut policy = policy(&sample, &sample);
@@ -171,10 +176,9 @@ fn a_certificate_is_good_to_the_second() {
 }
 
 #[test]
+#[cfg_attr(not(real_reports), ignore = "needs real reports in PAGEBLIND_SNP_DATA")]
 fn azures_wrapper_verifies_only_with_its_own_claims() {
-    let Some(sample) = samples::named("milan-v2-azure-hcl") else {
-        return;
-    };
+    let sample = samples::named("milan-v2-azure-hcl");
     let wrapped = fs::read(sample.folder.join("hcl-report.bin")).unwrap();
     let policy = Policy {
         report_data: Some([0; 64]),
@@ -197,6 +201,7 @@ fn azures_wrapper_verifies_only_with_its_own_claims() {
 }
 
 #[test]
+#[cfg_attr(not(real_reports), ignore = "needs real reports in PAGEBLIND_SNP_DATA")]
 fn none_passes_the_defaults_as_a_strangers_old_report() {
     for sample in samples::all() {
         let policy = Policy {

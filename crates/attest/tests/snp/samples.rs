@@ -2,7 +2,6 @@
 
 use std::{
     env, fs,
-    io::{self, Write},
     path::{Path, PathBuf},
 };
 
@@ -22,18 +21,10 @@ impl Sample {
 }
 
 /// Every folder with an `expected.json` in `PAGEBLIND_SNP_DATA`, or else in `../shared/data/snp`.
-/// Without that directory there are none, and the test says that it was skipped.
 pub fn all() -> Vec<Sample> {
     let beside = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/data/snp");
     let root = env::var_os("PAGEBLIND_SNP_DATA").map_or(beside, PathBuf::from);
-    let Ok(entries) = fs::read_dir(&root) else {
-        // Not `eprintln!`, which the harness hides.
-        let test = std::thread::current();
-        let test = test.name().unwrap_or("a test");
-        let notice = format!("SKIPPED {test}: no real reports in {}\n", root.display());
-        io::stderr().write_all(notice.as_bytes()).unwrap();
-        return Vec::new();
-    };
+    let entries = fs::read_dir(&root).expect("the real reports are there");
     let mut samples: Vec<_> = entries
         .filter_map(|entry| {
             let entry = entry.unwrap();
@@ -50,6 +41,9 @@ pub fn all() -> Vec<Sample> {
     samples
 }
 
-pub fn named(name: &str) -> Option<Sample> {
-    all().into_iter().find(|sample| sample.name == name)
+pub fn named(name: &str) -> Sample {
+    all()
+        .into_iter()
+        .find(|sample| sample.name == name)
+        .unwrap()
 }

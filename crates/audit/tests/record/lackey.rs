@@ -82,6 +82,16 @@ fn agrees_with_lackey() {
 
 #[test]
 fn special_instructions_follow_the_manual() {
+    follow_the_manual(false);
+}
+
+#[test]
+#[cfg_attr(not(avx512), ignore = "needs AVX-512")]
+fn so_do_those_of_avx512() {
+    follow_the_manual(true);
+}
+
+fn follow_the_manual(wide: bool) {
     const DATA: u64 = 0x80_0000;
     let folder = tempfile::tempdir().unwrap();
     let program = build(
@@ -104,7 +114,7 @@ fn special_instructions_follow_the_manual() {
             .flat_map(|size| [('L', 3072, size), ('S', 3072, size)]),
     );
     expected.extend([('L', 80, 4), ('L', 320, 4)]);
-    if is_x86_feature_detected!("avx512bw") && is_x86_feature_detected!("avx512vl") {
+    if wide {
         subject.command.push("wide".into());
         expected.extend([
             ('S', 500, 1),

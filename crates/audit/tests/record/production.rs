@@ -83,7 +83,8 @@ fn addresses_lookups_and_ticks_are_those_of_a_real_run() {
             access_map: blur,
             ..Launch::new(Program::Named(bytes(&program)), settings)
         };
-        let launcher = launcher::Launcher::new(&launch, vec![program.clone().into()], vec![]).unwrap();
+        let launcher =
+            launcher::Launcher::new(&launch, vec![program.clone().into()], vec![]).unwrap();
         assert!(launcher.into_command().status().unwrap().success());
         let stats: serde_json::Value = serde_json::from_slice(&fs::read(stats).unwrap()).unwrap();
         let charges = events.iter().filter_map(|event| match event {

@@ -11,6 +11,8 @@ pub struct HotList {
     touches: Vec<Touch>,
     /// Slots whose page the platform has not been asked about yet.
     new: Vec<usize>,
+    /// Grows with each change.
+    pub version: u64,
 }
 
 impl HotList {
@@ -27,6 +29,7 @@ impl HotList {
             self.slots.insert(index, slot);
             self.touches.insert(index, Touch::new(page, Use::Read));
             self.new.push(slot);
+            self.version += 1;
         }
     }
 
@@ -34,6 +37,7 @@ impl HotList {
         if let Ok(index) = self.slots.binary_search(&slot) {
             self.slots.remove(index);
             self.touches.remove(index);
+            self.version += 1;
         }
     }
 

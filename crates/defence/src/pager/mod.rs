@@ -222,6 +222,10 @@ impl Pager {
         self.regions.each_mut().map(|region| region.hot.touches(m))
     }
 
+    pub fn hot_version(&self) -> u64 {
+        self.regions.iter().map(|region| region.hot.version).sum()
+    }
+
     /// A random number of flushes until the next rerandomization.
     ///
     /// Its mean grows with the pages to move, so that each flush costs about the same.

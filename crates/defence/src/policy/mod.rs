@@ -13,7 +13,7 @@ use crate::machine::Reading;
 use crate::report::{Cause, Event, Stats};
 use crate::sensor::{Gap, Pace};
 use budget::Budget;
-use pacer::Pacer;
+pub use pacer::Pacer;
 use storm::Shelter;
 pub use verdict::{Judge, Verdict};
 use window::Window;
@@ -84,6 +84,17 @@ impl Policy {
             false => self.pacer.interval(),
         };
         self.interval = (until_due as u32).clamp(1, most);
+    }
+
+    /// For another core.
+    pub fn exchange(&mut self, pacer: &mut Pacer) {
+        core::mem::swap(&mut self.pacer, pacer);
+        self.plan_interval();
+    }
+
+    /// Only a budget stops a program for its stalls, and only refills leave a canary to judge by.
+    pub fn reads_closely(&self) -> bool {
+        self.budget.is_some() && self.pacer.is_close()
     }
 
     pub fn pace(&self) -> Pace {

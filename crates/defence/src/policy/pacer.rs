@@ -5,6 +5,8 @@ use crate::sensor::{GAP_CYCLES, Gap, LONG_GAP_CYCLES, Pace, Timing};
 
 /// What a span should take: far enough below a gap that few honest ones reach it.
 const SPAN_CYCLES: u64 = 1_200;
+/// Instructions between readings, once exits have left a span of a tick or two.
+const CLOSE: u64 = 32;
 /// The pace is set again after so many readings, within these bounds in instructions.
 const READINGS: u32 = 128;
 const INTERVAL: (u32, u32) = (1 << 11, 1 << 18);
@@ -70,6 +72,10 @@ impl Pacer {
 
     pub fn pace(&self) -> Pace {
         self.pace
+    }
+
+    pub fn is_close(&self) -> bool {
+        !self.every_tick && self.span.get() <= CLOSE
     }
 
     /// Instructions until the pace should be set again.

@@ -10,9 +10,9 @@ const READING_CYCLES: u64 = 150;
 /// Cycles of waiting for memory that make one stall likely, and how many are remembered.
 const STALL_PRICE: u64 = 500;
 const MOST_WAITED: u64 = 64 * STALL_PRICE;
-/// A refill empties the caches, so the span after it may stall and call for the next. One payment
-/// covers so many of those.
-const ECHOES: u8 = 8;
+/// Cold caches stall span after span, and each refill keeps them cold. One payment covers so many
+/// gaps with a whole canary: short ones right after a refill, and any while readings are close.
+const ECHOES: u64 = 8;
 /// Waiting earns from so many cycles an instruction on, and so many then earn as one instruction.
 const SLOW_CYCLES: u64 = 4;
 const WAITING_PRICE: u64 = 4;
@@ -45,9 +45,11 @@ pub struct Judge {
     /// they have explained.
     waited: u64,
     /// What is left of the last payment's [`ECHOES`].
-    echoes: u8,
+    echoes: u64,
     /// The pager's faults since the last reading.
     pub faults: u64,
+    /// Whether exits have brought the readings so close that a span shows next to nothing.
+    pub is_close: bool,
 }
 
 impl Judge {
@@ -56,6 +58,7 @@ impl Judge {
         waited: MOST_WAITED,
         echoes: 0,
         faults: 0,
+        is_close: false,
     };
 
     /// A program that `overflows` the TLB may stall on its own page walks all the time, so its
@@ -85,9 +88,13 @@ impl Judge {
         let stirred = !timing.is_clean() && !is_walk;
         let suspect = stirred && timing.gap != Some(Gap::Own);
         let is_likely = may_be_stall && (overflows || self.waited >= STALL_PRICE);
-        self.echoes *= u8::from(timing.spans <= 1 && may_be_stall);
+        let is_whole_gap = timing.gap.is_some() && !timing.lost;
+        let is_echo = timing.spans <= 1 && may_be_stall || self.is_close && is_whole_gap;
+        self.echoes *= u64::from(is_echo || self.is_close);
         // A whole canary alone excuses nothing: a host can evict other pages and spare it.
-        let exited = suspect && !(may_be_stall && self.explain_stall());
+        let exited = suspect
+            && !(may_be_stall && take(&mut self.waited, STALL_PRICE))
+            && !(is_echo && take(&mut self.echoes, 1));
         if exited {
             self.echoes = ECHOES;
         }
@@ -107,13 +114,10 @@ impl Judge {
             stalls_freely: overflows,
         }
     }
+}
 
-    fn explain_stall(&mut self) -> bool {
-        if let Some(left) = self.echoes.checked_sub(1) {
-            self.echoes = left;
-            return true;
-        }
-        let left = self.waited.checked_sub(STALL_PRICE);
-        left.map(|left| self.waited = left).is_some()
-    }
+fn take(from: &mut u64, amount: u64) -> bool {
+    (from.checked_sub(amount))
+        .map(|left| *from = left)
+        .is_some()
 }

@@ -3,8 +3,8 @@
 use alloc::vec::Vec;
 
 use defence::Choice;
-use rand_core::CryptoRng;
 use platform::Access;
+use rand_core::CryptoRng;
 
 use crate::{
     heap::out_of_memory,

@@ -9,9 +9,9 @@ use abi::{
     vm::{self, orders::Ending},
 };
 use linux_raw_sys::{auxvec::*, general::SIGKILL};
+use platform::Exit;
 use rand_chacha::ChaCha12Rng;
 use rand_core::SeedableRng;
-use platform::Exit;
 use shield::Boot;
 
 use super::{Enclave, areas::Kind};

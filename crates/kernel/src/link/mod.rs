@@ -20,8 +20,8 @@ pub use calls::MOST_BYTES;
 use calls::{Place, Sent};
 use linux_raw_sys::general::{SIGBUS, SIGFPE, SIGILL, SIGKILL, SIGSEGV, SIGTRAP};
 pub use own::MOST_OWN_BYTES;
-use rangemap::RangeSet;
 use platform::{Completion, Outcome, SignalInfo};
+use rangemap::RangeSet;
 pub use views::Identity;
 
 use crate::{

@@ -56,7 +56,7 @@ impl Server {
             libc::prctl(libc::PR_SET_DUMPABLE, 0);
             libc::signal(libc::SIGPIPE, libc::SIG_IGN);
         }
-        let runtime = measurement::of_runtime(crate::CORE);
+        let runtime = measurement::of_runtime(crate::RUNTIME);
         let monitor = Monitor::new(
             random()?,
             runtime,

@@ -61,7 +61,7 @@ impl Segment {
         }
     }
 
-    /// What the enclave's core knows it by.
+    /// What the enclave's runtime knows it by.
     pub fn token(&self) -> u64 {
         self.id as u64
     }

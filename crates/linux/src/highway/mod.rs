@@ -13,7 +13,7 @@ use abi::{
     highway::{Entry, Ring},
 };
 use platform::{Completion, Request};
-pub use waiting::sleep;
+pub use waiting::{NEVER, Sleeper, give_way, sleep};
 use waiting::{Patience, wake_one};
 use worker::{Flight, ROAD, Workers};
 

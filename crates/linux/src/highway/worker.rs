@@ -1,29 +1,20 @@
 //! The threads that take orders from the Highway. They never allocate.
 
 use alloc::{boxed::Box, vec::Vec};
-use core::{
-    arch::asm,
-    sync::atomic::{
-        AtomicBool, AtomicU32, AtomicU64,
-        Ordering::{Relaxed, SeqCst},
-    },
+use core::sync::atomic::{
+    AtomicBool, AtomicU32, AtomicU64,
+    Ordering::{Relaxed, SeqCst},
 };
 
 use abi::{
     calls::{Errno, Sysno},
     highway::{Entry, Highway},
 };
-use linux_raw_sys::general::*;
 
 use super::waiting::{NEVER, Patience, give_way, wake_all, wake_one};
-use crate::{
-    call,
-    signals::{self, bit},
-    sys::{self, address, address_mut},
-};
+use crate::{call, signals, sys, thread};
 
 const STACK_SIZE: u64 = 64 << 10;
-const THREAD: u32 = CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_SIGHAND | CLONE_THREAD;
 
 pub static ROAD: Highway = Highway::new();
 /// A worker takes orders only while this is what it was at its start.
@@ -64,23 +55,8 @@ impl Workers {
             });
         }
         let Seat { stack, id } = &self.0[index];
-        let flags = THREAD | CLONE_SYSVSEM | CLONE_PARENT_SETTID | CLONE_CHILD_CLEARTID;
-        // The worker inherits this mask, so the program's signals never come to it.
-        let mask = signals::set_mask(u64::MAX);
-        let reply: i64;
-        // SAFETY: the new thread runs `work` on the seat's own stack, and never returns here.
-        unsafe {
-            asm!(
-                "syscall", "test rax, rax", "jnz 2f", "mov rdi, r12", "call {work}", "2:",
-                work = sym work,
-                inout("rax") Sysno::clone as u64 => reply,
-                in("rdi") u64::from(flags), in("rsi") stack + STACK_SIZE,
-                in("rdx") id.as_ptr(), in("r10") id.as_ptr(), in("r12") CREW.load(SeqCst),
-                out("rcx") _, out("r11") _,
-            );
-        }
-        signals::set_mask(mask);
-        Errno::from_ret(reply as usize).map(drop)
+        // SAFETY: a free seat has no thread, and its id is boxed.
+        unsafe { thread::spawn(stack + STACK_SIZE, id, work, CREW.load(SeqCst)) }
     }
 
     /// Once it returns, no present worker takes another order.
@@ -119,9 +95,7 @@ extern "C" fn work(crew: u64) -> ! {
         }
         ROAD.answers.notify(wake_one);
     }
-    loop {
-        _ = sys::plain(Sysno::exit, [0]);
-    }
+    thread::exit()
 }
 
 fn next_order(crew: u64, patience: &mut Patience) -> Option<Entry> {
@@ -155,27 +129,13 @@ fn serve(id: u32, order: &Entry) -> Entry {
         _ = sys::plain(Sysno::gettid, []);
     }
 
-    let is = |errno: Errno| raw.cut == 0 && raw.reply == -i64::from(errno.into_raw());
-    let raised = (is(Errno::EPIPE) || is(Errno::EFBIG)) && take_raised(flight);
+    let raised = signals::take_raised(&raw);
+    for (to, word) in flight.raised.iter().zip(raised.into_iter().flatten()) {
+        to.store(word, Relaxed);
+    }
     Entry {
         ticket: order.ticket,
         kind: raw.cut as u16,
-        words: [raw.reply as u64, raised.into(), 0, 0, 0, 0],
+        words: [raw.reply as u64, raised.is_some().into(), 0, 0, 0, 0],
     }
-}
-
-/// Takes the signal that Linux sent this worker along with an error, if there is one.
-fn take_raised(flight: &Flight) -> bool {
-    let (set, no_time, mut words) = (bit(SIGPIPE) | bit(SIGXFSZ), [0_u64; 2], [0_u64; 16]);
-    // SAFETY: it reads the set and the time, and writes one `siginfo_t`.
-    let taken = unsafe {
-        sys::raw(
-            Sysno::rt_sigtimedwait,
-            [address(&set), address_mut(&mut words), address(&no_time), 8],
-        )
-    };
-    for (to, word) in flight.raised.iter().zip(words) {
-        to.store(word, Relaxed);
-    }
-    taken.is_ok()
 }

@@ -59,7 +59,7 @@ impl Options {
         let manifest = manifest::load(&self.manifest).map_err(Unusable::new)?;
         let claims = Claims {
             nonce: self.nonce,
-            measurement: measure(&manifest, &of_runtime(launcher::CORE)),
+            measurement: measure(&manifest, &of_runtime(launcher::RUNTIME)),
             channel_key: self.channel_key,
         };
         let evidence = attester.evidence(&claims)?;

@@ -20,7 +20,7 @@ pub struct Options {
     manifest: PathBuf,
     /// Whose runtime to measure
     #[arg(long = "platform", value_name = "NAME", default_value = "process")]
-    #[arg(value_parser = choice([("process", launcher::CORE), ("kernel", launcher::KERNEL)]))]
+    #[arg(value_parser = choice([("process", launcher::RUNTIME), ("kernel", launcher::KERNEL)]))]
     runtime: &'static [u8],
 }
 

@@ -62,7 +62,10 @@ pub struct Options {
 
 impl Options {
     pub fn execute(self) -> Result<()> {
-        let root = self.cache_dir.clone().or_else(launcher::cache::default_root);
+        let root = self
+            .cache_dir
+            .clone()
+            .or_else(launcher::cache::default_root);
         let root = root.ok_or("there is no HOME to keep a cache in; give --cache-dir")?;
         if self.shared {
             // Or else the folders on the way would be private too.

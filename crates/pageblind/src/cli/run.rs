@@ -44,6 +44,9 @@ pub struct Options {
     /// Fix all randomness, the program's getrandom included; this voids the defence
     #[arg(long, value_name = "N")]
     insecure_seed: Option<u64>,
+    /// Run each process's threads on at most N cores [default: all that it may use]
+    #[arg(long, value_name = "N")]
+    cores: Option<NonZeroU32>,
     /// Run where the exit sensor does not work; a host that interrupts then sees all
     #[arg(long, conflicts_with = "manifest")]
     insecure_no_sensor: bool,
@@ -98,6 +101,9 @@ impl Options {
         }
         if let Some(seconds) = self.stats_every {
             run.stats_every(seconds);
+        }
+        if let Some(most) = self.cores {
+            run.cores(most);
         }
         if let Some(seed) = self.insecure_seed {
             run.insecure_seed(seed);

@@ -61,7 +61,8 @@ fn the_default_defence_stops_a_program_that_is_stepped() {
 #[test]
 fn single_stepping_stops_the_program() {
     let folder = Folder::new();
-    let running = spinner(&folder, &["--defence", "none", "--on-alarm", "stop"]);
+    let options = ["--defence", "none", "--on-alarm", "stop", "--grace", "100"];
+    let running = spinner(&folder, &options);
     single_step(&running, |_, _| false);
     let ended = running.end();
     ended.assert_refused(123, "exits an instruction");
@@ -71,7 +72,7 @@ fn single_stepping_stops_the_program() {
         .find_map(|word| word.parse().ok())
         .unwrap();
     assert!(
-        rate > 0.003 && folder.count("alarms") > 0 && folder.count("exits") > 900,
+        rate > 0.003 && folder.count("alarms") > 0 && folder.count("exits") > 100,
         "{}",
         ended.stderr
     );

@@ -46,6 +46,7 @@ fn folder_of(sample: &samples::Sample) -> Folder {
 }
 
 #[test]
+#[cfg_attr(not(real_reports), ignore = "needs real reports in PAGEBLIND_SNP_DATA")]
 fn real_reports_verify() {
     for sample in samples::all() {
         let text = |value: &Value| value.as_str().unwrap().to_owned();
@@ -83,6 +84,7 @@ fn real_reports_verify() {
 }
 
 #[test]
+#[cfg_attr(not(real_reports), ignore = "needs real reports in PAGEBLIND_SNP_DATA")]
 fn a_strangers_report_is_authentic_and_no_more() {
     for sample in samples::all() {
         let folder = folder_of(&sample);
@@ -101,10 +103,9 @@ fn a_strangers_report_is_authentic_and_no_more() {
 }
 
 #[test]
+#[cfg_attr(not(real_reports), ignore = "needs real reports in PAGEBLIND_SNP_DATA")]
 fn each_option_reaches_its_check() {
-    let Some(sample) = samples::named("milan-v3-vlek") else {
-        return;
-    };
+    let sample = samples::named("milan-v3-vlek");
     let folder = folder_of(&sample);
     folder.write("crl", Chip::milan().root.revoke(&[]));
     let line = format!(

@@ -2,13 +2,13 @@
 //!
 //! Tests start in the order of their names, so `process` has filled the cache for `kernel`.
 
-/// `except` gives the cause for which a test cannot run on `kernel`. A `slow` one runs there with
-/// `scripts/test -- --include-ignored on_kernel`.
+/// `except` gives the cause for which a test cannot run on `kernel`.
 macro_rules! list {
-    ($($file:ident { $($name:ident $($mark:ident $($cause:literal)?)?,)* })*) => {
+    ($($file:ident { $($(#[$need:meta])? $name:ident $($mark:ident $($cause:literal)?)?,)* })*) => {
         mod in_process {$(
             mod $file {$(
                 #[test]
+                $(#[$need])?
                 fn $name() {
                     crate::$file::$name();
                 }
@@ -16,20 +16,17 @@ macro_rules! list {
         )*}
         mod on_kernel {$(
             mod $file {$(
-                on_kernel!($file $name $($mark $($cause)?)?);
+                on_kernel!($(#[$need])? $file $name $($mark $($cause)?)?);
             )*}
         )*}
     };
 }
 
 macro_rules! on_kernel {
-    ($file:ident $name:ident except $cause:literal) => {};
-    ($file:ident $name:ident slow) => {
-        on_kernel!($file $name #[ignore = "slow under emulation"]);
-    };
-    ($file:ident $name:ident $(#[$attribute:meta])?) => {
+    ($(#[$need:meta])? $file:ident $name:ident except $cause:literal) => {};
+    ($(#[$need:meta])? $file:ident $name:ident) => {
         #[test]
-        $(#[$attribute])?
+        $(#[$need])?
         fn $name() {
             crate::support::platform::use_kernel();
             crate::$file::$name();
@@ -39,87 +36,91 @@ macro_rules! on_kernel {
 
 list! {
     programs {
-        gzip slow,
-        bzip2 slow,
-        xz slow,
-        sha256sum slow,
-        grep slow,
+        gzip,
+        bzip2,
+        xz,
+        sha256sum,
+        grep,
         sqlite3,
         djpeg,
-        openssl_dgst slow,
-        openssl_enc slow,
-        perl slow,
+        openssl_dgst,
+        openssl_enc,
+        perl,
         python3,
         static_busybox,
-        exceptions_across_a_library slow,
-        strict_gives_the_same_output slow,
+        exceptions_across_a_library,
+        strict_gives_the_same_output,
         failures_pass_through,
-        each_kind_of_executable slow,
-        code_that_the_rewriter_missed_is_translated_and_counted slow,
+        each_kind_of_executable,
+        code_that_the_rewriter_missed_is_translated_and_counted,
     }
     runtimes {
         bash_runs_pipelines_subshells_and_traps,
-        make_drives_gcc slow,
-        gpg_signs_and_verifies slow,
-        git_commits_packs_and_clones slow,
-        sort_uses_threads slow,
-        two_sqlite_writers_share_a_log slow,
-        python_runs_numpy_in_threads_and_starts_programs slow,
-        a_static_go_server_collects_garbage_and_recovers slow,
-        node_compiles_a_hot_loop slow,
-        erlang_compiles_through_a_second_view slow,
-        a_quick_part_of_cpythons_suite_passes slow,
+        make_drives_gcc,
+        gpg_signs_and_verifies,
+        git_commits_packs_and_clones,
+        sort_uses_threads,
+        two_sqlite_writers_share_a_log,
+        python_runs_numpy_in_threads_and_starts_programs,
+        a_static_go_server_collects_garbage_and_recovers,
+        node_compiles_a_hot_loop,
+        erlang_compiles_through_a_second_view,
+        a_quick_part_of_cpythons_suite_passes,
     }
     scenes {
         signals_are_exact,
-        threads_are_exact slow,
+        threads_are_exact,
         processes_are_exact,
         replies_are_exact,
         mappings_follow_their_files,
-        plain_mappings_follow_their_files slow,
-        mappings_run_out_with_an_error slow,
-        all_is_exact_with_the_shield_alone slow,
+        plain_mappings_follow_their_files,
+        mappings_run_out_with_an_error,
+        all_is_exact_with_the_shield_alone,
         processes_need_no_userfaultfd
             except "only `process` uses userfaultfd",
-        processes_need_no_root slow,
-        signals_for_pageblind_end_the_program_and_leave_nothing slow,
+        #[cfg_attr(not(root), ignore = "needs root, to give that up")]
+        processes_need_no_root,
+        signals_for_pageblind_end_the_program_and_leave_nothing,
         children_stay_defended
             except "it reads the frames that Linux shows",
     }
     servers {
         nginx_serves_https_and_reloads,
-        lighttpd_serves_files slow,
+        lighttpd_serves_files,
         redis_saves_under_load,
-        memcached_serves_from_four_threads slow,
+        memcached_serves_from_four_threads,
         an_idle_server_uses_no_cpu
             except "proxies wake once a second; `vm::an_idle_vm_sleeps` stands in",
     }
+    cores {
+        a_thread_has_its_own_settings_name_and_clock,
+    }
     crashes {
-        each_crash_has_its_native_signal_and_no_core slow,
+        each_crash_has_its_native_signal_and_no_core,
         a_crash_still_writes_stats,
     }
     memory {
-        random_memory_calls_leave_the_same_bytes slow,
+        random_memory_calls_leave_the_same_bytes,
         misuse_gets_the_same_errors,
         untouched_allocations_cost_nothing
             except "it asks Linux how much is backed",
         pin_backs_memory_at_once_or_refuses_it
             except "it asks Linux how much is backed",
-        outgrowing_the_hot_tier_is_said_once_and_counted slow,
+        outgrowing_the_hot_tier_is_said_once_and_counted,
         thrashing_gets_one_hint
             except "it ends before the first reading, which comes after 500,000 instructions",
         pages_change_frames_and_keep_their_addresses
             except "it reads the frames that Linux shows",
-        a_seed_fixes_randomness_and_nothing_else_does slow,
+        a_seed_fixes_randomness_and_nothing_else_does,
     }
     starting {
         scripts_run_as_they_do_natively,
         path_lookup_passes_over_what_cannot_run,
         arguments_and_environment_pass_untouched,
         descriptors_and_signal_dispositions_pass_untouched,
-        the_program_may_close_and_take_any_descriptor slow,
-        an_unknown_call_is_named_once slow,
-        no_line_of_ours_goes_into_the_programs_own_file slow,
+        the_program_may_close_and_take_any_descriptor,
+        an_unknown_call_is_named_once,
+        no_line_of_ours_goes_into_the_programs_own_file,
         stats_have_their_documented_fields,
     }
     table {

@@ -5,6 +5,7 @@ mod attestation;
 mod cache;
 mod calibrate;
 mod containers;
+mod cores;
 mod crashes;
 mod docs;
 mod doctor;

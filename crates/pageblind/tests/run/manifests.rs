@@ -370,7 +370,6 @@ fn on_kernel() {
 }
 
 #[test]
-#[ignore = "slow under emulation"]
 fn more_on_kernel() {
     platform::use_kernel();
     code_that_is_changed_or_not_listed_does_not_load();

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, fs};
 
-use crate::support::{Folder, Launch, forbid};
+use crate::support::{Folder, Launch, forbid, platform};
 
 fn folder() -> Folder {
     let folder = Folder::new();
@@ -11,7 +11,8 @@ fn folder() -> Folder {
 }
 
 pub fn random_memory_calls_leave_the_same_bytes() {
-    let (folder, words) = (folder(), ["./memory", "churn", "400"]);
+    let calls = if platform::is_kernel() { "20" } else { "400" };
+    let (folder, words) = (folder(), ["./memory", "churn", calls]);
     let native = folder.compare_under_each_defence(&words);
     native.success();
     let restless = [

@@ -339,7 +339,6 @@ fn a_monitor_takes_the_largest_manifests() {
 }
 
 #[test]
-#[ignore = "slow under emulation"]
 fn on_kernel() {
     platform::use_kernel();
     an_edited_script_or_module_does_not_run();

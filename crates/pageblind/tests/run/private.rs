@@ -149,7 +149,7 @@ fn a_host_that_fails_a_redirection_is_not_sent_the_output() {
         &["sh", "-c", script],
     ];
     let ended = Folder::new().native(&words.concat()).end();
-    ended.assert_refused(122, "an error that it cannot have");
+    ended.assert_refused(122, "an error that the call cannot give");
 }
 
 #[test]
@@ -238,6 +238,16 @@ fn a_kill_at_200_random_points_loses_nothing_synced() {
         );
         follow(ended.text());
     }
+    // Kills may have cut short each try at shortening the journal, but not those of a whole step.
+    let mut running = folder.shielded(&options, &["./ledger", "vault"]).start();
+    running.wait_until("two steps", |running| {
+        String::from_utf8_lossy(&running.stdout())
+            .matches("synced")
+            .count()
+            > 1
+    });
+    running.signal(libc::SIGKILL);
+    follow(running.end().text());
     let steps = follow(
         folder
             .shielded(&options, &["./ledger", "vault", "only"])
@@ -373,7 +383,6 @@ fn a_kill_while_room_is_made_in_place_loses_nothing() {
 }
 
 #[test]
-#[ignore = "slow under emulation"]
 fn on_kernel() {
     platform::use_kernel();
     what_is_not_supported_is_refused();

@@ -173,8 +173,11 @@ pub fn strict_gives_the_same_output() {
             )
             .success();
         assert!(folder.count("oram_reads") > 0);
+        // With a reading at every tick, the defence hears of them every 2,048 instructions.
         // On `kernel` the samples of the last 500,000 instructions may go uncounted.
-        assert!(platform::is_kernel() || folder.count("samples") > folder.count("ticks") / 2);
+        assert!(
+            platform::is_kernel() || folder.count("samples") > folder.count("instructions") / 2_200
+        );
     }
 }
 

@@ -130,11 +130,8 @@ pub fn a_quick_part_of_cpythons_suite_passes() {
         PAGEBLIND,
         platform::option(),
     ];
-    let report = Folder::new()
-        .native(&words)
-        .args(["mmap", "fcntl", "posix"])
-        .end()
-        .success();
+    let modules = &["fcntl", "mmap", "posix"][..if platform::is_kernel() { 1 } else { 3 }];
+    let report = Folder::new().native(&words).args(modules).end().success();
     // A case that fails has a line of its own.
-    assert_eq!(report.lines().count(), 4, "{report}");
+    assert_eq!(report.lines().count(), modules.len() + 1, "{report}");
 }

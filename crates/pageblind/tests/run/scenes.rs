@@ -92,12 +92,9 @@ pub fn processes_need_no_userfaultfd() {
 }
 
 pub fn processes_need_no_root() {
-    // SAFETY: it takes no argument.
-    if unsafe { libc::geteuid() } == 0 {
-        play("processes", &["--cache-dir", "cache"], |command| {
-            command.uid(NOBODY).gid(NOBODY)
-        });
-    }
+    play("processes", &["--cache-dir", "cache"], |command| {
+        command.uid(NOBODY).gid(NOBODY)
+    });
 }
 
 /// A program whose threads wait on the Highway, on a futex and for a signal.

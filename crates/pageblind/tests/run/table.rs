@@ -64,8 +64,10 @@ impl Table {
                 seed
             };
             assert_eq!(
-                ours, theirs,
-                "{defence}, {seed}, line {index} from seed {first}"
+                ours,
+                theirs,
+                "{defence}, {seed}, line {index} from seed {first}; {:?}",
+                shielded.lines().last()
             );
         }
         native

@@ -2,12 +2,15 @@
 
 use core::ops::Range;
 
-use linux::{descriptor, sys::{self, FRAMES, READ_WRITE, address, address_mut}};
 use abi::{
     calls::{Errno, Sysno},
     layout::PAGE_SIZE,
 };
 use defence::Mapping;
+use linux::{
+    descriptor,
+    sys::{self, FRAMES, READ_WRITE, address, address_mut},
+};
 use linux_raw_sys::general::{
     MAP_FIXED, MAP_POPULATE, MAP_SHARED, MFD_CLOEXEC, RLIMIT_FSIZE, SEEK_DATA, SEEK_HOLE,
 };

@@ -7,17 +7,16 @@ mod moved;
 
 use core::ops::Range;
 
-use linux::{sys::{self, FRAMES}};
 use abi::{
     calls::{Errno, Sysno},
     layout::PAGE_SIZE,
 };
 use defence::{Frame, Mapping};
+use linux::sys::{self, FRAMES};
 use linux_raw_sys::general::{PROT_EXEC, PROT_READ, PROT_WRITE};
 use moved::Moved;
-use rangemap::RangeMap;
 use platform::Access;
-
+use rangemap::RangeMap;
 
 /// The program's hidden memory, and what each part allows.
 type Hidden = RangeMap<u64, Access>;

@@ -6,12 +6,15 @@
 use alloc::vec::Vec;
 use core::ops::Range;
 
-use linux::{descriptor, sys::{self, PRIVATE_ZEROS, abort, address_mut}};
 use abi::{
     calls::{Errno, Sysno},
     layout::PAGE_SIZE,
 };
 use defence::Mapping;
+use linux::{
+    descriptor,
+    sys::{self, PRIVATE_ZEROS, abort, address_mut},
+};
 use linux_raw_sys::general::{
     MADV_POPULATE_WRITE, MAP_FIXED, O_CLOEXEC, UFFD_FEATURE_MOVE, UFFD_FEATURE_SIGBUS,
     UFFD_USER_MODE_ONLY,
@@ -66,10 +69,7 @@ impl Moved {
         for address in addresses() {
             let (range, &access) = hidden.get_key_value(&address).ok_or(Errno::EFAULT)?;
             if access != Access::WRITE
-                && !self
-                    .opened
-                    .iter()
-                    .any(|(open, _)| open.contains(&address))
+                && !self.opened.iter().any(|(open, _)| open.contains(&address))
             {
                 let range = range.start.max(span.start)..range.end.min(span.end);
                 protect(&range, Access::WRITE)?;

@@ -2,14 +2,13 @@
 
 use core::arch::x86_64::{_mm_lfence, _rdtsc};
 
-use linux::{sys};
 use abi::{
     calls::{Errno, Sysno},
     layout::PAGE_SIZE,
 };
 use defence::sensor;
+use linux::sys;
 use linux_raw_sys::general::PROT_READ;
-
 
 /// Fewer would not stand out from a time stamp that moves in steps of 26 cycles.
 pub const PAGES: u64 = 12;

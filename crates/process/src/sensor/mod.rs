@@ -7,26 +7,33 @@ mod canary;
 mod reading;
 mod storm;
 
-use core::{arch::x86_64::_rdtsc, mem::take, sync::atomic::Ordering::Relaxed};
+use core::{
+    arch::x86_64::_rdtsc,
+    mem::take,
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+};
 
-use linux::{signals::CAUGHT, sys};
 use abi::{
     calls::{Errno, Sysno},
     context::{TICK_BITS, slot},
 };
 use canary::Canary;
 use defence::sensor::{GAP_CYCLES, Gap, Pace, Timing};
+use linux::{signals::CAUGHT, sys};
 use linux_raw_sys::general::RUSAGE_THREAD;
 use reading::*;
 pub use storm::sleeps_in_storm;
 
-use crate::{context::{get, set}};
+use crate::context::{get, set};
 
 /// A string instruction with this count may take as long as an exit.
 const SLOW_COUNT: u64 = 256;
+/// The instructions between two looks for a halt, where nothing else needs readings.
+const UNSENSED_SPAN: u32 = 8_192;
 
 pub struct Sensor {
     is_on: bool,
+    heeds_halts: bool,
     /// The canary and its spare, if it is probing.
     canaries: Option<[Canary; 2]>,
     pace: Pace,
@@ -46,10 +53,11 @@ pub struct Sensor {
     linux_faults: u64,
 }
 
-impl Sensor {
-    pub fn new() -> Self {
+impl Default for Sensor {
+    fn default() -> Self {
         Self {
             is_on: false,
+            heeds_halts: false,
             canaries: None,
             pace: Pace::FIRST,
             timing: Timing::default(),
@@ -62,21 +70,50 @@ impl Sensor {
             linux_faults: 0,
         }
     }
+}
 
+impl Sensor {
     /// False if `probing` would tell nothing on this machine.
     pub fn start(&mut self, probing: bool) -> Result<bool, Errno> {
         self.is_on = true;
+        if probing {
+            self.canaries = Some([Canary::new()?, Canary::new()?]);
+        }
+        self.adopt();
+        Ok(self.canaries.is_none_or(|[_, spare]| spare.works()))
+    }
+
+    /// One for another core, which must [adopt](Self::adopt) it.
+    pub fn another(&self) -> Result<Self, Errno> {
+        let canaries = self
+            .canaries
+            .map(|_| Ok::<_, Errno>([Canary::new()?, Canary::new()?]));
+        Ok(Self {
+            is_on: self.is_on,
+            heeds_halts: true,
+            canaries: canaries.transpose()?,
+            ..Self::default()
+        })
+    }
+
+    /// Has this core take readings, if only to notice a [`halt`].
+    pub fn heed_halts(&mut self) {
+        if !core::mem::replace(&mut self.heeds_halts, true) && !self.is_on {
+            self.adopt();
+        }
+    }
+
+    /// Puts readings between the calling core's ticks and the runtime.
+    pub fn adopt(&mut self) {
         set(LEAVE, get(slot::ON_TICK));
         set(slot::ON_TICK, sys::address(&pageblind_on_reading));
+        set(LONGEST, if self.is_on { GAP_CYCLES } else { u64::MAX });
         set(UNTIL_PROBE, u64::MAX);
-        if !probing {
-            return Ok(true);
+        if let Some([canary, spare]) = self.canaries {
+            set(CANARY, canary.start);
+            set(SPARE, spare.start);
         }
-        let [canary, spare] = *self.canaries.insert([Canary::new()?, Canary::new()?]);
-        set(CANARY, canary.start);
-        set(SPARE, spare.start);
         self.set_pace(Pace::FIRST);
-        Ok(spare.works())
     }
 
     pub fn set_pace(&mut self, pace: Pace) {
@@ -91,9 +128,10 @@ impl Sensor {
     #[inline(always)]
     pub fn begin_run(&mut self, budget: u32) -> u64 {
         // Equal spans, so that the last one ends with the budget.
-        let span = match self.is_on {
-            true => budget.div_ceil(budget.div_ceil(self.pace.instructions).max(1)),
-            false => budget,
+        let span = match (self.is_on, self.heeds_halts) {
+            (true, _) => budget.div_ceil(budget.div_ceil(self.pace.instructions).max(1)),
+            (false, true) => budget.min(UNSENSED_SPAN),
+            (false, false) => budget,
         };
         let counter = (u64::from(span) << TICK_BITS).wrapping_neg();
         set(PACE, counter);
@@ -223,6 +261,20 @@ impl Sensor {
             false => Gap::Unexplained(cycles),
         }
     }
+}
+
+/// Has another core stop at its next reading.
+///
+/// # Safety
+/// `context` must be that core's.
+pub unsafe fn halt(context: u64) {
+    // SAFETY: the caller's promise. That core reads the word with single loads.
+    unsafe { AtomicU64::from_ptr((context + u64::from(HALT)) as *mut u64) }.store(1, Relaxed);
+}
+
+/// Takes that back, for the calling core.
+pub fn go_on() {
+    set(HALT, 0);
 }
 
 /// The cycles since the last reading, which this becomes.

@@ -5,7 +5,7 @@
 use core::arch::global_asm;
 
 use abi::context::{TICK_BITS, slot};
-use defence::sensor::{GAP_CYCLES, LEAST_CONTROL_CYCLES, LOST_RATIO};
+use defence::sensor::{LEAST_CONTROL_CYCLES, LOST_RATIO};
 
 use super::canary;
 use crate::context::SENSOR_SLOTS;
@@ -35,6 +35,10 @@ pub const LEAVE: u32 = SENSOR_SLOTS + 80;
 pub const PROBING: u32 = SENSOR_SLOTS + 88;
 /// Three registers, the flags, and a time.
 const SAVED: u32 = SENSOR_SLOTS + 96;
+/// The cycles of the longest span that is no gap.
+pub const LONGEST: u32 = SENSOR_SLOTS + 136;
+/// Set by another core, for which this one is to stop.
+pub const HALT: u32 = SENSOR_SLOTS + 144;
 
 global_asm!(
     r"
@@ -78,7 +82,7 @@ pageblind_on_reading:
     or rdx, rax
     mov rax, rdx
     sub rax, gs:[{last}]
-    cmp rax, {gap}
+    cmp rax, gs:[{longest}]
     ja 3f
     mov gs:[{last}], rdx
     inc qword ptr gs:[{spans}]
@@ -95,6 +99,8 @@ pageblind_on_reading:
     mov gs:[{charged}], rax
     cmp rax, gs:[{budget}]
     jae 3f
+    cmp byte ptr gs:[{halt}], 0
+    jne 3f
     dec qword ptr gs:[{until_probe}]
     jz 4f
 2:  restore
@@ -137,7 +143,7 @@ pageblind_reading_page:
     probing = const PROBING, lost = const LOST, leave = const LEAVE, saved = const SAVED, pages = const canary::PAGES,
     slow = const slot::SLOW, lent = const slot::LENT, counter = const slot::COUNTER, resume = const slot::RESUME,
     close = const -(CLOSE << TICK_BITS),
-    gap = const GAP_CYCLES, least_control = const LEAST_CONTROL_CYCLES, lost_ratio = const LOST_RATIO,
+    longest = const LONGEST, halt = const HALT, least_control = const LEAST_CONTROL_CYCLES, lost_ratio = const LOST_RATIO,
 );
 
 unsafe extern "C" {

@@ -2,9 +2,9 @@
 
 use core::sync::atomic::Ordering::Relaxed;
 
-use linux::{signals::CAUGHT, sys};
 use abi::calls::Sysno;
 use defence::sensor::{CALM_CYCLES, LONG_GAP_CYCLES, STORM_GAPS};
+use linux::{signals::CAUGHT, sys};
 
 use super::lap;
 

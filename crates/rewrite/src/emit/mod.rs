@@ -339,13 +339,18 @@ impl Emitter<'_> {
         }
     }
 
-    /// Tells the sensor that a gap here may be the program's own.
+    /// Tells the sensor that a gap here may be the program's own, or the shield that a thread spins.
     fn excuse(&mut self, slow: Slow, flags_are_live: bool) {
         match slow {
             Slow::ByCount if flags_are_live => self.out.store(slot::SLOW, RCX),
             Slow::ByCount => x86::on_slot(self.out.code(), true, x86::OR, RCX, slot::SLOW),
-            Slow::ByNature => {
-                x86::on_slot(self.out.code(), true, 0xc7, 0, slot::SLOW);
+            Slow::ByNature | Slow::Spin => {
+                let mark = if slow == Slow::Spin {
+                    slot::PAUSED
+                } else {
+                    slot::SLOW
+                };
+                x86::on_slot(self.out.code(), true, 0xc7, 0, mark);
                 self.out.put(&[0xff; 4]);
             }
         }

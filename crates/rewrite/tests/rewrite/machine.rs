@@ -1,4 +1,4 @@
-//! A minimal core: loads images, and serves ticks and misses.
+//! A minimal runtime: loads images, and serves ticks and misses.
 
 use abi::context::{PROBE_REGISTERS, TICK_BITS, slot};
 use abi::layout::{CODE, PAGE_SIZE, REFILL_RET_OFFSET, TABLE, table_entry};

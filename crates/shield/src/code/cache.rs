@@ -6,16 +6,19 @@
 
 use alloc::{format, vec, vec::Vec};
 
-use platform::{Platform};
 use abi::calls::{Errno, Sysno};
 use blake3::{Hash, Hasher};
 use linux_raw_sys::general::{
     O_CREAT, O_EXCL, O_NOFOLLOW, O_NONBLOCK, O_RDONLY, O_WRONLY, RLIMIT_FSIZE,
 };
+use platform::Platform;
 use rewrite::Options;
 use twox_hash::XxHash64;
 
-use crate::{error::{Result, ensure, recover}, host::{self, Own, file}};
+use crate::{
+    error::{Result, ensure, recover},
+    own::{self, Own, file},
+};
 
 const CHECKSUM_SIZE: usize = 8;
 const LARGEST_ENTRY: u64 = 2 << 30;
@@ -61,7 +64,7 @@ impl Cache {
         let image = file::with(platform, &self.path(key), flags, 0, |platform, fd| {
             let status = file::status(platform, fd)?;
             let owned =
-                status.owner == 0 || status.owner == host::simple(platform, Sysno::geteuid, [])?;
+                status.owner == 0 || status.owner == own::simple(platform, Sysno::geteuid, [])?;
             let trusted = owned && status.mode & WRITABLE_BY_OTHERS == 0;
             ensure(
                 trusted && status.is_regular() && status.size <= LARGEST_ENTRY,
@@ -78,11 +81,11 @@ impl Cache {
     /// A cache that cannot be written only costs time.
     pub fn store(&self, platform: &mut impl Platform, key: Hash, image: &[u8]) -> Result<()> {
         // Passing the limit would send the program a SIGXFSZ.
-        if host::limit(platform, RLIMIT_FSIZE)? < (CHECKSUM_SIZE + image.len()) as u64 {
+        if own::limit(platform, RLIMIT_FSIZE)? < (CHECKSUM_SIZE + image.len()) as u64 {
             return Ok(());
         }
         let path = self.path(key);
-        _ = recover(host::call(
+        _ = recover(own::call(
             platform,
             Sysno::unlink,
             &mut [Own::Path(&path)],

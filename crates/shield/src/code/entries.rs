@@ -2,11 +2,11 @@
 
 use alloc::{collections::BTreeMap, vec, vec::Vec};
 
-use platform::{Platform};
 use abi::{
     layout::{PAGE_SIZE, page_floor},
     trace::Tag,
 };
+use platform::Platform;
 use zerocopy::IntoBytes;
 
 use crate::{error::Result, memory::Space};

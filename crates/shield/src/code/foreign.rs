@@ -2,10 +2,13 @@
 
 use alloc::{collections::BTreeMap, vec::Vec};
 
-use platform::{Platform};
 use abi::layout::PAGE_SIZE;
+use platform::Platform;
 
-use crate::{error::{Result, recover}, memory::Space};
+use crate::{
+    error::{Result, recover},
+    memory::Space,
+};
 
 /// Entries that are each checked before such code is linked, and again after each change.
 const CHECKED_ENTRIES: u32 = 1 << 14;

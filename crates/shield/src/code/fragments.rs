@@ -6,11 +6,11 @@ use alloc::{
 };
 use core::ops::Range;
 
-use platform::{Access, Platform};
 use abi::{
     layout::{PAGE_SIZE, REFILL_RET_OFFSET, page_floor, table_entry},
     trace::Tag,
 };
+use platform::{Access, Platform};
 use rewrite::{Entrance, Origin, Surroundings};
 
 use super::{
@@ -19,7 +19,10 @@ use super::{
     modules::Modules,
     unit::Unit,
 };
-use crate::{error::{Error, Result, recover}, memory::{Owner, Space}};
+use crate::{
+    error::{Error, Result, recover},
+    memory::{Owner, Space},
+};
 
 /// More than any one fragment takes.
 const MARGIN: u64 = 4 << 20;
@@ -62,6 +65,8 @@ impl Fragments {
         original: u64,
         how: Entry,
     ) -> Result<Option<Entrance>> {
+        // Until its pages are watched, a store could change what is being translated.
+        space.platform.halt_others();
         let (at, watched) = (self.next as u32, how != Entry::Unwatched);
         let window = if watched {
             0..u64::MAX

@@ -13,16 +13,16 @@ mod unit;
 
 use core::ops::Range;
 
-use platform::{Platform};
 use abi::layout::{CODE, FAMILY};
 pub use cache::Cache;
 pub use entering::run_from;
 use foreign::Foreign;
 use fragments::Fragments;
 use modules::Modules;
+use platform::Platform;
 use rewrite::{Entrance, Options, Origin};
 
-use crate::{error::Result, host::Console, memory::Space, rules::Pinned};
+use crate::{error::Result, memory::Space, own::Console, rules::Pinned};
 
 /// The top of the room for rewritten code is for fragments, the rest for modules.
 const FRAGMENTS_START: u64 = CODE.end - (128 << 20);

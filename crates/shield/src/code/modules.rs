@@ -3,16 +3,21 @@
 use alloc::{format, string::String, vec::Vec};
 use core::ops::Range;
 
-use platform::{Platform};
 use abi::{
     layout::{NEAR, PAGE_SIZE, page_floor, table_entry},
     trace::Tag,
 };
+use platform::Platform;
 use rangemap::RangeSet;
 use rewrite::{Entrance, Image, Options, Origin};
 
 use super::{Cache, Counts, pinned, unit::Unit};
-use crate::{error::Result, host::{Console, file}, memory::Space, rules::Pinned};
+use crate::{
+    error::Result,
+    memory::Space,
+    own::{Console, file},
+    rules::Pinned,
+};
 
 /// A larger file is translated on demand.
 const LARGEST_FILE: u64 = 2 << 30;

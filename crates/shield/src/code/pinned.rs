@@ -2,12 +2,12 @@
 
 use alloc::{format, vec::Vec};
 
-use platform::{Platform};
 use abi::manifest::Digest;
+use platform::Platform;
 use rewrite::{Image, Options};
 
 use super::{Cache, Counts};
-use crate::{error::Result, host::Console, rules::Pinned};
+use crate::{error::Result, own::Console, rules::Pinned};
 
 /// The image of the segment at `offset`, if the file has one there.
 pub fn obtain(

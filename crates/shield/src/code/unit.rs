@@ -3,14 +3,17 @@
 use alloc::{format, vec, vec::Vec};
 use core::ops::Range;
 
-use platform::{Platform};
 use abi::{
     layout::{PAGE_SIZE, page_floor, table_entry},
     trace::Tag,
 };
+use platform::Platform;
 use rewrite::{Entrance, Image, Origin};
 
-use crate::{error::{Error, Result}, memory::Space};
+use crate::{
+    error::{Error, Result},
+    memory::Space,
+};
 
 /// Bytes that are installed at a time: fresh memory is dear, so one small buffer serves for all.
 const PART: usize = 128 << 10;

@@ -6,25 +6,29 @@
 
 use alloc::format;
 
-use platform::{cpu::RAX, Platform};
 use abi::{
     calls::{Errno, Sysno},
     link::{Answer, Kind, Lease},
 };
 use linux_raw_sys::{auxvec::AT_RANDOM, general::CLONE_VM};
+use platform::{Platform, cpu::RAX};
 
+use super::Agent;
 use super::orders::Errand;
-use crate::{error::{Result, describe, recover}, private::Keeper, state::Shield};
+use crate::{
+    error::{Result, describe, recover},
+    private::Keeper,
+};
 
 pub struct ForkOrder {
     pub token: u64,
     pub lease: Lease,
 }
 
-impl<P: Platform> Shield<P> {
+impl<P: Platform> Agent<'_, P> {
     /// Says whether the thread has code to run now.
     pub(super) fn begin_fork(&mut self, order: ForkOrder) -> Result<bool> {
-        if self.task.threads.len() == 1
+        if self.is_alone()
             && let Some(target) = self.entry_point("fork")?
             && let Ok(stack) = recover(self.push_return_gate())?
         {
@@ -32,7 +36,7 @@ impl<P: Platform> Shield<P> {
             return Ok(true);
         }
         // A static program exports no such function.
-        let was_template = self.enclave()?.is_template;
+        let was_template = self.enclave.is_template;
         Ok(self.fork_for_owner(order)? == Some(0) && was_template)
     }
 
@@ -40,9 +44,11 @@ impl<P: Platform> Shield<P> {
     #[inline]
     pub(super) fn take_fork_order(&mut self, call: Sysno, args: &[u64; 6]) -> Option<ForkOrder> {
         let forks = call == Sysno::fork || call == Sysno::clone && args[0] as u32 & CLONE_VM == 0;
-        let entered = (self.enclave.as_mut().filter(|_| forks)?.entered).as_mut()?;
+        let entered = self.enclave.entered.as_mut().filter(|_| forks)?;
         match &mut entered.errand {
-            Errand::Fork(order) if entered.thread == self.task.thread().id => order.take(),
+            Errand::Fork(order) if entered.thread == self.process.threads.current().id => {
+                order.take()
+            }
             _ => None,
         }
     }
@@ -50,10 +56,10 @@ impl<P: Platform> Shield<P> {
     #[cold]
     pub(super) fn fork_within_libc(&mut self, order: ForkOrder) -> Result<()> {
         let forked = self.fork_for_owner(order)?;
-        let thread = self.task.thread();
+        let thread = self.process.threads.current();
         thread.finish(forked.map(u64::from).ok_or(Errno::EAGAIN));
         let id = thread.id;
-        (self.enclave()?.entered.iter_mut()).for_each(|entered| entered.thread = id);
+        (self.enclave.entered.iter_mut()).for_each(|entered| entered.thread = id);
         Ok(())
     }
 
@@ -64,16 +70,16 @@ impl<P: Platform> Shield<P> {
 
     /// Gives 0 in the new enclave, and `None` if there is none.
     fn fork_for_owner(&mut self, ForkOrder { token, lease }: ForkOrder) -> Result<Option<u32>> {
-        let thread = self.task.thread();
+        let thread = self.process.threads.current();
         let (id, rax, clear_id, robust_list) = (
             thread.id,
             thread.cpu.gpr[RAX],
             thread.clear_id,
             thread.robust_list,
         );
-        let forked = match self.task.threads.len() {
-            1 => recover(self.fork_enclave(token))?.map_err(describe),
-            _ => Err("it has more than one thread"),
+        let forked = match self.is_alone() {
+            true => recover(self.spawner().fork_enclave(token))?.map_err(describe),
+            false => Err("it has more than one thread"),
         };
         match forked {
             Ok(0) => {}
@@ -81,9 +87,9 @@ impl<P: Platform> Shield<P> {
             Err(why) => return self.refuse_fork(why).map(|()| None),
         }
         // The program did not ask for this fork, so it finds all as it was.
-        (self.task.is_first, self.launch.link) = (true, Some(token));
-        self.enclave()?.is_template = false;
-        let thread = self.task.thread();
+        (self.process.is_first, self.launch.link) = (true, Some(token));
+        self.enclave.is_template = false;
+        let thread = self.process.threads.current();
         (thread.cpu.gpr[RAX], thread.clear_id, thread.robust_list) = (rax, clear_id, robust_list);
         // glibc keeps the thread's id in that word.
         let own_id = thread.id;
@@ -92,10 +98,15 @@ impl<P: Platform> Shield<P> {
         }
         // Go and others seed their generators from these, which a template's forks have yet to do.
         let seed = self.random.seed(&mut self.space.platform);
-        _ = recover(self.space.write(self.auxiliary(AT_RANDOM), &seed[..16]))?;
-        self.detach_private_files()?;
-        if let Some(key) = self.enclave()?.forks_key.take() {
-            self.give_sealing_key(key, &Keeper::Monitor(lease))?;
+        _ = recover(
+            self.space
+                .write(self.layout.auxiliary(AT_RANDOM), &seed[..16]),
+        )?;
+        self.spawner().checker().detach_private_files()?;
+        if let Some(key) = self.enclave.forks_key.take() {
+            self.spawner()
+                .checker()
+                .give_sealing_key(key, &Keeper::Monitor(lease))?;
         }
         self.tell(Kind::Started, &[]).map(|()| Some(0))
     }

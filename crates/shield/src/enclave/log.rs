@@ -2,7 +2,6 @@
 
 use alloc::{vec, vec::Vec};
 
-use platform::{Platform};
 use abi::{
     calls::{self, Arg, Sysno},
     layout::PAGE_SIZE,
@@ -17,9 +16,14 @@ use linux_raw_sys::{
     general::{F_DUPFD, F_DUPFD_CLOEXEC},
     ioctl::FICLONE,
 };
+use platform::Platform;
 
+use super::Agent;
 use super::lost;
-use crate::{error::{Error, Result, recover}, memory::Placement, state::Shield};
+use crate::{
+    error::{Error, Result, recover},
+    memory::Placement,
+};
 
 /// The size of `sockaddr_storage`.
 const MOST_ADDRESS: usize = 128;
@@ -105,10 +109,10 @@ impl Shape {
     }
 }
 
-impl<P: Platform> Shield<P> {
+impl<P: Platform> Agent<'_, P> {
     #[inline]
     pub(super) fn log_call(&mut self, call: Sysno, args: &[u64; 6]) -> Result<()> {
-        let Some(shape) = self.enclave()?.logging.shape(call, args[1]) else {
+        let Some(shape) = self.enclave.logging.shape(call, args[1]) else {
             return Ok(());
         };
         self.begin_record(call as u16, &args[..shape.arguments.into()])?;
@@ -121,6 +125,7 @@ impl<P: Platform> Shield<P> {
             Sysno::bind | Sysno::connect => self.add_address(args[1], args[2])?,
             Sysno::sendto => self.add_address(args[4], args[5])?,
             Sysno::sendmsg | Sysno::sendmmsg => {
+                self.keep_still();
                 if let Ok([name, length]) = recover(self.space.get::<[u64; 2]>(args[1]))? {
                     self.add_address(name, length)?;
                 }
@@ -144,16 +149,16 @@ impl<P: Platform> Shield<P> {
     #[inline]
     fn begin_record(&mut self, number: u16, args: &[u64]) -> Result<()> {
         let caller = Caller {
-            pid: self.task.identity.pid,
-            tid: self.task.thread().id,
+            pid: self.process.threads.identity.pid,
+            tid: self.process.threads.current().id,
         };
-        record::begin(&mut self.enclave()?.logging.record, number, caller, args);
+        record::begin(&mut self.enclave.logging.record, number, caller, args);
         Ok(())
     }
 
     /// Says whether all of it went in.
     fn add_text(&mut self, text: Option<&[u8]>) -> Result<bool> {
-        let Logging { record, limit, .. } = &mut self.enclave()?.logging;
+        let Logging { record, limit, .. } = &mut self.enclave.logging;
         let Some(room) = limit.checked_sub(record.len() + SPARE) else {
             if record.len() + SPARE / 2 <= *limit {
                 record::add(record, Detail::Incomplete);
@@ -171,12 +176,18 @@ impl<P: Platform> Shield<P> {
     }
 
     fn add_string(&mut self, address: u64) -> Result<bool> {
+        self.keep_still();
         let text = recover(self.space.string(address, MOST_MESSAGE))?;
         let is_whole = self.add_text(text.as_deref().ok())?;
         if is_whole && self.may_change(address, text.map_or(0, |text| text.len() + 1)) {
             return self.add_text(None);
         }
         Ok(is_whole)
+    }
+
+    /// Or another thread could change what the record says before the call has its own copy.
+    fn keep_still(&mut self) {
+        self.space.platform.halt_others();
     }
 
     /// Another process could change such bytes between the record and the call.
@@ -188,6 +199,7 @@ impl<P: Platform> Shield<P> {
     }
 
     fn add_strings(&mut self, mut array: u64) -> Result<()> {
+        self.keep_still();
         while let Ok(Some(address @ 1..)) = recover(self.space.get_unless_null::<u64>(array))?
             && self.add_string(address)?
         {
@@ -201,12 +213,13 @@ impl<P: Platform> Shield<P> {
 
     fn add_address(&mut self, address: u64, length: u64) -> Result<()> {
         if address != 0 {
+            self.keep_still();
             let bytes = &mut [0; MOST_ADDRESS][..MOST_ADDRESS.min(length as u32 as usize)];
             let detail = match recover(self.space.read(address, bytes))? {
                 Ok(()) => Detail::Address(bytes),
                 Err(_) => Detail::Incomplete,
             };
-            record::add(&mut self.enclave()?.logging.record, detail);
+            record::add(&mut self.enclave.logging.record, detail);
             if self.may_change(address, bytes.len()) {
                 self.add_text(None)?;
             }
@@ -216,9 +229,7 @@ impl<P: Platform> Shield<P> {
 
     #[inline]
     fn send_record(&mut self) -> Result<()> {
-        let (Some(enclave), Some(link)) = (&self.enclave, self.space.platform.link()) else {
-            return Err(lost());
-        };
+        let (enclave, link) = (&self.enclave, self.space.platform.link().ok_or_else(lost)?);
         let Logging {
             record, when_full, ..
         } = &enclave.logging;

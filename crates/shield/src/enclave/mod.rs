@@ -6,21 +6,34 @@ mod orders;
 mod output;
 mod symbols;
 
-use alloc::{boxed::Box, collections::BTreeMap, format, string::String, vec::Vec};
+use alloc::{collections::BTreeMap, format, string::String, vec::Vec};
 use core::ops::Range;
 
-use platform::{cpu::{RAX, RSP}, Platform};
 use abi::{
     calls::{Errno, Sysno},
-    launch::Program,
-    link::{Kind, Secret, Unsent, Welcome},
+    launch::{Launch, Program},
+    link::{Kind, Secret, Welcome},
 };
 use linux_raw_sys::auxvec::{AT_BASE, AT_ENTRY};
 use log::Logging;
 use orders::Entered;
-pub use output::Outputs;
+use platform::{Link, Platform, Request, cpu::RSP};
 
-use crate::{error::{Error, Result, describe, recover}, private::Keeper, state::Shield, thread::Position};
+use crate::{
+    borrow::borrow,
+    code::Code,
+    error::{Error, Result, describe, recover},
+    memory::Space,
+    own::Console,
+    private::{Files, Keeper},
+    process::Process,
+    random::Random,
+    record::Recording,
+    serve::{Layout, Spawner},
+    stats::Tally,
+    step::Step,
+    threads::Position,
+};
 
 /// Addresses below all that a program can map, so that a jump to one comes to the shield. The
 /// dynamic loader leaves for the first, and entry points return to the second.
@@ -43,15 +56,27 @@ pub struct Enclave {
     entered: Option<Entered>,
 }
 
-impl<P: Platform> Shield<P> {
-    /// Takes what the monitor has for the program, if there is a monitor.
-    pub fn join_monitor(&mut self) -> Result<()> {
-        let Some(link) = self.space.platform.link() else {
-            return Ok(());
-        };
-        let manifest = self.launch.manifest.as_ref().ok_or_else(lost)?;
-        let mut enclave = Enclave {
-            logging: Logging::new(&manifest.log),
+/// Acts for the owner. A fork for the owner needs all that any fork does.
+pub struct Agent<'a, P> {
+    pub enclave: &'a mut Enclave,
+    pub layout: &'a Layout,
+    pub process: &'a mut Process,
+    pub space: &'a mut Space<P>,
+    pub code: &'a mut Code,
+    pub files: &'a mut Files,
+    pub request: &'a mut Request,
+    pub tally: &'a Tally,
+    pub launch: &'a mut Launch,
+    pub console: &'a mut Console,
+    pub random: &'a mut Random,
+    pub recording: &'a mut Recording,
+    pub exec_strings: &'a mut [Vec<Vec<u8>>; 2],
+}
+
+impl Enclave {
+    pub fn new(launch: &Launch) -> Result<Self> {
+        Ok(Self {
+            logging: Logging::new(&launch.manifest.as_ref().ok_or_else(lost)?.log),
             is_template: false,
             forks_key: None,
             start: None,
@@ -59,75 +84,72 @@ impl<P: Platform> Shield<P> {
             entry_points: BTreeMap::new(),
             buffer: 0..0,
             entered: None,
-        };
+        })
+    }
+}
+
+impl<P: Platform> Agent<'_, P> {
+    /// Takes what the monitor has for the program.
+    pub fn join_monitor(&mut self) -> Result<()> {
         if let Program::Executed(handover) = &self.launch.program {
-            self.task.outputs = Outputs::inherited(&handover.outputs);
-        } else {
-            let welcome: Welcome = postcard::from_bytes(&link.welcome()).map_err(|_| lost())?;
-            self.task.outputs = Outputs::standard();
-            for secret in &welcome.secrets {
-                self.give_secret(secret)?;
-            }
-            // A sealed folder serves one enclave at a time, and a template is none.
-            match welcome.sealing_key {
-                Some(key) if !welcome.is_template => {
-                    self.give_sealing_key(key, &Keeper::Monitor(welcome.lease))?;
-                }
-                key => enclave.forks_key = key,
-            }
-            enclave.is_template = welcome.is_template;
-            enclave.start = Some(self.divert_start()?);
+            output::adopt(&mut self.process.descriptors, &handover.outputs);
+            return Ok(());
         }
-        // Whatever the host says of them, it must not give their numbers to other files.
-        for fd in self.task.outputs.descriptors() {
-            self.task.known.replaced(fd);
+        let welcome: Welcome = postcard::from_bytes(&self.link()?.welcome()).map_err(|_| lost())?;
+        output::adopt(&mut self.process.descriptors, &[(1, false), (2, true)]);
+        for secret in &welcome.secrets {
+            self.give_secret(secret)?;
         }
-        self.enclave = Some(Box::new(enclave));
+        // A sealed folder serves one enclave at a time, and a template is none.
+        match welcome.sealing_key {
+            Some(key) if !welcome.is_template => {
+                (self.spawner().checker())
+                    .give_sealing_key(key, &Keeper::Monitor(welcome.lease))?;
+            }
+            key => self.enclave.forks_key = key,
+        }
+        self.enclave.is_template = welcome.is_template;
+        self.enclave.start = Some(self.divert_start()?);
         Ok(())
     }
 
-    /// Serves the call that the current thread made, once the log has it.
-    pub fn enclave_call(&mut self) -> Result<()> {
-        let cpu = &self.task.thread().cpu;
-        let (number, args) = (
-            Sysno::new(cpu.gpr[RAX] as u32 as usize),
-            cpu.syscall_arguments(),
-        );
-        if let Some(number) = number {
-            if let Some(order) = self.take_fork_order(number, &args) {
-                return self.fork_within_libc(order);
-            }
-            self.log_call(number, &args)?;
-            if number == Sysno::pause && self.takes_orders() {
-                return self.await_order();
-            }
-            if self.task.outputs.concerns(number, &args) {
-                return self.output_call(number, args);
-            }
-            if number == Sysno::prlimit64 && self.limits_another_process(args) {
-                self.task.thread().finish(Err(Errno::EPERM));
-                return Ok(());
-            }
+    /// Logs the current thread's call, and serves it if it is the monitor's business.
+    #[inline(always)]
+    pub fn intercept(&mut self, number: Sysno, args: &[u64; 6]) -> Result<Option<Step>> {
+        if let Some(order) = self.take_fork_order(number, args) {
+            return self.fork_within_libc(order).map(|()| Some(Step::Handled));
         }
-        self.ordinary_call()
+        self.log_call(number, args)?;
+        match number {
+            Sysno::pause if self.takes_orders() => self.await_order().map(|()| Some(Step::Handled)),
+            Sysno::prlimit64 if self.limits_another_process(*args) => Err(Errno::EPERM.into()),
+            _ => Ok(self.output_call(number, args)?.map(Step::Return)),
+        }
+    }
+
+    fn spawner(&mut self) -> Spawner<'_, P> {
+        borrow!(self => Spawner { process, space, code, files, request, tally, launch, console, random, recording, exec_strings })
+    }
+
+    /// Whether it has one thread, on the core that forks and that signals come to.
+    fn is_alone(&self) -> bool {
+        self.process.threads.list.len() == 1 && self.process.threads.core == 0
     }
 
     /// Linux allows that among a user's processes, and a limit on CPU time would end the monitor.
     fn limits_another_process(&self, [task, _, new_limit, ..]: [u64; 6]) -> bool {
-        let identity = &self.task.identity;
+        let identity = &self.process.threads.identity;
         new_limit != 0 && ![0, identity.pid].contains(&identity.task_on_host(task as u32))
     }
 
     /// Acts on a jump to where there is no code, and says if it was to a gate.
     pub fn passes_gate(&mut self, address: u64) -> Result<bool> {
-        let Some(enclave) = &mut self.enclave else {
-            return Ok(false);
-        };
-        let thread = self.task.thread().id;
+        let enclave = &mut *self.enclave;
+        let thread = self.process.threads.current().id;
         if let Some((entry, named_at)) = enclave.start.take_if(|_| address == START_GATE) {
-            self.task.thread().position = Position::Original(entry);
+            self.process.threads.current().position = Position::Original(entry);
             self.space.put(named_at, entry)?;
-            if self.task.is_first {
+            if self.process.is_first {
                 self.announce_start()?;
             }
         } else if let Some(entered) =
@@ -141,7 +163,12 @@ impl<P: Platform> Shield<P> {
     }
 
     fn give_secret(&mut self, Secret { path, contents }: &Secret) -> Result<()> {
-        recover(self.give_private_file(path.as_bytes(), contents))?.map_err(|errno| {
+        recover(
+            self.spawner()
+                .checker()
+                .give_private_file(path.as_bytes(), contents),
+        )?
+        .map_err(|errno| {
             let why = format!("cannot make the secret {path}: {}", describe(errno));
             Error::failed(why)
         })
@@ -149,27 +176,18 @@ impl<P: Platform> Shield<P> {
 
     /// Has the program come to the shield once its libraries are loaded. Gives [`Enclave::start`].
     fn divert_start(&mut self) -> Result<(u64, u64)> {
-        let mut at = self.task.thread().cpu.gpr[RSP];
+        let mut at = self.process.threads.current().cpu.gpr[RSP];
         at += 8 * (self.space.get::<u64>(at)? + 2);
         while self.space.get::<u64>(at)? != 0 {
             at += 8;
         }
-        let index = (self.auxv.iter()).position(|[key, _]| *key == u64::from(AT_ENTRY));
+        let index = (self.layout.auxv.iter()).position(|[key, _]| *key == u64::from(AT_ENTRY));
         let named_at = at + 16 * (index.ok_or_else(lost)? as u64 + 1);
         self.space.put(named_at, START_GATE)?;
-        if self.auxiliary(AT_BASE) == 0 {
-            self.task.thread().position = Position::Original(START_GATE);
+        if self.layout.auxiliary(AT_BASE) == 0 {
+            self.process.threads.current().position = Position::Original(START_GATE);
         }
-        Ok((self.auxiliary(AT_ENTRY), named_at))
-    }
-
-    fn auxiliary(&self, wanted: u32) -> u64 {
-        let pair = self.auxv.iter().find(|[key, _]| *key == u64::from(wanted));
-        pair.map_or(0, |[_, value]| *value)
-    }
-
-    fn enclave(&mut self) -> Result<&mut Enclave> {
-        self.enclave.as_deref_mut().ok_or_else(lost)
+        Ok((self.layout.auxiliary(AT_ENTRY), named_at))
     }
 
     fn link(&mut self) -> Result<&mut dyn Link> {

@@ -2,16 +2,24 @@
 
 use alloc::{boxed::Box, format, string::String, vec};
 
-use platform::{cpu::{Cpu, RAX, RDI, RDX, RSI, RSP}, Access, Platform};
 use abi::{
     calls::Errno,
     layout::PAGE_SIZE,
     link::{Answer, Entry, Kind, MOST_BUFFER, Order},
     status,
 };
+use platform::{
+    Access, Platform,
+    cpu::{Cpu, RAX, RDI, RDX, RSI, RSP},
+};
 
+use super::Agent;
 use super::{RETURN_GATE, fork::ForkOrder, lost};
-use crate::{error::{Error, Result, describe, ensure, recover}, memory::{NewMapping, Zone}, state::Shield, thread::{Position, State, Wait}};
+use crate::{
+    error::{Error, Result, describe, ensure, recover},
+    memory::{NewMapping, Zone},
+    threads::{Position, State, Wait},
+};
 
 /// How often a thread looks for orders while others need the CPU, in nanoseconds.
 const LOOK_EVERY: u64 = 1_000_000;
@@ -35,18 +43,17 @@ pub enum Errand {
     Fork(Option<ForkOrder>),
 }
 
-impl<P: Platform> Shield<P> {
+impl<P: Platform> Agent<'_, P> {
     pub(super) fn takes_orders(&self) -> bool {
-        let is_free = (self.enclave.as_ref()).is_some_and(|enclave| enclave.entered.is_none());
-        self.task.is_first && is_free
+        self.process.is_first && self.enclave.entered.is_none()
     }
 
     /// At the program's entry point. A template stays here, and its forks return.
     pub(super) fn announce_start(&mut self) -> Result<()> {
-        if !self.enclave()?.is_template {
+        if !self.enclave.is_template {
             return self.tell(Kind::Started, &[]);
         }
-        if self.task.threads.len() > 1 {
+        if self.process.threads.list.len() > 1 {
             let why = "the program cannot be prepared: a library has started a thread";
             return Err(Error::stop(status::CANNOT_RUN, why.into()));
         }
@@ -63,7 +70,7 @@ impl<P: Platform> Shield<P> {
                     }
                 }
                 Some(Order::Enter(_)) => return Err(lost()),
-                None => self.receive_signals()?,
+                None => self.spawner().scheduler().receive_signals()?,
             }
         }
     }
@@ -71,10 +78,10 @@ impl<P: Platform> Shield<P> {
     /// Serves `pause`: it ends only for a signal's handler.
     #[inline(never)]
     pub(super) fn await_order(&mut self) -> Result<()> {
-        if !core::mem::replace(&mut self.enclave()?.listens, true) {
+        if !core::mem::replace(&mut self.enclave.listens, true) {
             self.tell(Kind::Listening, &[])?;
         }
-        let alone = self.task.threads.len() == 1;
+        let alone = self.is_alone();
         while let Some(order) = self.next_order(alone)? {
             match order {
                 Order::Fork(token, lease) => {
@@ -88,8 +95,8 @@ impl<P: Platform> Shield<P> {
                 },
             }
         }
-        let deadline = self.now()? + if alone { 0 } else { LOOK_EVERY };
-        self.task.thread().state = State::Waiting(Wait::Order, Some(deadline));
+        let deadline = self.spawner().scheduler().now()? + if alone { 0 } else { LOOK_EVERY };
+        self.process.threads.current().state = State::Waiting(Wait::Order, Some(deadline));
         Ok(())
     }
 
@@ -135,7 +142,8 @@ impl<P: Platform> Shield<P> {
 
     /// Gives the stack pointer for a function that is to return to the shield.
     pub(super) fn push_return_gate(&mut self) -> Result<u64> {
-        let stack = (self.task.thread().cpu.gpr[RSP].wrapping_sub(RED_ZONE) & !15).wrapping_sub(8);
+        let stack = (self.process.threads.current().cpu.gpr[RSP].wrapping_sub(RED_ZONE) & !15)
+            .wrapping_sub(8);
         self.space.put(stack, RETURN_GATE).map(|()| stack)
     }
 
@@ -146,9 +154,10 @@ impl<P: Platform> Shield<P> {
         arguments: [u64; 3],
         errand: Errand,
     ) -> Result<()> {
-        let address = self.original_address(self.task.current)?;
-        let in_template = self.enclave()?.is_template;
-        let thread = self.task.thread();
+        let current = self.process.threads.current;
+        let address = self.spawner().scheduler().original_address(current)?;
+        let in_template = self.enclave.is_template;
+        let thread = self.process.threads.current();
         let entered = Entered {
             thread: thread.id,
             cpu: thread.cpu.clone(),
@@ -159,12 +168,12 @@ impl<P: Platform> Shield<P> {
         let gpr = &mut thread.cpu.gpr;
         ([gpr[RDI], gpr[RSI], gpr[RDX]], gpr[RSP]) = (arguments, stack);
         thread.position = Position::Original(target);
-        self.enclave()?.entered = Some(entered);
+        self.enclave.entered = Some(entered);
         Ok(())
     }
 
     pub(super) fn leave_function(&mut self, entered: Entered) -> Result<()> {
-        let thread = self.task.thread();
+        let thread = self.process.threads.current();
         let result = core::mem::replace(&mut thread.cpu, entered.cpu).gpr[RAX];
         thread.position = Position::Original(entered.address);
         match entered.errand {
@@ -172,7 +181,7 @@ impl<P: Platform> Shield<P> {
             Errand::Fork(Some(_)) => self.refuse_fork("its `fork` made no process")?,
             Errand::Fork(None) => {}
         }
-        match (entered.in_template, self.enclave()?.is_template) {
+        match (entered.in_template, self.enclave.is_template) {
             (true, true) => self.serve_as_template(),
             (true, false) => Ok(()),
             (false, _) => self.await_order(),
@@ -180,7 +189,7 @@ impl<P: Platform> Shield<P> {
     }
 
     fn answer_entry(&mut self, result: u64, capacity: u64) -> Result<()> {
-        let buffer = self.enclave()?.buffer.start;
+        let buffer = self.enclave.buffer.start;
         let answer = if (result as i64) < 0 {
             Answer::Failed(result as i64)
         } else if result > capacity {
@@ -199,7 +208,7 @@ impl<P: Platform> Shield<P> {
 
     /// Names are looked up again only when their code is gone.
     pub(super) fn entry_point(&mut self, name: &str) -> Result<Option<u64>> {
-        let known = self.enclave()?.entry_points.get(name).copied();
+        let known = self.enclave.entry_points.get(name).copied();
         if known.is_some_and(|address| {
             self.space
                 .area(address)
@@ -208,14 +217,14 @@ impl<P: Platform> Shield<P> {
             return Ok(known);
         }
         let found = recover(self.find_function(name))?.ok().flatten();
-        (self.enclave()?.entry_points).extend(found.map(|address| (name.into(), address)));
+        (self.enclave.entry_points).extend(found.map(|address| (name.into(), address)));
         Ok(found)
     }
 
     fn buffer(&mut self, capacity: u64) -> Result<u64> {
         ensure(capacity <= MOST_BUFFER as u64, Errno::E2BIG)?;
         let (old, length) = (
-            self.enclave()?.buffer.clone(),
+            self.enclave.buffer.clone(),
             capacity.next_power_of_two().max(PAGE_SIZE),
         );
         if old.end - old.start >= length {
@@ -230,7 +239,7 @@ impl<P: Platform> Shield<P> {
             ..NewMapping::default()
         };
         self.space.map(start..start + length, new)?;
-        self.enclave()?.buffer = start..start + length;
+        self.enclave.buffer = start..start + length;
         if !old.is_empty() {
             self.space.unmap(old)?;
         }

@@ -2,15 +2,16 @@
 
 use alloc::{vec, vec::Vec};
 
-use platform::{Access, Platform};
 use abi::calls::Errno;
 use linux_raw_sys::auxvec::{AT_PHDR, AT_PHNUM};
 use object::{
     LittleEndian as LE, elf, pod,
     read::elf::{GnuHashTable, HashTable},
 };
+use platform::{Access, Platform};
 
-use crate::{error::Result, state::Shield};
+use super::Agent;
+use crate::error::Result;
 
 type Header = elf::FileHeader64<LE>;
 
@@ -21,14 +22,14 @@ const MOST_TABLE_BYTES: u64 = 64 << 20;
 /// In a symbol's version: only old programs bind to it.
 const HIDDEN: u16 = 0x8000;
 
-impl<P: Platform> Shield<P> {
+impl<P: Platform> Agent<'_, P> {
     /// Searches the program and then its libraries, in the dynamic loader's order.
     pub(super) fn find_function(&mut self, name: &str) -> Result<Option<u64>> {
         let (at, size) = (
-            self.auxiliary(AT_PHDR),
+            self.layout.auxiliary(AT_PHDR),
             size_of::<elf::ProgramHeader64<LE>>() as u64,
         );
-        let bytes = self.table(at, self.auxiliary(AT_PHNUM) * size)?;
+        let bytes = self.table(at, self.layout.auxiliary(AT_PHNUM) * size)?;
         let address_of = |kind| {
             let mut headers = items::<elf::ProgramHeader64<LE>>(&bytes).iter();
             headers

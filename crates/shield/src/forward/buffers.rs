@@ -2,13 +2,13 @@
 
 use alloc::{vec, vec::Vec};
 
-use platform::{Access, MOST_TRANSFER, Platform};
 use abi::calls::{Content, Sysno};
 use linux_raw_sys::general::UIO_MAXIOV;
+use platform::{Access, MOST_TRANSFER, Platform};
 use zerocopy::IntoBytes;
 
 use super::{Output, Place, UNREACHABLE, stage::Stager};
-use crate::{error::Result};
+use crate::error::Result;
 
 /// The most file data that a hole stands for. It exceeds every limit on a datagram or a value.
 const LONGEST_HOLE: u64 = 1 << 20;

@@ -3,25 +3,30 @@
 use alloc::{vec, vec::Vec};
 use core::ops::Range;
 
-use platform::{Access, Platform, Request};
-use abi::calls::{CLOSE_RANGE_CLOEXEC, Content, Errno, Reply, Sysno};
+use abi::calls::{Content, Errno, Reply, Sysno};
 use linux_raw_sys::{
-    general::{F_DUPFD, F_DUPFD_CLOEXEC, POLLERR, POLLHUP, POLLNVAL},
+    general::{POLLERR, POLLHUP, POLLNVAL},
     net::*,
 };
+use platform::{Access, Platform, Request};
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::{
-    Kind, Known, Output, Place, Staged,
+    Output, Place, Staged,
     message::{self, CONTROL_LENGTH, FLAGS},
 };
-use crate::{error::{Error, Result, ensure, recover}, host::{self, NANOSECONDS, split_reply}, memory::Space};
+use crate::{
+    descriptors::{Descriptors, Kind},
+    error::{Error, Result, ensure, recover},
+    memory::Space,
+    own::{self, NANOSECONDS, split_reply},
+};
 
 const EVENT_SIZE: usize = 12;
 
 struct Collector<'a, P> {
     space: &'a mut Space<P>,
-    known: &'a mut Known,
+    descriptors: &'a mut Descriptors,
     request: &'a Request,
     staged: &'a Staged,
 }
@@ -32,34 +37,35 @@ impl Staged {
     pub fn collect<P: Platform>(
         &self,
         space: &mut Space<P>,
-        known: &mut Known,
+        descriptors: &mut Descriptors,
         request: &Request,
         reply: i64,
+        is_alone: bool,
     ) -> Result<u64> {
         let number = self.call.number;
-        if number == Sysno::close {
-            // Linux closes the descriptor even when it reports an error.
-            known.closed(self.args[0] as u32..=self.args[0] as u32);
-        }
         if self.call.reply == Reply::Signed && i32::try_from(reply).is_ok() {
             return Ok(reply as u64);
         }
         let result = recover(split_reply(number, reply))?;
         let mut collector = Collector {
             space,
-            known,
+            descriptors,
             request,
             staged: self,
         };
         match result {
             Ok(value) => {
-                self.check(collector.known, value)?;
-                collector.remember(value as u32)?;
+                self.check(collector.descriptors, value)?;
+                (collector.descriptors).follow(number, &self.args, value as u32, is_alone)?;
+                if number == Sysno::memfd_create {
+                    collector.note_own_file(value as u32)?;
+                }
                 for output in self.outputs.iter() {
                     collector.output(output, value)?;
                 }
             }
             Err(errno) => {
+                (collector.descriptors).follow_failure(number, &self.args, errno)?;
                 for output in self.outputs.iter() {
                     collector.output_with_error(output, errno)?;
                 }
@@ -69,10 +75,10 @@ impl Staged {
     }
 
     #[inline(always)]
-    fn check(&self, known: &mut Known, value: u64) -> Result<()> {
+    fn check(&self, descriptors: &mut Descriptors, value: u64) -> Result<()> {
         let small = i32::MAX as u64;
         let limit = match self.call.reply {
-            Reply::NewFd => return known.opened(self.call.number, value),
+            Reply::NewFd => return descriptors.opened(self.call.number, value),
             Reply::SameFd(index) if value != u64::from(self.args[index] as u32) => {
                 return Err(Error::malformed(
                     self.call.number,
@@ -100,27 +106,9 @@ impl Staged {
 }
 
 impl<P: Platform> Collector<'_, P> {
-    /// Notes what later calls and replies are judged by.
-    #[inline(always)]
-    fn remember(&mut self, value: u32) -> Result<()> {
-        use Sysno as S;
-        let ([first, second, third, ..], known) =
-            (self.staged.args.map(|arg| arg as u32), &mut *self.known);
-        match (self.staged.call.number, second) {
-            (S::dup | S::dup2 | S::dup3, _) | (S::fcntl, F_DUPFD | F_DUPFD_CLOEXEC) => {
-                known.set(value, known.kind(first))
-            }
-            (S::close_range, _) if third & CLOSE_RANGE_CLOEXEC == 0 && first <= second => {
-                known.closed(first..=second)
-            }
-            (S::socket | S::accept | S::accept4, _) => known.set(value, Kind::Stream),
-            (S::epoll_create | S::epoll_create1, _) => known.set(value, Kind::OwnEvents),
-            (S::memfd_create, _) => {
-                if let Some(id) = known.file(&mut self.space.platform, value)? {
-                    known.set(value, Kind::OwnFile(id));
-                }
-            }
-            _ => {}
+    fn note_own_file(&mut self, fd: u32) -> Result<()> {
+        if let Some(id) = self.descriptors.file(&mut self.space.platform, fd)? {
+            self.descriptors.set(fd, Kind::OwnFile(id));
         }
         Ok(())
     }
@@ -160,8 +148,9 @@ impl<P: Platform> Collector<'_, P> {
             Output::Version(place, asked) => self.copy_if_changed(place, asked),
             Output::FdPair(place) => {
                 for fd in self.request.value::<[u32; 2]>(place.at) {
-                    self.known.opened(self.staged.call.number, fd.into())?;
-                    self.known.set(fd, Kind::Stream);
+                    self.descriptors
+                        .opened(self.staged.call.number, fd.into())?;
+                    self.descriptors.set(fd, Kind::Stream);
                 }
                 self.copy(place)
             }
@@ -218,7 +207,7 @@ impl<P: Platform> Collector<'_, P> {
                 if place.length < 8 || pair == [0; 2] {
                     return Ok(());
                 }
-                let is_free = pair.iter().all(|&fd| !self.known.is_open(fd));
+                let is_free = pair.iter().all(|&fd| !self.descriptors.is_open(fd));
                 self.require(is_free, "a descriptor that is open already")?;
                 self.copy(place)
             }
@@ -237,7 +226,7 @@ impl<P: Platform> Collector<'_, P> {
             return Ok(false);
         };
         let (fd, flags) = (self.staged.args[0], self.staged.args[flags] as u32);
-        let mut option = |name| host::socket_option(&mut self.space.platform, fd, name);
+        let mut option = |name| own::socket_option(&mut self.space.platform, fd, name);
         let protocols = [IPPROTO_TCP as u32, IPPROTO_MPTCP as u32];
         Ok(flags & (MSG_TRUNC | MSG_ERRQUEUE) == MSG_TRUNC
             && option(SO_TYPE)? == Some(SOCK_STREAM)
@@ -258,7 +247,7 @@ impl<P: Platform> Collector<'_, P> {
     }
 
     fn check_events(&mut self, place: Place) -> Result<()> {
-        if self.known.kind(self.staged.args[0] as u32) != Kind::OwnEvents {
+        if self.descriptors.kind(self.staged.args[0] as u32) != Kind::OwnEvents {
             return Ok(());
         }
         let mut data = (self.request.bytes(place.at, place.length))
@@ -266,7 +255,7 @@ impl<P: Platform> Collector<'_, P> {
             .filter_map(|event| u64::read_from_bytes(&event[4..]).ok());
         let forged = data.any(|data| {
             self.space.area(data).is_some()
-                && !(self.known.event_data).may_hold(&mut self.space.platform, data)
+                && !(self.descriptors.event_data).may_hold(&mut self.space.platform, data)
         });
         self.require(!forged, "a pointer that the program never gave it")
     }
@@ -278,7 +267,8 @@ impl<P: Platform> Collector<'_, P> {
         let parsed = message::descriptors(self.bytes(place)).zip(message::spans(self.bytes(place)));
         let (passed, spans) = parsed.ok_or_else(|| self.malformed("a damaged control message"))?;
         for fd in passed {
-            self.known.opened(self.staged.call.number, fd.into())?;
+            self.descriptors
+                .opened(self.staged.call.number, fd.into())?;
         }
         self.copy_spans(place, spans)?;
         self.copy(header.field(CONTROL_LENGTH, 8))?;

@@ -3,9 +3,9 @@
 use alloc::vec::Vec;
 use core::{mem::offset_of, ops::Range};
 
-use platform::{Platform};
 use abi::calls::Errno;
 use linux_raw_sys::net::{SCM_RIGHTS, SOL_SOCKET};
+use platform::Platform;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::{
@@ -13,7 +13,7 @@ use super::{
     sizes::{Form, LARGEST_ADDRESS},
     stage::Stager,
 };
-use crate::{error::{Result, ensure, recover}};
+use crate::error::{Result, ensure, recover};
 
 pub const MESSAGE_SIZE: usize = size_of::<Message>();
 pub const CONTROL_LENGTH: usize = offset_of!(Message, control_length);
@@ -115,7 +115,7 @@ impl<P: Platform> Stager<'_, P> {
         for fd in passed.unwrap_or_default() {
             let is_ours = self.space.platform.own_descriptor() == Some(fd as i32);
             ensure(!is_ours, Errno::EBADF)?;
-            self.known.send(self.space, fd);
+            self.descriptors.send(self.space, fd);
         }
         Ok(control)
     }

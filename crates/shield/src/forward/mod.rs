@@ -4,8 +4,6 @@
 
 mod buffers;
 mod collect;
-mod events;
-mod known;
 mod message;
 mod sets;
 mod sizes;
@@ -14,7 +12,6 @@ mod stage;
 use alloc::vec::Vec;
 
 use abi::calls::{Call, Content};
-pub use known::{Kind, Known};
 pub use message::{CONTROL_LENGTH, MESSAGE_SIZE, descriptors};
 use sizes::Form;
 

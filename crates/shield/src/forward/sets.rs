@@ -1,10 +1,10 @@
 //! The descriptors that `poll` and `select` wait for.
 
-use platform::{Access, Platform};
 use abi::calls::Len;
+use platform::{Access, Platform};
 
 use super::{Output, stage::Stager};
-use crate::{error::Result};
+use crate::error::Result;
 
 impl<P: Platform> Stager<'_, P> {
     pub fn polls(&mut self, address: u64, count: usize) -> Result<Option<usize>> {
@@ -25,7 +25,9 @@ impl<P: Platform> Stager<'_, P> {
         let Ok(asked) = u32::try_from(self.request.get(0) as i32) else {
             return Ok(None);
         };
-        let bits = self.known.within_table(&mut self.space.platform, asked)?;
+        let bits = self
+            .descriptors
+            .within_table(&mut self.space.platform, asked)?;
         self.request.set(0, bits.into());
         self.staged.capacity += u64::from(bits);
         let place = self.copy(address, bits.div_ceil(64) as usize * 8)?;

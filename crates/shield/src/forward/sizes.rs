@@ -1,11 +1,11 @@
 //! Buffers with a `socklen_t` that goes both ways: addresses, and the values of socket options.
 
-use platform::{Access, Platform};
 use abi::calls::{Arg, Errno, Sysno};
+use platform::{Access, Platform};
 use zerocopy::IntoBytes;
 
 use super::{MOST_ITEM_BYTES, Output, Place, stage::Stager};
-use crate::{error::Result};
+use crate::error::Result;
 
 pub const LARGEST_ADDRESS: u32 = 128;
 /// For a negative size, which a few protocols take for a large one.

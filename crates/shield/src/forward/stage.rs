@@ -1,15 +1,20 @@
 //! Copying a call's arguments out of the program.
 
-use platform::{Access, Platform, Request};
 use abi::calls::{Arg, Call, Content, Errno, Len, Sysno};
 use linux_raw_sys::general::{
     _LINUX_CAPABILITY_VERSION_1, _LINUX_CAPABILITY_VERSION_2, _LINUX_CAPABILITY_VERSION_3,
     EPOLL_CTL_DEL, PATH_MAX,
 };
+use platform::{Access, Platform, Request};
 use zerocopy::IntoBytes;
 
-use super::{Known, MOST_ITEM_BYTES, Output, Outputs, Place, Staged, UNREACHABLE};
-use crate::{error::{Result, ensure, recover}, identity::Identity, memory::Space};
+use super::{MOST_ITEM_BYTES, Output, Outputs, Place, Staged, UNREACHABLE};
+use crate::{
+    descriptors::Descriptors,
+    error::{Result, ensure, recover},
+    identity::Identity,
+    memory::Space,
+};
 
 /// Above every limit on descriptors.
 const NEVER_OPEN: u64 = i32::MAX as u64;
@@ -17,7 +22,7 @@ const NEVER_OPEN: u64 = i32::MAX as u64;
 pub struct Stager<'a, P> {
     pub space: &'a mut Space<P>,
     pub identity: &'a Identity,
-    pub known: &'a mut Known,
+    pub descriptors: &'a mut Descriptors,
     pub request: &'a mut Request,
     pub staged: &'a mut Staged,
 }
@@ -42,7 +47,7 @@ impl Staged {
         &mut self,
         space: &mut Space<P>,
         identity: &Identity,
-        known: &mut Known,
+        descriptors: &mut Descriptors,
         request: &mut Request,
     ) -> Result<()> {
         let call = self.call;
@@ -60,7 +65,7 @@ impl Staged {
         let mut stager = Stager {
             space,
             identity,
-            known,
+            descriptors,
             request,
             staged: self,
         };
@@ -140,7 +145,9 @@ impl<P: Platform> Stager<'_, P> {
                 // Before the call, since another process may get the event before we get the reply.
                 if self.staged.call.number == Sysno::epoll_ctl && place.length == length {
                     let data = self.request.value(place.at + 4);
-                    self.known.event_data.add(&mut self.space.platform, data);
+                    self.descriptors
+                        .event_data
+                        .add(&mut self.space.platform, data);
                 }
                 if matches!(arg, Arg::In(_)) {
                     return Ok(Some(place.at));
@@ -216,7 +223,7 @@ impl<P: Platform> Stager<'_, P> {
 
     fn string(&mut self, address: u64, is_path: bool) -> Result<usize> {
         Ok(match recover(self.space.path(address))? {
-            Ok(path) if is_path => self.request.push_string(self.identity.real_path(&path))?,
+            Ok(path) if is_path => self.request.push_string(&self.identity.real_path(&path))?,
             Ok(text) => self.request.push_string(&text)?,
             // It has no end, and only its length decides the error.
             Err(errno) => {

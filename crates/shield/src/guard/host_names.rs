@@ -2,21 +2,27 @@
 
 use alloc::{format, string::String, vec::Vec};
 
-use platform::{Platform};
 use abi::{calls::Errno, inherited::Location, manifest::Use, path};
 use linux_raw_sys::general::*;
+use platform::Platform;
 
+use super::Checker;
 use super::{
-    Intent, Kind,
+    Intent,
     decode::{Named, Operation},
     resolve::{Alias, HostPlace, Place, alias},
 };
-use crate::{error::{Result, ensure, recover}, host::file, relay::Step, state::Shield};
+use crate::descriptors::Origin;
+use crate::{
+    error::{Result, ensure, recover},
+    own::file,
+    step::Step,
+};
 
 /// Where `stat` and `statx` have the size.
 const SIZE_AT: [u64; 2] = [48, 40];
 
-impl<P: Platform> Shield<P> {
+impl<P: Platform> Checker<'_, P> {
     pub(super) fn named_call(&mut self, call: Named, args: &mut [u64; 6]) -> Result<Option<Step>> {
         let first = self.place_of(call.first, args)?;
         let second = call.second.map(|name| self.place_of(name, args));
@@ -42,10 +48,10 @@ impl<P: Platform> Shield<P> {
     }
 
     pub(super) fn getcwd(&mut self, [to, room, ..]: [u64; 6]) -> Result<Option<Step>> {
-        let mut path = match self.task.guard.directory.clone() {
+        let mut path = match self.guard.directory.clone() {
             Location::Private(inode) => self.path_of(inode)?,
             // With the host's answer, the program would go on to names that are not listed.
-            Location::Host(path) if self.task.guard.confines() => path,
+            Location::Host(path) if self.guard.confines() => path,
             Location::Host(_) => return Ok(None),
         };
         path.push(0);
@@ -56,7 +62,7 @@ impl<P: Platform> Shield<P> {
 
     /// The path to load for an `execve`, unless it is the one that the program gave.
     pub fn program_path(&mut self, folder: i32, given: &[u8]) -> Result<Option<Vec<u8>>> {
-        if !self.task.guard.is_active() {
+        if !self.guard.is_active() {
             return Ok(None);
         }
         let place = match given {
@@ -67,7 +73,7 @@ impl<P: Platform> Shield<P> {
             Place::Private(_) => {
                 self.refuse(Errno::EACCES, "private files cannot be executed".into())
             }
-            Place::Host(host) if self.task.guard.confines() => {
+            Place::Host(host) if self.guard.confines() => {
                 let named = host.path.filter(|path| alias(path).is_none());
                 Ok(Some(named.ok_or(Errno::EACCES)?))
             }
@@ -139,7 +145,9 @@ impl<P: Platform> Shield<P> {
             Open { flags, at, .. } => return self.open_host(place, flags, at, args),
             Stat(to) | Statx(to) => {
                 self.check_read(&place, Use::Look)?;
-                if let Some(Kind::Pinned(open)) = place.fd.and_then(|fd| self.task.guard.kind(fd)) {
+                if let Some(Origin::Pinned(open)) =
+                    place.fd.and_then(|fd| self.descriptors.origin(fd))
+                {
                     let at = to.wrapping_add(SIZE_AT[usize::from(matches!(operation, Statx(_)))]);
                     self.intend(Intent::Correct(at, open.file.copy.bytes.len() as u64));
                 }
@@ -162,17 +170,14 @@ impl<P: Platform> Shield<P> {
             Enter => {
                 self.check_read(&place, Use::Look)?;
                 let named = place.path.filter(|path| alias(path).is_none());
-                ensure(
-                    named.is_some() || !self.task.guard.confines(),
-                    Errno::EACCES,
-                )?;
+                ensure(named.is_some() || !self.guard.confines(), Errno::EACCES)?;
                 self.intend(Intent::Enter(named.unwrap_or_default()));
             }
             // `mkdir -p` tries each folder on the way, which need not be writable.
             MakeFolder(_) if self.is_there(&place)? => return Err(Errno::EEXIST.into()),
             // A device's node would open a door to it under an allowed name.
             MakeNode(mode) if matches!(mode & S_IFMT, S_IFCHR | S_IFBLK) => {
-                ensure(!self.task.guard.confines(), Errno::EPERM)?;
+                ensure(!self.guard.confines(), Errno::EPERM)?;
             }
             MakeLink(index) => {
                 self.check_write(&place)?;
@@ -193,12 +198,12 @@ impl<P: Platform> Shield<P> {
         args: &mut [u64; 6],
     ) -> Result<Option<u64>> {
         let path = place.path.clone().unwrap_or_default();
-        let rules = self.task.guard.rules.clone();
+        let rules = self.guard.rules.clone();
         if flags & O_PATH != 0 {
             self.check_read(&place, Use::Look)?;
         } else if flags & (O_ACCMODE | O_CREAT | O_TRUNC) != O_RDONLY {
             self.check_write(&place)?;
-        } else if self.task.guard.pins(&path) {
+        } else if self.guard.pins(&path) {
             return self.open_pinned(&path, flags).map(Some);
         } else if let Some(at) = at.filter(|_| rules.is_some_and(|rules| rules.lists(&path))) {
             if !self.allow(Use::Read(path.clone()))? {
@@ -215,7 +220,7 @@ impl<P: Platform> Shield<P> {
 
     fn is_there(&mut self, place: &HostPlace) -> Result<bool> {
         let path = place.path.clone().unwrap_or_default();
-        if !self.task.guard.confines() || !self.allow(Use::Look(path.clone()))? {
+        if !self.guard.confines() || !self.allow(Use::Look(path.clone()))? {
             return Ok(false);
         }
         let status = file::status_at(
@@ -238,7 +243,7 @@ impl<P: Platform> Shield<P> {
         let holds_aliases = matches!(&path[..], b"/" | b"/dev" | b"/dev/fd")
             || path::within(b"/proc", &path).is_some();
         let is_plain = path == target && alias(&path).is_none() && !holds_aliases;
-        if self.task.guard.confines() && !(is_plain && self.allow(Use::Write(path))?) {
+        if self.guard.confines() && !(is_plain && self.allow(Use::Write(path))?) {
             let why = "under a manifest, a new link must hold the whole path of a writable file";
             return self.refuse(Errno::EPERM, why.into());
         }
@@ -255,7 +260,7 @@ impl<P: Platform> Shield<P> {
         let Place::Private(spot) = self.place_of_descriptor(fd) else {
             return Ok(None);
         };
-        self.files.with(&mut self.space, spot.volume, |volume| {
+        self.files.with(self.space, spot.volume, |volume| {
             let node = spot.node(volume)?;
             volume.path_of(node).map(Some)
         })

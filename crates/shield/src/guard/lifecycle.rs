@@ -1,8 +1,7 @@
 //! Starting the guard, taking the owner's secrets, and passing on at `execve`.
 
-use alloc::{format, rc::Rc, vec::Vec};
+use alloc::{format, sync::Arc, vec::Vec};
 
-use platform::{Platform};
 use abi::{
     calls::{Errno, Sysno},
     inherited::{Inherited, Location, Open},
@@ -12,15 +11,24 @@ use abi::{
     path,
 };
 use linux_raw_sys::general::{O_CLOEXEC, S_IFDIR, S_IFREG};
+use platform::Platform;
 use trust::sealing::Key;
 
-use super::{Descriptor, Guard, Kind};
-use crate::{error::{End, Error, Result, describe, ensure, recover}, host::{self, Own, file}, private::{Files, Keeper, MOST_AT_ONCE}, rules::Rules, state::Shield};
+use super::Checker;
+use super::Guard;
+use crate::descriptors::Origin;
+use crate::{
+    error::{End, Error, Result, describe, ensure, recover},
+    own::{self, Own, file},
+    private::{Files, Keeper, MOST_AT_ONCE},
+    rules::Rules,
+};
+use core::sync::atomic::Ordering::Relaxed;
 
 pub(super) fn host_directory(platform: &mut impl Platform) -> Result<Vec<u8>> {
     let mut path = [0; 4096];
     let room = path.len() as u64;
-    host::call(
+    own::call(
         platform,
         Sysno::getcwd,
         &mut [Own::Out(&mut path), Own::Int(room)],
@@ -47,10 +55,10 @@ impl Guard {
             })?;
         }
         if !files.is_empty() {
-            guard.umask = host::simple(platform, Sysno::umask, [0])?;
-            host::simple(platform, Sysno::umask, [guard.umask.into()])?;
+            guard.umask = own::simple(platform, Sysno::umask, [0])?;
+            own::simple(platform, Sysno::umask, [guard.umask.into()])?;
         }
-        guard.rules = Some(Rc::new(rules));
+        guard.rules = Some(Arc::new(rules));
         Ok(guard)
     }
 
@@ -88,17 +96,17 @@ fn first_directory(platform: &mut impl Platform, rules: &Rules, files: &Files) -
         return Ok(Location::Private(files.root(volume)));
     }
     if rules.manifest().is_some() {
-        host::call(platform, Sysno::chdir, &mut [Own::Path(&path)], 0)?;
+        own::call(platform, Sysno::chdir, &mut [Own::Path(&path)], 0)?;
     }
     Ok(Location::Host(path))
 }
 
-impl<P: Platform> Shield<P> {
+impl<P: Platform> Checker<'_, P> {
     /// Opens the sealed folders, or goes on with what the last runtime had open.
-    pub fn open_files(&mut self) -> Result<()> {
-        if let Some(key) = self.launch.sealing_key.take() {
+    pub fn open_files(&mut self, key: Option<Key>) -> Result<()> {
+        if let Some(key) = key {
             let keeper = Keeper::Files {
-                paths: core::mem::take(&mut self.launch.marks),
+                paths: self.launch.marks.clone(),
                 accepts_rollback: self.launch.accepts_rollback,
             };
             self.give_sealing_key(key, &keeper)?;
@@ -111,30 +119,25 @@ impl<P: Platform> Shield<P> {
         }
         for (fd, open) in inherited.descriptors {
             let kind = match open {
-                Open::Host(path) => Kind::Host(path),
+                Open::Host(path) => Origin::Host(path),
                 Open::Pinned { path, offset } => self.load_pinned(&path, fd, offset)?,
-                Open::Private(handle) => Kind::Private(handle),
+                Open::Private(handle) => Origin::Private(handle),
             };
-            let descriptor = Descriptor {
-                kind,
-                closes_on_exec: false,
-            };
-            self.task.guard.descriptors.insert(fd, descriptor);
-            self.task.known.replaced(fd as u32);
+            self.track(fd, kind, false);
         }
         Ok(())
     }
 
     /// Until then, a sealed folder answers `ENOKEY`. A wrong key ends the run.
     pub fn give_sealing_key(&mut self, key: Key, keeper: &Keeper) -> Result<()> {
-        self.files.unseal(&mut self.space, key, keeper)
+        self.files.unseal(self.space, key, keeper)
     }
 
     /// Makes or replaces a file in a private folder, and the folders on the way to it.
     pub fn give_private_file(&mut self, path: &[u8], contents: &[u8]) -> Result<()> {
         let path = path::resolve(b"/", path);
         let (volume, rest) = self.files.locate(&path).ok_or(Errno::EXDEV)?;
-        self.files.with(&mut self.space, volume, |volume| {
+        self.files.with(self.space, volume, |volume| {
             let mut make = |end: usize, mode: u32| {
                 let entry = volume.find(&rest[..end])?;
                 entry
@@ -156,20 +159,20 @@ impl<P: Platform> Shield<P> {
     /// In a forked child that is to go its own way: it keeps a copy of the folders in memory, and
     /// loses the sealed ones until it gets their key.
     pub fn detach_private_files(&mut self) -> Result<()> {
-        self.files.detach(&mut self.space)?;
+        self.files.detach(self.space)?;
         let platform = &mut self.space.platform;
         let mut renewed: Vec<(u64, i32)> = Vec::new();
-        for (&fd, own) in &self.task.guard.descriptors {
-            let Kind::Private(handle) = own.kind else {
+        for (fd, own) in self.descriptors.iter() {
+            let Some(Origin::Private(handle)) = own.origin else {
                 continue;
             };
             let twin = renewed.iter().find(|(id, _)| *id == handle.description);
             let flags = if own.closes_on_exec { O_CLOEXEC } else { 0 };
             let from = match twin {
-                Some(&(_, twin)) => host::simple(platform, Sysno::dup, [twin as u64])? as i32,
+                Some(&(_, twin)) => own::simple(platform, Sysno::dup, [twin as u64])? as i32,
                 None => self.files.stand_in(platform, handle.description, 0)?,
             };
-            host::simple(
+            own::simple(
                 platform,
                 Sysno::dup3,
                 [from as u64, fd as u64, flags.into()],
@@ -181,12 +184,12 @@ impl<P: Platform> Shield<P> {
     }
 
     /// A run that loses what it wrote must not end as if all were well.
-    pub fn end_with_files(&mut self, end: End) -> End {
+    pub fn end_with_files(&mut self, end: End, borrows_memory: bool) -> End {
         // With a message, pageblind has stopped the run, and the files may be in doubt.
         if end.message.is_some() {
             return end;
         }
-        match self.leave_files() {
+        match self.leave_files(borrows_memory) {
             Ok(()) => end,
             Err(Error::Errno(errno)) => {
                 Error::failed(format!("cannot store a private file: {}", describe(errno)))
@@ -198,29 +201,34 @@ impl<P: Platform> Shield<P> {
 
     /// Stores what the program wrote through shared mappings, before they go with its memory, and
     /// marks the sealed folders.
-    fn leave_files(&mut self) -> Result<()> {
-        if !self.task.borrows_memory {
-            self.files.write_back(&mut self.space, &PROGRAM, false)?;
+    fn leave_files(&mut self, borrows_memory: bool) -> Result<()> {
+        if !borrows_memory {
+            self.files.write_back(self.space, &PROGRAM, false)?;
         }
-        self.files.mark(&mut self.space)
+        self.files.mark(self.space)
     }
 
     /// What the runtime needs that is to run the file pinned as `program`.
-    pub fn bequeath(&mut self, program: Vec<u8>) -> Result<Option<Inherited>> {
-        if !self.task.guard.is_active() {
+    pub fn bequeath(
+        &mut self,
+        program: Vec<u8>,
+        borrows_memory: bool,
+    ) -> Result<Option<Inherited>> {
+        if !self.guard.is_active() {
             return Ok(None);
         }
-        self.leave_files()?;
-        self.files.share(&mut self.space)?;
+        self.leave_files(borrows_memory)?;
+        self.files.share(self.space)?;
         let (mut descriptors, mut closed) = (Vec::new(), Vec::new());
-        for (&fd, own) in &self.task.guard.descriptors {
-            let open = match &own.kind {
-                Kind::Host(path) => Open::Host(path.clone()),
-                Kind::Pinned(open) => Open::Pinned {
+        for (fd, own) in self.descriptors.iter() {
+            let Some(origin) = &own.origin else { continue };
+            let open = match origin {
+                Origin::Host(path) => Open::Host(path.clone()),
+                Origin::Pinned(open) => Open::Pinned {
                     path: open.file.copy.name.clone(),
-                    offset: open.offset.get(),
+                    offset: open.offset.load(Relaxed),
                 },
-                Kind::Private(handle) => Open::Private(*handle),
+                Origin::Private(handle) => Open::Private(*handle),
             };
             match (own.closes_on_exec, open) {
                 (false, open) => descriptors.push((fd, open)),
@@ -230,7 +238,7 @@ impl<P: Platform> Shield<P> {
         }
         Ok(Some(Inherited {
             program,
-            directory: self.task.guard.directory.clone(),
+            directory: self.guard.directory.clone(),
             descriptors,
             private: self.files.handover(closed.into_iter()),
         }))

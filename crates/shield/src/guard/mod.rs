@@ -1,13 +1,13 @@
 //! Watching names and descriptors, for a manifest and for private files.
 //!
-//! Each call passes here first. Its paths are read once, resolved and checked, and only then does
-//! the host hear of it. Calls on pinned and private files are served here instead.
+//! Each call passes here before it is served or forwarded. Its paths are read once, resolved and
+//! checked, and only then does the host hear of it. Calls on pinned and private files
+//! are answered here.
 
 mod decode;
-mod descriptors;
 mod host_names;
+mod intents;
 mod lifecycle;
-mod mappings;
 mod pinned;
 mod ports;
 mod private_descriptors;
@@ -16,30 +16,52 @@ mod random;
 mod resolve;
 mod transfer;
 
-use alloc::{collections::BTreeMap, rc::Rc, string::String, vec::Vec};
+use alloc::{collections::BTreeMap, string::String, sync::Arc, vec::Vec};
 
-use platform::{Platform};
 use abi::{
     calls::{self, Arg, Errno, Sysno},
     inherited::Location,
+    launch::Launch,
     manifest::Use,
 };
-use descriptors::{Descriptor, Intent, Kind};
+use intents::Intent;
+use platform::Platform;
 
-use crate::{error::{Result, ensure}, loader::Gate, relay::Step, rules::Rules, state::Shield};
+use crate::{
+    descriptors::{Descriptors, Origin},
+    error::{Result, ensure, recover},
+    loader::Gate,
+    memory::Space,
+    own::Console,
+    private::Files,
+    random::Random,
+    rules::Rules,
+    step::Step,
+    threads::Threads,
+};
 
 /// What a process has of its own.
 #[derive(Clone, Default)]
 pub struct Guard {
-    rules: Option<Rc<Rules>>,
+    rules: Option<Arc<Rules>>,
     /// The path under which the running program is pinned.
     program: Vec<u8>,
     directory: Location,
-    /// Those that were opened by name.
-    descriptors: BTreeMap<i32, Descriptor>,
     /// For each thread in a forwarded call, what the call is for.
     intents: BTreeMap<u32, Intent>,
     umask: u32,
+}
+
+/// The guard, and what it judges by.
+pub struct Checker<'a, P> {
+    pub guard: &'a mut Guard,
+    pub space: &'a mut Space<P>,
+    pub files: &'a mut Files,
+    pub descriptors: &'a mut Descriptors,
+    pub threads: &'a Threads,
+    pub launch: &'a Launch,
+    pub console: &'a mut Console,
+    pub random: &'a mut Random,
 }
 
 impl Guard {
@@ -58,7 +80,7 @@ impl Guard {
         }
     }
 
-    fn confines(&self) -> bool {
+    pub fn confines(&self) -> bool {
         self.rules.as_ref().is_some_and(|rules| rules.confine())
     }
 
@@ -66,28 +88,17 @@ impl Guard {
         self.rules.as_ref().is_some_and(|rules| rules.pins(path))
     }
 
-    fn kind(&self, fd: i32) -> Option<&Kind> {
-        self.descriptors.get(&fd).map(|own| &own.kind)
+    pub fn allow(&self, platform: &mut impl Platform, wanted: Use) -> Result<bool> {
+        (self.rules.as_ref()).map_or(Ok(true), |rules| rules.allow(platform, wanted))
     }
 }
 
-impl<P: Platform> Shield<P> {
-    #[inline(never)]
-    pub fn guarded_call(&mut self, number: Sysno, mut args: [u64; 6]) -> Result<Step> {
-        let thread = self.task.thread().id;
-        self.task.guard.intents.remove(&thread);
-        let step = match self.intercept(number, &mut args) {
-            Ok(None) => self.dispatch_slowly(number, args),
-            Ok(Some(step)) => Ok(step),
-            Err(error) => Err(error),
-        };
-        self.space.checked_paths.clear();
-        step
-    }
-
+impl<P: Platform> Checker<'_, P> {
     /// `None` lets the call go on, with `args` as they are left.
-    fn intercept(&mut self, number: Sysno, args: &mut [u64; 6]) -> Result<Option<Step>> {
+    #[inline(never)]
+    pub fn judge(&mut self, number: Sysno, args: &mut [u64; 6]) -> Result<Option<Step>> {
         use Sysno as S;
+        self.guard.intents.remove(&self.thread());
         let kinds = calls::find(number, args).map_or(&[][..], |call| call.args);
         let is_descriptor = |index: usize| {
             kinds[index] == Arg::Fd || index == 1 && matches!(number, S::dup2 | S::dup3)
@@ -100,8 +111,8 @@ impl<P: Platform> Shield<P> {
                 Errno::EBADF,
             )?;
             let is_served =
-                |kind: &&Kind| !matches!(kind, Kind::Host(_)) || random::is_device(kind);
-            if let Some(kind) = self.task.guard.kind(fd).filter(is_served) {
+                |kind: &&Origin| !matches!(kind, Origin::Host(_)) || random::is_device(kind);
+            if let Some(kind) = self.descriptors.origin(fd).filter(is_served) {
                 served = Some((fd, kind.clone()));
             }
         }
@@ -109,39 +120,49 @@ impl<P: Platform> Shield<P> {
             return self.named_call(call, args);
         }
         match (number, served) {
-            (S::mmap, _) => self.guarded_mmap(*args).map(|at| Some(Step::Return(at))),
-            (S::munmap | S::mprotect | S::mremap | S::madvise | S::msync, _) => {
-                self.memory_call(number, *args).map(Some)
-            }
             // Its flags change how a path is resolved. Callers fall back on `openat`.
             (S::openat2, _) => Err(Errno::ENOSYS.into()),
             // After these, a name would no longer mean what was checked.
             (S::chroot | S::pidfd_getfd, _) => Err(Errno::EPERM.into()),
             (S::getcwd, _) => self.getcwd(*args),
-            (S::sync | S::syncfs, _) => self.files.sync(&mut self.space).map(|()| None),
+            (S::sync | S::syncfs, _) => self.files.sync(self.space).map(|()| None),
             (S::socket | S::socketpair | S::listen, None) => {
                 self.check_socket(number, *args).map(|()| None)
             }
-            (_, Some(_)) if descriptors::leaves_contents_alone(number, args) => Ok(None),
-            (_, Some((fd, Kind::Pinned(file)))) => self.pinned_call(number, fd, &file, *args),
-            (_, Some((_, Kind::Private(handle)))) => {
+            (_, Some(_)) if intents::leaves_contents_alone(number, args) => Ok(None),
+            (_, Some((fd, Origin::Pinned(file)))) => self.pinned_call(number, fd, &file, *args),
+            (_, Some((_, Origin::Private(handle)))) => {
                 self.private_call(number, handle, *args).map(Some)
             }
-            (_, Some((_, Kind::Host(_)))) => self.random_call(number, *args),
+            (_, Some((_, Origin::Host(_)))) => self.random_call(number, *args),
             (_, None) => Ok(None),
         }
     }
 
-    fn allow(&mut self, wanted: Use) -> Result<bool> {
-        let rules = self.task.guard.rules.as_ref();
-        rules.map_or(Ok(true), |rules| {
-            rules.allow(&mut self.space.platform, wanted)
-        })
+    fn thread(&self) -> u32 {
+        self.threads.list[self.threads.current].id
     }
 
-    /// Fails with `errno`, and says why once.
+    fn allow(&mut self, wanted: Use) -> Result<bool> {
+        self.guard.allow(&mut self.space.platform, wanted)
+    }
+
     fn refuse<T>(&mut self, errno: Errno, why: String) -> Result<T> {
-        self.console.note(&mut self.space.platform, why);
-        Err(errno.into())
+        self.console.refuse(&mut self.space.platform, errno, why)
+    }
+}
+
+/// Says why a private file's contents are busy.
+pub fn explain_claim<T>(
+    console: &mut Console,
+    platform: &mut impl Platform,
+    result: Result<T>,
+) -> Result<T> {
+    match recover(result)? {
+        Err(Errno::EBUSY) => {
+            let why = "a shared mapping keeps a private file from other processes and mappings";
+            console.refuse(platform, Errno::EBUSY, why.into())
+        }
+        result => Ok(result?),
     }
 }

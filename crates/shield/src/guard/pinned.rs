@@ -1,45 +1,42 @@
 //! Descriptors of pinned files, which read from the checked copy.
 
-use alloc::{format, rc::Rc};
-use core::cell::Cell;
+use alloc::{format, sync::Arc};
+use core::sync::atomic::Ordering::Relaxed;
 
-use platform::{Platform};
 use abi::calls::{Errno, Sysno};
 use linux_raw_sys::{general::*, ioctl::FICLONE};
+use platform::Platform;
 
-use super::{
-    Kind,
-    transfer::{self, Transfer},
+use super::Checker;
+use super::transfer::{self, Transfer};
+use crate::descriptors::{OpenPinned, Origin};
+use crate::{
+    error::{Result, ensure, recover},
+    own::{self, Own, file},
+    step::Step,
 };
-use crate::{error::{Result, ensure, recover}, host::{self, Own, file}, relay::Step, rules::Pinned, state::Shield};
 
 const SENT_AT_ONCE: u64 = 64 << 10;
 
-pub struct OpenPinned {
-    pub file: Pinned,
-    pub offset: Cell<u64>,
-}
-
-impl<P: Platform> Shield<P> {
+impl<P: Platform> Checker<'_, P> {
     pub(super) fn open_pinned(&mut self, path: &[u8], flags: u32) -> Result<u64> {
         let kept = flags & (O_CLOEXEC | O_DIRECTORY | O_NOFOLLOW | O_NONBLOCK);
         let args = &mut [
             Own::Path(path),
             Own::Int((O_RDONLY | O_NOCTTY | kept).into()),
         ];
-        let fd = host::call(&mut self.space.platform, Sysno::open, args, i32::MAX as u64)? as i32;
+        let fd = own::call(&mut self.space.platform, Sysno::open, args, i32::MAX as u64)? as i32;
         let kind = self.load_pinned(path, fd, 0);
         let kind = kind.inspect_err(|_| file::close(&mut self.space.platform, fd))?;
         self.adopt(fd, kind, flags)
     }
 
-    pub(super) fn load_pinned(&mut self, path: &[u8], fd: i32, offset: u64) -> Result<Kind> {
+    pub(super) fn load_pinned(&mut self, path: &[u8], fd: i32, offset: u64) -> Result<Origin> {
         let source = self
-            .task
             .guard
             .gate()
             .source(&mut self.space.platform, path, fd)?;
-        Ok(Kind::Pinned(Rc::new(OpenPinned {
+        Ok(Origin::Pinned(Arc::new(OpenPinned {
             file: source.pinned.ok_or(Errno::EACCES)?,
             offset: offset.into(),
         })))
@@ -52,15 +49,15 @@ impl<P: Platform> Shield<P> {
         open: &OpenPinned,
         args: [u64; 6],
     ) -> Result<Option<Step>> {
-        let (copy, own) = (&open.file.copy, open.offset.get());
-        let value = match Transfer::decode(&mut self.space, number, args)? {
+        let (copy, own) = (&open.file.copy, open.offset.load(Relaxed));
+        let value = match Transfer::decode(self.space, number, args)? {
             Some(transfer) if transfer.writes => return Err(Errno::EBADF.into()),
             Some(mut transfer) => {
                 let bytes = copy.part(transfer.offset.unwrap_or(own), transfer.left());
                 if transfer.offset.is_none() {
                     self.move_offset(fd, open, own + bytes.len() as u64, true)?;
                 }
-                transfer.scatter(&mut self.space, bytes)?;
+                transfer.scatter(self.space, bytes)?;
                 bytes.len() as u64
             }
             None if number == Sysno::lseek => {
@@ -83,10 +80,10 @@ impl<P: Platform> Shield<P> {
     /// not hold up the other threads here.
     fn send_pinned(&mut self, fd: i32, open: &OpenPinned, args: [u64; 6]) -> Result<u64> {
         let [to, _, position, count, ..] = args;
-        let flags = host::simple(&mut self.space.platform, Sysno::fcntl, [to, F_GETFL.into()])?;
+        let flags = own::simple(&mut self.space.platform, Sysno::fcntl, [to, F_GETFL.into()])?;
         ensure(flags & O_NONBLOCK != 0, Errno::EINVAL)?;
         let given = self.space.get_unless_null::<u64>(position)?;
-        let from = given.unwrap_or(open.offset.get());
+        let from = given.unwrap_or(open.offset.load(Relaxed));
         ensure(from as i64 >= 0 && count as i64 >= 0, Errno::EINVAL)?;
 
         // A short count tells nginx that the socket is full, so go on until it is.
@@ -98,7 +95,7 @@ impl<P: Platform> Shield<P> {
                 break;
             }
             let words = &mut [Own::Int(to), Own::In(part), Own::Int(length)];
-            match recover(host::call(
+            match recover(own::call(
                 &mut self.space.platform,
                 Sysno::write,
                 words,
@@ -122,18 +119,18 @@ impl<P: Platform> Shield<P> {
         let args = match relative {
             true => [
                 fd as u64,
-                to.wrapping_sub(open.offset.get()),
+                to.wrapping_sub(open.offset.load(Relaxed)),
                 SEEK_CUR.into(),
             ],
             false => [fd as u64, to, SEEK_SET.into()],
         };
         let platform = &mut self.space.platform;
-        if host::call(platform, Sysno::lseek, &mut args.map(Own::Int), u64::MAX)? != to {
+        if own::call(platform, Sysno::lseek, &mut args.map(Own::Int), u64::MAX)? != to {
             let name = open.file.name();
             let why = format!("processes cannot share an offset in the pinned file {name}");
             return self.refuse(Errno::ESTALE, why);
         }
-        open.offset.set(to);
+        open.offset.store(to, Relaxed);
         Ok(())
     }
 }

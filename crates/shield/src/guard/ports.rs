@@ -2,16 +2,23 @@
 
 use alloc::format;
 
-use platform::{Platform};
 use abi::{
     calls::{Errno, Sysno},
     manifest::Use,
 };
 use linux_raw_sys::{general::AT_FDCWD, net::*};
+use platform::Platform;
+use platform::Request;
 use zerocopy::IntoBytes;
 
-use super::{Intent, Kind, resolve::Place};
-use crate::{error::{Result, ensure}, forward::{self, CONTROL_LENGTH, Staged}, host::{self, Own}, state::Shield};
+use super::Checker;
+use super::{Intent, resolve::Place};
+use crate::descriptors::Origin;
+use crate::{
+    error::{Result, ensure},
+    forward::{self, CONTROL_LENGTH, Staged},
+    own::{self, Own},
+};
 
 const TCP: u32 = IPPROTO_TCP as u32;
 const UDP: u32 = IPPROTO_UDP as u32;
@@ -19,9 +26,9 @@ const UDP: u32 = IPPROTO_UDP as u32;
 const NAME_LENGTH: usize = 8;
 const CONTROL: usize = 32;
 
-impl<P: Platform> Shield<P> {
+impl<P: Platform> Checker<'_, P> {
     pub(super) fn check_socket(&mut self, number: Sysno, args: [u64; 6]) -> Result<()> {
-        if !self.task.guard.confines() {
+        if !self.guard.confines() {
             return Ok(());
         }
         if number == Sysno::listen {
@@ -39,54 +46,51 @@ impl<P: Platform> Shield<P> {
 
     /// Checks the very bytes that the host will get.
     #[inline(never)]
-    pub fn guard_request(&mut self, staged: &Staged) -> Result<()> {
-        let request = &self.request;
+    pub fn check_request(&mut self, staged: &Staged, request: &mut Request) -> Result<()> {
         let argument = |index| Some((request.pointer(index)?, request.get(index + 1) as usize));
         let address = match staged.call.number {
             Sysno::bind | Sysno::connect => argument(1),
             Sysno::sendto => argument(4),
             Sysno::sendmsg if request.pointer(1).is_some() => {
                 let header = request.get(1) as usize;
-                self.check_passed(header)?;
+                self.check_passed(request, header)?;
                 let length = request.value::<u32>(header + NAME_LENGTH) as usize;
                 request.inner_pointer(header).map(|at| (at, length))
             }
-            Sysno::fcntl => return self.stage_lock(),
+            Sysno::fcntl => return self.stage_lock(request),
             _ => None,
         };
         let Some((at, length)) = address else {
             return Ok(());
         };
-        let address = self.request.bytes(at, length).to_vec();
+        let address = request.bytes(at, length).to_vec();
         self.check_address(staged.call.number, &address)
     }
 
-    fn stage_lock(&mut self) -> Result<()> {
-        let thread = self.task.thread().id;
-        if let Some(Intent::Lock(lock)) = self.task.guard.intents.get(&thread) {
-            let at = self.request.push(lock.as_bytes())?;
-            self.request.point(2, at);
+    fn stage_lock(&mut self, request: &mut Request) -> Result<()> {
+        let thread = self.thread();
+        if let Some(Intent::Lock(lock)) = self.guard.intents.get(&thread) {
+            let at = request.push(lock.as_bytes())?;
+            request.point(2, at);
         }
         Ok(())
     }
 
     /// Whoever got a private or pinned file's descriptor would not get that file.
-    fn check_passed(&self, header: usize) -> Result<()> {
-        let Some(at) = self.request.inner_pointer(header + CONTROL) else {
+    fn check_passed(&self, request: &Request, header: usize) -> Result<()> {
+        let Some(at) = request.inner_pointer(header + CONTROL) else {
             return Ok(());
         };
-        let control = self
-            .request
-            .bytes(at, self.request.value(header + CONTROL_LENGTH));
+        let control = request.bytes(at, request.value(header + CONTROL_LENGTH));
         for fd in forward::descriptors(control).ok_or(Errno::EINVAL)? {
             let fd = fd as i32;
             ensure(
                 self.files.own_descriptors().all(|own| own != fd),
                 Errno::EBADF,
             )?;
-            let kind = self.task.guard.kind(fd);
+            let kind = self.descriptors.origin(fd);
             ensure(
-                matches!(kind, None | Some(Kind::Host(_))),
+                matches!(kind, None | Some(Origin::Host(_))),
                 Errno::EOPNOTSUPP,
             )?;
         }
@@ -105,7 +109,7 @@ impl<P: Platform> Shield<P> {
                 let port = u16::from_be_bytes(*rest.first_chunk().ok_or(Errno::EINVAL)?);
                 self.check_port(port, number == Sysno::bind)
             }
-            _ => ensure(!self.task.guard.confines(), Errno::EAFNOSUPPORT),
+            _ => ensure(!self.guard.confines(), Errno::EAFNOSUPPORT),
         }
     }
 
@@ -123,7 +127,7 @@ impl<P: Platform> Shield<P> {
 
     fn check_socket_path(&mut self, number: Sysno, name: &[u8]) -> Result<()> {
         let given = name.split(|&byte| byte == 0).next().unwrap_or_default();
-        if given.is_empty() && self.task.guard.confines() {
+        if given.is_empty() && self.guard.confines() {
             let why = "a manifest cannot allow a socket without a path";
             return self.refuse(Errno::EACCES, why.into());
         } else if given.is_empty() {
@@ -150,9 +154,9 @@ impl<P: Platform> Shield<P> {
             Own::Out(address.as_mut_bytes()),
             Own::InOut(length.as_mut_bytes()),
         ];
-        host::call(&mut self.space.platform, Sysno::getsockname, args, 0)?;
+        own::call(&mut self.space.platform, Sysno::getsockname, args, 0)?;
         let port = u16::from_be(address[1]);
-        let rules = self.task.guard.rules.as_ref();
+        let rules = self.guard.rules.as_ref();
         let listed = rules.and_then(|rules| Some(rules.manifest()?.host.listen.contains(&port)));
         match u32::from(address[0]) {
             AF_INET | AF_INET6 if !listed.unwrap_or(port != 0) => self.check_port(0, true),

@@ -2,7 +2,6 @@
 
 use alloc::vec;
 
-use platform::{Platform};
 use abi::{
     calls::{Errno, Sysno as S},
     inherited::Handle,
@@ -11,17 +10,24 @@ use linux_raw_sys::{
     general::*,
     ioctl::{FICLONE, FIONBIO, FIONREAD},
 };
+use platform::Platform;
 use trust::sealing::Description;
 
+use super::Checker;
+use super::explain_claim;
 use super::{
     Intent,
     transfer::{self, Transfer},
 };
-use crate::{error::{Result, ensure, recover}, private::{self, Lock, MOST_AT_ONCE, Volume}, relay::Step, state::Shield};
+use crate::{
+    error::{Result, ensure, recover},
+    private::{self, Lock, MOST_AT_ONCE, Volume},
+    step::Step,
+};
 
 const SETTABLE: u32 = O_APPEND | O_NONBLOCK;
 
-impl<P: Platform> Shield<P> {
+impl<P: Platform> Checker<'_, P> {
     pub(super) fn private_call(
         &mut self,
         number: S,
@@ -33,7 +39,7 @@ impl<P: Platform> Shield<P> {
             (S::flock, _) => return self.lock_whole(handle, args),
             (S::fcntl, F_SETLK | F_SETLKW) => {
                 let lock = self.space.get(args[2])?;
-                let (fd, lock) = self.files.with(&mut self.space, volume, |volume| {
+                let (fd, lock) = self.files.with(self.space, volume, |volume| {
                     volume.translate(handle, lock, true)
                 })?;
                 return self.send_lock(fd, command, lock);
@@ -41,12 +47,12 @@ impl<P: Platform> Shield<P> {
             (S::ioctl, FICLONE) => return Err(Errno::EOPNOTSUPP.into()),
             _ => transfer::bypass(number).map_or(Ok(()), Err)?,
         }
-        let value = self.files.with(&mut self.space, volume, |volume| {
+        let value = self.files.with(self.space, volume, |volume| {
             let mut own = volume.description(handle)?;
             let value = serve(volume, handle, &mut own, number, args)?;
             volume.update(handle, own).map(|()| value)
         });
-        self.explain_claim(value).map(Step::Return)
+        explain_claim(self.console, &mut self.space.platform, value).map(Step::Return)
     }
 
     fn lock_whole(&mut self, handle: Handle, [fd, operation, ..]: [u64; 6]) -> Result<Step> {
@@ -71,7 +77,10 @@ impl<P: Platform> Shield<P> {
     /// As a call of the program's, so that other threads and signals go on while it waits.
     fn send_lock(&mut self, fd: i32, command: u32, lock: Lock) -> Result<Step> {
         self.intend(Intent::Lock(lock));
-        self.forward_as(S::fcntl, [fd as u64, command.into(), 0, 0, 0, 0])
+        Ok(Step::Forward(
+            S::fcntl,
+            [fd as u64, command.into(), 0, 0, 0, 0],
+        ))
     }
 }
 

@@ -1,15 +1,22 @@
 //! Calls that name private files.
 
-use platform::{Platform};
 use abi::{calls::Errno, inherited::Location};
 use linux_raw_sys::general::*;
+use platform::Platform;
 
+use super::Checker;
+use super::explain_claim;
 use super::{
-    Kind,
     decode::{Operation, Unit},
     resolve::{Ending, Spot, Target},
 };
-use crate::{error::{Result, ensure}, host::NANOSECONDS, memory::Space, private::{Entry, Time, Volume}, state::Shield};
+use crate::descriptors::Origin;
+use crate::{
+    error::{Result, ensure},
+    memory::Space,
+    own::NANOSECONDS,
+    private::{Entry, Time, Volume},
+};
 
 impl Spot {
     /// What is there now.
@@ -75,16 +82,16 @@ impl Spot {
     }
 }
 
-impl<P: Platform> Shield<P> {
+impl<P: Platform> Checker<'_, P> {
     pub(super) fn private_name(&mut self, operation: Operation, spot: &Spot) -> Result<u64> {
         use Operation::*;
-        let permissions = 0o7777 & !self.task.guard.umask;
+        let permissions = 0o7777 & !self.guard.umask;
         if let Open { flags, mode, .. } = operation {
             return self.open_private(spot, flags, mode & permissions);
         }
-        let directory = &mut self.task.guard.directory;
+        let directory = &mut self.guard.directory;
         self.files
-            .with(&mut self.space, spot.volume, |volume| match operation {
+            .with(self.space, spot.volume, |volume| match operation {
                 MakeFolder(mode) => spot.create(volume, S_IFDIR | mode & permissions).map(drop),
                 MakeNode(mode) if matches!(mode & S_IFMT, 0 | S_IFREG) => {
                     spot.create(volume, S_IFREG | mode & permissions).map(drop)
@@ -116,7 +123,7 @@ impl<P: Platform> Shield<P> {
         from: &Spot,
         to: &Spot,
     ) -> Result<()> {
-        self.files.with(&mut self.space, from.volume, |volume| {
+        self.files.with(self.space, from.volume, |volume| {
             if matches!(operation, Operation::Rename(_)) {
                 // Linux walks to both names before it misses either.
                 from.find(volume).and(to.find(volume))?;
@@ -142,11 +149,11 @@ impl<P: Platform> Shield<P> {
             flags & O_ACCMODE != O_ACCMODE && !makes_folder,
             Errno::EINVAL,
         )?;
-        let opened = self.files.with(&mut self.space, spot.volume, |volume| {
+        let opened = self.files.with(self.space, spot.volume, |volume| {
             volume.open(flags, |volume| spot.open(volume, flags, mode))
         });
-        let (fd, handle) = self.explain_claim(opened)?;
-        self.adopt(fd, Kind::Private(handle), flags)
+        let (fd, handle) = explain_claim(self.console, &mut self.space.platform, opened)?;
+        self.adopt(fd, Origin::Private(handle), flags)
     }
 }
 

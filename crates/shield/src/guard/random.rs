@@ -1,25 +1,24 @@
 //! `/dev/urandom`, which a host could fill with bytes of its choice.
 
-use platform::{Platform};
 use abi::calls::Sysno;
+use platform::Platform;
 use rand_core::Rng;
 
-use super::{
-    Kind,
-    transfer::{self, Transfer},
-};
-use crate::{error::Result, relay::Step, state::Shield};
+use super::Checker;
+use super::transfer::{self, Transfer};
+use crate::descriptors::Origin;
+use crate::{error::Result, step::Step};
 
 /// A longer read is cut short, so that other threads and signals get their turn.
 const MOST_BYTES: u64 = 32 << 20;
 
-pub fn is_device(kind: &Kind) -> bool {
-    matches!(kind, Kind::Host(path) if matches!(&path[..], b"/dev/urandom" | b"/dev/random"))
+pub fn is_device(kind: &Origin) -> bool {
+    matches!(kind, Origin::Host(path) if matches!(&path[..], b"/dev/urandom" | b"/dev/random"))
 }
 
-impl<P: Platform> Shield<P> {
+impl<P: Platform> Checker<'_, P> {
     pub(super) fn random_call(&mut self, number: Sysno, args: [u64; 6]) -> Result<Option<Step>> {
-        let transfer = Transfer::decode(&mut self.space, number, args)?;
+        let transfer = Transfer::decode(self.space, number, args)?;
         let Some(mut transfer) = transfer.filter(|own| !own.writes) else {
             return transfer::bypass(number).map_or(Ok(None), |errno| Err(errno.into()));
         };
@@ -28,7 +27,7 @@ impl<P: Platform> Shield<P> {
         for done in (0..total).step_by(block.len()) {
             let part = &mut block[..(total - done).min(4096)];
             stream.fill_bytes(part);
-            transfer.scatter(&mut self.space, part)?;
+            transfer.scatter(self.space, part)?;
         }
         Ok(Some(Step::Return(total as u64)))
     }

@@ -2,16 +2,21 @@
 
 use alloc::{format, vec::Vec};
 
-use platform::{Platform};
 use abi::{
     calls::Errno,
     inherited::{Inode, Location},
     path,
 };
 use linux_raw_sys::general::AT_FDCWD;
+use platform::Platform;
 
-use super::{Kind, decode::Name};
-use crate::{error::{Result, ensure}, host::file, state::Shield};
+use super::Checker;
+use super::decode::Name;
+use crate::descriptors::Origin;
+use crate::{
+    error::{Result, ensure},
+    own::file,
+};
 
 pub enum Place {
     Host(HostPlace),
@@ -114,7 +119,7 @@ pub fn alias(path: &[u8]) -> Option<Alias<'_>> {
     }
 }
 
-impl<P: Platform> Shield<P> {
+impl<P: Platform> Checker<'_, P> {
     /// Leaves in `args` what the host is to hear, if the place is the host's.
     pub(super) fn place_of(&mut self, name: Name, args: &mut [u64; 6]) -> Result<Place> {
         let (folder, index, follows, may_be_empty) = match name {
@@ -146,10 +151,10 @@ impl<P: Platform> Shield<P> {
     }
 
     pub(super) fn place_of_descriptor(&self, fd: i32) -> Place {
-        let path = match (self.task.guard.kind(fd), &self.task.guard.directory) {
-            (Some(Kind::Private(handle)), _) => return handle.inode.into(),
-            (Some(Kind::Host(path)), _) => Some(path.clone()),
-            (Some(Kind::Pinned(open)), _) => Some(open.file.copy.name.clone()),
+        let path = match (self.descriptors.origin(fd), &self.guard.directory) {
+            (Some(Origin::Private(handle)), _) => return handle.inode.into(),
+            (Some(Origin::Host(path)), _) => Some(path.clone()),
+            (Some(Origin::Pinned(open)), _) => Some(open.file.copy.name.clone()),
             (None, Location::Private(inode)) if fd == AT_FDCWD => return (*inode).into(),
             (None, Location::Host(path)) if fd == AT_FDCWD => Some(path.clone()),
             (None, _) => None,
@@ -169,7 +174,7 @@ impl<P: Platform> Shield<P> {
         };
         let ending = Ending::of(given);
         let literal = path::resolve(&base, given);
-        let own = format!("/proc/{}", self.task.identity.pid);
+        let own = format!("/proc/{}", self.threads.identity.pid);
         let mut path = match path::within(own.as_bytes(), &literal) {
             Some(rest) => path::resolve(b"/proc/self", rest),
             None => literal.clone(),
@@ -198,8 +203,8 @@ impl<P: Platform> Shield<P> {
                     private => return Ok(private),
                 }
             }
-            Some(Alias::Executable) if follows && self.task.guard.confines() => {
-                path = self.task.guard.program.clone();
+            Some(Alias::Executable) if follows && self.guard.confines() => {
+                path = self.guard.program.clone();
                 told = path.clone();
             }
             Some(Alias::Unknowable(is_link)) => ensure(is_link && !follows, Errno::EACCES)?,
@@ -220,13 +225,13 @@ impl<P: Platform> Shield<P> {
     }
 
     pub(super) fn path_of(&mut self, inode: Inode) -> Result<Vec<u8>> {
-        (self.files).with(&mut self.space, inode.volume, |own| own.path_of(inode.node))
+        (self.files).with(self.space, inode.volume, |own| own.path_of(inode.node))
     }
 
     /// The path that names start from, and whether it is private.
     fn base(&mut self, fd: i32) -> Result<(Vec<u8>, bool)> {
         match self.place_of_descriptor(fd) {
-            Place::Private(spot) => self.files.with(&mut self.space, spot.volume, |volume| {
+            Place::Private(spot) => self.files.with(self.space, spot.volume, |volume| {
                 let node = spot.node(volume)?;
                 ensure(volume.is_folder(node)?, Errno::ENOTDIR)?;
                 Ok((volume.path_of(node)?, true))
@@ -236,7 +241,7 @@ impl<P: Platform> Shield<P> {
             }) => Ok((path, false)),
             Place::Host(_) => {
                 file::status(&mut self.space.platform, fd)?;
-                ensure(!self.task.guard.confines(), Errno::EACCES)?;
+                ensure(!self.guard.confines(), Errno::EACCES)?;
                 let name = file::name(&mut self.space.platform, fd).ok_or(Errno::EACCES)?;
                 Ok((path::resolve(b"/", &name), false))
             }
@@ -249,7 +254,7 @@ impl<P: Platform> Shield<P> {
         let mut climbs = (0..names.len()).filter(|&index| names[index] == b"..");
         climbs.any(|index| {
             let from = || path::resolve(base, &names[..index].join(&b'/'));
-            self.task.guard.confines() || self.files.locate(&from()).is_some()
+            self.guard.confines() || self.files.locate(&from()).is_some()
         })
     }
 }

@@ -2,12 +2,15 @@
 
 use alloc::{vec, vec::Vec};
 
-use platform::{Access, MOST_TRANSFER, Platform};
 use abi::calls::{Errno, Sysno as S};
 use linux_raw_sys::general::{SEEK_CUR, SEEK_DATA, SEEK_END, SEEK_HOLE, SEEK_SET, UIO_MAXIOV};
+use platform::{Access, MOST_TRANSFER, Platform};
 use zerocopy::IntoBytes;
 
-use crate::{error::{Result, ensure}, memory::Space};
+use crate::{
+    error::{Result, ensure},
+    memory::Space,
+};
 
 pub struct Transfer {
     pub writes: bool,

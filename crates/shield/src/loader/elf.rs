@@ -3,12 +3,12 @@
 use alloc::{format, vec::Vec};
 use core::ops::Range;
 
-use platform::{Access, Platform};
 use abi::{
     calls::Errno,
     layout::{PAGE_SIZE, PROGRAM, page_floor},
 };
 use object::{LittleEndian as LE, elf, pod};
+use platform::{Access, Platform};
 
 use super::{Failure, source::Source};
 

@@ -2,14 +2,14 @@
 
 use alloc::{vec, vec::Vec};
 
-use platform::{Platform};
 use abi::calls::{Errno, Sysno};
 use linux_raw_sys::general::{
     AT_EACCESS, AT_EMPTY_PATH, O_NONBLOCK, O_RDONLY, S_IFDIR, S_IFMT, X_OK,
 };
+use platform::Platform;
 
 use super::{Failure, Gate, elf::Elf, source::Source};
-use crate::{host::{self, Own, file}};
+use crate::own::{self, Own, file};
 
 /// How much of a `#!` line Linux reads, and how deep it follows them.
 const FIRST_BYTES: u64 = 256;
@@ -181,7 +181,7 @@ fn check_executable(platform: &mut impl Platform, fd: i32) -> Result<(), Failure
         return Err(Failure::new(Errno::EACCES, why.into()));
     }
     let flags = Own::Int((AT_EACCESS | AT_EMPTY_PATH).into());
-    host::call(
+    own::call(
         platform,
         Sysno::faccessat2,
         &mut [

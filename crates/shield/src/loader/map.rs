@@ -2,14 +2,18 @@
 
 use alloc::{format, vec};
 
-use platform::{Platform};
 use abi::{
     calls::Errno,
     layout::{CODE, PAGE_SIZE, TABLE, page_floor},
 };
+use platform::Platform;
 
 use super::{Failure, elf::Elf};
-use crate::{code::Code, host::Console, memory::{NewMapping, Space, Zone}};
+use crate::{
+    code::Code,
+    memory::{NewMapping, Space, Zone},
+    own::Console,
+};
 
 /// Gives what was added to the file's addresses.
 pub fn map<P: Platform>(

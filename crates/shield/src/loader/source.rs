@@ -1,12 +1,16 @@
 //! A file to load: the host's, or the checked copy of a pinned one.
 
-use alloc::{borrow::Cow, rc::Rc, vec::Vec};
+use alloc::{borrow::Cow, sync::Arc, vec::Vec};
 
-use platform::{Platform};
 use abi::{calls::Errno, manifest::Use, path};
+use platform::Platform;
 
 use super::Failure;
-use crate::{error::Result, host::file, rules::{Pinned, Rules}};
+use crate::{
+    error::Result,
+    own::file,
+    rules::{Pinned, Rules},
+};
 
 #[derive(Clone)]
 pub struct Source {
@@ -17,7 +21,7 @@ pub struct Source {
 /// The rules for what may be loaded, if there are any.
 #[derive(Clone, Copy)]
 pub struct Gate<'a> {
-    pub rules: Option<&'a Rc<Rules>>,
+    pub rules: Option<&'a Arc<Rules>>,
     /// The working directory, unless it is private.
     pub directory: Option<&'a [u8]>,
 }

@@ -3,13 +3,17 @@
 use alloc::vec::Vec;
 use core::ops::Range;
 
-use platform::{Access, Platform};
 use abi::{calls::Errno, layout::PAGE_SIZE};
 use linux_raw_sys::{auxvec::*, general::RLIMIT_STACK};
+use platform::{Access, Platform};
 use zerocopy::IntoBytes;
 
 use super::{elf::HEADER_SIZE, find::Executable};
-use crate::{error::Result, host, memory::{NewMapping, Space, Zone}};
+use crate::{
+    error::Result,
+    memory::{NewMapping, Space, Zone},
+    own,
+};
 
 /// The stack starts with the size of its limit, within these bounds.
 const SIZES: Range<u64> = 256 << 10..1 << 30;
@@ -46,7 +50,7 @@ pub fn build<P: Platform>(space: &mut Space<P>, contents: &Contents) -> Result<S
     let Executable {
         program, arguments, ..
     } = contents.executable;
-    let size = host::limit(&mut space.platform, RLIMIT_STACK)?
+    let size = own::limit(&mut space.platform, RLIMIT_STACK)?
         .clamp(SIZES.start, SIZES.end)
         .next_multiple_of(PAGE_SIZE);
     let bottom = space

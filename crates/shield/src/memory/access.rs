@@ -3,16 +3,16 @@
 use alloc::vec::Vec;
 use core::ops::Range;
 
-use platform::{Access, Advice, Platform};
 use abi::{
     calls::Errno,
     layout::{PAGE_SIZE, PROGRAM, page_floor},
     trace::Tag,
 };
+use platform::{Access, Advice, Platform};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::{Space, pages};
-use crate::{error::{Result, ensure}};
+use crate::error::{Result, ensure};
 
 const PAGE: usize = PAGE_SIZE as usize;
 const PATH_MAX: usize = 4096;

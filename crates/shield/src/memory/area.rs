@@ -1,14 +1,12 @@
 //! What the shield knows about a run of pages.
 
-use alloc::{collections::BTreeMap, rc::Rc, vec::Vec};
-use core::{
-    cell::{Cell, RefCell},
-    ops::Range,
-};
+use alloc::{collections::BTreeMap, sync::Arc, vec::Vec};
+use core::ops::Range;
 
-use platform::{Access, View};
 use abi::launch::FileId;
 use defence::Region;
+use platform::{Access, View};
+use spin::Mutex;
 
 use super::{FileCopy, sums::Sums};
 
@@ -60,30 +58,59 @@ pub enum OnFork {
     Drop,
 }
 
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone)]
 pub struct FileSpan {
-    pub file: Rc<MappedFile>,
+    pub file: Arc<MappedFile>,
     /// The address of the file's `offset`, whichever part of the mapping is left.
     pub base: u64,
 }
 
-#[derive(PartialEq, Eq)]
 pub struct MappedFile {
     pub id: FileId,
     pub name: Vec<u8>,
     pub offset: u64,
     pub length: u64,
     /// Only for hidden memory.
-    pub view: Cell<Option<View>>,
+    pub view: Slot<Option<View>>,
     /// For each page of the view that was read, by its offset there.
-    pub sums: RefCell<BTreeMap<u64, Sums>>,
+    pub sums: Mutex<BTreeMap<u64, Sums>>,
     /// The file's, at the last look. `None` if the mapping does not follow a file of the host's.
-    pub stamp: Cell<Option<[u64; 3]>>,
+    pub stamp: Slot<Option<[u64; 3]>>,
     /// The mapping is private, and its file is likely to change.
-    pub is_volatile: Cell<bool>,
+    pub is_volatile: Slot<bool>,
     /// Takes the place of the host's file.
-    pub copy: Option<Rc<FileCopy>>,
+    pub copy: Option<Arc<FileCopy>>,
 }
+
+/// A value that the areas of one mapping share.
+#[derive(Default)]
+pub struct Slot<T>(Mutex<T>);
+
+impl<T: Copy> Slot<T> {
+    fn new(value: T) -> Self {
+        Self(Mutex::new(value))
+    }
+
+    pub fn get(&self) -> T {
+        *self.0.lock()
+    }
+
+    pub fn set(&self, value: T) {
+        self.replace(value);
+    }
+
+    pub fn replace(&self, value: T) -> T {
+        core::mem::replace(&mut self.0.lock(), value)
+    }
+}
+
+impl PartialEq for FileSpan {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.file, &other.file) && self.base == other.base
+    }
+}
+
+impl Eq for FileSpan {}
 
 impl FileSpan {
     /// The part of the file that `range` shows.
@@ -100,10 +127,10 @@ impl MappedFile {
             name,
             offset,
             length,
-            view: Cell::new(None),
-            sums: RefCell::default(),
-            stamp: Cell::default(),
-            is_volatile: Cell::new(false),
+            view: Slot::new(None),
+            sums: Mutex::default(),
+            stamp: Slot::default(),
+            is_volatile: Slot::new(false),
             copy: None,
         }
     }

@@ -1,22 +1,25 @@
 //! Mapping, unmapping and changing areas. Ranges are whole pages of the program's own.
 
-use alloc::{rc::Rc, vec::Vec};
+use alloc::{sync::Arc, vec::Vec};
 use core::ops::Range;
 
-use platform::{Access, Advice, Platform};
 use abi::{
     calls::{Errno, Sysno},
     layout::{FAMILY, PROGRAM},
     trace::Tag,
 };
 use linux_raw_sys::general::{F_GETFL, O_ACCMODE, O_RDWR};
+use platform::{Access, Advice, Platform};
 
 use super::{
     Area, OnFork, Owner, Placement, Space,
     area::{Content, FileSpan, MappedFile},
     backing, pages,
 };
-use crate::{error::{Result, ensure}, host::{self, file}};
+use crate::{
+    error::{Result, ensure},
+    own::{self, file},
+};
 
 /// Smaller allocations are not worth a look at the host's free memory.
 const LARGE: u64 = 16 << 20;
@@ -278,10 +281,10 @@ impl<P: Platform> Space<P> {
         let mut closed_some = false;
         for file in self
             .files
-            .extract_if(.., |file| Rc::strong_count(file) == 1)
+            .extract_if(.., |file| Arc::strong_count(file) == 1)
         {
             file.view
-                .take()
+                .replace(None)
                 .inspect(|&view| self.platform.close_view(view));
             closed_some = true;
         }
@@ -297,15 +300,15 @@ impl<P: Platform> Space<P> {
         offset: u64,
         length: u64,
         placement: Placement,
-    ) -> Result<Rc<MappedFile>> {
+    ) -> Result<Arc<MappedFile>> {
         let status = file::status(&mut self.platform, fd)?;
         let name = file::name(&mut self.platform, fd).unwrap_or_default();
-        let file = Rc::new(MappedFile::new(status.id, name, offset, length));
+        let file = Arc::new(MappedFile::new(status.id, name, offset, length));
         file.stamp.set(Some(status.stamp()));
         if placement == Placement::Shared {
             self.has_shared_files = true;
         } else if status.is_regular() {
-            let flags = host::simple(
+            let flags = own::simple(
                 &mut self.platform,
                 Sysno::fcntl,
                 [fd as u64, F_GETFL.into()],
@@ -330,7 +333,7 @@ impl<P: Platform> Space<P> {
         if length < LARGE || !self.pins(area) {
             return Ok(());
         }
-        let free = host::memory_figure(&mut self.platform, "MemAvailable");
+        let free = own::memory_figure(&mut self.platform, "MemAvailable");
         ensure(
             free.is_none_or(|free| length < free / 10 * 9),
             Errno::ENOMEM,

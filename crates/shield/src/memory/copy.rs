@@ -1,18 +1,17 @@
 //! Mapping a copy of a file that the runtime holds, where the host cannot change it.
 
-use alloc::{rc::Rc, vec::Vec};
+use alloc::{sync::Arc, vec::Vec};
 use core::ops::Range;
 
-use platform::{Access, Platform};
 use abi::{calls::Errno, launch::FileId, layout::PAGE_SIZE};
+use platform::{Access, Platform};
 
 use super::{
     Area, NewMapping, Space,
     area::{Content, FileSpan, MappedFile},
 };
-use crate::{error::Result};
+use crate::error::Result;
 
-#[derive(PartialEq, Eq)]
 pub struct FileCopy {
     pub id: FileId,
     pub name: Vec<u8>,
@@ -43,7 +42,7 @@ impl<P: Platform> Space<P> {
         &mut self,
         range: Range<u64>,
         access: Access,
-        copy: &Rc<FileCopy>,
+        copy: &Arc<FileCopy>,
         offset: u64,
     ) -> Result<()> {
         let zeros = NewMapping {
@@ -57,7 +56,7 @@ impl<P: Platform> Space<P> {
             ..MappedFile::new(copy.id, copy.name.clone(), offset, range.end - range.start)
         };
         area.file = Some(FileSpan {
-            file: Rc::new(file),
+            file: Arc::new(file),
             base: range.start,
         });
         if area.is_hidden() {

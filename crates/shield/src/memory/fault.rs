@@ -3,15 +3,15 @@
 use alloc::vec;
 use core::ops::Range;
 
-use platform::{Access, Platform};
 use abi::layout::{PAGE_SIZE, page_floor};
+use platform::{Access, Platform};
 
 use super::{
     Area, Space,
     area::{Content, FileSpan},
     sums::Sums,
 };
-use crate::{error::Result};
+use crate::error::Result;
 
 /// A file is copied in aligned chunks, so that a first touch shows the chunk and not the page.
 const FILE_CHUNK: u64 = 16 << 20;
@@ -84,7 +84,7 @@ impl<P: Platform> Space<P> {
             self.load_page(end, &area, &bytes)?;
             if span.file.copy.is_none() {
                 let offset = end.wrapping_sub(span.base);
-                span.file.sums.borrow_mut().insert(offset, Sums::of(&bytes));
+                span.file.sums.lock().insert(offset, Sums::of(&bytes));
             }
             end += PAGE_SIZE;
         }

@@ -1,15 +1,15 @@
 //! Keeping mappings in step with their file, and with each other.
 
-use alloc::{collections::BTreeMap, rc::Rc, vec, vec::Vec};
+use alloc::{collections::BTreeMap, sync::Arc, vec, vec::Vec};
 use core::ops::Range;
 
-use platform::{Advice, Platform};
 use abi::{
     launch::FileId,
     layout::{PAGE_SIZE, PROGRAM, page_floor},
     trace::Tag,
 };
 use linux_raw_sys::general::{AT_FDCWD, MS_ASYNC};
+use platform::{Advice, Platform};
 
 use super::{
     Area, Placement, Space,
@@ -17,7 +17,10 @@ use super::{
     pages,
     sums::Sums,
 };
-use crate::{error::{Result, recover}, host::file};
+use crate::{
+    error::{Result, recover},
+    own::file,
+};
 
 pub const WHOLE_FILE: Range<u64> = 0..u64::MAX;
 
@@ -70,7 +73,7 @@ impl<P: Platform> Space<P> {
             {
                 self.flush(mapped.id)?;
                 for (range, area) in self.showing(mapped.id, &WHOLE_FILE) {
-                    let is_own = |span: &FileSpan| Rc::ptr_eq(&span.file, &mapped);
+                    let is_own = |span: &FileSpan| Arc::ptr_eq(&span.file, &mapped);
                     if area.placement != Placement::Shared && area.file.as_ref().is_some_and(is_own)
                     {
                         self.outdate(&range, &area);
@@ -86,7 +89,7 @@ impl<P: Platform> Space<P> {
     pub fn volatile_pages(&self) -> usize {
         let volatile = self.files.iter().filter(|file| file.is_volatile.get());
         let pages = volatile.map(|file| match file.view.get() {
-            Some(_) => file.sums.borrow().len(),
+            Some(_) => file.sums.lock().len(),
             None if P::SHARES_FILES => 0,
             None => (file.length / PAGE_SIZE) as usize,
         });
@@ -211,12 +214,12 @@ impl<P: Platform> Space<P> {
                 return self.change(&gone, |area| area.content = Content::Unread);
             }
             let (offset, fresh) = (address.wrapping_sub(span.base), Sums::of(&bytes));
-            let old = span.file.sums.borrow().get(&offset).copied();
+            let old = span.file.sums.lock().get(&offset).copied();
             if let Some(old) = old.filter(|old| old.file != fresh.file) {
                 let page = address / PAGE_SIZE;
                 let frame = self.defence.open(&mut self.platform, page, area.region())?;
                 let sums = old.update(&mut self.platform.page(frame).0, &bytes);
-                span.file.sums.borrow_mut().insert(offset, sums);
+                span.file.sums.lock().insert(offset, sums);
                 self.unsettled = true;
                 self.outdate(&(address..address + PAGE_SIZE), area);
             }

@@ -2,12 +2,15 @@
 
 use core::ops::Range;
 
-use platform::{Access, Platform};
 use abi::layout::{PAGE_SIZE, PROGRAM, TABLE, page_floor};
 use linux_raw_sys::general::RLIMIT_STACK;
+use platform::{Access, Platform};
 
 use super::{NewMapping, Space};
-use crate::{error::{Result, recover}, host};
+use crate::{
+    error::{Result, recover},
+    own,
+};
 
 /// What Linux keeps free below a stack.
 pub const GUARD_GAP: u64 = 1 << 20;
@@ -48,7 +51,7 @@ impl<P: Platform> Space<P> {
             Some((range, _)) if range.end == TABLE.end => range.end,
             Some((range, _)) => range.end + GUARD_GAP,
         };
-        let limit = host::limit(&mut self.platform, RLIMIT_STACK)?;
+        let limit = own::limit(&mut self.platform, RLIMIT_STACK)?;
         let lowest = floor.max(stack.end.saturating_sub(limit).next_multiple_of(PAGE_SIZE));
         if address < lowest {
             return Ok(false);

@@ -10,10 +10,9 @@ mod grow;
 mod place;
 mod sums;
 
-use alloc::{rc::Rc, vec::Vec};
+use alloc::{sync::Arc, vec::Vec};
 use core::ops::Range;
 
-use platform::{Access, Backing, Platform};
 use abi::{
     layout::{CODE, PAGE_SIZE, TABLE},
     trace::Tag,
@@ -27,10 +26,11 @@ pub use fault::Refusal;
 pub use follow::WHOLE_FILE;
 pub use place::Zone;
 use place::Zones;
+use platform::{Access, Backing, Platform};
 use rand_core::Rng;
 use rangemap::RangeMap;
 
-use crate::{error::Result, record::Trace};
+use crate::{error::Result, trace::Trace};
 
 /// The address space, with the platform and the defence that realise it.
 pub struct Space<P> {
@@ -40,10 +40,12 @@ pub struct Space<P> {
     pub trace: Option<Trace>,
     /// For the present call: see [`Self::check_path`].
     pub checked_paths: Vec<Vec<u8>>,
+    /// Instructions that have run since what others can change was last compared.
+    pub allowance: u64,
     areas: RangeMap<u64, Area>,
     zones: Zones,
     /// Each mapping of a host's file. Its view is closed once no area shows it.
-    files: Vec<Rc<MappedFile>>,
+    files: Vec<Arc<MappedFile>>,
     /// Whether one of them may be volatile, and whether one may be shared.
     pub has_volatile: bool,
     pub has_shared_files: bool,
@@ -60,6 +62,7 @@ impl<P: Platform> Space<P> {
             defence,
             trace: None,
             checked_paths: Vec::new(),
+            allowance: 0,
             areas: RangeMap::new(),
             zones: Zones::new(random),
             files: Vec::new(),
@@ -129,6 +132,11 @@ impl<P: Platform> Space<P> {
             end = next.end;
         }
         range.start..end.min(range.end)
+    }
+
+    #[inline(always)]
+    pub fn earn(&mut self, instructions: u64) {
+        self.allowance = self.allowance.saturating_add(instructions);
     }
 
     pub fn take_written_code(&mut self) -> Option<Range<u64>> {

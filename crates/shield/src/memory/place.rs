@@ -2,15 +2,18 @@
 
 use core::{cell::Cell, ops::Range};
 
-use platform::{Platform};
 use abi::{
     calls::Errno,
     layout::{CODE, NEAR, PAGE_SIZE, PROGRAM, TABLE},
 };
+use platform::Platform;
 use rand_core::Rng;
 
 use super::{Space, grow::GUARD_GAP};
-use crate::{error::{Result, ensure}, host::file};
+use crate::{
+    error::{Result, ensure},
+    own::file,
+};
 
 /// No host is asked for its limit on mappings before a program has this many.
 const FEW_AREAS: usize = 16_000;

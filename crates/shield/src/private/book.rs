@@ -2,8 +2,8 @@
 
 use alloc::{format, string::String, vec::Vec};
 
-use platform::{Platform};
 use abi::{inherited::OpenJournal, link::Kind};
+use platform::Platform;
 use trust::{
     protocol,
     sealing::{Change, Disk, Journal, Key, Position, Window, mark},
@@ -15,7 +15,10 @@ use super::{
     room::{Room, Shelf},
     tree::Tree,
 };
-use crate::{error::{Error, Result, describe, recover}, memory::Space};
+use crate::{
+    error::{Error, Result, describe, recover},
+    memory::Space,
+};
 
 pub struct Book {
     pub tree: Tree,

@@ -2,14 +2,17 @@
 
 use alloc::vec::Vec;
 
-use platform::{Platform};
 use abi::{calls::Errno, layout::PAGE_SIZE};
 use linux_raw_sys::general::{DT_DIR, DT_REG};
+use platform::Platform;
 use trust::sealing::Change;
 use zerocopy::IntoBytes;
 
 use super::{Files, Volume};
-use crate::{error::{Result, ensure}, memory::Space};
+use crate::{
+    error::{Result, ensure},
+    memory::Space,
+};
 
 /// What one read or write takes. A crash keeps or loses a write of this size whole.
 pub const MOST_AT_ONCE: usize = 256 << 10;

@@ -3,16 +3,19 @@
 
 use alloc::{collections::BTreeMap, format, vec::Vec};
 
-use platform::{Platform};
 use abi::{
     calls::{Errno, Sysno},
     inherited::Handle,
 };
 use linux_raw_sys::general::*;
+use platform::Platform;
 use trust::sealing::{Change, Description};
 
 use super::{Files, Lock, Volume, locks};
-use crate::{error::{Result, recover}, host::{self, Own, file}};
+use crate::{
+    error::{Result, recover},
+    own::{self, Own, file},
+};
 
 /// Flags that matter only while a file is being opened.
 const PASSING: u32 = O_CREAT | O_EXCL | O_NOCTTY | O_TRUNC | O_CLOEXEC;
@@ -23,7 +26,7 @@ impl Files {
         let path = format!("/proc/self/fd/{}", self.scratch(platform)?.marks);
         let flags = Own::Int((O_RDWR | flags & O_CLOEXEC).into());
         let args = &mut [Own::Path(path.as_bytes()), flags];
-        let fd = host::call(platform, Sysno::open, args, i32::MAX as u64)? as i32;
+        let fd = own::call(platform, Sysno::open, args, i32::MAX as u64)? as i32;
         let marked = Lock::new(F_RDLCK, locks::mark(id)).send(platform, fd, F_OFD_SETLK);
         marked.inspect_err(|_| file::close(platform, fd))?;
         Ok(fd)

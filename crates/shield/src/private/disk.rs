@@ -3,16 +3,19 @@
 use alloc::{format, string::ToString, vec::Vec};
 use core::ops::Range;
 
-use platform::{Platform};
 use abi::{
     calls::{Errno, Sysno},
     manifest::{Digest, Private},
 };
 use linux_raw_sys::general::*;
+use platform::Platform;
 use trust::sealing::{Damage, Disk, Journal};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::{error::{Error, Result, describe, ensure, recover}, host::{self, Own, file}};
+use crate::{
+    error::{Error, Result, describe, ensure, recover},
+    own::{self, Own, file},
+};
 
 /// Our descriptors start this far below the usual limit, where programs do not look.
 const ROOM: u64 = 64;
@@ -39,7 +42,7 @@ impl<P: Platform> Disk for HostFile<'_, P> {
             let part = &bytes[..file::CHUNK.min(bytes.len())];
             let (fd, length) = (self.1 as u64, part.len() as u64);
             let args = &mut [Own::Int(fd), Own::In(part), Own::Int(length), Own::Int(at)];
-            let count = host::call(self.0, Sysno::pwrite64, args, length)?;
+            let count = own::call(self.0, Sysno::pwrite64, args, length)?;
             ensure(count > 0, Errno::EIO)?;
             (at, bytes) = (at + count, &bytes[count as usize..]);
         }
@@ -47,12 +50,12 @@ impl<P: Platform> Disk for HostFile<'_, P> {
     }
 
     fn truncate(&mut self, length: u64) -> Result<()> {
-        host::simple(self.0, Sysno::ftruncate, [self.1 as u64, length]).map(drop)
+        own::simple(self.0, Sysno::ftruncate, [self.1 as u64, length]).map(drop)
     }
 
     /// After a failure Linux may drop the pages and report success the next time.
     fn sync(&mut self) -> Result<()> {
-        let synced = recover(host::simple(self.0, Sysno::fdatasync, [self.1 as u64]))?;
+        let synced = recover(own::simple(self.0, Sysno::fdatasync, [self.1 as u64]))?;
         synced.map(drop).map_err(|errno| {
             let why = format!("the host cannot sync it: {}", describe(errno));
             Error::failed(why)
@@ -80,7 +83,7 @@ impl<P: Platform> HostFile<'_, P> {
     pub fn room(&mut self) -> Result<u64> {
         let mut status = [0_u64; 15];
         let args = &mut [Own::Int(self.1 as u64), Own::Out(status.as_mut_bytes())];
-        let asked = recover(host::call(self.0, Sysno::fstatfs, args, 0))?;
+        let asked = recover(own::call(self.0, Sysno::fstatfs, args, 0))?;
         Ok(match (asked, status) {
             (Ok(_), [_, block_size, blocks, _, free, ..]) if blocks > 0 => {
                 free.saturating_mul(block_size)
@@ -93,7 +96,7 @@ impl<P: Platform> HostFile<'_, P> {
         let mode = (mode | FALLOC_FL_KEEP_SIZE).into();
         // A signal interrupts this on a tmpfs.
         while start < end
-            && let Err(errno) = recover(host::simple(
+            && let Err(errno) = recover(own::simple(
                 self.0,
                 Sysno::fallocate,
                 [self.1 as u64, mode, start, end - start],
@@ -132,7 +135,7 @@ impl Lock {
     pub fn send(mut self, platform: &mut impl Platform, fd: i32, command: u32) -> Result<Self> {
         let lock = Own::InOut(self.as_mut_bytes());
         let args = &mut [Own::Int(fd as u64), Own::Int(command.into()), lock];
-        host::call(platform, Sysno::fcntl, args, 0)?;
+        own::call(platform, Sysno::fcntl, args, 0)?;
         Ok(self)
     }
 
@@ -144,11 +147,11 @@ impl Lock {
 /// An empty file without a name. Nothing can be written to one that is `closed`.
 pub fn scratch(platform: &mut impl Platform, closed: bool) -> Result<i32> {
     let args = &mut [Own::Path(b"private"), Own::Int(MFD_ALLOW_SEALING.into())];
-    let fd = host::call(platform, Sysno::memfd_create, args, i32::MAX as u64)?;
+    let fd = own::call(platform, Sysno::memfd_create, args, i32::MAX as u64)?;
     let fd = set_aside(platform, fd as i32)?;
     if closed {
         let seals = [fd as u64, F_ADD_SEALS.into(), F_SEAL_GROW.into()];
-        host::simple(platform, Sysno::fcntl, seals)?;
+        own::simple(platform, Sysno::fcntl, seals)?;
     }
     Ok(fd)
 }
@@ -181,7 +184,7 @@ pub fn tenants_store(
     }
     let fd = store(platform, folder)?;
     let names = &mut [Own::Path(&plain), Own::Path(&own)];
-    host::call(platform, Sysno::rename, names, 0)?;
+    own::call(platform, Sysno::rename, names, 0)?;
     sync_folder(platform, &tenants).map(|()| fd)
 }
 
@@ -197,7 +200,7 @@ fn within(folder: &[u8], name: impl AsRef<[u8]>) -> Vec<u8> {
 
 fn make_folder(platform: &mut impl Platform, folder: &[u8]) -> Result<()> {
     let args = &mut [Own::Path(folder), Own::Int(0o700)];
-    if recover(host::call(platform, Sysno::mkdir, args, 0))?.is_ok() {
+    if recover(own::call(platform, Sysno::mkdir, args, 0))?.is_ok() {
         sync_folder(platform, folder)?;
     }
     Ok(())
@@ -207,7 +210,7 @@ fn make_folder(platform: &mut impl Platform, folder: &[u8]) -> Result<()> {
 fn sync_folder(platform: &mut impl Platform, folder: &[u8]) -> Result<()> {
     for name in [folder, &within(folder, "..")] {
         _ = recover(file::with(platform, name, O_RDONLY, 0, |platform, fd| {
-            host::simple(platform, Sysno::fsync, [fd as u64])
+            own::simple(platform, Sysno::fsync, [fd as u64])
         }))?;
     }
     Ok(())
@@ -219,7 +222,7 @@ fn open_store(platform: &mut impl Platform, folder: &[u8], name: &[u8], flags: u
     let fd = set_aside(platform, fd)?;
     let mut tries = 0;
     let exclusive = [fd as u64, (LOCK_EX | LOCK_NB).into()];
-    while let Err(errno) = recover(host::simple(platform, Sysno::flock, exclusive))? {
+    while let Err(errno) = recover(own::simple(platform, Sysno::flock, exclusive))? {
         ensure(errno == Errno::EAGAIN, errno)?;
         tries += 1;
         if tries > PATIENCE.0 {
@@ -236,10 +239,10 @@ fn open_store(platform: &mut impl Platform, folder: &[u8], name: &[u8], flags: u
 
 /// Moves a descriptor out of the program's way. It stays open at an `execve`.
 fn set_aside(platform: &mut impl Platform, fd: i32) -> Result<i32> {
-    let limit = host::limit(platform, RLIMIT_NOFILE)?.min(1024);
+    let limit = own::limit(platform, RLIMIT_NOFILE)?.min(1024);
     let lowest = limit.saturating_sub(ROOM).max(limit / 2);
     let args = &mut [fd as u64, F_DUPFD.into(), lowest].map(Own::Int);
-    let moved = host::call(platform, Sysno::fcntl, args, i32::MAX as u64);
+    let moved = own::call(platform, Sysno::fcntl, args, i32::MAX as u64);
     file::close(platform, fd);
     Ok(moved? as i32)
 }

@@ -2,15 +2,15 @@
 
 use core::ops::{Range, RangeInclusive};
 
-use platform::{Platform};
 use abi::{
     calls::Errno,
     inherited::{Handle, Inode},
 };
 use linux_raw_sys::general::*;
+use platform::Platform;
 
 use super::{Lock, Volume};
-use crate::{error::{Result, ensure}};
+use crate::error::{Result, ensure};
 
 const SPAN: u64 = 1 << 32;
 /// The offsets of a file that can be locked. The rest of its span is ours.

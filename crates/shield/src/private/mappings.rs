@@ -4,16 +4,19 @@
 use alloc::vec::Vec;
 use core::ops::Range;
 
-use platform::{Platform};
 use abi::{
     calls::Errno,
     inherited::Inode,
     layout::{PAGE_SIZE, page_floor},
 };
 use linux_raw_sys::general::{F_RDLCK, F_UNLCK, F_WRLCK};
+use platform::Platform;
 
 use super::{Files, Lock, Volume, locks, pages::PAGE};
-use crate::{error::{Result, ensure, recover}, memory::{NewMapping, Space}};
+use crate::{
+    error::{Result, ensure, recover},
+    memory::{NewMapping, Space},
+};
 
 const ALL: Range<u64> = 0..u64::MAX;
 

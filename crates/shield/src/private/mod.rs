@@ -19,7 +19,6 @@ mod tree;
 
 use alloc::vec::Vec;
 
-use platform::{Platform};
 use abi::{
     calls::{Errno, Sysno},
     inherited::Inode,
@@ -34,12 +33,17 @@ pub use locks::whole_file;
 use mappings::Mapping;
 pub use names::Entry;
 use pages::Pool;
+use platform::Platform;
 pub use sharing::Keeper;
 pub use status::Time;
 use tree::{Node, Tree};
 use trust::sealing::{Change, Times};
 
-use crate::{error::{Result, ensure, recover}, host, memory::Space};
+use crate::{
+    error::{Result, ensure, recover},
+    memory::Space,
+    own,
+};
 
 /// The most that the folders in memory hold together, and that a sealed one holds.
 const CAPACITY: u64 = 1 << 30;
@@ -152,7 +156,7 @@ impl Files {
         while let Err(errno) = recover(turn(F_WRLCK).send(&mut space.platform, fd, F_SETLKW))? {
             // Linux sees a deadlock if another thread of the holder waits for a lock of ours.
             ensure(matches!(errno, Errno::EDEADLK | Errno::EINTR), errno)?;
-            host::simple(&mut space.platform, Sysno::sched_yield, [])?;
+            own::simple(&mut space.platform, Sysno::sched_yield, [])?;
         }
         let followed = self.books[0].follow(&mut self.pool, space, true);
         let result = followed.and_then(|()| work(self, space));
@@ -174,7 +178,7 @@ impl Files {
         }
         let marks = disk::scratch(platform, true)?;
         let journal =
-            disk::scratch(platform, false).inspect_err(|_| host::file::close(platform, marks))?;
+            disk::scratch(platform, false).inspect_err(|_| own::file::close(platform, marks))?;
         Ok(*self.scratch.insert(Scratch { journal, marks }))
     }
 }
@@ -206,7 +210,7 @@ impl<P: Platform> Volume<'_, P> {
     }
 
     fn now(&mut self) -> Result<i64> {
-        let now = host::clock(&mut self.space.platform, CLOCK_REALTIME)?;
+        let now = own::clock(&mut self.space.platform, CLOCK_REALTIME)?;
         Ok(now.min(i64::MAX as u64) as i64)
     }
 

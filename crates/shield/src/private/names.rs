@@ -3,16 +3,19 @@
 use alloc::{vec, vec::Vec};
 use core::ops::RangeInclusive;
 
-use platform::{Platform};
 use abi::{
     calls::{Errno, Sysno},
     path,
 };
 use linux_raw_sys::general::{RENAME_EXCHANGE, RENAME_NOREPLACE, W_OK, X_OK};
+use platform::Platform;
 use trust::sealing::{Change, Times};
 
 use super::{Volume, locks, tree::cookie};
-use crate::{error::{Result, ensure}, host};
+use crate::{
+    error::{Result, ensure},
+    own,
+};
 
 pub const LONGEST_NAME: usize = 255;
 const LONGEST_PATH: usize = 4095;
@@ -81,7 +84,7 @@ impl<P: Platform> Volume<'_, P> {
         // No private file can be executed.
         ensure(need & X_OK == 0 || own.is_folder(), Errno::EACCES)?;
         let allowed = need & !(own.mode >> 6) == 0
-            || host::simple(&mut self.space.platform, Sysno::geteuid, [])? == 0;
+            || own::simple(&mut self.space.platform, Sysno::geteuid, [])? == 0;
         ensure(allowed, Errno::EACCES)
     }
 

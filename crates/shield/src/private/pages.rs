@@ -3,10 +3,13 @@
 use alloc::{collections::BTreeMap, vec::Vec};
 use core::ops::Range;
 
-use platform::{Access, Platform};
 use abi::{calls::Errno, layout::PAGE_SIZE};
+use platform::{Access, Platform};
 
-use crate::{error::Result, memory::{NewMapping, Space, Zone}};
+use crate::{
+    error::Result,
+    memory::{NewMapping, Space, Zone},
+};
 
 pub const PAGE: usize = PAGE_SIZE as usize;
 const ZEROS: &[u8] = &[0; PAGE];

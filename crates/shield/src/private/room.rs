@@ -7,13 +7,16 @@
 use alloc::{collections::BTreeMap, vec, vec::Vec};
 use core::ops::Range;
 
-use platform::{Platform};
 use abi::{calls::Errno, layout::PAGE_SIZE};
+use platform::Platform;
 use rangemap::RangeSet;
 use trust::sealing::{Change, Damage, Disk, Journal, Window};
 
 use super::{MOST_AT_ONCE, disk::HostFile, tree::Tree};
-use crate::{error::{Result, ensure, recover}, memory::Space};
+use crate::{
+    error::{Result, ensure, recover},
+    memory::Space,
+};
 
 /// The size of a record when a whole tree is written.
 const BATCH: usize = 256 << 10;

@@ -2,16 +2,20 @@
 
 use alloc::vec::Vec;
 
-use platform::{Platform};
 use abi::{
     inherited::{Inode, OpenJournal, Shared},
     link::Lease,
 };
 use linux_raw_sys::general::{CLOCK_REALTIME, F_SETLK, F_UNLCK};
+use platform::Platform;
 use trust::sealing::{Journal, Key, Position, mark};
 
 use super::{Files, Lock, Scratch, book::Book, disk, locks};
-use crate::{error::{Error, Result, recover}, host::{self, file}, memory::Space};
+use crate::{
+    error::{Error, Result, recover},
+    memory::Space,
+    own::{self, file},
+};
 
 /// Who has the marks of a run's sealed folders.
 pub enum Keeper {
@@ -55,7 +59,7 @@ impl Keeper {
                 let own = own.transpose()?;
                 let bytes = own.map(|fd| file::read(platform, fd, 0, mark::FILE_SIZE));
                 let last = mark::from_file(&key, &mut bytes.transpose()?.unwrap_or_default());
-                let now = mark::run_at(host::clock(platform, CLOCK_REALTIME)?);
+                let now = mark::run_at(own::clock(platform, CLOCK_REALTIME)?);
                 let run = mark::run_after(now.max(last.unwrap_or_default().run));
                 let position = match accepts_rollback {
                     true => Position::default(),
@@ -104,7 +108,7 @@ impl Files {
         self.books[0].publish(space, scratch.journal)
     }
 
-    /// For the next core, in which the descriptors of `closed` are gone.
+    /// For the next runtime, in which the descriptors of `closed` are gone.
     pub fn handover(&self, closed: impl Iterator<Item = Inode>) -> Option<Shared> {
         let claims = self.mappings.iter().map(|own| locks::claim(own.inode));
         let claims = claims.chain(self.mappings.first().map(|_| locks::ANY_CLAIM));

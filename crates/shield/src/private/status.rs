@@ -1,16 +1,19 @@
 //! What `stat` and its kin tell, and setting it.
 
-use platform::{Platform};
 use abi::{
     calls::{Errno, Sysno},
     launch::FileId,
     layout::PAGE_SIZE,
 };
 use linux_raw_sys::general::{S_IFMT, STATX_BASIC_STATS, TMPFS_MAGIC};
+use platform::Platform;
 use trust::sealing::{Change, Times};
 
 use super::{CAPACITY, Volume, names::LONGEST_NAME, tree::Node};
-use crate::{error::{Result, ensure}, host::{self, NANOSECONDS}};
+use crate::{
+    error::{Result, ensure},
+    own::{self, NANOSECONDS},
+};
 
 /// Linux keeps this major number for local use.
 const MAJOR: u64 = 120;
@@ -126,7 +129,7 @@ impl<P: Platform> Volume<'_, P> {
     }
 
     fn owner(&mut self) -> Result<[u64; 2]> {
-        let mut id = |call| host::simple(&mut self.space.platform, call, []).map(u64::from);
+        let mut id = |call| own::simple(&mut self.space.platform, call, []).map(u64::from);
         Ok([id(Sysno::geteuid)?, id(Sysno::getegid)?])
     }
 }

@@ -2,8 +2,8 @@
 
 use alloc::{collections::BTreeMap, vec::Vec};
 
-use platform::{Platform};
 use linux_raw_sys::general::{S_IFDIR, S_IFMT};
+use platform::Platform;
 use trust::sealing::{Change, Damage, Description, Times};
 
 use super::pages::{Content, PAGE, Pool};

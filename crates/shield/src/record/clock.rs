@@ -1,12 +1,15 @@
 //! Time that depends on the program alone: a nanosecond for each instruction, and all of a wait
 //! that ran out.
 
-use platform::{Platform, Request};
 use abi::calls::Sysno;
 use linux_raw_sys::general::*;
+use platform::{Platform, Request};
 
-use super::{Recorder, replies};
-use crate::{error::Result, host::{self, NANOSECONDS}, state::Shield};
+use super::{Recorder, Recording, replies};
+use crate::{
+    error::Result,
+    own::{self, NANOSECONDS},
+};
 
 /// When the program starts: in seconds after the boot, and at 2025-01-01 00:00 UTC.
 const UPTIME: u64 = 1000;
@@ -80,29 +83,24 @@ impl Recorder {
     }
 }
 
-impl<P: Platform> Shield<P> {
+impl Recording {
     /// One of the program's clocks, in nanoseconds.
-    pub fn clock(&mut self, id: u32) -> Result<u64> {
-        match &self.recorder {
+    pub fn clock(&self, platform: &mut impl Platform, id: u32) -> Result<u64> {
+        match &self.0 {
             Some(recorder) if recorder.state.fixed_time => Ok(recorder.time(id)),
-            _ => host::clock(&mut self.space.platform, id),
+            _ => own::clock(platform, id),
         }
     }
 
-    pub fn now(&mut self) -> Result<u64> {
-        self.clock(CLOCK_MONOTONIC)
-    }
-
     /// [`Calls::wait`], by the program's clock.
-    pub fn wait(&mut self, nanoseconds: Option<u64>) -> Result<()> {
-        let platform = &mut self.space.platform;
-        let (Some(recorder), Some(longest)) = (&mut self.recorder, nanoseconds) else {
+    pub fn wait(&mut self, platform: &mut impl Platform, nanoseconds: Option<u64>) -> Result<()> {
+        let (Some(recorder), Some(longest)) = (&mut self.0, nanoseconds) else {
             platform.wait(nanoseconds);
             return Ok(());
         };
-        let start = host::now(platform)?;
+        let start = own::now(platform)?;
         platform.wait(nanoseconds);
-        let waited = host::now(platform)?.saturating_sub(start);
+        let waited = own::now(platform)?.saturating_sub(start);
         if waited >= longest {
             recorder.rest(longest);
         } else {

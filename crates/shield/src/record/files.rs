@@ -1,12 +1,12 @@
 //! Hiding when a file was made, and which inode it got.
 
-use platform::{Request};
 use abi::launch::FileId;
 use core::mem::offset_of;
 use linux_raw_sys::general::{S_IFDIR, S_IFIFO, S_IFMT, S_IFREG, S_IFSOCK, stat, statx};
+use platform::Request;
 
 use super::Recorder;
-use crate::{host::NANOSECONDS};
+use crate::own::NANOSECONDS;
 
 /// The time of every hidden file: the day before the program starts.
 const DATE: u64 = 1_735_603_200;

@@ -2,12 +2,12 @@
 
 use alloc::{format, vec::Vec};
 
-use platform::{Platform, SignalInfo, Request};
 use abi::calls::{Arg, Sysno};
 use linux_raw_sys::general::{F_SETOWN, P_PGID, P_PID, SIGCHLD};
+use platform::{Request, SignalInfo};
 
-use super::Recorder;
-use crate::{forward::Staged, state::Shield};
+use super::{Recorder, Recording};
+use crate::forward::Staged;
 
 /// The reader, the program and its children are numbered from here, up to the largest real id.
 const FIRST: u32 = 4_190_000;
@@ -85,11 +85,10 @@ impl Recorder {
     }
 }
 
-impl<P: Platform> Shield<P> {
+impl Recording {
     /// This process's id on the host.
-    pub fn real_pid(&self) -> u64 {
-        let pid = self.task.identity.pid;
-        let recorder = self.recorder.as_ref();
+    pub fn real_pid(&self, pid: u32) -> u64 {
+        let recorder = self.0.as_ref();
         recorder
             .map_or(pid, |recorder| recorder.real_id(pid as i32) as u32)
             .into()

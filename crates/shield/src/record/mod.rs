@@ -7,33 +7,31 @@ mod files;
 mod ids;
 mod questions;
 mod replies;
-mod trace;
 
 use alloc::{boxed::Box, collections::BTreeMap, vec::Vec};
 
-use platform::{Platform, Ran, Stop};
 use abi::{
     calls::Sysno,
-    context::{PROBE_REGISTERS, slot},
     launch::{Launch, Record},
     settings::Preset,
-    trace::{Question, Tag},
+    trace::Tag,
 };
 use linux_raw_sys::{general::SIGKILL, prctl::PR_SET_PDEATHSIG};
-use rewrite::Entrance;
-pub use trace::Trace;
+use platform::Platform;
 
-use crate::{code::run_from, error::{Error, Result}, host, state::Shield};
+use crate::{
+    error::{Error, Result},
+    memory::Space,
+    own,
+    trace::Trace,
+};
 
 /// The seed of every recording's address layout.
 pub const LAYOUT_SEED: u64 = 1;
 
-/// What a `vfork` child will change, and its parent needs again.
-pub struct Paused {
-    recorder: Option<Box<Recorder>>,
-    trace: Option<Trace>,
-    translations: u64,
-}
+/// Empty unless the program is recorded.
+#[derive(Clone, Default)]
+pub struct Recording(pub Option<Box<Recorder>>);
 
 #[derive(Clone)]
 pub struct Recorder {
@@ -65,14 +63,14 @@ pub fn start(
     };
     let is_first = state.ids.is_empty();
     if is_first {
-        host::simple(
+        own::simple(
             platform,
             Sysno::prctl,
             [PR_SET_PDEATHSIG.into(), SIGKILL.into()],
         )?;
         state
             .ids
-            .extend([state.reader, host::simple(platform, Sysno::getpid, [])?]);
+            .extend([state.reader, own::simple(platform, Sysno::getpid, [])?]);
     }
     let mut trace = Trace::open(platform, state.reader, state.ring)
         .map_err(|_| Error::failed("cannot reach the auditor's trace buffer"))?;
@@ -85,102 +83,62 @@ pub fn start(
         calls: BTreeMap::new(),
         idle: 0,
     });
-    recorder.thread = recorder.shown_id(host::simple(platform, Sysno::getpid, [])?);
+    recorder.thread = recorder.shown_id(own::simple(platform, Sysno::getpid, [])?);
     Ok(Some((recorder, trace)))
 }
 
-impl<P: Platform> Shield<P> {
-    /// [`Processor::run`] for code with probes.
-    pub fn run_probed(&mut self, entrance: Entrance, budget: u32) -> (Ran, Entrance) {
-        self.record_resumption();
-        let cpu = &mut self.task.threads[self.task.current].cpu;
-        let platform = &mut self.space.platform;
-        for (register, home) in PROBE_REGISTERS {
-            platform.set_slot(home, cpu.gpr[usize::from(register)]);
-        }
-        let run = |platform: &mut P, cpu: &mut _| match &mut self.space.trace {
-            Some(trace) => trace.run(platform, cpu, entrance.at, budget),
-            None => platform.run(cpu, entrance.at, budget),
-        };
-        let (mut ran, next) = run_from(entrance, platform, cpu, run);
-        for (register, home) in PROBE_REGISTERS {
-            cpu.gpr[usize::from(register)] = platform.slot(home);
-        }
-        if let Some(recorder) = &mut self.recorder {
-            recorder.work(ran.instructions);
-            if let Some(question) = Question::decode(platform.slot(slot::QUESTION) as u32) {
-                platform.set_slot(slot::QUESTION, 0);
-                self.answer(question);
-                ran.stop = Stop::Tick;
-            }
-        }
-        (ran, next)
+impl Recording {
+    #[inline(always)]
+    pub fn is_on(&self) -> bool {
+        self.0.is_some()
     }
 
-    /// The current thread is about to run: says so if it is another, and ends its system call.
-    pub fn record_resumption(&mut self) {
-        let Some(recorder) = &mut self.recorder else {
-            return;
-        };
-        let id = self.task.thread().id;
-        if core::mem::replace(&mut recorder.thread, id) != id {
-            self.space.record(Tag::Thread, &[id.into()]);
+    /// A thread is about to run: says so if it is another, and ends its system call.
+    pub fn resume<P: Platform>(&mut self, space: &mut Space<P>, thread: u32) {
+        let Some(recorder) = &mut self.0 else { return };
+        if core::mem::replace(&mut recorder.thread, thread) != thread {
+            space.record(Tag::Thread, &[thread.into()]);
         }
-        if let Some(words) = recorder.calls.remove(&id) {
-            self.space.record(Tag::SystemCall, &words);
+        if let Some(words) = recorder.calls.remove(&thread) {
+            space.record(Tag::SystemCall, &words);
         }
     }
 
     /// In a new process, which lives in the same made-up world but leaves no trace. Gives its
     /// id as the program sees it.
-    pub fn stop_tracing(&mut self, pid: u32) -> Result<u32> {
-        let shown = self.number_child(pid);
-        if self.recorder.is_some() {
-            self.space.trace = Some(Trace::open(&mut self.space.platform, 0, None)?);
+    pub fn stop_tracing<P: Platform>(&mut self, space: &mut Space<P>, pid: u32) -> Result<u32> {
+        let shown = self.number_child(space, pid);
+        if self.is_on() {
+            space.trace = Some(Trace::open(&mut space.platform, 0, None)?);
         }
         Ok(shown)
     }
 
-    pub fn pause_tracing(&self) -> Paused {
-        Paused {
-            recorder: self.recorder.clone(),
-            trace: self.space.trace.clone(),
-            translations: self.code.counts.translated_on_demand,
-        }
-    }
-
-    pub fn resume_tracing(&mut self, paused: Paused) -> Result<()> {
-        (self.recorder, self.space.trace) = (paused.recorder, paused.trace);
-        // The reader has no script for what the child translated.
-        if self.recorder.is_some() && self.code.counts.translated_on_demand != paused.translations {
-            self.code.make_room(&mut self.space)?;
-        }
-        Ok(())
-    }
-
     /// Gives the result of a fork as the program sees it.
-    pub fn record_fork(&mut self, child: u32) -> u32 {
-        self.space.record(Tag::Fork, &[]);
-        self.number_child(child)
+    pub fn fork<P: Platform>(&mut self, space: &mut Space<P>, child: u32) -> u32 {
+        space.record(Tag::Fork, &[]);
+        self.number_child(space, child)
     }
 
-    fn number_child(&mut self, child: u32) -> u32 {
-        let Some(recorder) = &mut self.recorder else {
+    /// How the next program in this process is recorded.
+    pub fn next<P>(&self, space: &Space<P>) -> Option<Record> {
+        let mut state = self.0.as_ref()?.state.clone();
+        state.ring = state.ring.filter(|_| is_read(space));
+        Some(state)
+    }
+
+    fn number_child<P>(&mut self, space: &Space<P>, child: u32) -> u32 {
+        let Some(recorder) = &mut self.0 else {
             return child;
         };
         // Only the traced process numbers its children: cousins would pick the same numbers.
-        if self.space.trace.as_ref().is_some_and(Trace::is_read) {
+        if is_read(space) {
             recorder.add_id(child);
         }
         recorder.shown_id(child)
     }
+}
 
-    /// How the next program in this process is recorded.
-    pub fn next_record(&self) -> Option<Record> {
-        let mut state = self.recorder.as_ref()?.state.clone();
-        state.ring = state
-            .ring
-            .filter(|_| self.space.trace.as_ref().is_some_and(Trace::is_read));
-        Some(state)
-    }
+fn is_read<P>(space: &Space<P>) -> bool {
+    space.trace.as_ref().is_some_and(Trace::is_read)
 }

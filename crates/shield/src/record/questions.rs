@@ -1,23 +1,40 @@
 //! The instructions that read the time, the core's number or randomness.
 
-use platform::{cpu::{RAX, RBX, RCX, RDX}, Platform};
 use abi::{context::slot, trace::Question};
 use linux_raw_sys::general::CLOCK_MONOTONIC;
+use platform::{
+    Cpu, Platform, Ran, Stop,
+    cpu::{RAX, RBX, RCX, RDX},
+};
 
-use crate::{state::Shield};
+use super::Recorder;
+use crate::{own, random::Random};
 
 const STATUS_FLAGS: u64 = 0x8d5;
 const CARRY: u64 = 1;
 /// The time stamp counts as if at 3 GHz.
 const CYCLES_PER_NANOSECOND: u64 = 3;
 
-impl<P: Platform> Shield<P> {
-    pub(super) fn answer(&mut self, question: Question) {
-        if let Some(recorder) = &mut self.recorder {
-            recorder.work(1);
-        }
-        let now = self.clock(CLOCK_MONOTONIC).unwrap_or_default();
-        let cpu = &mut self.task.threads[self.task.current].cpu;
+impl Recorder {
+    /// After a run. Answers the instruction that has ended it, if one has.
+    pub fn follow_run(
+        &mut self,
+        platform: &mut impl Platform,
+        random: &mut Random,
+        cpu: &mut Cpu,
+        ran: &mut Ran,
+    ) {
+        self.work(ran.instructions);
+        let Some(question) = Question::decode(platform.slot(slot::QUESTION) as u32) else {
+            return;
+        };
+        platform.set_slot(slot::QUESTION, 0);
+        ran.stop = Stop::Tick;
+        self.work(1);
+        let now = match self.state.fixed_time {
+            true => self.time(CLOCK_MONOTONIC),
+            false => own::now(platform).unwrap_or_default(),
+        };
         match question {
             Question::TimeStamp | Question::TimeStampAndCore => {
                 let cycles = now.wrapping_mul(CYCLES_PER_NANOSECOND);
@@ -27,7 +44,7 @@ impl<P: Platform> Shield<P> {
                 }
             }
             // The fields that name the core which ran it.
-            Question::Identity => match self.space.platform.slot(slot::LEAF) as u32 {
+            Question::Identity => match platform.slot(slot::LEAF) as u32 {
                 1 => cpu.gpr[RBX] &= 0x00ff_ffff,
                 0xb | 0x1f | 0x8000_0026 => cpu.gpr[RDX] = 0,
                 0x8000_001e => {
@@ -39,7 +56,7 @@ impl<P: Platform> Shield<P> {
             },
             Question::Core { register } => cpu.gpr[usize::from(register)] = 0,
             Question::Random { register, bytes } => {
-                let [a, b, c, d, e, f, g, h, ..] = self.random.seed(&mut self.space.platform);
+                let [a, b, c, d, e, f, g, h, ..] = random.seed(platform);
                 let value = u64::from_le_bytes([a, b, c, d, e, f, g, h]) >> (64 - 8 * bytes);
                 let register = &mut cpu.gpr[usize::from(register)];
                 *register = value | if bytes == 2 { *register & !0xffff } else { 0 };

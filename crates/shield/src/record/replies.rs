@@ -2,47 +2,46 @@
 
 use alloc::vec;
 
-use platform::{Platform, Request};
 use abi::calls::{Arg, Blocks, Sysno};
 use linux_raw_sys::general::{S_IFCHR, S_IFMT};
+use platform::{Platform, Request};
 use rand_core::Rng;
 use zerocopy::IntoBytes;
 
-use super::files::{STAT, STATX};
-use crate::{forward::Staged, host::{self, NANOSECONDS, Own}, state::Shield};
+use super::{
+    Recorder,
+    files::{STAT, STATX},
+};
+use crate::{
+    forward::Staged,
+    own::{self, NANOSECONDS, Own},
+    random::Random,
+};
 
 /// The device numbers of `/dev/random` and `/dev/urandom`.
 const RANDOM_DEVICES: [u64; 2] = [0x108, 0x109];
 
-impl<P: Platform> Shield<P> {
-    /// The current thread makes a system call.
-    pub fn record_call(&mut self, number: u32) {
-        if let Some(recorder) = &mut self.recorder {
-            recorder.count_call();
-            recorder
-                .calls
-                .insert(self.task.thread().id, vec![number.into()]);
-        }
+impl Recorder {
+    pub fn begin_call(&mut self, thread: u32, number: u32) {
+        self.count_call();
+        self.calls.insert(thread, vec![number.into()]);
     }
 
     /// Gives the reply that a thread is to get, and changes what comes with it.
-    pub fn record_reply(
+    pub fn reply(
         &mut self,
-        thread: usize,
-        staged: &Staged,
+        platform: &mut impl Platform,
+        random: &mut Random,
+        (thread, staged): (u32, &Staged),
         request: &mut Request,
         mut reply: i64,
     ) -> i64 {
-        if self.recorder.is_none() {
-            return reply;
-        }
         if reply >= 0 {
-            self.fix_random(staged, request, reply as usize);
-            self.count_timeout(staged, request, reply);
+            fix_random(platform, random, staged, request, reply as usize);
+            self.count_timeout(platform, staged, request, reply);
             reply = self.fix_reply(staged, request, reply);
         }
-        let calls = self.recorder.as_mut().map(|recorder| &mut recorder.calls);
-        if let Some(words) = calls.and_then(|calls| calls.get_mut(&self.task.threads[thread].id)) {
+        if let Some(words) = self.calls.get_mut(&thread) {
             let number = |index: usize| match staged.call.args.get(index) {
                 Some(Arg::Int) => staged.args[index],
                 Some(Arg::Fd | Arg::Id | Arg::Clock) => staged.args[index] as i32 as u64,
@@ -56,9 +55,6 @@ impl<P: Platform> Shield<P> {
 
     fn fix_reply(&mut self, staged: &Staged, request: &mut Request, reply: i64) -> i64 {
         use Sysno as S;
-        let Some(recorder) = &mut self.recorder else {
-            return reply;
-        };
         let status = match staged.call.number {
             S::stat | S::lstat | S::fstat => request.pointer(1).zip(Some(STAT)),
             S::newfstatat => request.pointer(2).zip(Some(STAT)),
@@ -66,7 +62,7 @@ impl<P: Platform> Shield<P> {
             _ => None,
         };
         if let Some((at, form)) = status {
-            recorder.fix_status(request, at, &form);
+            self.fix_status(request, at, &form);
         }
         let word = |request: &Request, index: usize, word: usize| {
             request
@@ -75,11 +71,11 @@ impl<P: Platform> Shield<P> {
         };
         match staged.call.number {
             S::getpid | S::getppid | S::getpgrp | S::getpgid | S::getsid | S::setsid => {
-                return recorder.shown_id(reply as u32).into();
+                return self.shown_id(reply as u32).into();
             }
             S::wait4 => {
                 write(request, 3, 0, &[0; 18]);
-                return recorder.shown_id(reply as u32).into();
+                return self.shown_id(reply as u32).into();
             }
             S::waitid => {
                 let sender = word(request, 2, 2);
@@ -87,7 +83,7 @@ impl<P: Platform> Shield<P> {
                     request,
                     2,
                     2,
-                    &[sender >> 32 << 32 | u64::from(recorder.shown_id(sender as u32))],
+                    &[sender >> 32 << 32 | u64::from(self.shown_id(sender as u32))],
                 );
                 write(request, 4, 0, &[0; 18]);
             }
@@ -105,50 +101,28 @@ impl<P: Platform> Shield<P> {
             }
             _ => {}
         }
-        if !recorder.state.fixed_time {
+        if !self.state.fixed_time {
             return reply;
         }
-        recorder.fix_time(staged.call.number, staged.args[0], reply, request)
-    }
-
-    fn fix_random(&mut self, staged: &Staged, request: &mut Request, count: usize) {
-        use Sysno as S;
-        if !matches!(
-            staged.call.number,
-            S::read | S::pread64 | S::readv | S::preadv | S::preadv2
-        ) {
-            return;
-        }
-        let mut status = [0_u64; 18];
-        let args = &mut [Own::Int(staged.args[0]), Own::Out(status.as_mut_bytes())];
-        if host::call(&mut self.space.platform, S::fstat, args, 0).is_ok()
-            && status[3] as u32 & S_IFMT == S_IFCHR
-            && RANDOM_DEVICES.contains(&status[5])
-            // The buffer is the first thing in the request.
-            && let Some(buffer) = request.data_mut().get_mut(..count)
-        {
-            self.random
-                .stream(&mut self.space.platform)
-                .fill_bytes(buffer);
-        }
+        self.fix_time(staged.call.number, staged.args[0], reply, request)
     }
 
     /// A wait on the host takes all of its time or none.
-    fn count_timeout(&mut self, staged: &Staged, request: &mut Request, reply: i64) {
-        let Some(recorder) = self
-            .recorder
-            .as_mut()
-            .filter(|recorder| recorder.state.fixed_time)
-        else {
+    fn count_timeout(
+        &mut self,
+        platform: &mut impl Platform,
+        staged: &Staged,
+        request: &mut Request,
+        reply: i64,
+    ) {
+        if !self.state.fixed_time {
             return;
-        };
+        }
         let mut time = [0_u64; 2];
         let longest = match staged.call.blocks {
             Blocks::Millis(index) => (staged.args[index] as i32).max(0) as u64 * 1_000_000,
             Blocks::Until(index)
-                if self
-                    .space
-                    .platform
+                if platform
                     .copy_in(staged.args[index], time.as_mut_bytes())
                     .is_ok() =>
             {
@@ -167,7 +141,7 @@ impl<P: Platform> Shield<P> {
             _ => return,
         };
         if reply == 0 {
-            recorder.rest(longest);
+            self.rest(longest);
         }
     }
 }
@@ -178,5 +152,31 @@ pub(super) fn write(request: &mut Request, index: usize, first: usize, words: &[
         request
             .bytes_mut(at + 8 * first, 8 * words.len())
             .copy_from_slice(words.as_bytes());
+    }
+}
+
+fn fix_random(
+    platform: &mut impl Platform,
+    random: &mut Random,
+    staged: &Staged,
+    request: &mut Request,
+    count: usize,
+) {
+    use Sysno as S;
+    if !matches!(
+        staged.call.number,
+        S::read | S::pread64 | S::readv | S::preadv | S::preadv2
+    ) {
+        return;
+    }
+    let mut status = [0_u64; 18];
+    let args = &mut [Own::Int(staged.args[0]), Own::Out(status.as_mut_bytes())];
+    if own::call(platform, S::fstat, args, 0).is_ok()
+            && status[3] as u32 & S_IFMT == S_IFCHR
+            && RANDOM_DEVICES.contains(&status[5])
+            // The buffer is the first thing in the request.
+            && let Some(buffer) = request.data_mut().get_mut(..count)
+    {
+        random.stream(platform).fill_bytes(buffer);
     }
 }

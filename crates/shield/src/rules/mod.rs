@@ -3,9 +3,7 @@
 mod pinned;
 
 use alloc::{collections::BTreeSet, format, vec::Vec};
-use core::cell::RefCell;
 
-use platform::{Platform};
 use abi::{
     launch::Launch,
     manifest::{Manifest, Private, Use},
@@ -13,8 +11,12 @@ use abi::{
 };
 use linux_raw_sys::general::{O_APPEND, O_WRONLY};
 pub use pinned::Pinned;
+use platform::Platform;
 
-use crate::{error::{Error, Result, describe, recover}, host::file};
+use crate::{
+    error::{Error, Result, describe, recover},
+    own::file,
+};
 
 pub struct Rules {
     mode: Mode,
@@ -26,7 +28,7 @@ enum Mode {
     Free,
     Trial {
         file: Vec<u8>,
-        noted: RefCell<BTreeSet<Use>>,
+        noted: spin::Mutex<BTreeSet<Use>>,
     },
     Manifest(alloc::boxed::Box<Manifest>),
 }
@@ -38,7 +40,7 @@ impl Rules {
             (Some(manifest), _) => Mode::Manifest(manifest.clone().into()),
             (None, Some(file)) => Mode::Trial {
                 file: file.clone(),
-                noted: RefCell::default(),
+                noted: spin::Mutex::default(),
             },
             (None, None) => launch.private.folders().next().map(|_| Mode::Free)?,
         };
@@ -79,9 +81,9 @@ impl Rules {
             Mode::Free => Ok(true),
             Mode::Manifest(manifest) => Ok(self.allowed_by(manifest, &wanted)),
             Mode::Trial { file, noted } => {
-                if !noted.borrow().contains(&wanted) {
+                if !noted.lock().contains(&wanted) {
                     append(platform, file, &wanted)?;
-                    noted.borrow_mut().insert(wanted);
+                    noted.lock().insert(wanted);
                 }
                 Ok(true)
             }

@@ -1,31 +1,35 @@
 //! Files whose contents a manifest pins. Each is copied in whole, the copy is hashed, and only the
 //! copy is used from then on.
 
-use alloc::{format, rc::Rc, string::String, vec::Vec};
+use alloc::{format, string::String, sync::Arc, vec::Vec};
 
-use platform::{Platform};
 use abi::{
     calls::Errno,
     manifest::{Digest, Pin, Use},
     status,
 };
+use platform::Platform;
 use sha2::{Digest as _, Sha256};
 
 use super::Rules;
-use crate::{error::{Error, Result, ensure}, host::file, memory::FileCopy};
+use crate::{
+    error::{Error, Result, ensure},
+    memory::FileCopy,
+    own::file,
+};
 
 #[derive(Clone)]
 pub struct Pinned {
     /// Its name is the path that is pinned.
-    pub copy: Rc<FileCopy>,
+    pub copy: Arc<FileCopy>,
     sha256: Digest,
-    rules: Rc<Rules>,
+    rules: Arc<Rules>,
 }
 
 impl Pinned {
     /// Ends the run unless `fd` has what the manifest pins for `path`. A trial pins what it finds.
     pub fn load(
-        rules: &Rc<Rules>,
+        rules: &Arc<Rules>,
         platform: &mut impl Platform,
         path: &[u8],
         fd: i32,
@@ -40,7 +44,7 @@ impl Pinned {
         bytes.truncate(length);
 
         let sha256 = Digest(Sha256::digest(&bytes).into());
-        let copy = Rc::new(FileCopy {
+        let copy = Arc::new(FileCopy {
             id: status.id,
             name: path.into(),
             is_whole: true,

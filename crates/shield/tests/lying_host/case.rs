@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use abi::calls::{Arg, Call, Content, Len, Reply, Sysno};
-use pageblind_shield::Exit;
+use platform::Exit;
 use zerocopy::IntoBytes;
 
 use crate::mock::{DATA, SHARED, Script, Seen, offset, play};

@@ -317,11 +317,8 @@ fn an_enclave_sets_no_limit_but_its_own() {
 }
 
 #[test]
+#[cfg_attr(not(landlock_scopes), ignore = "needs a Landlock that scopes signals")]
 fn on_the_kernel_an_enclave_cannot_signal_the_monitors_proxy() {
-    // SAFETY: with this flag it only gives Landlock's version.
-    if unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0, 0, 1) } < 6 {
-        return eprintln!("skipped: this Linux has no Landlock that scopes signals");
-    }
     let monitor = Monitor::start("kernel", &[]);
     let mut client = monitor.client();
     let enclave = create(&mut client, &fixture(&monitor.folder, &["parent"]));

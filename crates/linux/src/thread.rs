@@ -1,0 +1,85 @@
+//! Threads of the runtime's own, and a word that they can sleep on.
+
+use core::{
+    arch::asm,
+    sync::atomic::{AtomicU32, Ordering::SeqCst},
+};
+
+use abi::calls::{Errno, Sysno};
+use linux_raw_sys::general::*;
+use platform::turns::Word;
+
+use crate::{
+    signals,
+    sys::{self, address},
+};
+
+const THREAD: u32 =
+    CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_SIGHAND | CLONE_THREAD | CLONE_SYSVSEM;
+
+/// Starts `work` with all signals blocked. `id` has the thread's until it has ended, and then zero.
+///
+/// # Safety
+/// Nothing else may use the stack that ends at `stack`, and `id` must not move, until then.
+pub unsafe fn spawn(
+    stack: u64,
+    id: &AtomicU32,
+    work: extern "C" fn(u64) -> !,
+    argument: u64,
+) -> Result<(), Errno> {
+    let mask = signals::set_mask(u64::MAX);
+    let reply: i64;
+    // SAFETY: the new thread runs on its own stack, and never returns here.
+    unsafe {
+        asm!(
+            "syscall", "test rax, rax", "jnz 2f", "mov rdi, r12", "call r13", "2:",
+            inout("rax") Sysno::clone as u64 => reply,
+            in("rdi") u64::from(THREAD | CLONE_PARENT_SETTID | CLONE_CHILD_CLEARTID), in("rsi") stack,
+            in("rdx") id.as_ptr(), in("r10") id.as_ptr(), in("r12") argument, in("r13") work,
+            out("rcx") _, out("r11") _,
+        );
+    }
+    signals::set_mask(mask);
+    Errno::from_ret(reply as usize).map(drop)
+}
+
+pub fn exit() -> ! {
+    loop {
+        _ = sys::plain(Sysno::exit, [0]);
+    }
+}
+
+#[derive(Default)]
+pub struct Futex(AtomicU32);
+
+impl Word for Futex {
+    /// About as long as a sleep and a wake-up take.
+    const SPINS: u32 = 400;
+
+    fn load(&self) -> u32 {
+        self.0.load(SeqCst)
+    }
+
+    fn swap(&self, new: u32) -> u32 {
+        self.0.swap(new, SeqCst)
+    }
+
+    fn replace(&self, old: u32, new: u32) -> bool {
+        self.0.compare_exchange(old, new, SeqCst, SeqCst).is_ok()
+    }
+
+    fn sleep(&self, seen: u32) {
+        // SAFETY: it reads the word.
+        _ = unsafe {
+            sys::raw(
+                Sysno::futex,
+                [address(self), FUTEX_WAIT_PRIVATE.into(), seen.into()],
+            )
+        };
+    }
+
+    fn wake_one(&self) {
+        // SAFETY: waking touches no memory.
+        _ = unsafe { sys::raw(Sysno::futex, [address(self), FUTEX_WAKE_PRIVATE.into(), 1]) };
+    }
+}

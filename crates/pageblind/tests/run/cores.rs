@@ -1,0 +1,90 @@
+//! Threads on several cores, and what each has of its own.
+
+use crate::support::{Folder, Launch};
+
+fn stage() -> Folder {
+    let folder = Folder::new();
+    folder.compile("cores.c", &["-pthread"]);
+    folder
+}
+
+fn races(options: &[&str]) {
+    let folder = stage();
+    for scene in [
+        "count 300",
+        "pass_a_token 200",
+        "fault 20",
+        "fork_and_signal 4",
+        "write_code 30",
+        "spin 100",
+        "change_user 6",
+    ] {
+        let words = Vec::from_iter(["./cores"].into_iter().chain(scene.split(' ')));
+        folder.compare(options, &words);
+    }
+}
+
+#[test]
+fn no_write_or_wake_up_is_lost_while_pages_move() {
+    for defence in ["full", "shuffle"] {
+        races(&["--defence", defence, "--rerandomize-every", "100000"]);
+    }
+}
+
+#[test]
+fn nor_under_the_other_defences() {
+    for defence in ["none", "blur", "full"] {
+        races(&["--defence", defence]);
+    }
+}
+
+pub fn a_thread_has_its_own_settings_name_and_clock() {
+    stage().compare(&[], &["./cores", "be_oneself"]);
+}
+
+#[test]
+fn a_thread_that_spins_gives_way() {
+    let folder = stage();
+    let options = ["--cores", "1", "--stats", "stats"];
+    let ended = folder.shielded(&options, &["./cores", "spin", "500"]).end();
+    assert!(ended.success().ends_with("4000\n"));
+    // A whole turn has 200,000 instructions.
+    assert!(
+        folder.count("instructions") < 4000 * 10_000,
+        "{}",
+        folder.stats()
+    );
+}
+
+#[test]
+#[cfg_attr(not(several_cpus), ignore = "needs two CPUs")]
+fn threads_get_as_many_cores_as_are_allowed() {
+    let folder = stage();
+    let busy_threads = |options: &[&str]| {
+        let mut running = folder
+            .shielded(options, &["./cores", "compute", "99999999999"])
+            .start();
+        let tasks = format!("/proc/{}/task", running.id());
+        let mut ticks = Vec::new();
+        running.wait_until("two seconds of work", |_| {
+            let stats = std::fs::read_dir(&tasks).unwrap().flatten();
+            let stats = stats.flat_map(|task| std::fs::read_to_string(task.path().join("stat")));
+            ticks = stats
+                .map(|stat| stat.split(' ').nth(13).unwrap().parse().unwrap())
+                .collect();
+            ticks.iter().sum::<u32>() >= 200
+        });
+        ticks.iter().filter(|&&ticks| ticks >= 10).count()
+    };
+    assert_eq!(
+        [&["--cores", "1"][..], &["--cores", "2"]].map(busy_threads),
+        [1, 2]
+    );
+    assert!(busy_threads(&[]) >= 2);
+
+    let script = "nproc; grep -c ^processor /proc/cpuinfo; ./cores compute";
+    let ended = folder
+        .shielded(&["--cores", "1"], &["sh", "-c", script])
+        .end();
+    assert!(ended.success().starts_with("1\n1\nfirst: 1 CPUs"));
+}

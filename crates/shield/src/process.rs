@@ -1,0 +1,51 @@
+//! What a process has of its own, even as a `vfork` child in its parent's memory.
+
+use alloc::{
+    collections::{BTreeMap, BTreeSet},
+    string::String,
+    vec::Vec,
+};
+
+use rangemap::RangeSet;
+
+use crate::{descriptors::Descriptors, guard::Guard, threads::Threads};
+
+pub type Counts = BTreeMap<String, u64>;
+
+pub struct Process {
+    pub threads: Threads,
+    pub descriptors: Descriptors,
+    pub guard: Guard,
+    pub last_change: Change,
+    /// What the program has locked, where that takes a lock on all memory.
+    pub locked: RangeSet<u64>,
+    /// What had been counted when it was forked.
+    pub inherited_counts: Counts,
+    /// Whether it is the process that the user started.
+    pub is_first: bool,
+    pub borrows_memory: bool,
+}
+
+/// The last change of user, groups or capabilities that the host has made.
+#[derive(Default)]
+pub struct Change {
+    pub call: (u32, [u64; 3], Vec<u8>),
+    pub reply: u64,
+    /// The threads that have yet to make it.
+    pub behind: BTreeSet<u32>,
+}
+
+impl Process {
+    pub fn new(threads: Threads, descriptors: Descriptors, guard: Guard) -> Self {
+        Self {
+            threads,
+            descriptors,
+            guard,
+            last_change: Change::default(),
+            locked: RangeSet::new(),
+            inherited_counts: Counts::new(),
+            is_first: false,
+            borrows_memory: false,
+        }
+    }
+}

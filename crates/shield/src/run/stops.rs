@@ -1,0 +1,127 @@
+//! Why a thread has stopped, and what follows from that.
+
+use abi::calls::Sysno;
+use linux_raw_sys::general::{
+    BUS_ADRERR, SEGV_ACCERR, SEGV_MAPERR, SIGBUS, SIGFPE, SIGILL, SIGSEGV,
+};
+use platform::{
+    Platform, Ran, Stop, Trap,
+    cpu::{R11, RAX},
+};
+
+use crate::{code::Entry, error::Result, memory::Refusal, serve, state::Shield, syscall::Detour};
+
+/// What a system call takes from its thread's slice, so that a loop of them gives way too.
+const CALL_COST: u64 = 2000;
+
+pub enum Next {
+    /// Any thread may run.
+    Turn,
+    /// This one must go on at once.
+    Again(Entry),
+    /// The same, while nothing can change: another core may have mended its fault.
+    Retry,
+    Detour(Detour),
+}
+
+impl<P: Platform> Shield<P> {
+    /// `is_fresh` unless other cores have been in the shield since the run began.
+    #[inline(always)]
+    pub(super) fn see_to(&mut self, ran: Ran, is_fresh: bool) -> Result<Next> {
+        self.count(&ran)?;
+        match ran.stop {
+            Stop::Tick => Ok(Next::Turn),
+            Stop::Syscall => {
+                let threads = &mut self.process.threads;
+                threads.charge(CALL_COST);
+                let cpu = &mut threads.current().cpu;
+                cpu.gpr[R11] = cpu.flags;
+                if threads.is_parallel && self.passes_call_on() {
+                    return Ok(Next::Turn);
+                }
+                Ok(self.system_call()?.map_or(Next::Turn, Next::Detour))
+            }
+            Stop::Miss(_) => Ok(Next::Again(Entry::Missed)),
+            Stop::Trap(trap) => self.trap(trap, is_fresh),
+        }
+    }
+
+    /// Has the current thread make its call again, on another core or after a handler, if it must.
+    fn passes_call_on(&mut self) -> bool {
+        let threads = &mut self.process.threads;
+        let (is_first, is_outdated) = (threads.core == 0, threads.core_is_outdated);
+        let has_signalfd = threads.signals.read_from_files != 0;
+        let thread = threads.current();
+        let number = Sysno::new(thread.cpu.gpr[RAX] as u32 as usize).filter(|_| !is_first);
+        thread.needs_first_core = number.is_some_and(|number| {
+            serve::needs_first_core(number, &thread.cpu.syscall_arguments(), has_signalfd)
+        });
+        // A signal that came while it ran would not end a wait that begins now.
+        let is_signalled = thread.pending.set() & !thread.mask != 0;
+        let passes = thread.needs_first_core || is_outdated || is_signalled;
+        if passes {
+            thread.restart();
+            threads.slice = 0;
+        }
+        passes
+    }
+
+    #[inline(never)]
+    fn trap(&mut self, mut trap: Trap, is_fresh: bool) -> Result<Next> {
+        let current = self.process.threads.current;
+        if let Some(need) = trap.need() {
+            match self.space.resolve(trap.address, need)? {
+                None => {
+                    // Traced code starts the instruction over, so that its probes run again.
+                    if self.recording.is_on() {
+                        self.scheduler().original_address(current)?;
+                    }
+                    return Ok(Next::Again(Entry::Faulted));
+                }
+                Some(_) if !is_fresh => return Ok(Next::Retry),
+                Some(refusal) => trap = refused(trap, refusal),
+            }
+        }
+        let address = self.scheduler().original_address(current)?;
+        if matches!(trap.signal.into(), SIGILL | SIGFPE) {
+            trap.address = address;
+        }
+        self.scheduler().force(trap).map(|()| Next::Turn)
+    }
+
+    /// The program jumped to where it has no code.
+    pub(super) fn refuse_fetch(&mut self, address: u64) -> Result<()> {
+        if let Some(mut agent) = self.agent()
+            && agent.passes_gate(address)?
+        {
+            return Ok(());
+        }
+        let refusal = match self.space.area(address) {
+            None => Refusal::Unmapped,
+            Some(area) if area.access.execute && area.file.is_some() => Refusal::PastEndOfFile,
+            Some(_) => Refusal::Forbidden,
+        };
+        self.scheduler().force(refused(
+            Trap {
+                address,
+                vector: Trap::PAGE_FAULT,
+                error: Trap::FETCH,
+                ..Trap::default()
+            },
+            refusal,
+        ))
+    }
+}
+
+fn refused(trap: Trap, refusal: Refusal) -> Trap {
+    let (signal, code) = match refusal {
+        Refusal::Unmapped => (SIGSEGV, SEGV_MAPERR),
+        Refusal::Forbidden => (SIGSEGV, SEGV_ACCERR),
+        Refusal::PastEndOfFile => (SIGBUS, BUS_ADRERR),
+    };
+    Trap {
+        signal: signal as u8,
+        code: code as i32,
+        ..trap
+    }
+}

@@ -1,0 +1,182 @@
+//! The system calls that are served inside, wholly or in part.
+
+mod credentials;
+mod descriptors;
+mod exec;
+mod futex;
+mod memory;
+mod own_memory;
+mod proc;
+mod settings;
+mod signals;
+mod spawn;
+mod thread_files;
+mod threads;
+
+use abi::calls::{Errno, Sysno};
+pub use credentials::{change as change_credentials, is_change as changes_credentials};
+pub use memory::{Layout, Mapper};
+use platform::Platform;
+pub use spawn::Spawner;
+
+use crate::{
+    descriptors::Kind,
+    error::Result,
+    private::Files,
+    send::{Sender, messages},
+    step::Step,
+    threads::Scheduler,
+};
+
+/// Lists each call once, for the dispatch and for the compatibility page.
+macro_rules! served {
+    (|$number:ident, $args:ident| $(
+        $group:ident, $serve:ident($($name:ident: $part:ty),*) {
+            $($($call:ident)|+ => $handler:expr, $note:literal;)*
+        }
+    )*) => {
+        /// The calls that the shield serves itself, each with how it differs from Linux's.
+        pub const SERVED: &[(Sysno, &str)] = &[$($($((Sysno::$call, $note)),+),*),*];
+
+        /// Calls that need the same part of the shield. Each has a function here.
+        #[derive(Clone, Copy)]
+        pub enum Group {
+            $($group),*
+        }
+
+        #[inline(always)]
+        pub fn group(number: Sysno) -> Option<Group> {
+            const TABLE: [Option<Group>; Sysno::last() as usize + 1] = {
+                let mut table = [None; _];
+                $($($(table[Sysno::$call as usize] = Some(Group::$group);)+)*)*
+                table
+            };
+            TABLE[number as usize]
+        }
+
+        $(#[inline(never)]
+        pub fn $serve<P: Platform>($($name: $part,)* $number: Sysno, $args: [u64; 6]) -> Result<Step> {
+            match $number {
+                $($(Sysno::$call)|+ => $handler.map(Step::from),)*
+                _ => Err(Errno::ENOSYS.into()),
+            }
+        })*
+    };
+}
+
+served! { |number, a|
+    Memory, memory(s: &mut Mapper<P>) {
+        brk => s.brk(a[0]), "";
+        mmap => s.mmap(a), "Shared mappings are not hidden. No huge pages.";
+        munmap => s.change(number, a, Mapper::munmap), "";
+        mprotect => s.change(number, a, Mapper::mprotect), "";
+        mremap => s.change(number, a, Mapper::mremap), "No `MREMAP_DONTUNMAP`, and no copy of a shared mapping.";
+        madvise => s.change(number, a, Mapper::madvise), "Huge pages, merging and paging out are refused. Hidden memory has no read-ahead to tune.";
+        msync => s.change(number, a, Mapper::msync), "";
+        mlock => s.mlock(a[0], a[1], 0), "A hidden page may move to any frame, so it locks all memory, or fails.";
+        mlock2 => s.mlock(a[0], a[1], a[2] as u32), "As `mlock`.";
+        munlock => s.munlock(a), "Hidden memory is unlocked when the last lock goes.";
+        mlockall => s.mlockall(a), "Later mappings are locked too, as they are first touched.";
+        munlockall => s.munlockall(), "";
+    }
+    Threads, threads(s: &mut Scheduler<P>) {
+        rt_sigaction => signals::sigaction(s, a), "";
+        rt_sigprocmask => signals::sigprocmask(s, a), "";
+        rt_sigpending => signals::sigpending(s, a), "";
+        rt_sigsuspend => signals::sigsuspend(s, a), "";
+        rt_sigtimedwait => signals::sigtimedwait(s, a), "";
+        sigaltstack => signals::sigaltstack(s, a), "";
+        timer_create => signals::timer_create(s, a), "";
+        rt_sigreturn => signals::sigreturn(s), "";
+        pause => signals::pause(s), "";
+        tkill => signals::signal_thread(s, number, a), "Only the first thread can be named from outside.";
+        tgkill => signals::signal_thread(s, number, a), "Only the first thread can be named from outside.";
+        rt_tgsigqueueinfo => signals::signal_thread(s, number, a), "";
+        signalfd => signals::signalfd(s, number, a), "It sees a signal for one thread only if all threads block that.";
+        signalfd4 => signals::signalfd(s, number, a), "As `signalfd`.";
+        exit => threads::exit_thread(s, a[0]), "";
+        exit_group => threads::exit_group(a[0]), "";
+        futex => futex::futex(s, a), "No priority inheritance. Between processes, only wait and wake.";
+        gettid => threads::gettid(s), "Threads after the first have ids that only this process knows.";
+        set_tid_address => threads::set_tid_address(s, a[0]), "";
+        sched_yield => threads::yield_now(s), "";
+        personality => threads::personality(a), "No flags that change the address space.";
+        membarrier => threads::membarrier(s, a), "Private barriers only.";
+        set_robust_list => threads::set_robust_list(s, a), "A process that `SIGKILL` ends releases no mutex.";
+        get_robust_list => threads::get_robust_list(s, a), "Of this process only.";
+        nanosleep => threads::nanosleep(s, a), "";
+        clock_nanosleep => threads::clock_nanosleep(s, a), "No CPU clocks. Setting the clock does not move a sleep's end.";
+        arch_prctl => threads::arch_prctl(s, a), "The `%fs` base only: `%gs` is pageblind's.";
+        prctl => threads::prctl(s, a), "Thread names are kept inside.";
+        sendmmsg => messages::first(s, Sysno::sendmsg, a), "It waits for the first message only.";
+        recvmmsg => messages::first(s, Sysno::recvmsg, a), "It waits for the first message only, as with `MSG_WAITFORONE`.";
+    }
+    Processes, processes(s: &mut Spawner<P>) {
+        clone => s.clone_plain(a), "Threads, `fork` and `vfork`. No namespaces.";
+        clone3 => s.clone3(a), "As `clone`.";
+        execve => s.execve(a), "Set-user-ID bits and file capabilities have no effect.";
+        execveat => s.execveat(a), "As `execve`.";
+        fork => s.fork_plain(false), "";
+        vfork => s.fork_plain(true), "The parent's other threads wait too.";
+    }
+    Partly, partly(s: &mut Sender<P>, layout: &Layout, files: &Files, cores: Option<usize>) {
+        getrandom => threads::getrandom(s, a), "From the CPU, not the host.";
+        dup2 => descriptors::duplicate(s, number, a), "";
+        dup3 => descriptors::duplicate(s, number, a), "";
+        close_range => descriptors::close_range(s, files, a), "";
+        setsockopt => descriptors::setsockopt(a), "No socket filters, netfilter tables, `SO_ZEROCOPY` or `PACKET_TX_RING`, and no memory for XDP or RDS.";
+        getdents64 => proc::getdents64(s, files, a), "`/proc/self/fd` leaves out pageblind's own descriptor, and `task` lists the program's threads.";
+        open => proc::open(s, layout, cores, number, 0, a), "`/proc/self/{exe,maps,auxv,mem,task}` describe the program. `mem` takes no `iovec`.";
+        openat => proc::open(s, layout, cores, number, 1, a), "As `open`.";
+        readlink => proc::readlink(s, number, 0, a), "`/proc/self/exe` names the program.";
+        readlinkat => proc::readlink(s, number, 1, a), "`/proc/self/exe` names the program.";
+        sched_setaffinity | setpriority | sched_setscheduler | sched_setparam => settings::set(s, number, a), "Each thread has its own. Linux gets what the most favoured needs.";
+        sched_getaffinity | getpriority | sched_getscheduler | sched_getparam | sched_getattr => settings::get(s, cores, number, a), "";
+        getcpu => settings::getcpu(s, cores, a), "One of the thread's own CPUs.";
+        clock_gettime => settings::clock_gettime(s, a), "Threads share the process's CPU time by their instructions.";
+        getrusage => settings::getrusage(s, a), "As `clock_gettime`. A thread's other counts are the process's.";
+    }
+}
+
+/// Programs probe for these and do without, as they must on many a Linux.
+pub const DECLINED_QUIETLY: &[Sysno] = &[
+    Sysno::get_mempolicy,
+    Sysno::io_uring_setup,
+    Sysno::mbind,
+    Sysno::pkey_alloc,
+    Sysno::rseq,
+    Sysno::set_mempolicy,
+];
+
+/// Serves a call on a file in `/proc` that the shield makes up, unless it is Linux's after all.
+#[cold]
+pub fn made_up<P: Platform>(
+    s: &mut Sender<P>,
+    is_guarded: bool,
+    number: Sysno,
+    args: [u64; 6],
+) -> Result<Option<u64>> {
+    match (s.descriptors.kind(args[0] as u32), number) {
+        (Kind::OwnMemory, _) => own_memory::call(s, is_guarded, number, args),
+        (Kind::ThreadName(id), Sysno::write) => thread_files::rename(s, id, args).map(Some),
+        _ => Ok(None),
+    }
+}
+
+/// Linux ties these to the calling thread, or to the one that it sends signals to.
+pub fn needs_first_core(number: Sysno, args: &[u64; 6], has_signalfd: bool) -> bool {
+    use Sysno as S;
+    match number {
+        S::tkill | S::tgkill | S::rt_tgsigqueueinfo => has_signalfd,
+        S::clone => args[0] as u32 & linux_raw_sys::general::CLONE_THREAD == 0,
+        S::clone3 | S::fork | S::vfork | S::execve | S::execveat => true,
+        S::setuid | S::setreuid | S::setresuid | S::setfsuid | S::capset | S::prctl => true,
+        S::setgid | S::setregid | S::setresgid | S::setfsgid | S::setgroups | S::personality => {
+            true
+        }
+        S::sched_setaffinity | S::setpriority | S::sched_setscheduler | S::sched_setparam => true,
+        S::ioprio_set | S::ioprio_get | S::timer_create | S::pause => true,
+        S::kill | S::rt_sigqueueinfo | S::rt_sigpending | S::signalfd | S::signalfd4 => true,
+        _ => false,
+    }
+}

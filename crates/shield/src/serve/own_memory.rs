@@ -1,0 +1,96 @@
+//! `/proc/self/mem`, through which the host would reach the runtime, and change code unseen.
+
+use alloc::vec;
+
+use abi::{
+    calls::{Errno, Sysno as S},
+    layout::{PAGE_SIZE, page_floor},
+};
+use linux_raw_sys::general::{F_GETFL, O_ACCMODE, O_RDONLY, O_WRONLY, SEEK_CUR, SEEK_SET};
+use platform::Platform;
+
+use crate::send::Sender;
+use crate::{
+    error::{Result, ensure, recover},
+    memory::{Owner, Placement},
+    own::{self, Own},
+};
+
+/// Serves a call on such a descriptor, unless it moves no data. The host keeps the position.
+#[cold]
+pub fn call<P: Platform>(
+    s: &mut Sender<P>,
+    is_guarded: bool,
+    number: S,
+    args: [u64; 6],
+) -> Result<Option<u64>> {
+    let [fd, buffer, length, offset, ..] = args;
+    let (writes, offset) = match number {
+        S::read | S::write => (number == S::write, None),
+        S::pread64 | S::pwrite64 => (number == S::pwrite64, Some(offset)),
+        S::readv | S::preadv | S::preadv2 | S::writev | S::pwritev | S::pwritev2 => {
+            return Err(Errno::EINVAL.into());
+        }
+        _ => return Ok(None),
+    };
+    let flags = own::simple(&mut s.space.platform, S::fcntl, [fd, F_GETFL.into()])?;
+    let refused = if writes { O_RDONLY } else { O_WRONLY };
+    ensure(flags & O_ACCMODE != refused, Errno::EBADF)?;
+    let start = offset.map_or_else(|| seek(s, fd, 0, SEEK_CUR), Ok)?;
+    let mut done = 0;
+    while done < length {
+        let address = start.wrapping_add(done);
+        let part = (length - done).min(PAGE_SIZE - address % PAGE_SIZE);
+        let buffer = buffer.wrapping_add(done);
+        match recover(move_part(
+            s,
+            is_guarded,
+            address,
+            buffer,
+            part as usize,
+            writes,
+        ))? {
+            Ok(()) => done += part,
+            Err(errno) if done == 0 => return Err(errno.into()),
+            Err(_) => break,
+        }
+    }
+    if offset.is_none() {
+        seek(s, fd, start + done, SEEK_SET)?;
+    }
+    Ok(Some(done))
+}
+
+fn seek<P: Platform>(s: &mut Sender<P>, fd: u64, distance: u64, whence: u32) -> Result<u64> {
+    let args = &mut [fd, distance, whence.into()].map(Own::Int);
+    own::call(&mut s.space.platform, S::lseek, args, u64::MAX)
+}
+
+/// Within one page. As for a debugger, private memory need not be writable.
+fn move_part<P: Platform>(
+    s: &mut Sender<P>,
+    is_guarded: bool,
+    address: u64,
+    buffer: u64,
+    length: usize,
+    writes: bool,
+) -> Result<()> {
+    let mut bytes = vec![0; length];
+    let area = s.space.area(address).cloned();
+    let area = area.filter(|area| area.owner == Owner::Program);
+    let area = area.ok_or(Errno::EIO)?;
+    recover(s.space.read(address, &mut bytes))?.map_err(|_| Errno::EIO)?;
+    if !writes {
+        return s.space.write(buffer, &bytes);
+    }
+    s.space.read(buffer, &mut bytes)?;
+    if area.access.write {
+        return s.space.write(address, &bytes);
+    }
+    ensure(area.placement != Placement::Shared, Errno::EIO)?;
+    // A manifest has its own rules for what may become code.
+    ensure(!area.access.execute || !is_guarded, Errno::EIO)?;
+    s.scheduler()
+        .forget_code(&(page_floor(address)..page_floor(address) + PAGE_SIZE))?;
+    s.space.force(address, &bytes)
+}

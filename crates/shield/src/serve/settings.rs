@@ -1,0 +1,206 @@
+//! Calls on a thread's CPUs, priority, policy and CPU time. With one thread, they are Linux's.
+
+use alloc::{boxed::Box, string::String, vec, vec::Vec};
+
+use abi::calls::{Errno, Sysno as S};
+use linux_raw_sys::general::*;
+use platform::Platform;
+use zerocopy::IntoBytes;
+
+use crate::{
+    error::{Result, ensure},
+    own::{self, NANOSECONDS, Own, file},
+    send::Sender,
+    step::Step,
+    threads::{Cpus, Settings},
+};
+
+/// In a clock's id: it is a thread's.
+const PER_THREAD: i32 = 4;
+/// More than `/proc/cpuinfo` has for 8,192 CPUs.
+const MOST_CPU_INFO: usize = 32 << 20;
+
+/// The program may see `most` CPUs.
+pub fn get<P: Platform>(
+    s: &mut Sender<P>,
+    most: Option<usize>,
+    number: S,
+    args: [u64; 6],
+) -> Result<Step> {
+    let is_cut = most.is_some() && number == S::sched_getaffinity;
+    let Some(index) = subject(s, number, args).filter(|_| s.threads.on_linux.is_some() || is_cut)
+    else {
+        return Ok(Step::Forward(number, args));
+    };
+    let own = settings(s, index)?;
+    Ok(Step::Return(match number {
+        S::getpriority => (20 - own.nice) as u64,
+        S::sched_getscheduler => own.policy[0].into(),
+        S::sched_getparam => {
+            ensure(args[1] != 0, Errno::EINVAL)?;
+            s.space.put(args[1], own.policy[1]).map(|()| 0)?
+        }
+        S::sched_getattr => {
+            s.forward_now(number, args)?;
+            let [policy, priority] = own.policy;
+            let resets = u32::from(policy & SCHED_RESET_ON_FORK != 0) * SCHED_FLAG_RESET_ON_FORK;
+            let nice = if priority == 0 { own.nice as u32 } else { 0 };
+            // The fields that follow the size.
+            let fields = [policy & !SCHED_RESET_ON_FORK, resets, 0, nice, priority];
+            s.space.put(args[1] + 4, fields).map(|()| 0)?
+        }
+        _ => {
+            // Linux judges the length.
+            let length = s.forward_now(number, args)?;
+            let cpus = own.cpus.cut(most.unwrap_or(usize::MAX));
+            s.space
+                .write(args[2], &cpus.0[..cpus.0.len().min(length as usize)])?;
+            length
+        }
+    }))
+}
+
+pub fn set<P: Platform>(s: &mut Sender<P>, number: S, args: [u64; 6]) -> Result<Step> {
+    let has_own = s.threads.list.len() > 1 || s.threads.on_linux.is_some();
+    let Some(index) = subject(s, number, args).filter(|_| has_own) else {
+        return Ok(Step::Forward(number, args));
+    };
+    let mut own = settings(s, index)?;
+    let before = s
+        .threads
+        .on_linux
+        .get_or_insert_with(|| own.clone())
+        .clone();
+    for thread in &mut s.threads.list {
+        thread
+            .settings
+            .get_or_insert_with(|| Box::new(before.clone()));
+    }
+    match number {
+        S::sched_setaffinity => {
+            // Only Linux knows which CPUs there are, and which it allows.
+            s.forward_now(number, args)?;
+            own.cpus = Cpus::on_linux(&mut s.space.platform)?;
+            before.cpus.give_linux(&mut s.space.platform)?;
+        }
+        S::setpriority => {
+            let nice = (args[2] as i32).clamp(-20, 19);
+            ensure(
+                nice >= own.nice || may(s, RLIMIT_NICE, (20 - nice) as u32)?,
+                Errno::EACCES,
+            )?;
+            own.nice = nice;
+        }
+        S::sched_setparam => own.policy = policy(s, &own, own.policy[0], args[1])?,
+        _ => own.policy = policy(s, &own, args[1] as u32, args[2])?,
+    }
+    let old = s.threads.list[index].settings.replace(Box::new(own));
+    let joint = s.threads.joint_settings().ok_or(Errno::ESRCH)?;
+    let changed = joint.give_linux(&mut s.space.platform, &before);
+    if changed.inspect_err(|_| s.threads.list[index].settings = old)? {
+        s.threads.on_linux = Some(joint);
+        s.renew_helpers();
+    }
+    Ok(Step::Return(0))
+}
+
+pub fn getcpu<P: Platform>(s: &mut Sender<P>, most: Option<usize>, args: [u64; 6]) -> Result<Step> {
+    if most.is_none() && s.threads.on_linux.is_none() || s.recording.is_on() {
+        return Ok(Step::Forward(S::getcpu, args));
+    }
+    let cpus = settings(s, s.threads.current)?.cpus;
+    let cpus = Vec::from_iter(cpus.iter().take(most.unwrap_or(usize::MAX)));
+    let cpu = cpus
+        .get(s.threads.core % cpus.len().max(1))
+        .ok_or(Errno::EINVAL)?;
+    s.forward_now(S::getcpu, args)?;
+    s.space
+        .put_unless_null(args[0], *cpu as u32)
+        .map(Step::from)
+}
+
+/// `/proc/cpuinfo`, with only the CPUs that the program may see.
+pub fn cpu_info<P: Platform>(s: &mut Sender<P>, most: usize) -> Result<Vec<u8>> {
+    let cpus = Cpus::on_linux(&mut s.space.platform)?.cut(most);
+    let read = |platform: &mut P, fd| file::read(platform, fd, 0, MOST_CPU_INFO);
+    let text = file::with(&mut s.space.platform, b"/proc/cpuinfo", O_RDONLY, 0, read)?;
+    let text = String::from_utf8_lossy(&text);
+    let number = |part: &str| part.lines().next()?.rsplit(' ').next()?.parse().ok();
+    let parts = text.split_inclusive("\n\n");
+    let seen = parts.filter(|part| cpus.iter().any(|cpu| number(part) == Some(cpu)));
+    Ok(seen.flat_map(str::bytes).collect())
+}
+
+#[inline]
+pub fn clock_gettime<P: Platform>(s: &mut Sender<P>, args: [u64; 6]) -> Result<Step> {
+    let id = match args[0] as i32 {
+        clock @ ..0 if clock & PER_THREAD != 0 => Some(!(clock >> 3) as u32),
+        clock => (clock as u32 == CLOCK_THREAD_CPUTIME_ID).then_some(0),
+    };
+    let Some(index) = id
+        .filter(|_| has_own_times(s))
+        .and_then(|id| s.threads.index_or_own(id))
+    else {
+        return Ok(Step::Forward(S::clock_gettime, args));
+    };
+    let time = s.scheduler().cpu_time(index)?;
+    (s.space
+        .put(args[1], [time / NANOSECONDS, time % NANOSECONDS]))
+    .map(Step::from)
+}
+
+pub fn getrusage<P: Platform>(s: &mut Sender<P>, args: [u64; 6]) -> Result<Step> {
+    if args[0] as u32 != RUSAGE_THREAD || !has_own_times(s) {
+        return Ok(Step::Forward(S::getrusage, args));
+    }
+    let index = s.threads.current;
+    let (time, mut usage) = (s.scheduler().cpu_time(index)?, vec![0_u64; 18]);
+    let out = &mut [Own::Int(RUSAGE_SELF.into()), Own::Out(usage.as_mut_bytes())];
+    own::call(&mut s.space.platform, S::getrusage, out, 0)?;
+    usage[..4].copy_from_slice(&[time / NANOSECONDS, time % NANOSECONDS / 1000, 0, 0]);
+    s.space.write(args[1], usage.as_bytes()).map(Step::from)
+}
+
+fn has_own_times<P>(s: &Sender<P>) -> bool {
+    s.threads.identity.has_had_threads() && !s.recording.is_on()
+}
+
+/// The thread of this process that a call is about.
+fn subject<P>(s: &Sender<P>, number: S, [first, second, ..]: [u64; 6]) -> Option<usize> {
+    s.threads.index_or_own(match number {
+        S::getpriority | S::setpriority => (first as u32 == PRIO_PROCESS).then_some(second)?,
+        _ => first,
+    } as u32)
+}
+
+fn settings<P: Platform>(s: &mut Sender<P>, index: usize) -> Result<Settings> {
+    let own = s.threads.list[index].settings.as_deref().cloned();
+    own.map_or_else(|| Settings::on_linux(&mut s.space.platform), Ok)
+}
+
+fn policy<P: Platform>(
+    s: &mut Sender<P>,
+    own: &Settings,
+    policy: u32,
+    at: u64,
+) -> Result<[u32; 2]> {
+    let priority = s.space.get_unless_null(at)?.ok_or(Errno::EINVAL)?;
+    match (policy & !SCHED_RESET_ON_FORK, priority) {
+        (SCHED_NORMAL | SCHED_BATCH | SCHED_IDLE, 0) => {}
+        (SCHED_FIFO | SCHED_RR, 1..100) => {
+            ensure(
+                priority <= own.policy[1] || may(s, RLIMIT_RTPRIO, priority)?,
+                Errno::EPERM,
+            )?;
+        }
+        _ => return Err(Errno::EINVAL.into()),
+    }
+    Ok([policy, priority])
+}
+
+/// Linux decides in the end, when the cores are to get what the thread has.
+fn may<P: Platform>(s: &mut Sender<P>, resource: u32, wanted: u32) -> Result<bool> {
+    let platform = &mut s.space.platform;
+    Ok(own::limit(platform, resource)? >= wanted.into()
+        || own::simple(platform, S::geteuid, [])? == 0)
+}

@@ -1,0 +1,188 @@
+//! Calls about the calling thread.
+
+use abi::{
+    calls::{Errno, Sysno},
+    layout::PROGRAM,
+};
+use linux_raw_sys::{general::*, prctl};
+use platform::{Exit, Platform};
+use rand_core::Rng;
+
+use crate::{
+    error::{Error, Result, ensure, recover},
+    own::{self, Own},
+    send::Sender,
+    step::Step,
+    threads::{Scheduler, State, Wait, thread},
+};
+
+const ARCH_GET_FS: u32 = 0x1003;
+const ROBUST_HEAD_SIZE: u64 = 24;
+/// The most that Linux gives in one call.
+const MOST_RANDOM_BYTES: u64 = (32 << 20) - 1;
+
+pub fn exit_group(status: u64) -> Result<()> {
+    Err(Error::exit(Exit::Status(status as u8)))
+}
+
+/// A core that has halted has finished its stores.
+pub fn membarrier<P: Platform>(
+    s: &mut Scheduler<P>,
+    [command, flags, ..]: [u64; 6],
+) -> Result<u64> {
+    const PRIVATE_COMMANDS: u32 = 0b111_1000;
+    let command = command as u32;
+    ensure(
+        flags as u32 == 0 && command & !PRIVATE_COMMANDS == 0 && command.count_ones() <= 1,
+        Errno::EINVAL,
+    )?;
+    s.space.platform.halt_others();
+    Ok(if command == 0 {
+        PRIVATE_COMMANDS.into()
+    } else {
+        0
+    })
+}
+
+pub fn exit_thread<P: Platform>(s: &mut Scheduler<P>, status: u64) -> Result<Step> {
+    if s.threads.living().count() == 1 {
+        exit_group(status)?;
+    }
+    _ = recover(s.release_robust_futexes(s.threads.current))?;
+    let thread = s.threads.current();
+    thread.state = State::Exited;
+    let (id, address) = (thread.id, thread.clear_id);
+    s.threads.ended_work += core::mem::take(&mut s.threads.current().work);
+    s.threads.identity.remove_thread(id);
+    if address != 0 && recover(s.space.put(address, 0_u32))?.is_ok() {
+        s.wake_one(address)?;
+    }
+    s.masks_changed()?;
+    Ok(Step::Handled)
+}
+
+pub fn gettid<P: Platform>(s: &mut Scheduler<P>) -> Result<u64> {
+    Ok(s.threads.current().id.into())
+}
+
+pub fn set_tid_address<P: Platform>(s: &mut Scheduler<P>, address: u64) -> Result<u64> {
+    s.threads.current().clear_id = address;
+    gettid(s)
+}
+
+pub fn set_robust_list<P: Platform>(
+    s: &mut Scheduler<P>,
+    [head, size, ..]: [u64; 6],
+) -> Result<()> {
+    ensure(size == ROBUST_HEAD_SIZE, Errno::EINVAL)?;
+    s.threads.current().robust_list = head;
+    Ok(())
+}
+
+pub fn get_robust_list<P: Platform>(
+    s: &mut Scheduler<P>,
+    [id, head, size, ..]: [u64; 6],
+) -> Result<()> {
+    let index = s.threads.index_or_own(id as u32).ok_or(Errno::ESRCH)?;
+    s.space.put(size, ROBUST_HEAD_SIZE)?;
+    s.space.put(head, s.threads.list[index].robust_list)
+}
+
+pub fn yield_now<P: Platform>(s: &mut Scheduler<P>) -> Result<Step> {
+    s.threads.slice = 0;
+    Ok(Step::Forward(Sysno::sched_yield, [0; 6]))
+}
+
+pub fn nanosleep<P: Platform>(s: &mut Scheduler<P>, [time, left, ..]: [u64; 6]) -> Result<Step> {
+    clock_nanosleep(s, [CLOCK_MONOTONIC.into(), 0, time, left, 0, 0])
+}
+
+pub fn clock_nanosleep<P: Platform>(
+    s: &mut Scheduler<P>,
+    [clock, flags, time, left, ..]: [u64; 6],
+) -> Result<Step> {
+    let clock = clock as u32;
+    ensure(
+        matches!(
+            clock,
+            CLOCK_REALTIME | CLOCK_MONOTONIC | CLOCK_BOOTTIME | CLOCK_TAI
+        ),
+        Errno::EINVAL,
+    )?;
+    let absolute = flags as u32 & TIMER_ABSTIME != 0;
+    let deadline = s
+        .deadline(time, absolute.then_some(clock))?
+        .ok_or(Errno::EFAULT)?;
+    s.threads.current().state = State::Waiting(
+        Wait::Sleep {
+            left: if absolute { 0 } else { left },
+        },
+        Some(deadline),
+    );
+    Ok(Step::Handled)
+}
+
+pub fn arch_prctl<P: Platform>(s: &mut Scheduler<P>, [command, value, ..]: [u64; 6]) -> Result<()> {
+    let cpu = &mut s.threads.current().cpu;
+    match command as u32 {
+        ARCH_SET_FS => {
+            ensure(value < PROGRAM.end, Errno::EPERM)?;
+            cpu.fs_base = value;
+            Ok(())
+        }
+        ARCH_GET_FS => s.space.put(value, cpu.fs_base),
+        _ => Err(Errno::EINVAL.into()),
+    }
+}
+
+pub fn prctl<P: Platform>(s: &mut Scheduler<P>, args: [u64; 6]) -> Result<Step> {
+    let pid = s.threads.identity.pid;
+    let thread = s.threads.current();
+    match args[0] as u32 {
+        prctl::PR_GET_NAME => s.space.put(args[1], thread.name)?,
+        prctl::PR_SET_NAME => {
+            thread.name = thread::name(&s.space.string(args[1], 15)?);
+            if thread.id == pid {
+                own::call(
+                    &mut s.space.platform,
+                    Sysno::prctl,
+                    &mut [Own::Int(args[0]), Own::In(&thread.name)],
+                    0,
+                )?;
+            }
+        }
+        _ => return Ok(Step::Forward(Sysno::prctl, args)),
+    }
+    Ok(Step::Return(0))
+}
+
+/// The host would apply the other flags to the runtime, where they could make data executable.
+pub fn personality(args: [u64; 6]) -> Result<Step> {
+    const QUERY: u32 = u32::MAX;
+    const NAMES_ONLY: u32 = 0x2_0008;
+    let persona = args[0] as u32;
+    ensure(
+        persona == QUERY || persona & !NAMES_ONLY == 0,
+        Errno::EINVAL,
+    )?;
+    Ok(Step::Forward(Sysno::personality, args))
+}
+
+pub fn getrandom<P: Platform>(
+    s: &mut Sender<P>,
+    [address, length, flags, ..]: [u64; 6],
+) -> Result<u64> {
+    ensure(
+        flags as u32 & !(GRND_NONBLOCK | GRND_RANDOM | GRND_INSECURE) == 0,
+        Errno::EINVAL,
+    )?;
+    let length = length.min(MOST_RANDOM_BYTES);
+    let mut stream = s.random.stream(&mut s.space.platform);
+    let mut buffer = [0; 1024];
+    for done in (0..length).step_by(buffer.len()) {
+        let part = &mut buffer[..(length - done).min(1024) as usize];
+        stream.fill_bytes(part);
+        s.space.write(address.saturating_add(done), part)?;
+    }
+    Ok(length)
+}

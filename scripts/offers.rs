@@ -1,0 +1,59 @@
+//! A build script. It tells the tests what this machine offers, so that one which cannot run shows
+//! as ignored.
+
+use std::{env, ffi::c_long, fs, path::PathBuf, thread::available_parallelism};
+
+const LANDLOCK_CREATE_RULESET: c_long = 444;
+
+unsafe extern "C" {
+    fn syscall(number: c_long, ...) -> c_long;
+    safe fn geteuid() -> u32;
+}
+
+fn main() {
+    let read = |path| fs::read_to_string(path).unwrap_or_default();
+    let (flags, release) = (read("/proc/cpuinfo"), read("/proc/sys/kernel/osrelease"));
+    let release = Vec::from_iter(
+        release
+            .split('.')
+            .map_while(|part| part.parse::<u32>().ok()),
+    );
+    let beside = PathBuf::from("../../../shared/data/snp");
+    let reports = env::var_os("PAGEBLIND_SNP_DATA").map_or(beside, PathBuf::from);
+    // SAFETY: with this flag it only gives Landlock's version.
+    let landlock = unsafe { syscall(LANDLOCK_CREATE_RULESET, 0_usize, 0_usize, 1_usize) };
+    let offers = [
+        (
+            "avx512",
+            flags.contains(" avx512bw") && flags.contains(" avx512vl"),
+        ),
+        ("in_vm", flags.contains(" hypervisor")),
+        ("landlock_scopes", landlock >= 6),
+        // Another process's memory, which `UFFDIO_MOVE` pages.
+        (
+            "may_advise",
+            has_capability(&read("/proc/self/status")) && release >= vec![6, 8],
+        ),
+        ("real_reports", reports.is_dir()),
+        ("root", geteuid() == 0),
+        (
+            "several_cpus",
+            available_parallelism().is_ok_and(|cpus| cpus.get() > 1),
+        ),
+    ];
+    for (name, is_offered) in offers {
+        println!("cargo::rustc-check-cfg=cfg({name})");
+        if is_offered {
+            println!("cargo::rustc-cfg={name}");
+        }
+    }
+    println!("cargo::rerun-if-changed=../../scripts/offers.rs");
+    println!("cargo::rerun-if-env-changed=PAGEBLIND_SNP_DATA");
+}
+
+fn has_capability(status: &str) -> bool {
+    const CAP_SYS_NICE: u32 = 23;
+    let bits = status.lines().find_map(|line| line.strip_prefix("CapEff:"));
+    let bits = bits.and_then(|bits| u64::from_str_radix(bits.trim(), 16).ok());
+    bits.is_some_and(|bits| bits >> CAP_SYS_NICE & 1 != 0)
+}
