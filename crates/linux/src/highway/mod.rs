@@ -6,7 +6,10 @@ mod waiting;
 mod worker;
 
 use alloc::{boxed::Box, vec::Vec};
-use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::{
+    mem::ManuallyDrop,
+    sync::atomic::Ordering::{Relaxed, SeqCst},
+};
 
 use abi::{
     calls::{Errno, Sysno},
@@ -36,10 +39,11 @@ struct Sent {
 
 #[derive(Default)]
 pub struct Highway {
-    sent: Vec<Sent>,
+    /// Workers outlive this, and Linux writes their replies and clears their ids until they end.
+    sent: ManuallyDrop<Vec<Sent>>,
     #[expect(clippy::vec_box, reason = "a flight must not move")]
     spare_flights: Vec<Box<Flight>>,
-    workers: Workers,
+    workers: ManuallyDrop<Workers>,
     idle_workers: usize,
     patience: Patience,
 }
