@@ -9,7 +9,7 @@ use std::{
 };
 
 const TARGET: &str = "x86_64-unknown-linux-gnu";
-const SOURCES: [&str; 15] = [
+const SOURCES: [&str; 16] = [
     "Cargo.toml",
     "Cargo.lock",
     "crates/abi",
@@ -22,6 +22,7 @@ const SOURCES: [&str; 15] = [
     "crates/trust",
     "crates/process",
     "crates/proxy",
+    "crates/ring0",
     "crates/kernel",
     "crates/observe",
     "crates/witness",

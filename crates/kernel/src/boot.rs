@@ -1,6 +1,6 @@
 //! From the first page tables to the first enclave.
 
-use core::{arch::asm, ops::Range, sync::atomic::Ordering::Relaxed};
+use core::{arch::asm, cell::UnsafeCell, ops::Range, sync::atomic::Ordering::Relaxed};
 
 use abi::{
     layout::PAGE_SIZE,
@@ -9,18 +9,16 @@ use abi::{
         region,
     },
 };
+use ring0::{entry::Frame, startup, tlb};
 
 use crate::{
-    cpu::{self, ring3::Frame, tlb},
-    enclave,
     layout::{REGION, image},
-    link,
     memory::{
         frames::{self, Partition},
         space,
         tables::{self, DATA, HUGE, NO_EXECUTE, PRESENT, Tree, WRITABLE, span},
     },
-    monitor, shared,
+    monitor, proxy, ring3, shared,
     task::{self, Line},
 };
 
@@ -31,6 +29,14 @@ const REGION_TABLE: u64 = 0x7_f000;
 const LONGEST_START: u64 = 16 << 20;
 const HUGE_DATA: u64 = PRESENT | WRITABLE | NO_EXECUTE | HUGE;
 
+#[repr(C, align(16))]
+pub struct Stack(UnsafeCell<[u8; 32 << 10]>);
+
+// SAFETY: only the first CPU uses it, as a stack.
+unsafe impl Sync for Stack {}
+
+pub static BOOT_STACK: Stack = Stack(UnsafeCell::new([0; _]));
+
 /// # Safety
 /// Only the boot code may call it, once, with its own page tables.
 pub unsafe extern "C" fn start() -> ! {
@@ -40,11 +46,12 @@ pub unsafe extern "C" fn start() -> ! {
         unsafe { asm!("ud2", options(noreturn)) }
     };
     map_huge(space::current(), REGION, region, region::SIZE, REGION_TABLE);
-    if let Err(feature) = cpu::start(own_fault) {
-        task::fail(format_args!("the VM's CPU lacks {feature}"));
-    }
-
     let header = shared::header();
+    task::demand(startup::start_first(
+        own_fault,
+        header.has_sensor.load(Relaxed) != 0,
+    ));
+
     let memory = header.memory.load(Relaxed).clamp(MEMORY.start, MEMORY.end);
     let is_coloured = header.insecure_no_colours.load(Relaxed) == 0;
     frames::start(image::data().end - IMAGE, memory, is_coloured);
@@ -53,7 +60,7 @@ pub unsafe extern "C" fn start() -> ! {
         frames::pointer(EXIT_CODE / PAGE_SIZE * PAGE_SIZE).write_bytes(0, 1);
         move_in(region).expect("the least memory holds the kernel");
     }
-    task::start();
+    task::start(header.cpus.load(Relaxed) as usize);
 
     let first = Line::open().and_then(|line| task::spawn(0, line, first_task, &[]));
     first.expect("the least memory holds one task");
@@ -62,13 +69,13 @@ pub unsafe extern "C" fn start() -> ! {
 
 /// Runs what the host asks for: a monitor, or one program.
 fn first_task(_: &[u8]) -> ! {
-    link::start();
+    proxy::start();
     let length = shared::header().start_length.load(Relaxed);
     let mut message = alloc::vec![0; length.min(LONGEST_START) as usize];
     shared::read(region::data(0), &mut message);
     match monitor::setup(&message) {
         Some(setup) => monitor::run(setup),
-        None => enclave::first(&message),
+        None => ring3::first(&message),
     }
 }
 

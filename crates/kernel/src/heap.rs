@@ -1,4 +1,4 @@
-//! The allocator. Every task has a heap of its own at the same addresses, which a fork copies.
+//! The allocator. Every process has a heap of its own at the same addresses, which a fork copies.
 
 use core::{
     alloc::{GlobalAlloc, Layout},
@@ -6,12 +6,13 @@ use core::{
 };
 
 use abi::{layout::PAGE_SIZE, status};
+use ring0::tlb;
 use talc::{DefaultBinning, base::Talc, source::Manual};
 
 use crate::{
-    cpu::tlb,
     layout::{ALLOCATOR, LARGE_BLOCKS, SMALL_BLOCKS},
     memory::{
+        frames::Partition,
         mover::FIXED_BLOCK,
         space,
         tables::{self, span},
@@ -44,7 +45,7 @@ pub fn out_of_memory() -> ! {
 
 /// Where the small blocks end.
 pub fn end() -> u64 {
-    // SAFETY: every task has that page, which starts as zeros.
+    // SAFETY: every process has that page, which starts as zeros.
     unsafe { (*STATE).end }.max(SMALL_BLOCKS.start)
 }
 
@@ -79,8 +80,9 @@ fn free_large(start: u64, size: u64) {
     (start..start + size)
         .step_by(span(2) as usize)
         .filter_map(|address| space::current().find_at(address, 2))
-        .for_each(|slot| tables::clear(slot, 2, &mut space::release));
-    tlb::flush();
+        .for_each(|slot| tables::clear(slot, 2, Partition::Enclaves, &mut space::release));
+    tlb::withdraw_from_ring0();
+    tlb::settle();
 }
 
 /// # Safety
@@ -104,7 +106,7 @@ unsafe fn grow() {
     }
 }
 
-// SAFETY: only tasks allocate, one at a time and each from its own state. A layout tells whether
+// SAFETY: only tasks allocate, one at a time and each from its process's state. A layout tells whether
 // its block is talc's.
 unsafe impl GlobalAlloc for Heap {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {

@@ -4,28 +4,42 @@ use core::ops::Range;
 
 pub use abi::vm::machine::REGION;
 
-use abi::vm::machine::IMAGE;
+use abi::vm::{
+    machine::{IMAGE, MOST_CPUS},
+    region::CHANNELS,
+};
 
 const GIB: u64 = 1 << 30;
 
-/// What each task has of its own. All pages there are its own too.
-pub const TASK: Range<u64> = 0xffff_8100_0000_0000..0xffff_8200_0000_0000;
-/// With nothing mapped below it.
-pub const STACK: Range<u64> = TASK.start + (1 << 20)..TASK.start + (1 << 20) + (256 << 10);
-/// A page for the allocator's state.
-pub const ALLOCATOR: u64 = STACK.end;
-/// A page for the link to the proxy.
-pub const LINK: u64 = ALLOCATOR + 4096;
-pub const SMALL_BLOCKS: Range<u64> = LINK + 4096..TASK.start + 32 * GIB;
+/// Half of them are kept for the first tasks of processes.
+pub const MOST_TASKS: usize = 2 * CHANNELS;
+
+/// What each process has of its own. All pages there are its own too.
+pub const PROCESS: Range<u64> = 0xffff_8100_0000_0000..0xffff_8200_0000_0000;
+const STACK_BYTES: u64 = 256 << 10;
+pub const STACKS: Range<u64> =
+    PROCESS.start..PROCESS.start + (MOST_CPUS as u64 + 1) * 2 * STACK_BYTES;
+
+/// That of a process's task for one core, with nothing mapped below it.
+pub const fn stack(core: usize) -> Range<u64> {
+    let end = STACKS.end - core as u64 * 2 * STACK_BYTES;
+    end - STACK_BYTES..end
+}
+
+/// A page each: the allocator's state, the way to the proxy, and what describes ring 3's pages.
+pub const ALLOCATOR: u64 = STACKS.end;
+pub const PROXY: u64 = ALLOCATOR + 4096;
+pub const PAGES: u64 = PROXY + 4096;
+pub const SMALL_BLOCKS: Range<u64> = PAGES + 4096..PROCESS.start + 32 * GIB;
 /// The pages that ring 3 sees too, at [`abi::vm::machine::WINDOW`].
 pub const WINDOW: u64 = SMALL_BLOCKS.end;
-/// What the task was started with.
+/// What the process was started with.
 pub const MESSAGE: u64 = WINDOW + GIB;
-pub const LARGE_BLOCKS: Range<u64> = TASK.start + 64 * GIB..TASK.start + 512 * GIB;
+pub const LARGE_BLOCKS: Range<u64> = PROCESS.start + 64 * GIB..PROCESS.start + 512 * GIB;
 /// Never present. Two entries for each of the pager's frames: see [`crate::memory::homes`].
-pub const HOMES: Range<u64> = LARGE_BLOCKS.end..TASK.end;
+pub const HOMES: Range<u64> = LARGE_BLOCKS.end..PROCESS.end;
 
-/// Each task's copy of the statics of other crates. It lies within reach of the image's code.
+/// Each process's copy of the statics of other crates. It lies within reach of the image's code.
 pub const STATICS: Range<u64> = IMAGE + GIB..IMAGE + GIB + 0x1000;
 
 /// Everything that ring 3 can name.

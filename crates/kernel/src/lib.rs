@@ -1,30 +1,28 @@
 //! The `kernel` platform: the runtime is ring 0 of a virtual machine, and programs are enclaves.
 //!
-//! The host, with all of its Linux, is distrusted, and enclaves distrust one another. There is one
-//! CPU, and ring 0 runs with interrupts off. Each enclave is a task with its own address space,
-//! in whose upper half lie its stack and its heap, with a whole shield in them.
+//! The host, with all of its Linux, is distrusted, and enclaves distrust one another. Each process
+//! has an address space, in whose upper half lie its heap, with a whole shield in it, and a stack
+//! for each of its tasks. One CPU at a time is in ring 0, so a task is alone there until it sleeps,
+//! gives way or enters ring 3.
 //!
-//! Modules import only those listed before them: `global`, `layout`, `cpu`, `shared`, `memory`,
-//! `task`, `heap`, `link`, `post`, `enclave`, `monitor`, `boot`.
+//! Modules import only those listed before them: `layout`, `shared`, `memory`, `task`, `heap`,
+//! `proxy`, `post`, `ring3`, `monitor`, `boot`.
 
 #![no_std]
 
 extern crate alloc;
 
 mod boot;
-mod cpu;
-mod enclave;
-mod global;
 mod heap;
 mod layout;
-mod link;
 mod memory;
 mod monitor;
 mod post;
+mod proxy;
+mod ring3;
 mod shared;
 mod task;
 
-pub use boot::start;
-pub use cpu::{SPARE_STACK, Stack};
+pub use boot::{BOOT_STACK, Stack, start};
 pub use heap::Heap;
 pub use task::fail;

@@ -4,8 +4,9 @@ use abi::vm::{
     machine::{DIRECT, REGION_SLOT},
     region::{Channel, Header, SIZE},
 };
+use ring0::features::cpuid;
 
-use crate::{cpu, layout::REGION};
+use crate::layout::REGION;
 
 /// The PCI configuration space of QEMU's `microvm`.
 const DEVICE: u64 = DIRECT + 0xe000_0000 + (REGION_SLOT << 15);
@@ -14,7 +15,7 @@ const IVSHMEM: u32 = 0x1110_1af4;
 /// Gives the region a guest-physical address, in the top quarter of them, where the machine has
 /// room for devices. `None` if the device is missing.
 pub fn attach() -> Option<u64> {
-    let bits = (cpu::cpuid(0x8000_0008, 0).eax & 0xff).clamp(40, 52);
+    let bits = (cpuid(0x8000_0008, 0).eax & 0xff).clamp(40, 52);
     let address = 3_u64 << (bits - 2);
     let register = |offset: u64| (DEVICE + offset) as *mut u32;
     // SAFETY: these are the device's id, its 64-bit base address and its switch for memory.

@@ -67,7 +67,7 @@ impl Launcher {
         arguments: Vec<OsString>,
         environment: Vec<OsString>,
     ) -> io::Result<Self> {
-        let (start, mut files) = vm.prepare(launch.quiet)?;
+        let (start, mut files) = vm.prepare(launch.most_cores(), launch.quiet)?;
         let ours = [
             launch_entry(launch, &mut files)?,
             entry(vm::PREFIX, &start)?,
@@ -78,7 +78,7 @@ impl Launcher {
 
     /// A VM whose first task is a monitor.
     pub(crate) fn of_monitor(vm: Vm, setup: &Setup) -> io::Result<Self> {
-        let (start, files) = vm.prepare(false)?;
+        let (start, files) = vm.prepare(None, false)?;
         let ours = [entry(Setup::PREFIX, setup)?, entry(vm::PREFIX, &start)?];
         Self::of(
             PROXY,

@@ -9,12 +9,13 @@ use std::{
         unix::{ffi::OsStringExt, fs::PermissionsExt},
     },
     path::{self, PathBuf},
+    thread,
 };
 
 use abi::vm::{
     self, Start,
     descriptor::{DOORBELL, FIRST_GIVEN, REGION, RELAY},
-    machine::{MEMORY, REGION_SLOT, RELAY_PORT},
+    machine::{MEMORY, MOST_CPUS, REGION_SLOT, RELAY_PORT},
     region,
 };
 
@@ -83,7 +84,11 @@ pub fn find_qemu() -> io::Result<PathBuf> {
 
 impl Vm {
     /// What the first proxy is told, and the files that must stay open for it.
-    pub(crate) fn prepare(self, quiet: bool) -> io::Result<(Start, Vec<File>)> {
+    pub(crate) fn prepare(
+        self,
+        most_cores: Option<usize>,
+        quiet: bool,
+    ) -> io::Result<(Start, Vec<File>)> {
         let invalid = |why: String| Err(io::Error::new(io::ErrorKind::InvalidInput, why));
         if !(MEMORY.start..=MEMORY.end).contains(&self.memory) {
             let (least, most) = (MEMORY.start >> 20, MEMORY.end >> 30);
@@ -93,7 +98,8 @@ impl Vm {
             return invalid("balloon must be more than 0".into());
         }
         let memory = self.memory >> 20 << 20;
-        let mut arguments = self.arguments(memory);
+        let cpus = self.cpus(most_cores);
+        let mut arguments = self.arguments(memory, cpus);
         let (qemu, mut files) = (find_qemu()?, vec![memory_file(KERNEL)?]);
         let has_sensor = self.witness.is_some();
         if let Some(witness) = self.witness {
@@ -107,20 +113,29 @@ impl Vm {
             notice: (!quiet && !has_sensor).then(|| NOTICE.into()),
             memory,
             allowance: self.allowance.unwrap_or(0),
+            cpus: cpus as u32,
             has_sensor,
             insecure_no_colours: self.insecure_no_colours,
         });
         Ok((start, files))
     }
 
-    fn arguments(&self, memory: u64) -> Vec<String> {
+    /// The witness follows one CPU.
+    fn cpus(&self, most_cores: Option<usize>) -> usize {
+        let native = thread::available_parallelism().map_or(1, usize::from);
+        let most = self.witness.as_ref().map_or(most_cores, |_| Some(1));
+        native.min(most.unwrap_or(native)).min(MOST_CPUS)
+    }
+
+    fn arguments(&self, memory: u64, cpus: usize) -> Vec<String> {
         let accelerator = if self.kvm { "kvm" } else { "tcg,thread=multi" };
         let size = region::SIZE;
         // With room for only one CPU, TCG drops the guest's locks and fences, which the Highway needs.
+        let room = cpus.max(2);
         let line = format!(
             "-nodefaults -no-user-config -no-reboot -display none
-             -machine microvm,pcie=on,rtc=off,ioapic2=off,dump-guest-core=off,mem-merge=off
-             -accel {accelerator} -cpu max -smp 1,maxcpus=2 -m {memory}B
+             -machine microvm,pcie=on,rtc=off,pic=off,pit=off,ioapic2=off,dump-guest-core=off,mem-merge=off
+             -accel {accelerator} -cpu max -smp {cpus},maxcpus={room} -m {memory}B
              -bios qboot.rom -kernel /proc/self/fd/{FIRST_GIVEN}
              -object memory-backend-file,id=region,share=on,size={size},mem-path=/proc/self/fd/{REGION}
              -device ivshmem-plain,memdev=region,addr={REGION_SLOT}

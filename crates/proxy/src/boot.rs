@@ -34,6 +34,7 @@ pub fn boot(vm: &Vm, arguments: &[Vec<u8>], environment: &[Vec<u8>]) -> Result<(
     header.start_length.store(strings.len() as u64, SeqCst);
     header.memory.store(vm.memory, SeqCst);
     header.allowance.store(vm.allowance, SeqCst);
+    header.cpus.store(vm.cpus, SeqCst);
     header.has_sensor.store(vm.has_sensor.into(), SeqCst);
     let no_colours = vm.insecure_no_colours.into();
     header.insecure_no_colours.store(no_colours, SeqCst);

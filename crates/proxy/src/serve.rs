@@ -116,7 +116,8 @@ impl Proxy {
                 replied(Ok(unsafe { copy::between(to, from, length) }))
             }
             Order::Alarm { nanoseconds } => {
-                return self.alarm = Some(now().saturating_add(nanoseconds));
+                let due = now().saturating_add(nanoseconds);
+                return self.alarm = Some(self.alarm.map_or(due, |other| other.min(due)));
             }
             Order::Dispose { signal, how, flags } => {
                 let all = [

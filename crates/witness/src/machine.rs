@@ -5,7 +5,7 @@ use std::fs::File;
 use abi::{
     layout::{PAGE_SIZE, page_floor},
     vm::{
-        machine::{DIRECT, KERNEL_COLOURS, REGION, WINDOW},
+        machine::{DIRECT, IO_APIC, KERNEL_COLOURS, LOCAL_APIC, REGION, WINDOW},
         region::Header,
     },
 };
@@ -131,6 +131,8 @@ impl Machine {
             self.tell_truth(address, false);
         } else if address.wrapping_sub(REGION) < size_of::<Header>() as u64 {
             self.look_at_calls();
+        } else if [LOCAL_APIC, IO_APIC].contains(&page_floor(address).wrapping_sub(DIRECT)) {
+            self.leave_guest();
         }
     }
 

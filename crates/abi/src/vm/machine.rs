@@ -9,12 +9,18 @@ pub const MEMORY: Range<u64> = 128 << 20..256 << 30;
 /// Guest-physical addresses that hold devices. Memory goes on above them.
 pub const HOLE: Range<u64> = 3 << 30..4 << 30;
 
+/// The most CPUs. Their local APICs are numbered from zero.
+pub const MOST_CPUS: usize = 64;
+/// The guest-physical address of each CPU's local APIC, and that of the one I/O APIC.
+pub const LOCAL_APIC: u64 = 0xfee0_0000;
+pub const IO_APIC: u64 = 0xfec0_0000;
+
 /// The PCI slot of the shared region.
 pub const REGION_SLOT: u64 = 1;
 /// A write to this port wakes the relay.
 pub const RELAY_PORT: u16 = 0xe9;
 
-/// The guest-physical address of a word that every exit to the host makes nonzero, and that the
+/// The guest-physical address of a word that every exit of the first CPU makes nonzero, and that the
 /// kernel clears. It lies in its page where SEV-SNP's save area has the exit code. Every tick
 /// reads it, so it has one of the enclaves' colours.
 pub const EXIT_CODE: u64 = 0x8_b3c0;

@@ -1,6 +1,6 @@
 //! The `kernel` platform's boundary: what the kernel, its proxies and QEMU agree on.
 //!
-//! Each enclave has a *proxy*, a Linux process that makes its system calls. The *relay* is QEMU's
+//! Each process in the VM has a *proxy*, a Linux process that makes its system calls. The *relay* is QEMU's
 //! parent, and wakes proxies for the kernel. The kernel trusts none of them.
 
 pub mod machine;
@@ -30,9 +30,10 @@ pub struct Vm {
     pub files: Vec<i32>,
     /// A line for the first proxy to print.
     pub notice: Option<String>,
-    /// These four go to the region's [`Header`](region::Header).
+    /// These five go to the region's [`Header`](region::Header).
     pub memory: u64,
     pub allowance: u64,
+    pub cpus: u32,
     pub has_sensor: bool,
     pub insecure_no_colours: bool,
 }

@@ -35,7 +35,7 @@ pub enum Order {
         from: u64,
         length: u64,
     },
-    /// Send one [`Answer::TimeIsUp`] after this long.
+    /// Send one [`Answer::TimeIsUp`] after this long, unless one is due sooner.
     Alarm {
         nanoseconds: u64,
     },

@@ -44,6 +44,7 @@ pub struct Header {
     pub sealed: AtomicU64,
     /// Of the first enclave's [strings](super::pack), which lie in the first channel's data.
     pub start_length: AtomicU64,
+    pub cpus: AtomicU32,
     pub has_sensor: AtomicU32,
     pub insecure_no_colours: AtomicU32,
     /// Why the whole VM has ended.

@@ -23,10 +23,10 @@ SECTIONS {
     .got : AT(ADDR(.got) - IMAGE) { *(.got .got.*) }
     pageblind_first_statics = ALIGN(4096);
 
-    /* Only the kernel's own statics are shared. Those of other crates may point into a task's heap. */
+    /* Only the statics of these two crates are shared. Others may point into a process's heap. */
     . = pageblind_first_statics + 0x1000;
-    .data : AT(ADDR(.data) - IMAGE) { pageblind_data = .; *(.data.*pageblind_kernel*) } :data
-    .bss : AT(ADDR(.bss) - IMAGE) { *(.bss.*pageblind_kernel*) . = ALIGN(4096); pageblind_end = .; }
+    .data : AT(ADDR(.data) - IMAGE) { pageblind_data = .; *(.data.*pageblind_kernel* .data.*pageblind_ring0*) } :data
+    .bss : AT(ADDR(.bss) - IMAGE) { *(.bss.*pageblind_kernel* .bss.*pageblind_ring0*) . = ALIGN(4096); pageblind_end = .; }
     .statics 0xffffffffc0000000 : AT(pageblind_first_statics - IMAGE) {
         *(.data .data.* .bss .bss.*)
         . = ADDR(.statics) + 0x1000;

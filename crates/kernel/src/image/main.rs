@@ -78,7 +78,7 @@ _Unwind_Resume:
     ud2
 "#,
     start = sym pageblind_kernel::start,
-    stack = sym pageblind_kernel::SPARE_STACK,
+    stack = sym pageblind_kernel::BOOT_STACK,
     stack_size = const size_of::<pageblind_kernel::Stack>(),
     options(att_syntax),
 );

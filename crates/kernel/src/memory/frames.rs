@@ -7,8 +7,7 @@ use abi::{
     vm::machine::{COLOURS, DIRECT, ENCLAVE_COLOURS, HOLE, KERNEL_COLOURS, colour},
 };
 use defence::Page;
-
-use crate::global::Global;
+use ring0::{global::Global, tables};
 
 #[derive(Clone, Copy)]
 pub enum Partition {
@@ -16,6 +15,16 @@ pub enum Partition {
     Enclaves,
     /// The kernel's image, and its own tables.
     Kernel,
+}
+
+impl tables::Frames for Partition {
+    fn take(self) -> Option<u64> {
+        take(self)
+    }
+
+    fn give_back(self, frame: u64) {
+        give_back(frame);
+    }
 }
 
 #[derive(Default)]

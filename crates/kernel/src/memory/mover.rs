@@ -10,9 +10,9 @@ use abi::{layout::PAGE_SIZE, vm::machine::DIRECT};
 use defence::{Choice, Frame, Mask, PageOps};
 use oblivious::Tag;
 use rand_core::CryptoRng;
+use ring0::tlb;
 
 use super::tables::{ACCESSED, FRAME, Slot, Tree};
-use crate::cpu::tlb;
 
 /// Blocks this large are not among the heap's pages that move.
 pub const FIXED_BLOCK: usize = 256 << 10;
@@ -117,6 +117,8 @@ impl Mover {
     /// before it is used.
     pub unsafe fn play(&mut self) {
         let Range { start, end } = self.steps.as_ptr_range();
+        tlb::withdraw();
+        tlb::withdraw_from_ring0();
         tlb::announce(tlb::root());
         // SAFETY: the caller's promise. The steps lie in a fixed block, and the loop in a fixed page.
         unsafe { pageblind_play(start, end) };

@@ -1,12 +1,12 @@
 //! Memory that the processes of one owner share: anonymous, or a file's.
 
-use abi::vm::region::CHANNELS;
+use ring0::global::Global;
 
 use super::{
     frames::{self, Partition},
     tables::Tree,
 };
-use crate::{global::Global, layout::LOWER_HALF};
+use crate::layout::{LOWER_HALF, MOST_TASKS};
 
 /// The most in one VM.
 const MOST: usize = 512;
@@ -24,8 +24,8 @@ struct Record {
     pages: Tree,
     name: Name,
     is_named: bool,
-    /// A bit for each task that has it, since a task may end without dropping anything.
-    holders: [u64; CHANNELS / 64],
+    /// A bit for each process that has it, since a process may end without dropping anything.
+    holders: [u64; MOST_TASKS / 64],
 }
 
 const FREE: Record = Record {
@@ -46,7 +46,7 @@ pub struct Object(usize);
 
 impl Object {
     /// The one that has this name, or else a new one.
-    pub fn open(name: Option<Name>, task: usize) -> Option<Self> {
+    pub fn open(name: Option<Name>, process: usize) -> Option<Self> {
         let mut records = RECORDS.get();
         let known = |record: &Record| record.is_named && Some(record.name) == name;
         let index = match records.iter().position(known) {
@@ -62,7 +62,7 @@ impl Object {
                 index
             }
         };
-        records[index].holders[task / 64] |= 1 << (task % 64);
+        records[index].holders[process / 64] |= 1 << (process % 64);
         Some(Self(index))
     }
 
@@ -70,25 +70,26 @@ impl Object {
         RECORDS.get()[self.0].pages
     }
 
-    /// The task must have none of its pages mapped.
-    pub fn close(self, task: usize) {
-        RECORDS.get()[self.0].let_go(task);
+    /// The process must have none of its pages mapped.
+    pub fn close(self, process: usize) {
+        RECORDS.get()[self.0].let_go(process);
     }
 }
 
 impl Record {
-    fn let_go(&mut self, task: usize) {
-        self.holders[task / 64] &= !(1 << (task % 64));
+    fn let_go(&mut self, process: usize) {
+        self.holders[process / 64] &= !(1 << (process % 64));
         if self.holders.iter().all(|&word| word == 0) {
-            self.pages.clear(LOWER_HALF, &mut frames::give_back);
+            self.pages
+                .clear(LOWER_HALF, Partition::Enclaves, &mut frames::give_back);
             frames::give_back(self.pages.0);
             *self = FREE;
         }
     }
 }
 
-fn for_each_of(task: usize, work: impl FnMut(&mut Record)) {
-    let is_held = |record: &&mut Record| record.holders[task / 64] >> (task % 64) & 1 != 0;
+fn for_each_of(process: usize, work: impl FnMut(&mut Record)) {
+    let is_held = |record: &&mut Record| record.holders[process / 64] >> (process % 64) & 1 != 0;
     RECORDS.get().iter_mut().filter(is_held).for_each(work);
 }
 
@@ -98,6 +99,6 @@ pub fn inherit(parent: usize, child: usize) {
     });
 }
 
-pub fn close_all(task: usize) {
-    for_each_of(task, |record| record.let_go(task));
+pub fn close_all(process: usize) {
+    for_each_of(process, |record| record.let_go(process));
 }

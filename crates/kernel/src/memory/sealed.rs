@@ -10,12 +10,13 @@ use abi::{
     vm::region::{self, SEALED_PAGES, TAG_BYTES},
 };
 use chacha20poly1305::{AeadInOut, ChaCha20Poly1305, KeyInit, Nonce};
+use ring0::{features, global::Global};
 
 use super::{
     frames::{self, Partition},
     tables::{FRAME, SEALED, Slot, Tree},
 };
-use crate::{cpu, global::Global, shared};
+use crate::shared;
 
 struct Vault {
     cipher: ChaCha20Poly1305,
@@ -39,7 +40,7 @@ pub enum Failure {
 impl Vault {
     fn new() -> Option<Self> {
         Some(Self {
-            cipher: ChaCha20Poly1305::new(&cpu::entropy().into()),
+            cipher: ChaCha20Poly1305::new(&features::entropy().into()),
             counters: Tree::new(Partition::Kernel)?,
             last_counter: 0,
             held: 0,

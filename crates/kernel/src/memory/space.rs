@@ -6,17 +6,14 @@ use abi::{
     layout::PAGE_SIZE,
     vm::machine::{DIRECT, IMAGE},
 };
+use ring0::{global::Global, tlb};
 
 use super::{
     frames::{self, Partition},
     sealed,
     tables::{self, DATA, FORKED, FRAME, OWNED, SEALED, Tree},
 };
-use crate::{
-    cpu::tlb,
-    global::Global,
-    layout::{LOWER_HALF, REGION, STATICS, TASK},
-};
+use crate::layout::{LOWER_HALF, PROCESS, REGION, STATICS};
 
 /// For each frame, how many owners it has beyond the first.
 static SHARERS: Global<Option<Tree>> = Global::new(None);
@@ -39,34 +36,36 @@ pub fn new() -> Option<Tree> {
     Some(space)
 }
 
-/// It must not be the current one.
+/// No CPU may have it loaded.
 pub fn destroy(space: Tree) {
     space.find_at(IMAGE, 3).inspect(|image| image.set(0));
-    for range in [LOWER_HALF, TASK, STATICS] {
-        space.clear(range, &mut release);
+    for range in [LOWER_HALF, PROCESS, STATICS] {
+        space.clear(range, Partition::Enclaves, &mut release);
     }
     frames::give_back(space.0);
 }
 
-/// Gives `range` pages of zeros, for the kernel's use. On failure, some may be there.
+/// Gives `range` the pages that it lacks, as zeros for the kernel's use. On failure, some may be there.
 pub fn back(space: Tree, range: Range<u64>) -> Option<()> {
     for page in range.step_by(PAGE_SIZE as usize) {
         let slot = space.make(page, Partition::Enclaves)?;
-        slot.set(frames::take(Partition::Enclaves)? | DATA);
+        if slot.get() == 0 {
+            slot.set(frames::take(Partition::Enclaves)? | DATA);
+        }
     }
     Some(())
 }
 
-/// Writes to pages that [`back`] gave another address space.
+/// Writes to pages that [`back`] gave.
 pub fn write(space: Tree, address: u64, bytes: &[u8]) {
     for (frame, in_page, part) in pieces(space, address, bytes.len()) {
-        // SAFETY: that address space owns the frame, and does not run yet.
+        // SAFETY: that address space owns the frame, and nothing uses this part yet.
         let page = unsafe { &mut (*frames::pointer(frame)).0 };
         page[in_page].copy_from_slice(&bytes[part]);
     }
 }
 
-/// Reads from the heap of a task that does not run.
+/// Reads from the heap of another process.
 pub fn read(space: Tree, address: u64, bytes: &mut [u8]) {
     for (frame, in_page, part) in pieces(space, address, bytes.len()) {
         // SAFETY: that address space owns the frame, and nothing writes it meanwhile.

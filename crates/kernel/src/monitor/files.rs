@@ -6,7 +6,7 @@ use abi::calls::{Errno, Sysno};
 use linux_raw_sys::general::{O_CLOEXEC, O_CREAT, O_RDONLY, O_WRONLY};
 use trust::archive::Store;
 
-use crate::link::{self, MOST_OWN_BYTES};
+use crate::proxy::{self, MOST_OWN_BYTES};
 
 /// Where a `linux_dirent64` has its length, and its name.
 const ENTRY_LENGTH: usize = 16;
@@ -31,9 +31,9 @@ impl Folder {
         let (path, words) = (self.path(name)?, |at| {
             [at, (flags | O_CLOEXEC).into(), 0o600]
         });
-        let fd = link::with(|link| link.put(Sysno::open, &path, words))?;
+        let fd = proxy::with(|proxy| proxy.put(Sysno::open, &path, words))?;
         let result = work(fd);
-        _ = link::with(|link| link.plain(Sysno::close, [fd]));
+        _ = proxy::with(|proxy| proxy.plain(Sysno::close, [fd]));
         result
     }
 
@@ -43,10 +43,10 @@ impl Folder {
             let mut bytes = Vec::new();
             while bytes.len() < most
                 && let count @ 1.. =
-                    link::with(|link| link.get(call, |at| [fd, at, MOST_OWN_BYTES as u64]))?
+                    proxy::with(|proxy| proxy.get(call, |at| [fd, at, MOST_OWN_BYTES as u64]))?
             {
                 let mut part = vec![0; MOST_OWN_BYTES.min(count as usize)];
-                link::with(|link| link.got(&mut part));
+                proxy::with(|proxy| proxy.got(&mut part));
                 bytes.extend(part);
             }
             Ok(bytes)
@@ -75,7 +75,7 @@ impl Store for Folder {
             while !bytes.is_empty() {
                 let part = &bytes[..bytes.len().min(MOST_OWN_BYTES)];
                 let words = |data| [fd, data, part.len() as u64, at];
-                let count = link::with(|link| link.put(Sysno::pwrite64, part, words))?;
+                let count = proxy::with(|proxy| proxy.put(Sysno::pwrite64, part, words))?;
                 let rest = bytes.get(count as usize..).filter(|_| count > 0);
                 (bytes, at) = (rest.ok_or(Errno::EIO)?, at + count);
             }
@@ -84,12 +84,12 @@ impl Store for Folder {
     }
 
     fn sync(&mut self, name: &str) -> Result<(), Errno> {
-        let sync = |fd| link::with(|link| link.plain(Sysno::fdatasync, [fd]));
+        let sync = |fd| proxy::with(|proxy| proxy.plain(Sysno::fdatasync, [fd]));
         self.with(name, O_RDONLY, sync).map(drop)
     }
 
     fn remove(&mut self, name: &str) -> Result<(), Errno> {
         let path = self.path(name)?;
-        link::with(|link| link.put(Sysno::unlink, &path, |at| [at])).map(drop)
+        proxy::with(|proxy| proxy.put(Sysno::unlink, &path, |at| [at])).map(drop)
     }
 }

@@ -1,7 +1,7 @@
 //! The monitor's task. Its keys, secrets and logs are in its own heap, and its proxy sees only
 //! what the channel and the archive have encrypted.
 
-mod crews;
+mod enclaves;
 mod files;
 mod sockets;
 
@@ -15,9 +15,10 @@ use abi::{
         orders::{Ending, Order},
     },
 };
-use crews::Crews;
+use enclaves::Enclaves;
 use files::Folder;
 use linux_raw_sys::general::{CLOCK_REALTIME, SA_NOCLDWAIT, SIGCHLD, SIGTERM};
+use ring0::features::entropy;
 use sockets::Sockets;
 use trust::{
     evidence::DevelopmentKey,
@@ -25,8 +26,8 @@ use trust::{
 };
 
 use crate::{
-    cpu, link, post,
-    task::{self, crew},
+    post, proxy,
+    task::{self, enclave},
 };
 
 /// While records come, they are taken this often, in nanoseconds.
@@ -54,44 +55,44 @@ pub fn run(setup: Setup) -> ! {
 
 /// Until its proxy gets `SIGTERM`.
 fn serve(setup: Setup) -> Result<(), Errno> {
-    crew::set_monitor(task::line());
+    enclave::set_monitor(task::line());
     // The kernel does not boot on SEV-SNP, so it has no better evidence.
-    let key = DevelopmentKey::from_seed(&cpu::entropy());
+    let key = DevelopmentKey::from_seed(&entropy());
     let attester = Box::new(move |claims: &_| Ok(key.sign(claims)));
-    let (seed, store) = (cpu::entropy(), Box::new(Folder(setup.store)));
+    let (seed, store) = (entropy(), Box::new(Folder(setup.store)));
     let mut monitor = Monitor::new(seed, setup.runtime, attester, setup.limits, store)?;
-    let (mut sockets, mut crews) = (Sockets::new()?, Crews::new(setup.cache_dir));
-    link::with(|link| {
-        link.tell(Order::Dispose {
+    let (mut sockets, mut enclaves) = (Sockets::new()?, Enclaves::new(setup.cache_dir));
+    proxy::with(|proxy| {
+        proxy.tell(Order::Dispose {
             signal: SIGCHLD as u8,
             how: 0,
             flags: SA_NOCLDWAIT.into(),
         });
-        link.tell(Order::Dispose {
+        proxy.tell(Order::Dispose {
             signal: SIGTERM as u8,
             how: CATCH,
             flags: 0,
         });
-        link.ask(Order::Block { mask: 0 });
-        link.put(Sysno::write, &monitor.channel_key(), |at| [1, at, 32])
+        proxy.ask(Order::Block { mask: 0 });
+        proxy.put(Sysno::write, &monitor.channel_key(), |at| [1, at, 32])
     })?;
     loop {
         monitor.set_time(now()?);
         let arrivals = sockets.receive(&mut monitor)?;
         // Logs are brought up to date before they are fetched.
-        let is_busy = crews.collect(&mut monitor);
-        if link::with(|link| link.take_signal()).is_some() {
+        let is_busy = enclaves.collect(&mut monitor);
+        if proxy::with(|proxy| proxy.take_signal()).is_some() {
             monitor.stop();
-            crews.obey(&mut monitor);
+            enclaves.obey(&mut monitor);
             return monitor.save();
         }
         sockets.hand_over(&mut monitor, arrivals);
-        crews.obey(&mut monitor);
+        enclaves.obey(&mut monitor);
         let is_busy = monitor.save().is_err() || is_busy;
-        crews.allow(&monitor);
+        enclaves.allow(&monitor);
         sockets.send(&mut monitor)?;
-        if post::may_sleep(is_busy) && !crew::any_ended() {
-            link::with(|link| link.wait(is_busy.then_some(LOOK_EVERY)));
+        if post::may_sleep(is_busy) && !enclave::any_ended() {
+            proxy::with(|proxy| proxy.wait(is_busy.then_some(LOOK_EVERY)));
         }
     }
 }
@@ -99,9 +100,9 @@ fn serve(setup: Setup) -> Result<(), Errno> {
 /// In microseconds from 1970, by the host's word.
 fn now() -> Result<u64, Errno> {
     let mut time = [[0; 8]; 2];
-    link::with(|link| {
-        link.get(Sysno::clock_gettime, |at| [CLOCK_REALTIME.into(), at])?;
-        link.got(time.as_flattened_mut());
+    proxy::with(|proxy| {
+        proxy.get(Sysno::clock_gettime, |at| [CLOCK_REALTIME.into(), at])?;
+        proxy.got(time.as_flattened_mut());
         let [seconds, nanoseconds] = time.map(u64::from_le_bytes);
         Ok(seconds
             .saturating_mul(1_000_000)

@@ -10,7 +10,7 @@ use linux_raw_sys::{
 use platform::Outcome;
 use trust::monitor::Monitor;
 
-use crate::link::{self, MOST_OWN_BYTES};
+use crate::proxy::{self, MOST_OWN_BYTES};
 
 const LISTENER: u64 = 0;
 /// Stands for a connection's number, which is never zero, in the listener's events.
@@ -36,9 +36,9 @@ pub struct Sockets {
 impl Sockets {
     pub fn new() -> Result<Self, Errno> {
         let sockets = Self {
-            epoll: link::with(|link| {
-                link.plain(Sysno::fcntl, [LISTENER, F_SETFL.into(), O_NONBLOCK.into()])?;
-                link.plain(Sysno::epoll_create1, [O_CLOEXEC.into()])
+            epoll: proxy::with(|proxy| {
+                proxy.plain(Sysno::fcntl, [LISTENER, F_SETFL.into(), O_NONBLOCK.into()])?;
+                proxy.plain(Sysno::epoll_create1, [O_CLOEXEC.into()])
             })?,
             open: BTreeMap::new(),
             is_watched: false,
@@ -49,7 +49,7 @@ impl Sockets {
     }
 
     pub fn receive(&mut self, monitor: &mut Monitor) -> Result<Vec<Arrival>, Errno> {
-        let Some(completion) = link::with(|link| link.complete()) else {
+        let Some(completion) = proxy::with(|proxy| proxy.complete()) else {
             return Ok(Vec::new());
         };
         self.is_watched = false;
@@ -61,7 +61,7 @@ impl Sockets {
             _ => 0,
         };
         let (mut events, mut arrivals) = ([[0; 12]; EVENTS], Vec::new());
-        link::with(|link| link.got_later(events[..count].as_flattened_mut()));
+        proxy::with(|proxy| proxy.got_later(events[..count].as_flattened_mut()));
         for &[_, _, _, _, connection @ ..] in &events[..count] {
             let connection = u64::from_le_bytes(connection);
             match self.open.get(&connection).map(read) {
@@ -86,7 +86,7 @@ impl Sockets {
         for Socket { fd, .. } in ended {
             // A new proxy has a copy for a moment, which would keep it in the set.
             _ = self.control(EPOLL_CTL_DEL, fd, 0, 0);
-            _ = link::with(|link| link.plain(Sysno::close, [fd]));
+            _ = proxy::with(|proxy| proxy.plain(Sysno::close, [fd]));
         }
     }
 
@@ -97,7 +97,8 @@ impl Sockets {
             if let bytes @ [_, ..] = monitor.outgoing(connection) {
                 let bytes = &bytes[..bytes.len().min(MOST_OWN_BYTES)];
                 let words = |at| [socket.fd, at, bytes.len() as u64, MSG_NOSIGNAL.into()];
-                let count = link::with(|link| link.put(Sysno::sendto, bytes, words)).unwrap_or(0);
+                let count =
+                    proxy::with(|proxy| proxy.put(Sysno::sendto, bytes, words)).unwrap_or(0);
                 monitor.sent(connection, bytes.len().min(count as usize));
             }
             if socket.is_full == monitor.outgoing(connection).is_empty() {
@@ -114,18 +115,18 @@ impl Sockets {
         }
         if !core::mem::replace(&mut self.is_watched, true) {
             let words = |at| [self.epoll, at, EVENTS as u64, u64::MAX];
-            link::with(|link| link.get_later(Sysno::epoll_wait, words))?;
+            proxy::with(|proxy| proxy.get_later(Sysno::epoll_wait, words))?;
         }
         Ok(())
     }
 
     fn accept(&mut self, monitor: &mut Monitor) {
         let words = [LISTENER, 0, 0, (O_CLOEXEC | O_NONBLOCK).into()];
-        let Ok(fd) = link::with(|link| link.plain(Sysno::accept4, words)) else {
+        let Ok(fd) = proxy::with(|proxy| proxy.plain(Sysno::accept4, words)) else {
             return;
         };
         let words = |at| [fd, IPPROTO_TCP as u64, TCP_NODELAY.into(), at, 4];
-        _ = link::with(|link| link.put(Sysno::setsockopt, &1_u32.to_le_bytes(), words));
+        _ = proxy::with(|proxy| proxy.put(Sysno::setsockopt, &1_u32.to_le_bytes(), words));
         let (connection, dropped) = monitor.connected();
         self.open.insert(connection, Socket { fd, is_full: false });
         let refused =
@@ -137,15 +138,15 @@ impl Sockets {
     fn control(&self, operation: u32, fd: u64, events: u32, connection: u64) -> Result<(), Errno> {
         let event = [&events.to_le_bytes()[..], &connection.to_le_bytes()].concat();
         let words = |at| [self.epoll, operation.into(), fd, at];
-        link::with(|link| link.put(Sysno::epoll_ctl, &event, words)).map(drop)
+        proxy::with(|proxy| proxy.put(Sysno::epoll_ctl, &event, words)).map(drop)
     }
 }
 
 fn read(socket: &Socket) -> Result<Vec<u8>, Errno> {
-    link::with(|link| {
-        let count = link.get(Sysno::read, |at| [socket.fd, at, MOST_OWN_BYTES as u64])?;
+    proxy::with(|proxy| {
+        let count = proxy.get(Sysno::read, |at| [socket.fd, at, MOST_OWN_BYTES as u64])?;
         let mut bytes = vec![0; MOST_OWN_BYTES.min(count as usize)];
-        link.got(&mut bytes);
+        proxy.got(&mut bytes);
         Ok(bytes)
     })
 }

@@ -6,9 +6,9 @@ use abi::link::{Amount, Kind, MOST_MESSAGE, Unsent};
 
 use super::{ANSWER_END, ANSWER_PART, HEAD, POST, TRAY_BYTES};
 use crate::{
-    link,
     memory::space,
-    task::{self, crew},
+    proxy,
+    task::{self, enclave},
 };
 
 pub struct Sender {
@@ -20,14 +20,14 @@ pub struct Sender {
 impl Sender {
     /// `None` unless this process belongs to an enclave of the monitor's.
     pub fn new(welcome: &[u8]) -> Option<Self> {
-        (crew::of(task::line()) != 0).then(|| Self {
+        (enclave::of(task::line()) != 0).then(|| Self {
             welcome: welcome.into(),
             desk: 0,
         })
     }
 
     fn desk(&mut self) -> Result<usize, Unsent> {
-        let (enclave, post) = (crew::of(task::line()), POST.get());
+        let (enclave, post) = (enclave::of(task::line()), POST.get());
         if post.desks[self.desk].enclave != enclave {
             let found = post.desks.iter().position(|desk| desk.enclave == enclave);
             self.desk = found.ok_or(Unsent::Closed)?;
@@ -44,7 +44,7 @@ impl Sender {
             );
             if allowance.holds_back(cost) {
                 drop(post);
-                link::with(|link| link.sleep());
+                proxy::with(|proxy| proxy.sleep());
                 continue;
             }
             if allowance.log > 0 && !spent.is_within(allowance) {
@@ -64,14 +64,14 @@ impl Sender {
             post.is_urgent |=
                 mark != Kind::Record as u8 || !post.is_watched || end > TRAY_BYTES / 2;
             if post.is_urgent {
-                crew::wake_monitor();
+                enclave::wake_monitor();
             }
             drop(post);
             if fits {
                 return Ok(());
             }
             task::give_way();
-            link::with(|link| link.ensure_alive());
+            task::ensure_alive();
         }
     }
 
@@ -92,7 +92,7 @@ impl platform::Link for Sender {
     fn send(&mut self, kind: Kind, bytes: &[u8], patient: bool) -> Result<(), Unsent> {
         loop {
             match self.post(kind as u8, bytes, kind.cost(bytes.len())) {
-                Err(Unsent::Full) if patient => link::with(|link| link.sleep()),
+                Err(Unsent::Full) if patient => proxy::with(|proxy| proxy.sleep()),
                 result => return result,
             }
         }
@@ -100,7 +100,7 @@ impl platform::Link for Sender {
 
     fn receive(&mut self, patient: bool) -> Option<Vec<u8>> {
         self.take_order().or_else(|| {
-            patient.then(|| link::with(|link| link.wait(None)))?;
+            patient.then(|| proxy::with(|proxy| proxy.wait(None)))?;
             self.take_order()
         })
     }

@@ -1,4 +1,4 @@
-//! The way between enclaves and the monitor. Each task has a heap of its own, so what they
+//! The way between enclaves and the monitor. Each process has a heap of its own, so what they
 //! exchange lies in the kernel's statics, which no program and no proxy can reach.
 
 mod link;
@@ -10,8 +10,9 @@ use abi::{
     vm::region::CHANNELS,
 };
 pub use link::Sender;
+use ring0::global::Global;
 
-use crate::{global::Global, memory::tables::Tree};
+use crate::memory::tables::Tree;
 
 const TRAY_BYTES: usize = 128 << 10;
 /// Before each letter: its desk and its length in 16 bits each, and its mark.

@@ -1,6 +1,6 @@
 //! Giving pages to the host, when it asks for memory or when frames run short.
 //!
-//! A clock's hand goes round all tasks, and takes the pages that were not used since it last came.
+//! A clock's hand goes round all processes, and takes the pages that were not used since it last came.
 //! Where a pager hides the pages it goes by frame, so the host cannot tell which page it gets.
 
 use core::{
@@ -9,11 +9,10 @@ use core::{
 };
 
 use abi::layout::{PAGE_SIZE, PROGRAM};
+use ring0::{global::Global, tlb};
 
 use super::table::{State, TABLE};
 use crate::{
-    cpu::tlb,
-    global::Global,
     layout::HOMES,
     memory::{
         frames, homes, sealed, space,
@@ -54,13 +53,14 @@ pub fn make_room() {
     }
 }
 
-/// Frees this many frames beyond the reserve if it can, but none of the current task's.
+/// Frees this many frames beyond the reserve if it can, but none of the current process's.
 pub fn spare_others(count: u64) {
     let (used, size) = frames::usage();
     let most = size.saturating_sub(RESERVE + count);
     if used > most {
-        let current = TABLE.get().current;
-        sweep(most, true, current);
+        let current = TABLE.get().seated();
+        let process = current.map(|number| TABLE.get().tasks[number].process);
+        sweep(most, true, process);
     }
 }
 
@@ -71,12 +71,13 @@ fn sweep(limit: u64, is_urgent: bool, spared: Option<usize>) {
     if (hand.stuck_at..hand.stuck_at + BATCH).contains(&used) {
         return;
     }
+    tlb::withdraw_all();
     let (target, count) = (limit.saturating_sub(BATCH), TABLE.get().count);
     // A second round also takes what was in use.
     let turns = if is_urgent { 2 * count } else { count } + 1;
     for _ in 0..turns {
         let task = TABLE.get().tasks[hand.task];
-        if task.state != State::Free && Some(hand.task) != spared {
+        if task.state != State::Free && task.process == hand.task && Some(hand.task) != spared {
             let range = candidates(task.space);
             let rest = hand.address.clamp(range.start, range.end)..range.end;
             let walked = task.space.walk(rest, |address, slot| {
@@ -99,7 +100,7 @@ fn sweep(limit: u64, is_urgent: bool, spared: Option<usize>) {
     } else {
         0
     };
-    tlb::flush();
+    tlb::settle();
 }
 
 /// A walk of a pager's lower half would show which table is which.

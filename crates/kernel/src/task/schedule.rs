@@ -1,37 +1,91 @@
-//! Which task runs next: each in turn.
+//! Switching between tasks, and resting while there is none to run.
 
 use core::{
-    arch::{asm, x86_64::_rdtsc},
-    sync::atomic::{
-        AtomicU64, AtomicUsize,
-        Ordering::{Relaxed, SeqCst},
-    },
+    arch::asm,
+    sync::atomic::Ordering::{Relaxed, SeqCst},
 };
 
-use super::table::{State, TABLE, current};
+use abi::vm::{machine::MOST_CPUS, orders::Ending};
+use linux_raw_sys::general::SIGKILL;
+use platform::Cpu;
+use ring0::{
+    context, cpus,
+    entry::{self, Frame},
+    interrupts, lock, sensor, startup, tlb,
+};
+
+use super::{
+    enclave,
+    line::Line,
+    seats::{Candidate, Doing},
+    table::{Awaited, State, TABLE, Table, current},
+};
 use crate::{
-    cpu::{context, interrupts, sensor},
-    memory::frames,
+    memory::{
+        frames::{self, Partition},
+        objects, space,
+    },
     shared,
 };
 
-/// Time-stamp cycles to look for news before sleeping: about what waking up would take.
-const SPIN: u64 = 300_000;
+/// How often to look for news before halting: about what waking up would take.
+const LOOKS: u64 = 30_000;
 /// What tenants must leave free, so that the monitor outlives one that fills memory.
 const MONITORS_FRAMES: u64 = 768;
 
-static LAST_TASK: AtomicUsize = AtomicUsize::new(0);
-static LAST_OWNER: AtomicU64 = AtomicU64::new(0);
+/// The address space that the CPU has now is the one for the time between tasks.
+pub fn start(cpus: usize) {
+    let mut table = TABLE.get();
+    (table.boot_space, table.seats.count) = (space::current(), cpus.clamp(1, MOST_CPUS));
+}
 
-/// Sleeps until this task's proxy has news, or another task wakes it. It may return early.
-pub fn sleep() {
-    let number = current();
-    TABLE.get().tasks[number].state = State::Asleep;
-    give_way();
+/// It may return early.
+pub fn sleep(awaited: Awaited) {
+    TABLE.get().current().state = State::Asleep(awaited);
+    reschedule();
+}
+
+/// Ends the [`sleep`] of so many tasks of this process.
+pub fn wake(awaited: Awaited, most: usize) {
+    let mut table = TABLE.get();
+    let process = table.current().process;
+    table.wake(process, awaited, most);
+}
+
+/// The same for one task, if it awaits work.
+pub fn rouse(number: usize) {
+    let mut table = TABLE.get();
+    if table.tasks[number].state == State::Asleep(Awaited::Work) {
+        (table.tasks[number].state, table.is_stirred) = (State::Ready, true);
+    }
 }
 
 /// Lets every other task that is ready have a turn.
 pub fn give_way() {
+    lock::pass();
+    reschedule();
+}
+
+/// As [`entry::enter`]. Says whether the timer has fired.
+#[inline]
+pub fn enter_ring3(cpu: &mut Cpu, frame: &mut Frame, gs_base: u64) -> bool {
+    entry::enter(cpu, frame, gs_base);
+    bury_if_ended();
+    let came = interrupts::take();
+    TABLE.get().is_stirred |= came.doorbell;
+    came.timer
+}
+
+/// Finds CPUs for the tasks that have become ready. It must come before a stay in ring 3.
+#[inline]
+pub fn share_out() {
+    let mut table = TABLE.get();
+    if table.is_stirred {
+        table.share_out();
+    }
+}
+
+fn reschedule() {
     let (own, next) = (current(), choose());
     if next != own {
         context::capture(&mut |mark| {
@@ -48,56 +102,198 @@ pub fn run_next() -> ! {
 
 fn switch_to(number: usize) -> ! {
     let task = TABLE.get().tasks[number];
-    TABLE.get().current = Some(number);
-    LAST_TASK.store(number, Relaxed);
-    if LAST_OWNER.swap(task.owner, Relaxed) != task.owner {
-        frames::set_reserve(if task.owner == 0 { 0 } else { MONITORS_FRAMES });
-        // SAFETY: it empties the caches, whose sets all enclaves share, and the selectors that
-        // ring 3 can load. Their bases are set at each entry.
-        sensor::excuse(|| unsafe {
-            asm!(
-                "wbinvd", "mov ds, {0:x}", "mov es, {0:x}", "mov fs, {0:x}", "mov gs, {0:x}",
-                in(reg) 0, options(nostack, preserves_flags),
-            )
-        });
-    }
-    // SAFETY: a task that is not running was left at its mark.
+    // SAFETY: a task that had no CPU was left at its mark.
     unsafe { context::resume(task.space.0, task.mark) }
 }
 
+/// Seats a task on this CPU, and waits for one if need be.
 fn choose() -> usize {
+    let (cpu, news) = (cpus::index(), &shared::header().news);
+    // A witness would have to watch every look.
+    let mut may_spin = shared::header().has_sensor.load(Relaxed) == 0;
     loop {
-        let ready = {
-            let mut table = TABLE.get();
-            table.read_news();
-            let last = LAST_TASK.load(Relaxed).min(table.count);
-            let mut order = (last + 1..table.count).chain(0..=last);
-            order.find(|&number| table.tasks[number].state == State::Ready)
+        bury_if_ended();
+        interrupts::take();
+        let mut table = TABLE.get();
+        table.seats.all[cpu].doing = Doing::Wake;
+        table.read_news();
+        let next = table.seat_next(cpu);
+        // More would only take the host's cores from the proxies.
+        let spins = core::mem::take(&mut may_spin) && table.seats.find(Doing::Spin).is_none();
+        table.seats.all[cpu].doing = match next {
+            Some(_) => Doing::Work,
+            None if spins => Doing::Spin,
+            None => Doing::Halt,
         };
-        match ready {
-            Some(number) => {
+        table.share_out();
+        let doing = table.seats.all[cpu].doing;
+        drop(table);
+        match (next, doing) {
+            (Some(number), _) => {
                 interrupts::wind_timer();
                 return number;
             }
-            None => await_news(),
+            (None, Doing::Spin) => lock::spin(news, LOOKS),
+            (None, Doing::Halt) => lock::halt(),
+            _ => {}
         }
     }
 }
 
-fn await_news() {
-    let header = shared::header();
-    // SAFETY: every x86-64 CPU has a time stamp.
-    let now = || unsafe { _rdtsc() };
-    // A witness would have to watch every round.
-    let (started, spins) = (now(), header.has_sensor.load(Relaxed) == 0);
-    while spins && now().wrapping_sub(started) < SPIN {
-        if (0..64).any(|_| header.news.load(Relaxed) != 0) {
-            return;
+impl Table {
+    fn seat_next(&mut self, cpu: usize) -> Option<usize> {
+        let ready = ready(&self.tasks[..self.count]);
+        self.seats.change_owner(ready.clone(), self.clock + 1);
+        let eligible = self.seats.eligible(ready);
+        let ours = eligible.filter(|task| task.cpu.is_none_or(|own| own == cpu));
+        let number = ours.min_by_key(|task| task.turn)?.number;
+        let seat = &mut self.seats.all[cpu];
+        if let Some(before) = seat.task.replace(number) {
+            self.tasks[before].cpu = None;
+        }
+        self.clock += 1;
+        (self.tasks[number].cpu, self.tasks[number].turn) = (Some(cpu), self.clock);
+        if core::mem::replace(&mut seat.era, self.seats.began) != self.seats.began {
+            begin_owner(self.seats.owner);
+        }
+        Some(number)
+    }
+
+    fn share_out(&mut self) {
+        if self.seats.count > 1 {
+            self.read_news();
+            let eligible = self.seats.eligible(ready(&self.tasks[..self.count]));
+            let wanted = self.seats.wanted(eligible);
+            (0..self.seats.count)
+                .filter(|cpu| wanted >> cpu & 1 != 0)
+                .for_each(|cpu| self.poke(cpu));
+        }
+        self.is_stirred = false;
+        self.listen();
+    }
+
+    /// Has a CPU that is not at work look for a task.
+    pub(super) fn poke(&mut self, cpu: usize) {
+        let seat = &mut self.seats.all[cpu];
+        match seat.doing {
+            Doing::Spin | Doing::Halt => {
+                if cpu != cpus::index() {
+                    lock::poke(cpu, seat.doing == Doing::Halt);
+                }
+                seat.doing = Doing::Wake;
+            }
+            Doing::Nothing => {
+                if let Some(sensor) = frames::take(Partition::Enclaves) {
+                    seat.doing = Doing::Start;
+                    // SAFETY: the boot's tables stay, and nothing frees that frame.
+                    unsafe { startup::start_next(self.boot_space, sensor, join) };
+                }
+            }
+            Doing::Start | Doing::Wake | Doing::Work => {}
         }
     }
-    header.asleep.store(1, SeqCst);
-    if header.news.load(SeqCst) == 0 {
-        interrupts::sleep();
+
+    /// Has the doorbell ring for a halted CPU, unless another is about to look for news.
+    fn listen(&mut self) {
+        let header = shared::header();
+        let looker = self
+            .seats
+            .find(Doing::Spin)
+            .or(self.seats.find(Doing::Wake));
+        let has_halted = |&cpu: &usize| self.seats.all[cpu].doing == Doing::Halt;
+        let listener = [cpus::index(), interrupts::listener()]
+            .into_iter()
+            .find(has_halted);
+        match (looker, listener.or(self.seats.find(Doing::Halt))) {
+            (None, Some(cpu)) => {
+                interrupts::set_listener(cpu);
+                header.asleep.store(1, SeqCst);
+                if header.news.load(SeqCst) != 0 {
+                    self.poke(cpu);
+                }
+            }
+            _ => header.asleep.store(0, Relaxed),
+        }
     }
-    header.asleep.store(0, SeqCst);
+}
+
+fn ready(tasks: &[super::table::Task]) -> impl Iterator<Item = Candidate> + Clone {
+    let ready = tasks.iter().enumerate();
+    (ready.filter(|(_, task)| task.state == State::Ready)).map(|(number, task)| Candidate {
+        number,
+        owner: task.owner,
+        turn: task.turn,
+        cpu: task.cpu,
+    })
+}
+
+fn begin_owner(owner: u64) {
+    frames::set_reserve(if owner == 0 { 0 } else { MONITORS_FRAMES });
+    // SAFETY: it empties the caches, whose sets all enclaves share, and the selectors that
+    // ring 3 can load. Their bases are set at each entry.
+    sensor::excuse(|| unsafe {
+        asm!(
+            "wbinvd", "mov ds, {0:x}", "mov es, {0:x}", "mov fs, {0:x}", "mov gs, {0:x}",
+            in(reg) 0, options(nostack, preserves_flags),
+        )
+    });
+}
+
+/// The life of any CPU but the first.
+fn join(features: Result<(), &'static str>) -> ! {
+    demand(features);
+    run_next()
+}
+
+/// Ends the VM if a CPU lacks a feature.
+pub fn demand(features: Result<(), &'static str>) {
+    if let Err(feature) = features {
+        end_vm(format_args!("the VM's CPU lacks {feature}"));
+    }
+}
+
+pub(super) fn end_vm(why: core::fmt::Arguments) -> ! {
+    shared::header().failure.set(why);
+    interrupts::wake_relay();
+    lock::keep_for_ever()
+}
+
+#[inline]
+fn bury_if_ended() {
+    let table = TABLE.get();
+    let has_ended = |number: usize| table.tasks[number].state == State::Ended;
+    if table.seated().is_some_and(has_ended) {
+        drop(table);
+        context::abandon(bury);
+    }
+}
+
+/// Leaves this CPU's task, which has ended. The last to leave a process frees it.
+pub(super) extern "C" fn bury() -> ! {
+    let (number, mut table) = (current(), TABLE.get());
+    let (process, dead) = (table.tasks[number].process, space::current());
+    (table.tasks[number].cpu, table.seats.all[cpus::index()].task) = (None, None);
+    // SAFETY: the spare stack is in every address space.
+    unsafe { tlb::switch(table.boot_space.0) };
+    if table.tasks[process].state != State::Ended {
+        table.tasks[number].state = State::Free;
+        drop(table);
+        run_next()
+    }
+    let is_last = table.tasks_of(process).all(|task| task.cpu.is_none());
+    if is_last {
+        (table.tasks_of(process)).for_each(|task| task.state = State::Free);
+    }
+    drop(table);
+    // Those of its lenders, and of a child that it was about to make.
+    for line in Line::left_by(process) {
+        let killed = Ending::Signal(SIGKILL as u8);
+        enclave::leave(line, killed);
+        line.close(killed);
+    }
+    if is_last {
+        space::destroy(dead);
+        objects::close_all(process);
+    }
+    run_next()
 }

@@ -1,59 +1,79 @@
-//! Which tasks there are, and whose each channel is.
+//! Which tasks there are, and what each waits for.
 
 use core::sync::atomic::Ordering::SeqCst;
 
-use abi::{
-    calls::Errno,
-    vm::{
-        orders::Ending,
-        region::{CHANNELS, Channel},
-    },
-};
+use abi::{calls::Errno, vm::region::CHANNELS};
+use ring0::{cpus, global::Global};
 
-use crate::{cpu::interrupts, global::Global, memory::tables::Tree, shared};
+use super::seats::Seats;
+use crate::{layout::MOST_TASKS, memory::tables::Tree, shared};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Awaited {
+    /// News of its line, which comes to this task before any other.
+    Answer,
+    /// A thread to run, which news of its line may bring.
+    Work,
+    /// A change of the word at this address.
+    Word(u64),
+}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum State {
     Free,
     Ready,
-    Asleep,
+    Asleep(Awaited),
+    /// It never goes on, but a CPU may still have its address space.
+    Ended,
 }
 
+/// What the kernel schedules: one core of a process.
 #[derive(Clone, Copy)]
 pub struct Task {
     pub state: State,
+    /// The number of its process's first task, which is free only once all others are.
+    pub process: usize,
     pub space: Tree,
     /// Where it goes on.
     pub mark: u64,
     /// Tasks of different owners share no frame, and nothing in the cache.
     pub owner: u64,
-    pub line: Line,
+    /// The index of its channel.
+    pub line: usize,
     /// Where it goes on once its `vfork` child is done, or zero.
     pub lent_at: u64,
     /// How many such children are on its stack.
     pub loans: u8,
+    /// The CPU that has its stack, whether it runs or sleeps there.
+    pub cpu: Option<usize>,
+    /// The table's `clock` when it last got to run.
+    pub turn: u64,
 }
 
 impl Task {
-    pub const fn new(space: Tree, mark: u64, owner: u64, line: Line) -> Self {
+    pub const fn new(space: Tree, mark: u64, owner: u64, line: usize) -> Self {
         Self {
             state: State::Ready,
+            process: 0,
             space,
             mark,
             owner,
             line,
             lent_at: 0,
             loans: 0,
+            cpu: None,
+            turn: 0,
         }
     }
 }
 
+/// Of a channel.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Use {
+pub enum Use {
     Free,
     Open {
-        /// Its own task, or until it has one, the task that opened it.
-        task: Option<u16>,
+        /// Its own, or until it has one, the process that opened it.
+        process: Option<u16>,
         is_watched: bool,
         is_gone: bool,
     },
@@ -62,42 +82,89 @@ enum Use {
 }
 
 pub struct Table {
-    pub tasks: [Task; CHANNELS],
+    pub tasks: [Task; MOST_TASKS],
     /// No task has a higher number.
     pub count: usize,
-    pub current: Option<usize>,
+    pub clock: u64,
+    pub seats: Seats,
+    /// A task may have become ready since the CPUs were last shared out.
+    pub is_stirred: bool,
+    /// For the time between tasks.
     pub boot_space: Tree,
-    lines: [Use; CHANNELS],
-    last_opened: usize,
+    pub lines: [Use; CHANNELS],
+    pub last_opened: usize,
 }
 
 pub static TABLE: Global<Table> = Global::new(Table {
     tasks: [Task {
         state: State::Free,
-        ..Task::new(Tree(0), 0, 0, Line(0))
+        ..Task::new(Tree(0), 0, 0, 0)
     }; _],
     count: 0,
-    current: None,
+    clock: 0,
+    seats: Seats::NEW,
+    is_stirred: false,
     boot_space: Tree(0),
     lines: [Use::Free; _],
     last_opened: 0,
 });
 
 impl Table {
-    pub fn add(&mut self, task: Task) -> Result<usize, Errno> {
-        let is_free = |task: &Task| task.state == State::Free;
-        let number = self.tasks.iter().position(is_free).ok_or(Errno::EAGAIN)?;
-        self.tasks[number] = task;
-        self.count = self.count.max(number + 1);
+    /// The number of this CPU's task.
+    #[inline]
+    pub fn seated(&self) -> Option<usize> {
+        self.seats.all[cpus::index()].task
+    }
+
+    #[inline]
+    pub fn current(&mut self) -> &mut Task {
+        let number = self.seated().expect("a task is running");
+        &mut self.tasks[number]
+    }
+
+    /// Makes `task` the first of a new process, which then has its line.
+    pub fn add_process(&mut self, task: Task) -> Result<usize, Errno> {
+        let number = self.add(task)?;
+        self.tasks[number].process = number;
         self.attach(number, task.line);
         Ok(number)
     }
 
-    pub fn attach(&mut self, number: usize, line: Line) {
-        self.tasks[number].line = line;
-        if let Use::Open { task, .. } = &mut self.lines[line.0] {
-            *task = Some(number as u16);
+    /// One more task for the current process.
+    pub fn add_task(&mut self, mark: u64) -> Result<usize, Errno> {
+        let tasks = self.tasks[..self.count].iter().enumerate();
+        let later = tasks.filter(|(own, task)| task.state != State::Free && task.process != *own);
+        if later.count() >= MOST_TASKS - CHANNELS {
+            return Err(Errno::EAGAIN);
         }
+        let own = *self.current();
+        self.add(Task {
+            process: own.process,
+            ..Task::new(own.space, mark, own.owner, own.line)
+        })
+    }
+
+    fn add(&mut self, task: Task) -> Result<usize, Errno> {
+        let is_free = |task: &Task| task.state == State::Free;
+        let number = self.tasks.iter().position(is_free).ok_or(Errno::EAGAIN)?;
+        self.tasks[number] = Task {
+            turn: self.clock,
+            ..task
+        };
+        (self.count, self.is_stirred) = (self.count.max(number + 1), true);
+        Ok(number)
+    }
+
+    pub fn attach(&mut self, number: usize, line: usize) {
+        self.tasks[number].line = line;
+        if let Use::Open { process, .. } = &mut self.lines[line] {
+            *process = Some(self.tasks[number].process as u16);
+        }
+    }
+
+    pub fn tasks_of(&mut self, process: usize) -> impl Iterator<Item = &mut Task> {
+        let tasks = self.tasks[..self.count].iter_mut();
+        tasks.filter(move |task| task.process == process && task.state != State::Free)
     }
 
     /// Wakes the tasks for which the host has news.
@@ -120,126 +187,38 @@ impl Table {
             .for_each(|index| self.wake_for(index));
     }
 
-    fn wake_for(&mut self, line: usize) {
+    pub fn wake_for(&mut self, line: usize) {
         if let Use::Open {
-            task: Some(number), ..
+            process: Some(process),
+            ..
         } = self.lines[line]
+            && self.wake(process.into(), Awaited::Answer, 1) == 0
         {
-            self.wake(number.into());
+            self.wake(process.into(), Awaited::Work, 1);
         }
     }
 
-    fn wake(&mut self, number: usize) {
-        if self.tasks[number].state == State::Asleep {
-            self.tasks[number].state = State::Ready;
-        }
+    /// Gives how many it woke.
+    pub fn wake(&mut self, process: usize, awaited: Awaited, most: usize) -> usize {
+        let sleepers = (self.tasks_of(process)).filter(|task| task.state == State::Asleep(awaited));
+        let woken = (sleepers.take(most)).fold(0, |count, task| {
+            task.state = State::Ready;
+            count + 1
+        });
+        self.is_stirred |= woken != 0;
+        woken
     }
 }
 
 pub fn current() -> usize {
-    TABLE.get().current.expect("a task is running")
+    TABLE.get().seated().expect("a task is running")
+}
+
+/// The number that stands for the current task's process.
+pub fn process() -> usize {
+    TABLE.get().current().process
 }
 
 pub fn owner() -> u64 {
-    let number = current();
-    TABLE.get().tasks[number].owner
-}
-
-/// The current task's.
-pub fn line() -> Line {
-    let number = current();
-    TABLE.get().tasks[number].line
-}
-
-/// A channel that is in use.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Line(usize);
-
-impl Line {
-    /// The first is the one whose proxy booted the VM. Later ones are empty, and have no proxy yet.
-    pub fn open() -> Result<Self, Errno> {
-        let mut table = TABLE.get();
-        let is_first = table.count == 0;
-        // The relay takes the end of the first proxy for the end of pageblind.
-        // The others take turns, so that a proxy that is forked too late finds its channel closed.
-        let next = table.last_opened + usize::from(!is_first);
-        let mut indices = (next..CHANNELS).chain(1..next);
-        let index = indices.find(|&index| table.lines[index] == Use::Free);
-        let index = index.ok_or(Errno::EAGAIN)?;
-        table.last_opened = index;
-        table.lines[index] = Use::Open {
-            task: table.current.map(|number| number as u16),
-            is_watched: is_first,
-            is_gone: false,
-        };
-        if !is_first {
-            shared::reset(index);
-        }
-        Ok(Self(index))
-    }
-
-    /// The lines that a task has opened, and that it still has.
-    pub(super) fn left_by(number: usize) -> impl Iterator<Item = Self> {
-        let own = Some(number as u16);
-        Self::all().filter(
-            move |line| matches!(TABLE.get().lines[line.0], Use::Open { task, .. } if task == own),
-        )
-    }
-
-    /// Those that are not in use count as gone.
-    pub(super) fn all() -> impl Iterator<Item = Self> {
-        (0..CHANNELS).map(Self)
-    }
-
-    /// Ends its task's [`sleep`](super::sleep), if it is in one.
-    pub fn wake(self) {
-        TABLE.get().wake_for(self.0);
-    }
-
-    pub fn index(self) -> usize {
-        self.0
-    }
-
-    pub fn channel(self) -> &'static Channel {
-        shared::channel(self.0)
-    }
-
-    pub fn is_gone(self) -> bool {
-        !matches!(TABLE.get().lines[self.0], Use::Open { is_gone: false, .. })
-    }
-
-    /// Has the relay wake the proxy.
-    pub fn rouse(self) {
-        shared::header().ordered.insert(self.0);
-        interrupts::wake_relay();
-    }
-
-    /// Has the relay tell when the proxy has ended.
-    pub fn watch(self) {
-        if let Use::Open {
-            is_watched: is_watched @ false,
-            ..
-        } = &mut TABLE.get().lines[self.0]
-        {
-            *is_watched = true;
-            shared::header().forked.insert(self.0);
-            interrupts::wake_relay();
-        }
-    }
-
-    /// Tells the proxy to end.
-    pub fn close(self, ending: Ending) {
-        if self.is_gone() {
-            return self.discard();
-        }
-        self.watch();
-        TABLE.get().lines[self.0] = Use::Closed;
-        self.channel().ending.store(ending.encode(), SeqCst);
-        self.rouse();
-    }
-
-    /// For one that has no proxy.
-    pub fn discard(self) {
-        TABLE.get().lines[self.0] = Use::Free;
-    }
+    TABLE.get().current().owner
 }

@@ -24,15 +24,13 @@ fn races(options: &[&str]) {
     }
 }
 
-#[test]
-fn no_write_or_wake_up_is_lost_while_pages_move() {
+pub fn no_write_or_wake_up_is_lost_while_pages_move() {
     for defence in ["full", "shuffle"] {
         races(&["--defence", defence, "--rerandomize-every", "100000"]);
     }
 }
 
-#[test]
-fn nor_under_the_other_defences() {
+pub fn nor_under_the_other_defences() {
     for defence in ["none", "blur", "full"] {
         races(&["--defence", defence]);
     }
@@ -42,8 +40,7 @@ pub fn a_thread_has_its_own_settings_name_and_clock() {
     stage().compare(&[], &["./cores", "be_oneself"]);
 }
 
-#[test]
-fn a_thread_that_spins_gives_way() {
+pub fn a_thread_that_spins_gives_way() {
     let folder = stage();
     let options = ["--cores", "1", "--stats", "stats"];
     let ended = folder.shielded(&options, &["./cores", "spin", "500"]).end();

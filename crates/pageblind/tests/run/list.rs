@@ -93,6 +93,9 @@ list! {
             except "proxies wake once a second; `vm::an_idle_vm_sleeps` stands in",
     }
     cores {
+        no_write_or_wake_up_is_lost_while_pages_move,
+        nor_under_the_other_defences,
+        a_thread_that_spins_gives_way,
         a_thread_has_its_own_settings_name_and_clock,
     }
     crashes {

@@ -1,0 +1,78 @@
+//! The segment and interrupt tables.
+
+use core::arch::asm;
+
+use abi::vm::machine::INTERRUPTS;
+use x86_64::{
+    PrivilegeLevel, VirtAddr,
+    instructions::{
+        segmentation::{CS, DS, ES, SS, Segment},
+        tables::{lidt, load_tss},
+    },
+    structures::{
+        DescriptorTablePointer,
+        gdt::{Descriptor, GlobalDescriptorTable, SegmentSelector},
+        idt::Entry,
+        tss::TaskStateSegment,
+    },
+};
+
+use crate::{
+    cpus::{self, stack},
+    entry::{self, vector},
+    global::Global,
+};
+
+static GATES: Global<[Entry<()>; vector::COUNT]> = Global::new([Entry::missing(); _]);
+
+/// Once on each CPU.
+pub fn load() {
+    let own = cpus::own();
+    // SAFETY: they are this CPU's, which does not use them yet.
+    let tables = unsafe { &mut *own.tables.get() };
+    // With no bitmap of ports, ring 3 can use none.
+    let (segments, stacks) = tables.write((GlobalDescriptorTable::new(), TaskStateSegment::new()));
+    stacks.privilege_stack_table[0] = VirtAddr::new(own.top(stack::ENTRY));
+    stacks.interrupt_stack_table[0] = VirtAddr::new(own.top(stack::EMERGENCY));
+    stacks.interrupt_stack_table[1] = VirtAddr::new(own.top(stack::INTERRUPT));
+    let code = segments.append(Descriptor::kernel_code_segment());
+    let user = [
+        segments.append(Descriptor::user_data_segment()).0,
+        segments.append(Descriptor::user_code_segment()).0,
+    ];
+    assert_eq!(user, entry::SEGMENTS);
+    let gates = &*GATES.get();
+    // SAFETY: the tables are static. With `syscall` off, a raw one in ring 3 is an invalid instruction.
+    unsafe {
+        let stacks = segments.append(Descriptor::tss_segment_unchecked(stacks));
+        segments.load_unsafe();
+        CS::set_reg(code);
+        SS::set_reg(SegmentSelector(0));
+        DS::set_reg(SegmentSelector(0));
+        ES::set_reg(SegmentSelector(0));
+        asm!("lldt {:x}", in(reg) 0, options(nostack, preserves_flags));
+        load_tss(stacks);
+        lidt(&DescriptorTablePointer {
+            limit: size_of_val(gates) as u16 - 1,
+            base: VirtAddr::from_ptr(gates),
+        });
+    }
+}
+
+/// Once, after the first CPU's [`load`], since each gate takes the present code segment.
+pub fn fill_gates() {
+    for (number, gate) in (0..).zip(&mut *GATES.get()) {
+        // SAFETY: each gate leads to its own stub, and each CPU has both stacks.
+        unsafe {
+            let options = gate.set_handler_addr(VirtAddr::new(entry::stub(number)));
+            match number {
+                vector::NMI | vector::DOUBLE_FAULT => options.set_stack_index(0),
+                _ if INTERRUPTS.contains(&number) => options.set_stack_index(1),
+                vector::BREAKPOINT | vector::LEAVE => {
+                    options.set_privilege_level(PrivilegeLevel::Ring3)
+                }
+                _ => options,
+            };
+        }
+    }
+}

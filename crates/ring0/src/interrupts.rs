@@ -1,0 +1,77 @@
+//! The doorbell, which ends a halt, and each CPU's timer, which catches a program that cheats on its
+//! ticks. A host that withholds either can only stall what it could stall anyway.
+
+use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use abi::vm::machine::RELAY_PORT;
+use x86_64::instructions::port::Port;
+
+use crate::{apic, cpus, sensor};
+
+const SERIAL: u16 = 0x3f8;
+const TIMER_NANOSECONDS: u32 = 55_000_000;
+
+/// The CPU that hears the doorbell.
+static LISTENER: AtomicUsize = AtomicUsize::new(0);
+
+/// Which have come.
+#[derive(Default)]
+pub struct Interrupts {
+    pub timer: bool,
+    pub doorbell: bool,
+}
+
+fn write(port: u16, value: u8) {
+    // SAFETY: none of this module's ports reaches memory.
+    unsafe { Port::new(port).write(value) }
+}
+
+/// Has the serial port interrupt the first CPU when a byte comes.
+pub(crate) fn connect_doorbell() {
+    apic::route_doorbell(0);
+    apic::enable_doorbell();
+    write(SERIAL + 4, 8);
+    write(SERIAL + 1, 1);
+}
+
+pub fn listener() -> usize {
+    LISTENER.load(Relaxed)
+}
+
+pub fn set_listener(cpu: usize) {
+    if LISTENER.swap(cpu, Relaxed) != cpu {
+        sensor::excuse(|| apic::route_doorbell(cpu));
+    }
+}
+
+/// Has this CPU's timer fire, unless it is running.
+pub fn wind_timer() {
+    let runs = &cpus::own().timer_runs;
+    if !runs.load(Relaxed) {
+        runs.store(true, Relaxed);
+        sensor::excuse(|| apic::set_timer(TIMER_NANOSECONDS));
+    }
+}
+
+/// Those that have come to this CPU. It sees to their devices.
+#[inline]
+pub fn take() -> Interrupts {
+    let own = cpus::own();
+    if own.interrupts.load(Relaxed) == 0 {
+        return Interrupts::default();
+    }
+    let bits = own.interrupts.swap(0, Relaxed);
+    let [timer, doorbell] = [apic::TIMER, apic::DOORBELL].map(|vector| bits >> vector & 1 != 0);
+    if timer {
+        own.timer_runs.store(false, Relaxed);
+    }
+    if doorbell {
+        // SAFETY: it takes the byte, and reaches no memory.
+        sensor::excuse(|| unsafe { Port::<u8>::new(SERIAL).read() });
+    }
+    Interrupts { timer, doorbell }
+}
+
+pub fn wake_relay() {
+    sensor::excuse(|| write(RELAY_PORT, 0));
+}

@@ -1,0 +1,167 @@
+//! The right to be in ring 0, which CPUs get in the order of their asking.
+//!
+//! Whoever has it may move any stack and any code, so the others wait in fixed code, on stacks of
+//! their own, and flush their TLBs before they go on.
+
+use core::{
+    arch::global_asm,
+    mem::offset_of,
+    sync::atomic::{AtomicU32, Ordering::Relaxed},
+};
+
+use abi::vm::machine::MOST_CPUS;
+
+use crate::{
+    apic,
+    cpus::{self, HOLDER, Record, stack},
+    sensor, tlb,
+};
+
+/// The first CPU boots with the first ticket.
+static NEXT_TICKET: AtomicU32 = AtomicU32::new(1);
+static SERVING: AtomicU32 = AtomicU32::new(0);
+/// By ticket: one more than the number of the CPU that has halted for it, or zero.
+static HALTED: [AtomicU32; MOST_CPUS] = [const { AtomicU32::new(0) }; _];
+
+// `pageblind_lock` and `pageblind_unlock` take the CPU's record in `rbx`, and change `rax`, `rcx`
+// and `rdx`. No loop has a `pause`, which is an exit.
+global_asm!(
+    r#"
+    .section .fixed, "ax"
+    .globl pageblind_lock, pageblind_unlock, pageblind_rest
+pageblind_lock:
+    mov edx, 1
+    lock xadd [rip + {next_ticket}], edx
+    mov rcx, [rbx + {patience}]
+2:  cmp edx, [rip + {serving}]
+    je 5f
+    dec rcx
+    jnz 2b
+    mov eax, edx
+    and eax, {most_cpus} - 1
+    lea rcx, [rip + {halted}]
+    lea rcx, [rcx + 4 * rax]
+    mov eax, [rbx + {index}]
+    inc eax
+    xchg [rcx], eax
+3:  cmp edx, [rip + {serving}]
+    je 4f
+    sti
+    hlt
+    cli
+    jmp 3b
+4:  mov dword ptr [rcx], 0
+5:  mov rax, [rbx + {index}]
+    mov [rip + {holder}], rax
+    cmp byte ptr [rbx + {is_outdated}], 0
+    je 6f
+    mov rax, cr3
+    mov cr3, rax
+6:  ret
+
+pageblind_unlock:
+    mov eax, 1
+    lock xadd [rip + {serving}], eax
+    inc eax
+    and eax, {most_cpus} - 1
+    lea rcx, [rip + {halted}]
+    mov eax, [rcx + 4 * rax]
+    sub eax, 1
+    jb 6b
+    shl eax, 24
+    movabs rcx, {addressee}
+    mov [rcx], eax
+    movabs rcx, {command}
+    mov dword ptr [rcx], {poke}
+    ret
+
+pageblind_rest:
+    push rbx
+    mov rbx, rdi
+    mov r8, rdx
+    mov [rbx + {left_stack}], rsp
+    lea rsp, [rbx + {wait_stack}]
+    call pageblind_unlock
+    test r8, r8
+    jnz 2f
+    sti
+    hlt
+    cli
+    jmp 3f
+2:  movzx eax, byte ptr [rbx + {is_poked}]
+    or eax, [rsi]
+    jnz 3f
+    dec r8
+    jnz 2b
+3:  call pageblind_lock
+    mov rsp, [rbx + {left_stack}]
+    pop rbx
+    ret
+    .text
+"#,
+    next_ticket = sym NEXT_TICKET, serving = sym SERVING, halted = sym HALTED, holder = sym HOLDER,
+    index = const offset_of!(Record, index), patience = const offset_of!(Record, patience),
+    is_outdated = const offset_of!(Record, is_outdated), is_poked = const offset_of!(Record, is_poked),
+    left_stack = const offset_of!(Record, left_stack), wait_stack = const stack::WAIT,
+    most_cpus = const MOST_CPUS, addressee = const apic::ADDRESSEE, command = const apic::COMMAND,
+    poke = const apic::ASSERT | apic::POKE,
+);
+
+const _: () = assert!(MOST_CPUS.is_power_of_two());
+
+unsafe extern "C" {
+    fn pageblind_rest(record: u64, word: &AtomicU32, looks: u64);
+}
+
+/// Comes first whenever this CPU has the lock again.
+#[inline]
+pub(crate) fn arrive() {
+    let own = cpus::own();
+    if own.is_outdated.load(Relaxed) {
+        own.is_outdated.store(false, Relaxed);
+        own.is_stale.store(false, Relaxed);
+        tlb::note_loss();
+    }
+}
+
+/// With no `looks` it halts.
+fn rest(word: &AtomicU32, looks: u64) {
+    cpus::own().is_poked.store(false, Relaxed);
+    // SAFETY: it keeps the registers that a call must keep, and returns with the lock.
+    unsafe { pageblind_rest(cpus::own().top(0), word, looks) };
+    arrive();
+}
+
+/// Lets each CPU that waits for the lock have it once.
+pub fn pass() {
+    if NEXT_TICKET.load(Relaxed) != SERVING.load(Relaxed).wrapping_add(1) {
+        rest(&SERVING, 1);
+    }
+}
+
+/// Gives the lock up until `word` is not zero, until a [`poke`], or for so many `looks`.
+/// The word must never move.
+pub fn spin(word: &'static AtomicU32, looks: u64) {
+    rest(word, looks.max(1));
+}
+
+/// Gives it up until an interrupt or a [`poke`].
+pub fn halt() {
+    sensor::excuse(|| rest(&SERVING, 0));
+}
+
+/// Ends another CPU's [`spin`], or its [`halt`].
+pub fn poke(cpu: usize, has_halted: bool) {
+    cpus::record(cpu).is_poked.store(true, Relaxed);
+    if has_halted {
+        sensor::excuse(|| apic::send(cpu, apic::POKE));
+    }
+}
+
+/// Ends all work in the VM.
+pub fn keep_for_ever() -> ! {
+    tlb::withdraw_all();
+    loop {
+        x86_64::instructions::hlt();
+    }
+}
