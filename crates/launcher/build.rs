@@ -9,7 +9,7 @@ use std::{
 };
 
 const TARGET: &str = "x86_64-unknown-linux-gnu";
-const SOURCES: [&str; 15] = [
+const SOURCES: [&str; 16] = [
     "Cargo.toml",
     "Cargo.lock",
     "crates/abi",
@@ -18,6 +18,7 @@ const SOURCES: [&str; 15] = [
     "crates/defence",
     "crates/platform",
     "crates/linux",
+    "crates/space",
     "crates/shield",
     "crates/trust",
     "crates/process",

@@ -6,7 +6,7 @@
 //! at [`next_record`].
 
 /// Changes with anything in this file.
-pub const VERSION: u64 = 1;
+pub const VERSION: u64 = 2;
 
 /// A chunk is full once a position has this bit. The rest of it is room to reach the next tick.
 pub const FULL: u64 = 1 << 15;
@@ -64,9 +64,9 @@ tags! {
     Module,
     /// Address, size, whether written.
     Copy,
-    /// Start, end, writable, accessible, shared, file.
+    /// Start, end, readable, writable, executable, shared, file.
     Map,
-    /// Start, end, writable, accessible.
+    /// Start, end, readable, writable, executable.
     Protect,
     /// Start, end.
     Unmap,
@@ -86,6 +86,12 @@ tags! {
     Signal,
     Exec,
     Fork,
+    /// Start, end.
+    Patch,
+    /// Start, end.
+    Clear,
+    /// Start, end.
+    Watch,
 }
 
 impl Tag {

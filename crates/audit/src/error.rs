@@ -32,9 +32,3 @@ impl From<io::Error> for Error {
         Self::new(error)
     }
 }
-
-impl From<defence::Error> for Error {
-    fn from(error: defence::Error) -> Self {
-        Self(format!("the defence failed in the model: {error}"))
-    }
-}

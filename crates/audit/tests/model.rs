@@ -8,7 +8,7 @@ use abi::{
 };
 use pageblind_audit::{
     model::{Config, Observer, Replay, SYSTEM_FRAME, Seen, Sensor, Sight, Summary},
-    record::{Event, Flow, HostCall, Rare},
+    record::{Access, Event, Flow, HostCall, Rare},
     trace::{Format, Measure, Writer},
 };
 
@@ -40,10 +40,23 @@ fn program(turns: u64) -> Vec<Event> {
     (0..turns).flat_map(turn).collect()
 }
 
-/// `full` maps no code that was never written.
+fn rare(rare: Rare) -> Event {
+    Event::Rare(rare.into())
+}
+
+fn map(pages: u64, access: Access) -> Event {
+    rare(Rare::Map {
+        range: DATA..DATA + (pages << 12),
+        access,
+        shared: false,
+        file: false,
+    })
+}
+
+/// With its memory. `full` maps no code that was never written.
 fn installed(turns: u64) -> Vec<Event> {
-    let code = Rare::Install(CODE.start..CODE.start + (3 << 12));
-    [vec![Event::Rare(code.into())], program(turns)].concat()
+    let code = rare(Rare::Install(CODE.start..CODE.start + (3 << 12)));
+    [vec![code, map(5, Access::WRITE)], program(turns)].concat()
 }
 
 fn defended(preset: Preset, observer: Observer, sensor: Sensor) -> Config {
@@ -125,6 +138,7 @@ fn an_instruction_that_needs_many_pages_shows_them_all_and_ends() {
         33
     );
     let config = defended(Preset::Shuffle, Observer::PageFault, Sensor::Exact);
+    let gather = [vec![map(32, Access::WRITE)], gather].concat();
     assert_eq!(replay(&config, &gather).1.stats.unwrap().page_ins, 33);
 }
 
@@ -157,7 +171,7 @@ fn a_ninth_page_in_a_set_evicts_the_least_recent() {
 
 #[test]
 fn exits_drive_the_real_policy() {
-    let events = program(20_000);
+    let events = installed(20_000);
     let run = |observer, sensor| replay(&defended(Preset::Shuffle, observer, sensor), &events).1;
     let stopped = run(Observer::SingleStep, Sensor::Exact).stopped_at;
     assert!(
@@ -222,7 +236,7 @@ fn an_honest_timer_is_sensed_and_stops_nothing() {
 fn frames_follow_the_seed_and_the_pagers_own_work_is_seen() {
     let mut config = defended(Preset::Shuffle, Observer::PageFault, Sensor::Exact);
     config.defence.as_mut().unwrap().on_alarm = Some(OnAlarm::Report);
-    let events = program(500);
+    let events = installed(500);
     let (seen, summary) = replay(&config, &events);
     assert_eq!(seen, replay(&config, &events).0);
     assert!(seen.iter().any(|seen| seen.frame == SYSTEM_FRAME));
@@ -234,14 +248,7 @@ fn frames_follow_the_seed_and_the_pagers_own_work_is_seen() {
 
 #[test]
 fn pinning_takes_first_touches_out_of_the_run() {
-    let map = Rare::Map {
-        range: DATA..DATA + (5 << 12),
-        writable: true,
-        accessible: true,
-        shared: false,
-        file: false,
-    };
-    let events = [Event::Rare(map.into()), fetch(0), fetch(0), read(3)];
+    let events = [map(5, Access::WRITE), fetch(0), fetch(0), read(3)];
     let writes = |preset| {
         let (seen, _) = replay(
             &defended(preset, Observer::AccessedBits, Sensor::Exact),
@@ -257,6 +264,69 @@ fn pinning_takes_first_touches_out_of_the_run() {
         (writes(Preset::Pin), writes(Preset::None)),
         ((5, 0), (0, 1))
     );
+}
+
+fn stats_under_shuffle(events: &[Event]) -> defence::Stats {
+    let config = defended(Preset::Shuffle, Observer::AccessedBits, Sensor::Exact);
+    let (_, summary) = replay(&config, events);
+    assert_eq!(summary.refused, 0);
+    summary.stats.unwrap()
+}
+
+#[test]
+fn loaded_code_is_moved_and_patched_code_is_not_whatever_its_length() {
+    for pages in [2, 5] {
+        let code = CODE.start..CODE.start + (pages << 12);
+        let moved = |change| stats_under_shuffle(&[rare(change), fetch(0)]).pages_permuted;
+        assert!(moved(Rare::Install(code.clone())) >= pages);
+        assert_eq!(moved(Rare::Patch(code)), 0);
+    }
+}
+
+#[test]
+fn the_first_write_to_a_watched_page_faults() {
+    let write = Event::Access {
+        address: DATA,
+        size: 1,
+        write: true,
+    };
+    let page_ins = |watches: bool, accesses: &[Event]| {
+        let watch = watches.then(|| rare(Rare::Watch(DATA..DATA + 4096)));
+        let start = [map(1, Access::WRITE)].into_iter().chain(watch);
+        let events = start.chain([fetch(0), read(0)]).chain(accesses.to_vec());
+        stats_under_shuffle(&Vec::from_iter(events)).page_ins
+    };
+    let writes = [write.clone(), write];
+    assert_eq!(page_ins(false, &writes), 2);
+    assert_eq!(page_ins(true, &[]), 2);
+    assert_eq!(page_ins(true, &writes), 3);
+}
+
+#[test]
+fn a_refused_access_is_counted_and_still_seen() {
+    let config = defended(Preset::Shuffle, Observer::PageFault, Sensor::Exact);
+    let (seen, summary) = replay(&config, &[map(1, Access::NONE), fetch(0), read(0)]);
+    assert_eq!((summary.refused, count(&seen, Sight::Read)), (1, 1));
+}
+
+#[test]
+fn impossible_changes_to_memory_are_errors() {
+    let (one, two) = (DATA..DATA + 4096, 2 * DATA..2 * DATA + 8192);
+    for change in [
+        Rare::Unmap(DATA..DATA),
+        Rare::Unmap(DATA..DATA + 1),
+        Rare::Watch(0..!4095),
+        Rare::Patch(one.clone()),
+        Rare::Move {
+            from: one.clone(),
+            to: two.clone(),
+        },
+        Rare::Move { from: two, to: one },
+    ] {
+        let config = defended(Preset::Full, Observer::PageFault, Sensor::Exact);
+        let fed = Replay::new(&config).feed(&[rare(change.clone())], |_| {});
+        assert!(fed.is_err(), "{change:x?}");
+    }
 }
 
 fn reads(frames: &[u64]) -> Vec<Seen> {

@@ -79,7 +79,7 @@ pub fn traces() -> Vec<Vec<u8>> {
     words.extend([record(Tag::Run, &run), blocks].concat());
     for (tag, count) in [
         (Tag::Module, 3),
-        (Tag::Map, 6),
+        (Tag::Map, 7),
         (Tag::Copy, 3),
         (Tag::SystemCall, 8),
         (Tag::Exec, 0),

@@ -8,11 +8,12 @@ use defence::{
     sensor::{Gap, Pace, Timing},
 };
 use observe::{Cache, Host, Kind, Move, Passes, Tlb, Walk};
-use rustc_hash::FxHashMap;
+use platform::Access;
 
 use super::{
     Config, Observer, SYSTEM_FRAME, Seen, Sensor, Sight,
     clock::{Clock, EXIT_CYCLES, TIMER_CYCLES},
+    tables::Tables,
 };
 use crate::digest::Digest;
 
@@ -21,8 +22,6 @@ const AGAIN: u64 = 32;
 /// One that comes more often than this pays for none, and keeps each exit short.
 const PAYING_PERIOD: u64 = 4_096;
 
-/// Pages of the program are below this.
-pub const PAGES: u64 = 1 << 36;
 /// The system reaches each frame at this page plus its number.
 const DIRECT: u64 = 1 << 37;
 /// Holds the counter that ticks add to.
@@ -32,8 +31,11 @@ const FIRST_PAGER_FRAME: u64 = 16;
 /// A page that an instruction needs.
 pub type Need = (u64, Kind);
 
-/// The guest's page tables lack this page.
-pub struct Absent(pub u64);
+/// The guest's page tables do not allow this access to this page.
+pub struct Absent(pub u64, pub Kind);
+
+/// An instruction that has faulted: its needs, and whether it is the system's.
+pub struct Interrupted(Vec<Need>, bool);
 
 /// How a host stands that aims its exits at the start of a span.
 #[derive(Clone, Copy, PartialEq)]
@@ -46,7 +48,7 @@ enum Ambush {
 
 pub struct Hardware {
     tlb: Tlb,
-    frames: FxHashMap<u64, u64>,
+    pub tables: Tables,
     allocated: u32,
     /// What the running instruction has touched. It touches it all again after a fault.
     needs: Vec<Need>,
@@ -95,7 +97,7 @@ impl Hardware {
         let clock = Clock::new(config.slowdown, config.refills());
         let mut hardware = Self {
             tlb: Tlb::new(config.tlb),
-            frames: FxHashMap::default(),
+            tables: Tables::default(),
             allocated: 0,
             needs: Vec::new(),
             steps: 0,
@@ -217,23 +219,24 @@ impl Hardware {
     #[inline(always)]
     pub fn use_lines(&mut self, page: u64, address: u64, size: u32) {
         if let (Some(cache), true) = (&mut self.cache, self.watching)
-            && let Some(&frame) = self.frames.get(&page)
+            && let Some(entry) = self.tables.entry(page)
         {
-            cache.touch(frame, address % PAGE_SIZE, size.into());
+            cache.touch(entry.frame, address % PAGE_SIZE, size.into());
         }
     }
 
-    /// Serves a guest fault with `handler`, and starts the instruction again.
-    pub fn interrupted<E>(
-        &mut self,
-        handler: impl FnOnce(&mut Self) -> Result<(), E>,
-    ) -> Result<Result<(), Absent>, E> {
-        let (needs, in_system) = (std::mem::take(&mut self.needs), self.in_system);
+    /// A guest fault stops the running instruction.
+    pub fn interrupt(&mut self) -> Interrupted {
+        let interrupted = Interrupted(std::mem::take(&mut self.needs), self.in_system);
         self.start_system();
-        handler(self)?;
+        interrupted
+    }
+
+    /// The fault is served, and the instruction starts again.
+    pub fn restart(&mut self, Interrupted(needs, in_system): Interrupted) -> Result<(), Absent> {
         self.step();
         (self.needs, self.in_system) = (needs, in_system);
-        Ok(self.translate_from(0))
+        self.translate_from(0)
     }
 
     /// Whether the sensor has found something, of which the defence must hear.
@@ -254,7 +257,7 @@ impl Hardware {
     }
 
     pub fn is_mapped(&self, page: u64) -> bool {
-        self.frames.contains_key(&page)
+        self.tables.entry(page).is_some()
     }
 
     /// One pass of a refill, which the host lets make progress: a stuck guest shows it nothing.
@@ -315,30 +318,38 @@ impl Hardware {
         }
     }
 
-    /// The kernel gives a page that the pager does not hold its frame, and fills it.
-    ///
-    /// The frame is the same in every run, which stands for a host that has learnt the layout.
+    /// Whether Linux serves a fault by itself, unknown to the shield.
+    pub fn serve_plain(&mut self, page: u64, kind: Kind) -> bool {
+        let serves = self.tables.rights(page).is_some_and(|rights| {
+            let Access { read, write, .. } = rights.access;
+            rights.is_plain() && if kind == Kind::Write { write } else { read }
+        });
+        if serves {
+            self.clock.excuse();
+            self.back(page);
+        }
+        serves
+    }
+
+    /// Lets an access pass that the shield would refuse, so that the model hides none.
+    pub fn tolerate(&mut self, page: u64) {
+        self.clock.excuse();
+        self.back(page);
+        self.tables.allow_writes(page);
+    }
+
+    /// Linux gives a page that the pager does not hold its frame, and fills it.
     pub fn back(&mut self, page: u64) {
-        const ODD: u64 = 0x9_e377_9b97;
-        let mixed = page.wrapping_mul(ODD) % PAGES;
-        let frame = PAGES | (mixed ^ mixed >> 18);
-        if self.frames.insert(page, frame).is_none() {
+        if let Some(frame) = self.tables.back(page) {
             self.work_on(&[(frame, Kind::Write)]);
         }
     }
 
-    /// Takes away the frames that [`Self::back`] gave.
-    pub fn release(&mut self, pages: Range<u64>) {
-        let backed = |page: &u64| self.frames.get(page).is_some_and(|&frame| frame >= PAGES);
-        let found: Vec<u64> = if pages.end - pages.start < self.frames.len() as u64 {
-            pages.filter(backed).collect()
-        } else {
-            let known = self.frames.keys().copied();
-            known
-                .filter(|page| pages.contains(page) && backed(page))
-                .collect()
-        };
-        found.into_iter().for_each(|page| self.remove(page));
+    /// Takes away the frames that [`Self::back`] gave, and says from which of `pages`.
+    pub fn drop_plain(&mut self, pages: Range<u64>) -> Vec<u64> {
+        let backed = self.tables.backed(pages);
+        backed.iter().for_each(|&page| self.remove(page));
+        backed
     }
 
     /// The shield writes one of the pager's frames.
@@ -347,7 +358,7 @@ impl Hardware {
     }
 
     fn remove(&mut self, page: u64) {
-        self.frames.remove(&page);
+        self.tables.unmap(page);
         self.tlb.invalidate(page);
     }
 
@@ -453,7 +464,10 @@ impl Hardware {
             }
             let frame = match page.checked_sub(DIRECT) {
                 Some(frame) => frame,
-                None => *self.frames.get(&page).ok_or(Absent(page))?,
+                None => match self.tables.entry(page) {
+                    Some(entry) if entry.is_writable || kind != Kind::Write => entry.frame,
+                    _ => return Err(Absent(page, kind)),
+                },
             };
             let walk = match self.watching {
                 true => self.host.walk(frame, kind, self.steps),
@@ -498,8 +512,9 @@ impl Machine for Hardware {
     }
 
     fn map(&mut self, mappings: &[Mapping]) -> Result<(), OutOfMemory> {
-        let entries = mappings.iter().map(|m| (m.page, number(m.frame)));
-        self.frames.extend(entries);
+        for mapping in mappings {
+            self.tables.map(mapping.page, number(mapping.frame));
+        }
         Ok(())
     }
 

@@ -1,15 +1,19 @@
-//! A model machine that replays a recording through the real defence, under an observer.
+//! A model machine that replays a recording through the real address space and defence, under an
+//! observer.
 //!
 //! `docs/model.md` says what is modelled and what is not.
 
+mod changes;
 mod clock;
 mod hardware;
+mod memory;
 mod pace;
 mod refill;
 mod replay;
-mod space;
+mod tables;
 
 use abi::settings::Settings;
+pub use memory::Error;
 use observe::Tactic;
 pub use observe::{Observer, Seen, Sight, TlbShape};
 pub(crate) use pace::{budget_to_respect, quiet_period};

@@ -4,7 +4,7 @@ use abi::access_map::{self, ENTRIES};
 use abi::layout::PAGE_SIZE;
 use defence::{Reading, Tlb, Touch, Use};
 
-use super::{hardware::Hardware, space::Areas};
+use super::hardware::Hardware;
 use crate::record::CONTEXT_BASE;
 
 /// The page access map, as rewritten code would have written it. Empty until it does.
@@ -22,7 +22,6 @@ impl AccessMap {
 /// All that the defence needs for a refill.
 pub struct Refiller<'a> {
     pub hardware: &'a mut Hardware,
-    pub areas: &'a Areas,
     pub map: &'a mut AccessMap,
 }
 
@@ -32,9 +31,14 @@ impl Tlb for Refiller<'_> {
     }
 
     fn use_of(&self, page: u64) -> Option<Use> {
-        self.areas
-            .use_of(page)
-            .filter(|_| self.hardware.is_mapped(page))
+        let how = match self.hardware.tables.rights(page) {
+            None => Use::Write,
+            Some(rights) if !rights.access.read || rights.is_shared => return None,
+            Some(rights) if rights.access.execute => Use::Execute,
+            Some(rights) if rights.access.write => Use::Write,
+            Some(_) => Use::Read,
+        };
+        self.hardware.is_mapped(page).then_some(how)
     }
 
     fn touch(&mut self, lists: [&[Touch]; 2]) -> Reading {

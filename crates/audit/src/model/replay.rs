@@ -1,18 +1,25 @@
-//! Plays the shield's part: runs recorded events on the hardware, and drives the defence.
+//! Plays the shield's part: runs recorded events on the hardware, and drives the address space
+//! and its defence.
 
 use abi::{
     layout::{PAGE_SIZE, PROGRAM},
+    settings::{Preset, Settings},
     tlb::{SETS, TlbRoom},
 };
-use defence::{Defence, Error, Stats, Whereabouts};
+use defence::{Defence, Stats, Whereabouts};
+use platform::{Access, Backing};
+use rand_chacha::ChaCha8Rng;
+use rand_core::SeedableRng;
 
 use super::{
     Config, Seen, Sight,
-    hardware::{Absent, Hardware, PAGES},
+    changes::Changes,
+    hardware::{Absent, Hardware},
+    memory::{Error, Space},
     refill::{AccessMap, Refiller},
-    space::Space,
+    tables::{PAGES, Rights},
 };
-use crate::record::{Event, HostCall, Kind, Rare};
+use crate::record::{CONTEXT_BASE, Event, HostCall, Kind, Rare};
 
 /// Events between two deliveries of what was seen. One event can set off a whole rerandomization.
 const DELIVERY: usize = 1024;
@@ -27,14 +34,17 @@ pub struct Summary {
     pub stopped_at: Option<u64>,
     /// Whether the defence reported an alarm that outlasted its grace.
     pub alarmed: bool,
+    /// Accesses that the address space refused. The observer saw each on a plain frame.
+    pub refused: u64,
     /// `None` for the native program.
     pub stats: Option<Stats>,
 }
 
 /// One run on the model machine. Its memory follows the program's, not the run's length.
 pub struct Replay {
-    hardware: Hardware,
     space: Space,
+    changes: Changes,
+    /// If not, the space has the defence `none`, which is never driven.
     rewritten: bool,
     /// Instructions and ticks that the defence has not been told of.
     unreported: (u64, u64),
@@ -46,6 +56,7 @@ pub struct Replay {
     resuming: bool,
     stopped_at: Option<u64>,
     alarmed: bool,
+    refused: u64,
 }
 
 impl Replay {
@@ -53,36 +64,48 @@ impl Replay {
     pub fn new(config: &Config) -> Self {
         let mut seed = [0; 32];
         seed[..8].copy_from_slice(&config.seed.to_le_bytes());
-        let defence = config.defence.as_ref();
         let ways = config.tlb.entries() / SETS as usize;
         let room = TlbRoom::shared(ways.try_into().unwrap_or(u8::MAX));
-        let defence = defence.map(|settings| Defence::for_tlb(settings, room, seed));
+        let mut bare = Settings::default();
+        bare.preset = Preset::None;
+        let defence = Defence::for_tlb(config.defence.as_ref().unwrap_or(&bare), room, seed);
+        let interval = defence.interval().into();
+        // The recording has every address, so the layout that this draws is never used.
+        let layout = &mut ChaCha8Rng::from_seed(seed);
+        let mut hardware = Hardware::new(config);
+        // The runtime's own memory, which holds the access map.
+        let (shared, file) = (false, None);
+        let own = Rights::new(Access::WRITE, Backing::Plain { shared, file });
+        (hardware.tables).set_rights(page(CONTEXT_BASE)..PAGES, Some(own));
+        let mut space = Space::new(hardware, defence, layout);
+        (space.reserve_own_areas()).expect("the model's memory has no limit");
         Self {
-            hardware: Hardware::new(config),
-            rewritten: defence.is_some(),
+            space,
+            changes: Changes::default(),
+            rewritten: config.defence.is_some(),
             unreported: (0, 0),
-            interval: defence.as_ref().map_or(0, Defence::interval).into(),
-            space: Space::new(defence),
+            interval,
             access_map: AccessMap::default(),
             stack: 0,
             resuming: true,
             stopped_at: None,
             alarmed: false,
+            refused: 0,
         }
     }
 
     /// Starts or pauses the observer, which watches from the first event unless paused.
     pub fn watch(&mut self, watching: bool) {
-        self.hardware.watch(watching);
+        self.space.platform.watch(watching);
     }
 
     /// Runs `events`, and gives `sink` what the observer sees. Does nothing after a stop.
     pub fn feed(&mut self, events: &[Event], mut sink: impl FnMut(&[Seen])) -> Result<(), Error> {
         for events in events.chunks(DELIVERY) {
             self.run(events)?;
-            if !self.hardware.seen.is_empty() {
-                sink(&self.hardware.seen);
-                self.hardware.seen.clear();
+            if !self.space.platform.seen.is_empty() {
+                sink(&self.space.platform.seen);
+                self.space.platform.seen.clear();
             }
         }
         Ok(())
@@ -94,11 +117,12 @@ impl Replay {
 
     pub fn summary(&self) -> Summary {
         Summary {
-            instructions: self.hardware.instructions,
-            exits: self.hardware.exits,
+            instructions: self.space.platform.instructions,
+            exits: self.space.platform.exits,
             stopped_at: self.stopped_at,
             alarmed: self.alarmed,
-            stats: self.space.defence.as_ref().map(Defence::stats),
+            refused: self.refused,
+            stats: self.rewritten.then(|| self.space.defence.stats()),
         }
     }
 
@@ -120,7 +144,7 @@ impl Replay {
                             break;
                         }
                     }
-                    self.hardware.start_instruction();
+                    self.space.platform.start_instruction();
                     if self.rewritten {
                         self.access(rewritten.into(), 1, Kind::Execute)?;
                     } else {
@@ -136,14 +160,14 @@ impl Replay {
                     if kind == Kind::Write && address < PROGRAM.end {
                         self.stack = address;
                     }
-                    self.hardware.start_overhead();
+                    self.space.platform.start_overhead();
                     self.access(address, 1, kind)?;
                 }
                 Event::Tick { instructions } if self.rewritten => {
-                    self.hardware.tick(instructions.into());
+                    self.space.platform.tick(instructions.into());
                     self.unreported.0 += u64::from(instructions);
                     self.unreported.1 += 1;
-                    if self.unreported.0 >= self.interval || self.hardware.has_sensed() {
+                    if self.unreported.0 >= self.interval || self.space.platform.has_sensed() {
                         self.leave_program()?;
                         if self.unreported.0 >= self.interval {
                             self.sample()?;
@@ -159,7 +183,7 @@ impl Replay {
                     address,
                     size,
                     write,
-                } => self.copy(address, size, data(write))?,
+                } => self.copy(address, size, write)?,
                 Event::Rare(ref rare) => self.rare(rare)?,
             }
         }
@@ -169,14 +193,14 @@ impl Replay {
     #[inline(always)]
     fn access(&mut self, address: u64, size: u32, kind: Kind) -> Result<(), Error> {
         self.touch(page(address), kind)?;
-        self.hardware.use_lines(page(address), address, size);
+        self.space.platform.use_lines(page(address), address, size);
         if address % PAGE_SIZE + u64::from(size) > PAGE_SIZE {
             for page in pages(address, size).skip(1) {
                 self.touch(page, kind)?;
                 let rest = address
                     .wrapping_add(size.into())
                     .saturating_sub(page * PAGE_SIZE);
-                self.hardware.use_lines(page, 0, rest as u32);
+                self.space.platform.use_lines(page, 0, rest as u32);
             }
         }
         Ok(())
@@ -184,7 +208,7 @@ impl Replay {
 
     #[inline(always)]
     fn touch(&mut self, page: u64, kind: Kind) -> Result<(), Error> {
-        match self.hardware.touch(page, kind) {
+        match self.space.platform.touch(page, kind) {
             Ok(()) => Ok(()),
             Err(absent) => self.fault(absent),
         }
@@ -193,59 +217,41 @@ impl Replay {
     #[cold]
     fn fault(&mut self, absent: Absent) -> Result<(), Error> {
         let mut attempt = Err(absent);
-        while let Err(Absent(page)) = attempt {
+        while let Err(Absent(page, kind)) = attempt {
+            let interrupted = self.space.platform.interrupt();
+            if !self.space.platform.serve_plain(page, kind)
+                && self.space.resolve(page * PAGE_SIZE, need(kind))?.is_some()
+            {
+                self.refused += 1;
+                self.space.platform.tolerate(page);
+            }
             let mut event = None;
-            let in_program = !self.resuming;
-            attempt = self.hardware.interrupted(|m| {
-                self.space.resolve(m, page)?;
-                // The guest's kernel serves other faults, unknown to the shield.
-                if in_program
-                    && self
-                        .space
-                        .defence
-                        .as_ref()
-                        .is_some_and(Defence::hides_pages)
-                {
-                    event = refill(
-                        m,
-                        &mut self.space,
-                        &mut self.access_map,
-                        Whereabouts::default(),
-                    );
-                    m.resume_program();
-                }
-                Ok::<(), Error>(())
-            })?;
+            if !self.resuming && self.space.defence.hides_pages() {
+                event = self.refill(Whereabouts::default());
+                self.space.platform.resume_program();
+            }
+            attempt = self.space.platform.restart(interrupted);
             self.act_on(event);
         }
         Ok(())
     }
 
     #[cold]
-    fn copy(&mut self, address: u64, size: u32, kind: Kind) -> Result<(), Error> {
+    fn copy(&mut self, address: u64, size: u32, write: bool) -> Result<(), Error> {
         self.leave_program()?;
-        for page in pages(address, size) {
-            self.hardware.start_system();
-            self.touch(page, kind)?;
-        }
-        Ok(())
+        self.changes.copy(&mut self.space, address, size, write)
     }
 
     /// What the shield does last before the program goes on at `at`.
     #[cold]
     fn resume(&mut self, at: u32) -> Result<(), Error> {
         self.resuming = false;
-        self.space.settle(&mut self.hardware)?;
-        let event = refill(
-            &mut self.hardware,
-            &mut self.space,
-            &mut self.access_map,
-            Whereabouts {
-                code: at.into(),
-                stack: self.stack,
-            },
-        );
-        self.hardware.resume_program();
+        self.space.settle()?;
+        let event = self.refill(Whereabouts {
+            code: at.into(),
+            stack: self.stack,
+        });
+        self.space.platform.resume_program();
         self.act_on(event);
         Ok(())
     }
@@ -256,10 +262,10 @@ impl Replay {
             return Ok(());
         }
         // A reading that found something has ended the span itself.
-        if !self.hardware.has_sensed() {
-            self.hardware.stop_program();
+        if !self.space.platform.has_sensed() {
+            self.space.platform.stop_program();
         }
-        match self.hardware.has_sensed() {
+        match self.space.platform.has_sensed() {
             true => self.sample(),
             false => Ok(()),
         }
@@ -267,7 +273,9 @@ impl Replay {
 
     fn act_on(&mut self, event: Option<defence::Event>) {
         match event {
-            Some(defence::Event::Stop(_)) => self.stopped_at = Some(self.hardware.instructions),
+            Some(defence::Event::Stop(_)) => {
+                self.stopped_at = Some(self.space.platform.instructions)
+            }
             Some(defence::Event::Alarm(_)) => self.alarmed = true,
             _ => {}
         }
@@ -281,15 +289,17 @@ impl Replay {
         }
         match rare {
             Rare::SystemCall { number, on_host } => self.system_call(*number, on_host.as_ref()),
-            Rare::Signal(_) | Rare::Thread(_) => self.hardware.start_system(),
-            Rare::Translation(_) if self.rewritten => self.hardware.start_system(),
-            _ => self.space.apply(&mut self.hardware, rare)?,
+            Rare::Signal(_) | Rare::Thread(_) => self.space.platform.start_system(),
+            Rare::Translation(_) if self.rewritten => self.space.platform.start_system(),
+            Rare::Install(_) | Rare::Patch(_) | Rare::Clear(_) | Rare::Watch(_)
+                if !self.rewritten => {}
+            _ => self.changes.apply(&mut self.space, rare)?,
         }
         Ok(())
     }
 
     fn system_call(&mut self, number: u32, on_host: Option<&HostCall>) {
-        let m = &mut self.hardware;
+        let m = &mut self.space.platform;
         m.start_system();
         if on_host.is_some() || !self.rewritten {
             m.show(Sight::Call, number.into());
@@ -306,34 +316,34 @@ impl Replay {
 
     /// Tells the defence what ran, and acts on what it finds.
     fn sample(&mut self) -> Result<(), Error> {
-        let Some(defence) = &mut self.space.defence else {
-            return Ok(());
-        };
         let (instructions, ticks) = std::mem::take(&mut self.unreported);
-        self.hardware.start_system();
-        let event = defence.tick(&mut self.hardware, instructions, ticks)?;
+        self.space.platform.start_system();
+        let defence = &mut self.space.defence;
+        let event = defence.tick(&mut self.space.platform, instructions, ticks)?;
         self.interval = defence.interval().into();
         self.act_on(event);
         Ok(())
     }
+
+    /// Has the defence refill until it is content or stops the program. Gives its last event.
+    fn refill(&mut self, in_use: Whereabouts) -> Option<defence::Event> {
+        let defence = &mut self.space.defence;
+        let mut refiller = Refiller {
+            hardware: &mut self.space.platform,
+            map: &mut self.access_map,
+        };
+        match defence.resume(&mut refiller, in_use)? {
+            stop @ defence::Event::Stop(_) => Some(stop),
+            report => defence.resume(&mut refiller, in_use).or(Some(report)),
+        }
+    }
 }
 
-/// Has the defence refill until it is content or stops the program. Gives its last event.
-fn refill(
-    hardware: &mut Hardware,
-    space: &mut Space,
-    map: &mut AccessMap,
-    in_use: Whereabouts,
-) -> Option<defence::Event> {
-    let defence = space.defence.as_mut()?;
-    let mut refiller = Refiller {
-        hardware,
-        areas: &space.areas,
-        map,
-    };
-    match defence.resume(&mut refiller, in_use)? {
-        stop @ defence::Event::Stop(_) => Some(stop),
-        report => defence.resume(&mut refiller, in_use).or(Some(report)),
+fn need(kind: Kind) -> Access {
+    match kind {
+        Kind::Read => Access::READ,
+        Kind::Write => Access::WRITE,
+        Kind::Execute => Access::EXECUTE,
     }
 }
 

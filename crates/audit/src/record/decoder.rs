@@ -10,7 +10,7 @@ use std::{
 use abi::trace::{BLOCK_WORDS, CHUNK, Tag, next_record};
 use launcher::Ring;
 
-use super::{Error, Event, HostCall, Rare, endings::Endings, library::Library};
+use super::{Access, Error, Event, HostCall, Rare, endings::Endings, library::Library};
 
 const UNKNOWN_CODE: Error = Error::Damaged("it names code that has no script");
 const BAD_RECORD: Error = Error::Damaged("a record is cut short or unknown");
@@ -182,22 +182,28 @@ impl Decoder {
 }
 
 fn rare(tag: Tag, words: &[u64]) -> Option<Rare> {
+    let access = |read, write, execute| Access {
+        read: read != 0,
+        write: write != 0,
+        execute: execute != 0,
+    };
     Some(match (tag, words) {
-        (Tag::Map, &[start, end, writable, accessible, shared, file]) => Rare::Map {
+        (Tag::Map, &[start, end, read, write, execute, shared, file]) => Rare::Map {
             range: start..end,
-            writable: writable != 0,
-            accessible: accessible != 0,
+            access: access(read, write, execute),
             shared: shared != 0,
             file: file != 0,
         },
-        (Tag::Protect, &[start, end, writable, accessible]) => Rare::Protect {
+        (Tag::Protect, &[start, end, read, write, execute]) => Rare::Protect {
             range: start..end,
-            writable: writable != 0,
-            accessible: accessible != 0,
+            access: access(read, write, execute),
         },
         (Tag::Unmap, &[start, end]) => Rare::Unmap(start..end),
         (Tag::Reset, &[start, end]) => Rare::Reset(start..end),
         (Tag::Install, &[start, end]) => Rare::Install(start..end),
+        (Tag::Patch, &[start, end]) => Rare::Patch(start..end),
+        (Tag::Clear, &[start, end]) => Rare::Clear(start..end),
+        (Tag::Watch, &[start, end]) => Rare::Watch(start..end),
         (Tag::Move, &[a, b, c, d]) => Rare::Move {
             from: a..b,
             to: c..d,

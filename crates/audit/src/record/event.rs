@@ -3,6 +3,7 @@
 use std::{ops::Range, path::PathBuf};
 
 pub use observe::Kind;
+pub use platform::Access;
 
 /// Addresses are the program's own, except those called rewritten: they are in the production
 /// image, which has no probes.
@@ -63,15 +64,13 @@ pub enum Rare {
     /// New memory, which replaces what was there.
     Map {
         range: Range<u64>,
-        writable: bool,
-        accessible: bool,
+        access: Access,
         shared: bool,
         file: bool,
     },
     Protect {
         range: Range<u64>,
-        writable: bool,
-        accessible: bool,
+        access: Access,
     },
     Unmap(Range<u64>),
     /// The pages get their first contents again.
@@ -80,8 +79,14 @@ pub enum Rare {
         from: Range<u64>,
         to: Range<u64>,
     },
-    /// The shield wrote these pages of rewritten code or of the lookup table.
+    /// The shield filled these clear pages of rewritten code or of the lookup table.
     Install(Range<u64>),
+    /// It changed these bytes of them.
+    Patch(Range<u64>),
+    /// It zeroed these pages of them.
+    Clear(Range<u64>),
+    /// Code was translated from these pages, so the next write to each faults.
+    Watch(Range<u64>),
     /// Code of a file is mapped: the file's addresses plus `bias` are the program's.
     Module {
         path: PathBuf,

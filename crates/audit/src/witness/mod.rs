@@ -115,6 +115,7 @@ impl Testimony {
             exits: self.totals.exits,
             stopped_at: self.stopped.then_some(instructions),
             alarmed: self.stats.as_ref().is_some_and(|stats| stats.alarms > 0),
+            refused: 0,
             stats: self.stats.clone(),
         }
     }

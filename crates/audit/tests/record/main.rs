@@ -4,4 +4,5 @@ mod behaviour;
 mod determinism;
 mod lackey;
 mod production;
+mod replay;
 mod support;

@@ -2,10 +2,7 @@
 
 use alloc::{collections::BTreeMap, vec, vec::Vec};
 
-use abi::{
-    layout::{PAGE_SIZE, page_floor},
-    trace::Tag,
-};
+use abi::{layout::page_floor, trace::Tag};
 use platform::Platform;
 use zerocopy::IntoBytes;
 
@@ -28,9 +25,9 @@ pub fn write<P: Platform>(
         for &(slot, pad) in page {
             replaced(slot, core::mem::replace(&mut span[index(slot)], pad));
         }
-        let start = page_floor(page[0].0);
-        space.record(Tag::Install, &[start, start + PAGE_SIZE]);
-        space.patch(page[0].0, span.as_bytes())?;
+        let (start, bytes) = (page[0].0, span.as_bytes());
+        space.record(Tag::Patch, &[start, start + bytes.len() as u64]);
+        space.patch(start, bytes)?;
     }
     Ok(())
 }

@@ -12,6 +12,7 @@ use abi::{
 };
 use platform::{Access, Platform};
 use rewrite::{Entrance, Origin, Surroundings};
+use space::Owner;
 
 use super::{
     Entry,
@@ -21,7 +22,7 @@ use super::{
 };
 use crate::{
     error::{Error, Result, recover},
-    memory::{Owner, Space},
+    memory::Space,
 };
 
 /// More than any one fragment takes.
@@ -87,12 +88,17 @@ impl Fragments {
         let unit = Unit::new(bytes, 0, at, self.production_next)?;
         space.record(Tag::Translation, &[original]);
         unit.record(space)?;
+        let production = u64::from(unit.production.start)..unit.production.end.into();
+        space.record(Tag::Patch, &[production.start, production.end]);
+        if let Some(ret) = new_ret(&production) {
+            space.record(Tag::Patch, &[ret, ret + 1]);
+        }
         self.production_next = unit.production.end.next_multiple_of(16);
         let entry = unit.translated(original);
         let end = u64::from(unit.code.end);
         space.patch(at.into(), &unit.linked()?)?;
-        if end.next_multiple_of(PAGE_SIZE) != self.next.next_multiple_of(PAGE_SIZE) {
-            space.patch(page_floor(end - 1) + REFILL_RET_OFFSET, &[RET])?;
+        if let Some(ret) = new_ret(&(self.next..end)) {
+            space.patch(ret, &[RET])?;
         }
         self.next = end.next_multiple_of(16);
         if !watched {
@@ -145,7 +151,7 @@ impl Fragments {
         entries::write(space, &self.replaced_entries, |_, _| {})?;
         space.clear(self.room.start..self.next.next_multiple_of(PAGE_SIZE))?;
         let end = u64::from(self.production_next).next_multiple_of(PAGE_SIZE);
-        space.record(Tag::Reset, &[self.room.start, end]);
+        space.record(Tag::Clear, &[self.room.start, end]);
         *self = Self::new(self.room.clone());
         Ok(())
     }
@@ -177,6 +183,12 @@ impl Fragments {
             .range((pages.start, 0)..(pages.end, 0))
             .map(|&(_, at)| at)
     }
+}
+
+/// Where a refill's `ret` belongs, if `code` ends in a page that held none yet.
+fn new_ret(code: &Range<u64>) -> Option<u64> {
+    let is_new = code.end.next_multiple_of(PAGE_SIZE) != code.start.next_multiple_of(PAGE_SIZE);
+    is_new.then(|| page_floor(code.end - 1) + REFILL_RET_OFFSET)
 }
 
 fn source_pages(unit: &Unit) -> Range<u64> {

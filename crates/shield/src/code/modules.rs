@@ -98,7 +98,10 @@ impl Modules {
                 &[bias, unit.source.start, unit.source.end],
             );
             unit.record(space)?;
-            space.record(Tag::Install, &[table.start, table.end]);
+            space.record(Tag::Clear, &[table.start, table.end]);
+            for pages in [unit.production_pages(), table] {
+                space.record(Tag::Install, &[pages.start, pages.end]);
+            }
         }
         self.units.push(unit);
         Ok(())
@@ -109,7 +112,7 @@ impl Modules {
             space.clear(table_pages(&unit))?;
             space.clear(unit.code.start.into()..unit.code.end.into())?;
             for pages in [table_pages(&unit), unit.production_pages()] {
-                space.record(Tag::Reset, &[pages.start, pages.end]);
+                space.record(Tag::Clear, &[pages.start, pages.end]);
             }
         }
         Ok(())

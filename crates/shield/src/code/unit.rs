@@ -42,16 +42,14 @@ impl Unit {
         })
     }
 
-    /// Tells the trace what this code stands for, and which pages it would fill.
+    /// Tells the trace what this code stands for.
     pub fn record<P: Platform>(&self, space: &mut Space<P>) -> Result<()> {
-        let Range { start, end } = self.production_pages();
         let words = [self.code.start, self.code.end, self.production.start].map(u64::from);
         space.record_with(
             self.image()?.script(),
             Tag::Script,
             &[words[0], words[1], words[2], self.bias],
         );
-        space.record(Tag::Install, &[start, end]);
         Ok(())
     }
 

@@ -17,13 +17,11 @@ use linux_raw_sys::{
     ioctl::FICLONE,
 };
 use platform::Platform;
+use space::Placement;
 
 use super::Agent;
 use super::lost;
-use crate::{
-    error::{Error, Result, recover},
-    memory::Placement,
-};
+use crate::error::{Error, Result, recover};
 
 /// The size of `sockaddr_storage`.
 const MOST_ADDRESS: usize = 128;

@@ -12,12 +12,12 @@ use platform::{
     Access, Platform,
     cpu::{Cpu, RAX, RDI, RDX, RSI, RSP},
 };
+use space::{NewMapping, Zone};
 
 use super::Agent;
 use super::{RETURN_GATE, fork::ForkOrder, lost};
 use crate::{
     error::{Error, Result, describe, ensure, recover},
-    memory::{NewMapping, Zone},
     threads::{Position, State, Wait},
 };
 

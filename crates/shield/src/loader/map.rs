@@ -7,13 +7,10 @@ use abi::{
     layout::{CODE, PAGE_SIZE, TABLE, page_floor},
 };
 use platform::Platform;
+use space::{NewMapping, Zone};
 
 use super::{Failure, elf::Elf};
-use crate::{
-    code::Code,
-    memory::{NewMapping, Space, Zone},
-    own::Console,
-};
+use crate::{code::Code, memory::Space, own::Console};
 
 /// Gives what was added to the file's addresses.
 pub fn map<P: Platform>(

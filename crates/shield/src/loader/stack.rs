@@ -6,14 +6,11 @@ use core::ops::Range;
 use abi::{calls::Errno, layout::PAGE_SIZE};
 use linux_raw_sys::{auxvec::*, general::RLIMIT_STACK};
 use platform::{Access, Platform};
+use space::{NewMapping, Zone};
 use zerocopy::IntoBytes;
 
 use super::{elf::HEADER_SIZE, find::Executable};
-use crate::{
-    error::Result,
-    memory::{NewMapping, Space, Zone},
-    own,
-};
+use crate::{error::Result, memory::Space, own};
 
 /// The stack starts with the size of its limit, within these bounds.
 const SIZES: Range<u64> = 256 << 10..1 << 30;

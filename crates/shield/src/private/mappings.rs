@@ -11,11 +11,12 @@ use abi::{
 };
 use linux_raw_sys::general::{F_RDLCK, F_UNLCK, F_WRLCK};
 use platform::Platform;
+use space::NewMapping;
 
 use super::{Files, Lock, Volume, locks, pages::PAGE};
 use crate::{
     error::{Result, ensure, recover},
-    memory::{NewMapping, Space},
+    memory::Space,
 };
 
 const ALL: Range<u64> = 0..u64::MAX;

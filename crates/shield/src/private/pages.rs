@@ -5,11 +5,9 @@ use core::ops::Range;
 
 use abi::{calls::Errno, layout::PAGE_SIZE};
 use platform::{Access, Platform};
+use space::{NewMapping, Zone};
 
-use crate::{
-    error::Result,
-    memory::{NewMapping, Space, Zone},
-};
+use crate::{error::Result, memory::Space};
 
 pub const PAGE: usize = PAGE_SIZE as usize;
 const ZEROS: &[u8] = &[0; PAGE];

@@ -10,11 +10,11 @@ use abi::{
 };
 use platform::Platform;
 use sha2::{Digest as _, Sha256};
+use space::FileCopy;
 
 use super::Rules;
 use crate::{
     error::{Error, Result, ensure},
-    memory::FileCopy,
     own::file,
 };
 

@@ -8,8 +8,9 @@ use platform::{
     Platform, Ran, Stop, Trap,
     cpu::{R11, RAX},
 };
+use space::Refusal;
 
-use crate::{code::Entry, error::Result, memory::Refusal, serve, state::Shield, syscall::Detour};
+use crate::{code::Entry, error::Result, serve, state::Shield, syscall::Detour};
 
 /// What a system call takes from its thread's slice, so that a loop of them gives way too.
 const CALL_COST: u64 = 2000;

@@ -5,12 +5,12 @@ use core::ops::Range;
 use abi::calls::{Blocks, Sysno as S};
 use linux_raw_sys::{general::*, ioctl::FICLONE};
 use platform::Platform;
+use space::WHOLE_FILE;
 
 use super::Sender;
 use crate::{
     error::Result,
     forward::Staged,
-    memory::WHOLE_FILE,
     own::{self, Own, file},
     threads::WAIT_ALLOWANCE,
 };

@@ -8,11 +8,11 @@ use abi::{
 };
 use linux_raw_sys::general::{F_GETFL, O_ACCMODE, O_RDONLY, O_WRONLY, SEEK_CUR, SEEK_SET};
 use platform::Platform;
+use space::{Owner, Placement};
 
 use crate::send::Sender;
 use crate::{
     error::{Result, ensure, recover},
-    memory::{Owner, Placement},
     own::{self, Own},
 };
 

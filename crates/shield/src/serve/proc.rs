@@ -8,13 +8,13 @@ use linux_raw_sys::general::{
     F_SETPIPE_SZ, MFD_CLOEXEC, O_CLOEXEC, O_NONBLOCK, RLIMIT_FSIZE, SEEK_SET,
 };
 use platform::Platform;
+use space::Placement;
 use zerocopy::IntoBytes;
 
 use super::{Layout, settings, thread_files};
 use crate::{
     descriptors::Kind,
     error::{Result, ensure, recover},
-    memory::Placement,
     own::{self, Own, file},
     private::Files,
     send::Sender,

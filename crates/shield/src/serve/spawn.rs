@@ -13,6 +13,7 @@ use platform::{
     Platform,
     cpu::{RAX, RSP},
 };
+use space::OnFork;
 use zerocopy::IntoBytes;
 
 use crate::{
@@ -22,7 +23,7 @@ use crate::{
     error::{Result, ensure, recover},
     guard::Checker,
     identity::Identity,
-    memory::{OnFork, Space},
+    memory::Space,
     own::{self, Console},
     private::Files,
     process::Process,

@@ -5,9 +5,10 @@ use alloc::vec::Vec;
 use abi::calls::Sysno;
 use linux_raw_sys::general::*;
 use platform::Platform;
+use space::Placement;
 
 use super::{Scheduler, State, Wait};
-use crate::{error::Result, memory::Placement, own};
+use crate::{error::Result, own};
 
 const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
 

@@ -8,12 +8,10 @@ use abi::{
 };
 use linux_raw_sys::general::*;
 use platform::{Advice, Platform};
+use space::{Area, OnFork, Owner, Placement};
 
 use super::Mapper;
-use crate::{
-    error::{Result, ensure, recover},
-    memory::{Area, OnFork, Owner, Placement},
-};
+use crate::error::{Result, ensure, recover};
 
 /// Stands for `mlockall` among the locked ranges. No call can name it.
 const EVERYTHING: Range<u64> = 0..1;

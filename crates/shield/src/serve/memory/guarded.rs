@@ -11,13 +11,13 @@ use abi::{
 };
 use linux_raw_sys::general::*;
 use platform::Platform;
+use space::{FileCopy, Placement};
 
 use super::{Mapped, Mapper};
 use crate::{
     descriptors::Origin,
     error::{Result, ensure, recover},
     guard::explain_claim,
-    memory::{FileCopy, Placement},
     rules::Pinned,
 };
 

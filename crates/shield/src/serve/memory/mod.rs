@@ -13,6 +13,7 @@ use abi::{
 use linux_raw_sys::{auxvec::AT_BASE, general::*};
 use platform::{Access, Platform, cpu::RCX};
 use rangemap::RangeSet;
+use space::{FileCopy, NewMapping, Zone};
 
 use crate::{
     borrow::borrow,
@@ -20,7 +21,7 @@ use crate::{
     descriptors::{Descriptors, Kind},
     error::{Result, ensure, recover},
     guard::Guard,
-    memory::{FileCopy, NewMapping, Space, Zone},
+    memory::Space,
     own::{self, Console},
     private::Files,
     record::Recording,

@@ -4,13 +4,12 @@ use alloc::{sync::Arc, vec::Vec};
 use core::ops::Range;
 
 use abi::{calls::Errno, launch::FileId, layout::PAGE_SIZE};
-use platform::{Access, Platform};
+use platform::Access;
 
-use super::{
-    Area, NewMapping, Space,
+use crate::{
+    Area, Backend, NewMapping, Services, Space,
     area::{Content, FileSpan, MappedFile},
 };
-use crate::error::Result;
 
 pub struct FileCopy {
     pub id: FileId,
@@ -30,13 +29,13 @@ impl FileCopy {
 
 impl FileSpan {
     /// What a copy has for the addresses of `range`.
-    pub(super) fn copied(&self, range: &Range<u64>) -> Option<&[u8]> {
+    pub(crate) fn copied(&self, range: &Range<u64>) -> Option<&[u8]> {
         let copy = self.file.copy.as_ref()?;
         Some(copy.part(self.bytes(range).start, range.end - range.start))
     }
 }
 
-impl<P: Platform> Space<P> {
+impl<P: Backend, R: Services<P>> Space<P, R> {
     /// A private mapping of `copy` from `offset`, in the place of what is in `range`.
     pub fn map_copy(
         &mut self,
@@ -44,7 +43,7 @@ impl<P: Platform> Space<P> {
         access: Access,
         copy: &Arc<FileCopy>,
         offset: u64,
-    ) -> Result<()> {
+    ) -> Result<(), R::Error> {
         let zeros = NewMapping {
             access,
             ..NewMapping::default()
@@ -67,7 +66,7 @@ impl<P: Platform> Space<P> {
     }
 
     /// Gives fresh plain memory its copy's contents. Hidden memory gets them at the first touch.
-    pub(super) fn fill_plain(&mut self, range: &Range<u64>, area: &Area) -> Result<()> {
+    pub(crate) fn fill_plain(&mut self, range: &Range<u64>, area: &Area) -> Result<(), R::Error> {
         match area.file.as_ref().and_then(|span| span.copied(range)) {
             Some(bytes) if !area.is_hidden() && !bytes.is_empty() => self.force(range.start, bytes),
             _ => Ok(()),
@@ -75,7 +74,7 @@ impl<P: Platform> Space<P> {
     }
 
     /// Writes to the program's memory, whatever its protection.
-    pub fn force(&mut self, address: u64, bytes: &[u8]) -> Result<()> {
+    pub fn force(&mut self, address: u64, bytes: &[u8]) -> Result<(), R::Error> {
         for (piece, area) in self.pieces(&(address..address + bytes.len() as u64)) {
             let part = &bytes[(piece.start - address) as usize..(piece.end - address) as usize];
             if area.real_access().write && part.len() as u64 <= PAGE_SIZE {

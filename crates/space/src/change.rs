@@ -4,21 +4,16 @@ use alloc::{sync::Arc, vec::Vec};
 use core::ops::Range;
 
 use abi::{
-    calls::{Errno, Sysno},
+    calls::Errno,
     layout::{FAMILY, PROGRAM},
     trace::Tag,
 };
-use linux_raw_sys::general::{F_GETFL, O_ACCMODE, O_RDWR};
-use platform::{Access, Advice, Platform};
+use platform::{Access, Advice};
 
-use super::{
-    Area, OnFork, Owner, Placement, Space,
-    area::{Content, FileSpan, MappedFile},
-    backing, pages,
-};
 use crate::{
-    error::{Result, ensure},
-    own::{self, file},
+    Area, Backend, OnFork, Owner, Placement, Services, Space,
+    area::{Content, FileSpan, MappedFile},
+    backing, ensure, pages,
 };
 
 /// Smaller allocations are not worth a look at the host's free memory.
@@ -35,9 +30,9 @@ pub struct NewMapping {
     pub grows_down: bool,
 }
 
-impl<P: Platform> Space<P> {
+impl<P: Backend, R: Services<P>> Space<P, R> {
     /// Replaces what is in `range`.
-    pub fn map(&mut self, range: Range<u64>, new: NewMapping) -> Result<()> {
+    pub fn map(&mut self, range: Range<u64>, new: NewMapping) -> Result<(), R::Error> {
         let placement = if new.shared {
             Placement::Shared
         } else {
@@ -66,11 +61,11 @@ impl<P: Platform> Space<P> {
         )?;
         self.forget(&range)?;
         self.pin(&range, &area);
-        let [writable, accessible] = rights(new.access);
+        let [read, write, execute] = rights(new.access);
         let (shared, file) = (new.shared.into(), new.file.is_some().into());
         self.record(
             Tag::Map,
-            &[range.start, range.end, writable, accessible, shared, file],
+            &[range.start, range.end, read, write, execute, shared, file],
         );
         self.has_volatile |= area.is_volatile();
         self.areas.insert(range.clone(), area);
@@ -79,21 +74,21 @@ impl<P: Platform> Space<P> {
     }
 
     /// Maps [`FAMILY`].
-    pub fn map_family(&mut self) -> Result<()> {
+    pub fn map_family(&mut self) -> Result<(), R::Error> {
         let area = Area::new(Access::WRITE, Placement::Shared, Owner::Table);
         (self.platform).create(FAMILY, area.access, backing(area.placement, None))?;
         self.areas.insert(FAMILY, area);
         Ok(())
     }
 
-    pub fn unmap(&mut self, range: Range<u64>) -> Result<()> {
+    pub fn unmap(&mut self, range: Range<u64>) -> Result<(), R::Error> {
         self.zones.reopen();
         self.forget(&range)?;
         self.record(Tag::Unmap, &[range.start, range.end]);
         Ok(self.platform.release(range)?)
     }
 
-    pub fn protect(&mut self, range: &Range<u64>, access: Access) -> Result<()> {
+    pub fn protect(&mut self, range: &Range<u64>, access: Access) -> Result<(), R::Error> {
         let opened: Vec<_> = self
             .pieces(range)
             .into_iter()
@@ -110,10 +105,10 @@ impl<P: Platform> Space<P> {
         }
         self.change(range, |area| (area.access, area.watched) = (access, false))?;
         self.outdate_views(range);
-        let [writable, accessible] = rights(access);
+        let [read, write, execute] = rights(access);
         self.record(
             Tag::Protect,
-            &[range.start, range.end, writable, accessible],
+            &[range.start, range.end, read, write, execute],
         );
         for (piece, area) in opened {
             self.pin(&piece, &Area { access, ..area });
@@ -121,7 +116,7 @@ impl<P: Platform> Space<P> {
         Ok(())
     }
 
-    pub fn set_on_fork(&mut self, range: &Range<u64>, on_fork: OnFork) -> Result<()> {
+    pub fn set_on_fork(&mut self, range: &Range<u64>, on_fork: OnFork) -> Result<(), R::Error> {
         let anonymous = |area: &Area| area.file.is_none() && area.placement != Placement::Shared;
         let wipeable = self
             .areas
@@ -132,7 +127,7 @@ impl<P: Platform> Space<P> {
     }
 
     /// Gives private pages their first contents again: zeros, or the file's.
-    pub fn reset(&mut self, range: &Range<u64>) -> Result<()> {
+    pub fn reset(&mut self, range: &Range<u64>) -> Result<(), R::Error> {
         self.record(Tag::Reset, &[range.start, range.end]);
         for (piece, area) in self.pieces(range) {
             if !area.is_hidden() {
@@ -156,7 +151,7 @@ impl<P: Platform> Space<P> {
     }
 
     /// Applies `advice` to the parts of `range` that other processes share.
-    pub fn advise_shared(&mut self, range: &Range<u64>, advice: Advice) -> Result<()> {
+    pub fn advise_shared(&mut self, range: &Range<u64>, advice: Advice) -> Result<(), R::Error> {
         for (piece, area) in self.pieces(range) {
             if area.placement == Placement::Shared {
                 self.platform.advise(piece, advice)?;
@@ -166,7 +161,7 @@ impl<P: Platform> Space<P> {
     }
 
     /// Moves `from` to the free place `to`, which is no smaller, or grows it where it is.
-    pub fn relocate(&mut self, from: Range<u64>, to: Range<u64>) -> Result<()> {
+    pub fn relocate(&mut self, from: Range<u64>, to: Range<u64>) -> Result<(), R::Error> {
         self.change(&from, |area| area.watched = false)?;
         self.outdate_views(&from);
         self.zones.reopen();
@@ -242,11 +237,15 @@ impl<P: Platform> Space<P> {
     }
 
     /// Takes every hidden page out of the page tables, as a fork needs.
-    pub fn unmap_all_hidden(&mut self) -> Result<()> {
+    pub fn unmap_all_hidden(&mut self) -> Result<(), R::Error> {
         self.unmap_hidden(&PROGRAM)
     }
 
-    pub(super) fn change(&mut self, range: &Range<u64>, change: impl Fn(&mut Area)) -> Result<()> {
+    pub(crate) fn change(
+        &mut self,
+        range: &Range<u64>,
+        change: impl Fn(&mut Area),
+    ) -> Result<(), R::Error> {
         for (piece, mut area) in self.pieces(range) {
             let before = area.real_access();
             change(&mut area);
@@ -265,7 +264,7 @@ impl<P: Platform> Space<P> {
             .any(|(_, area)| area.is_hidden() && area.content == Content::Ready)
     }
 
-    fn unmap_hidden(&mut self, range: &Range<u64>) -> Result<()> {
+    fn unmap_hidden(&mut self, range: &Range<u64>) -> Result<(), R::Error> {
         if self.holds_hidden_pages(range) {
             self.defence.unmap_range(&mut self.platform, pages(range))?;
         }
@@ -273,7 +272,7 @@ impl<P: Platform> Space<P> {
     }
 
     /// Drops the areas in `range`, their hidden pages, and the files that nothing shows now.
-    fn forget(&mut self, range: &Range<u64>) -> Result<()> {
+    fn forget(&mut self, range: &Range<u64>) -> Result<(), R::Error> {
         if self.holds_hidden_pages(range) {
             self.defence.discard(&mut self.platform, pages(range))?;
         }
@@ -300,21 +299,15 @@ impl<P: Platform> Space<P> {
         offset: u64,
         length: u64,
         placement: Placement,
-    ) -> Result<Arc<MappedFile>> {
-        let status = file::status(&mut self.platform, fd)?;
-        let name = file::name(&mut self.platform, fd).unwrap_or_default();
-        let file = Arc::new(MappedFile::new(status.id, name, offset, length));
-        file.stamp.set(Some(status.stamp()));
+    ) -> Result<Arc<MappedFile>, R::Error> {
+        let open = R::identify(&mut self.platform, fd)?;
+        let file = Arc::new(MappedFile::new(open.id, open.name, offset, length));
+        file.stamp.set(Some(open.stamp));
         if placement == Placement::Shared {
             self.has_shared_files = true;
-        } else if status.is_regular() {
-            let flags = own::simple(
-                &mut self.platform,
-                Sysno::fcntl,
-                [fd as u64, F_GETFL.into()],
-            )?;
-            let is_volatile = flags & O_ACCMODE == O_RDWR || self.is_stored_to(status.id);
-            file.is_volatile.set(is_volatile);
+        } else if open.is_regular {
+            let is_written = R::is_open_to_write(&mut self.platform, fd)?;
+            (file.is_volatile).set(is_written || self.is_stored_to(open.id));
         }
         if placement == Placement::Hidden {
             (file.view).set(Some(self.platform.open_view(fd, offset, length)?));
@@ -328,16 +321,14 @@ impl<P: Platform> Space<P> {
     }
 
     /// Pinning more than the host has free would only wake its out-of-memory killer.
-    fn ensure_room(&mut self, range: &Range<u64>, area: &Area) -> Result<()> {
+    fn ensure_room(&mut self, range: &Range<u64>, area: &Area) -> Result<(), R::Error> {
         let length = range.end - range.start;
         if length < LARGE || !self.pins(area) {
             return Ok(());
         }
-        let free = own::memory_figure(&mut self.platform, "MemAvailable");
-        ensure(
-            free.is_none_or(|free| length < free / 10 * 9),
-            Errno::ENOMEM,
-        )
+        let free = R::free_memory(&mut self.platform);
+        let fits = free.is_none_or(|free| length < free / 10 * 9);
+        Ok(ensure(fits, Errno::ENOMEM)?)
     }
 
     fn pin(&mut self, range: &Range<u64>, area: &Area) {
@@ -353,7 +344,7 @@ impl<P: Platform> Space<P> {
     }
 }
 
-/// Whether memory is writable, and whether accessible at all, as a trace says it.
-fn rights(access: Access) -> [u64; 2] {
-    [access.write, access != Access::NONE].map(u64::from)
+/// As a trace says them.
+fn rights(access: Access) -> [u64; 3] {
+    [access.read, access.write, access.execute].map(u64::from)
 }

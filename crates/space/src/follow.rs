@@ -8,23 +8,19 @@ use abi::{
     layout::{PAGE_SIZE, PROGRAM, page_floor},
     trace::Tag,
 };
-use linux_raw_sys::general::{AT_FDCWD, MS_ASYNC};
-use platform::{Advice, Platform};
+use linux_raw_sys::general::MS_ASYNC;
+use platform::Advice;
 
-use super::{
-    Area, Placement, Space,
+use crate::{
+    Area, Backend, Placement, Services, Space,
     area::{Content, FileSpan},
     pages,
     sums::Sums,
 };
-use crate::{
-    error::{Result, recover},
-    own::file,
-};
 
 pub const WHOLE_FILE: Range<u64> = 0..u64::MAX;
 
-impl<P: Platform> Space<P> {
+impl<P: Backend, R: Services<P>> Space<P, R> {
     #[inline]
     pub fn shows(&self, id: FileId) -> bool {
         self.files.iter().any(|file| file.id == id)
@@ -49,7 +45,7 @@ impl<P: Platform> Space<P> {
     }
 
     /// This process has changed `bytes` of a file through a descriptor.
-    pub fn follow(&mut self, id: FileId, bytes: Range<u64>) -> Result<()> {
+    pub fn follow(&mut self, id: FileId, bytes: Range<u64>) -> Result<(), R::Error> {
         for (range, area) in self.showing(id, &bytes) {
             self.outdate(&range, &area);
             self.reread(range, &area)?;
@@ -58,14 +54,13 @@ impl<P: Platform> Space<P> {
     }
 
     /// Follows each file whose name tells of a change.
-    pub fn follow_by_name(&mut self) -> Result<()> {
+    pub fn follow_by_name(&mut self) -> Result<(), R::Error> {
         let mut stamps = BTreeMap::new();
         for mapped in self.files.clone() {
             let key = (mapped.id.device, mapped.id.inode);
             if !stamps.contains_key(&key) && mapped.name.starts_with(b"/") {
-                let status = file::status_at(&mut self.platform, AT_FDCWD, &mapped.name, 0);
-                let status = recover(status)?.ok().filter(|own| own.id == mapped.id);
-                stamps.insert(key, status.map(|status| status.stamp()));
+                let stamp = R::stamp(&mut self.platform, &mapped.name, mapped.id)?;
+                stamps.insert(key, stamp);
             }
             if let Some(&Some(stamp)) = stamps.get(&key)
                 && mapped.stamp.get().is_some()
@@ -97,7 +92,7 @@ impl<P: Platform> Space<P> {
     }
 
     /// Compares the private mappings in `range` with their files, if those are likely to change.
-    pub fn follow_volatile(&mut self, range: &Range<u64>) -> Result<()> {
+    pub fn follow_volatile(&mut self, range: &Range<u64>) -> Result<(), R::Error> {
         for (piece, area) in self.pieces(range) {
             if let Some(span) = area.file.as_ref().filter(|_| area.is_volatile()) {
                 self.flush(span.file.id)?;
@@ -108,7 +103,7 @@ impl<P: Platform> Space<P> {
     }
 
     /// Gives a file what was stored through its shared mappings, where it does not have that.
-    pub fn flush(&mut self, id: FileId) -> Result<()> {
+    pub fn flush(&mut self, id: FileId) -> Result<(), R::Error> {
         if !P::SHARES_FILES {
             for (range, area) in self.showing(id, &WHOLE_FILE) {
                 if area.placement == Placement::Shared {
@@ -134,7 +129,8 @@ impl<P: Platform> Space<P> {
     }
 
     /// Has the first write to each page of `range` reported, through whichever mapping it comes.
-    pub fn watch(&mut self, range: &Range<u64>) -> Result<()> {
+    pub fn watch(&mut self, range: &Range<u64>) -> Result<(), R::Error> {
+        self.record(Tag::Watch, &[range.start, range.end]);
         let views = self.views_of(range).into_iter();
         let shared = views.filter(|(_, area)| area.placement == Placement::Shared);
         for range in shared.map(|(range, _)| range).chain([range.clone()]) {
@@ -156,7 +152,7 @@ impl<P: Platform> Space<P> {
     }
 
     /// Whether a store through some mapping can change a file.
-    pub(super) fn is_stored_to(&self, id: FileId) -> bool {
+    pub(crate) fn is_stored_to(&self, id: FileId) -> bool {
         let stores = |area: &Area| area.placement == Placement::Shared && area.access.write;
         self.shows(id) && (self.showing(id, &WHOLE_FILE).iter()).any(|(_, area)| stores(area))
     }
@@ -192,7 +188,7 @@ impl<P: Platform> Space<P> {
         self.areas.overlapping(&PROGRAM).filter_map(part).collect()
     }
 
-    fn reread(&mut self, range: Range<u64>, area: &Area) -> Result<()> {
+    fn reread(&mut self, range: Range<u64>, area: &Area) -> Result<(), R::Error> {
         match &area.file {
             Some(span) if area.is_hidden() && area.content == Content::Ready => {
                 self.reread_hidden(whole_pages(&range), area, span)
@@ -202,7 +198,12 @@ impl<P: Platform> Space<P> {
         }
     }
 
-    fn reread_hidden(&mut self, range: Range<u64>, area: &Area, span: &FileSpan) -> Result<()> {
+    fn reread_hidden(
+        &mut self,
+        range: Range<u64>,
+        area: &Area,
+        span: &FileSpan,
+    ) -> Result<(), R::Error> {
         let mut bytes = vec![0; PAGE_SIZE as usize];
         for address in range.clone().step_by(PAGE_SIZE as usize) {
             if !self.read_file_page(span, address, &mut bytes) {
@@ -218,7 +219,8 @@ impl<P: Platform> Space<P> {
             if let Some(old) = old.filter(|old| old.file != fresh.file) {
                 let page = address / PAGE_SIZE;
                 let frame = self.defence.open(&mut self.platform, page, area.region())?;
-                let sums = old.update(&mut self.platform.page(frame).0, &bytes);
+                let mut sums = old;
+                (self.platform).fill(frame, |page| sums = old.update(page, &bytes));
                 span.file.sums.lock().insert(offset, sums);
                 self.unsettled = true;
                 self.outdate(&(address..address + PAGE_SIZE), area);

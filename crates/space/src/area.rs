@@ -8,7 +8,7 @@ use defence::Region;
 use platform::{Access, View};
 use spin::Mutex;
 
-use super::{FileCopy, sums::Sums};
+use crate::{FileCopy, Stamp, sums::Sums};
 
 #[derive(Clone, PartialEq, Eq)]
 pub struct Area {
@@ -75,7 +75,7 @@ pub struct MappedFile {
     /// For each page of the view that was read, by its offset there.
     pub sums: Mutex<BTreeMap<u64, Sums>>,
     /// The file's, at the last look. `None` if the mapping does not follow a file of the host's.
-    pub stamp: Slot<Option<[u64; 3]>>,
+    pub stamp: Slot<Option<Stamp>>,
     /// The mapping is private, and its file is likely to change.
     pub is_volatile: Slot<bool>,
     /// Takes the place of the host's file.

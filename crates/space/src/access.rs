@@ -8,39 +8,45 @@ use abi::{
     layout::{PAGE_SIZE, PROGRAM, page_floor},
     trace::Tag,
 };
-use platform::{Access, Advice, Platform};
+use platform::{Access, Advice};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use super::{Space, pages};
-use crate::error::{Result, ensure};
+use crate::{Backend, Services, Space, ensure, pages};
 
 const PAGE: usize = PAGE_SIZE as usize;
 const PATH_MAX: usize = 4096;
 
-impl<P: Platform> Space<P> {
-    pub fn read(&mut self, address: u64, bytes: &mut [u8]) -> Result<()> {
+impl<P: Backend, R: Services<P>> Space<P, R> {
+    pub fn read(&mut self, address: u64, bytes: &mut [u8]) -> Result<(), R::Error> {
         self.copy(address, bytes.len(), Access::READ, |platform, done| {
             platform.copy_in(address + done as u64, &mut bytes[done..])
         })
     }
 
-    pub fn write(&mut self, address: u64, bytes: &[u8]) -> Result<()> {
+    pub fn write(&mut self, address: u64, bytes: &[u8]) -> Result<(), R::Error> {
         self.copy(address, bytes.len(), Access::WRITE, |platform, done| {
             platform.copy_out(address + done as u64, &bytes[done..])
         })
     }
 
-    pub fn get<T: FromBytes + IntoBytes>(&mut self, address: u64) -> Result<T> {
+    pub fn get<T: FromBytes + IntoBytes>(&mut self, address: u64) -> Result<T, R::Error> {
         let mut value = T::new_zeroed();
         self.read(address, value.as_mut_bytes())?;
         Ok(value)
     }
 
-    pub fn get_unless_null<T: FromBytes + IntoBytes>(&mut self, address: u64) -> Result<Option<T>> {
+    pub fn get_unless_null<T: FromBytes + IntoBytes>(
+        &mut self,
+        address: u64,
+    ) -> Result<Option<T>, R::Error> {
         (address != 0).then(|| self.get(address)).transpose()
     }
 
-    pub fn put<T: IntoBytes + Immutable>(&mut self, address: u64, value: T) -> Result<()> {
+    pub fn put<T: IntoBytes + Immutable>(
+        &mut self,
+        address: u64,
+        value: T,
+    ) -> Result<(), R::Error> {
         self.write(address, value.as_bytes())
     }
 
@@ -48,7 +54,7 @@ impl<P: Platform> Space<P> {
         &mut self,
         address: u64,
         value: T,
-    ) -> Result<()> {
+    ) -> Result<(), R::Error> {
         if address == 0 {
             Ok(())
         } else {
@@ -57,7 +63,7 @@ impl<P: Platform> Space<P> {
     }
 
     /// A string without its NUL, cut at `limit` bytes.
-    pub fn string(&mut self, address: u64, limit: usize) -> Result<Vec<u8>> {
+    pub fn string(&mut self, address: u64, limit: usize) -> Result<Vec<u8>, R::Error> {
         let mut string = Vec::new();
         while string.len() < limit {
             let at = address.saturating_add(string.len() as u64);
@@ -83,7 +89,7 @@ impl<P: Platform> Space<P> {
         self.checked_paths.len() as u64
     }
 
-    pub fn path(&mut self, address: u64) -> Result<Vec<u8>> {
+    pub fn path(&mut self, address: u64) -> Result<Vec<u8>, R::Error> {
         if let Some(path) = self.checked_paths.get(address.wrapping_sub(1) as usize) {
             return Ok(path.clone());
         }
@@ -115,8 +121,8 @@ impl<P: Platform> Space<P> {
         address: u64,
         length: usize,
         need: Access,
-        mut attempt: impl FnMut(&mut P, usize) -> core::result::Result<(), u64>,
-    ) -> Result<()> {
+        mut attempt: impl FnMut(&mut P, usize) -> Result<(), u64>,
+    ) -> Result<(), R::Error> {
         if length == 0 {
             return Ok(());
         }
@@ -138,7 +144,7 @@ impl<P: Platform> Space<P> {
     }
 
     /// Writes to rewritten code or the lookup table, which the program cannot.
-    pub fn patch(&mut self, mut address: u64, mut bytes: &[u8]) -> Result<()> {
+    pub fn patch(&mut self, mut address: u64, mut bytes: &[u8]) -> Result<(), R::Error> {
         let area = self.areas.get(&address).ok_or(Errno::EFAULT)?.clone();
         if !area.is_hidden() {
             let range =
@@ -158,7 +164,9 @@ impl<P: Platform> Space<P> {
             let frame =
                 self.defence
                     .open(&mut self.platform, address / PAGE_SIZE, area.region())?;
-            self.platform.page(frame).0[offset..offset + part.len()].copy_from_slice(part);
+            (self.platform).fill(frame, |page| {
+                page[offset..][..part.len()].copy_from_slice(part)
+            });
             address += part.len() as u64;
             bytes = rest;
         }
@@ -166,7 +174,7 @@ impl<P: Platform> Space<P> {
     }
 
     /// Fills whole pages of rewritten code or of the lookup table that are clear.
-    pub fn install(&mut self, address: u64, bytes: &[u8]) -> Result<()> {
+    pub fn install(&mut self, address: u64, bytes: &[u8]) -> Result<(), R::Error> {
         let area = self.areas.get(&address).ok_or(Errno::EFAULT)?.clone();
         if !area.is_hidden() {
             return self.patch(address, bytes);
@@ -178,7 +186,7 @@ impl<P: Platform> Space<P> {
     }
 
     /// Zeroes whole pages of rewritten code or of the lookup table.
-    pub fn clear(&mut self, range: Range<u64>) -> Result<()> {
+    pub fn clear(&mut self, range: Range<u64>) -> Result<(), R::Error> {
         if self.defence.hides_pages() {
             Ok(self.defence.discard(&mut self.platform, pages(&range))?)
         } else {

@@ -4,14 +4,13 @@ use alloc::vec;
 use core::ops::Range;
 
 use abi::layout::{PAGE_SIZE, page_floor};
-use platform::{Access, Platform};
+use platform::Access;
 
-use super::{
-    Area, Space,
+use crate::{
+    Area, Backend, Services, Space,
     area::{Content, FileSpan},
     sums::Sums,
 };
-use crate::error::Result;
 
 /// A file is copied in aligned chunks, so that a first touch shows the chunk and not the page.
 const FILE_CHUNK: u64 = 16 << 20;
@@ -24,9 +23,9 @@ pub enum Refusal {
     PastEndOfFile,
 }
 
-impl<P: Platform> Space<P> {
+impl<P: Backend, R: Services<P>> Space<P, R> {
     /// Makes a faulting access possible, or says why it is not.
-    pub fn resolve(&mut self, address: u64, need: Access) -> Result<Option<Refusal>> {
+    pub fn resolve(&mut self, address: u64, need: Access) -> Result<Option<Refusal>, R::Error> {
         let Some((range, area)) = self.areas.get_key_value(&address) else {
             return match self.grow_to(address)? {
                 // Plain memory is there now, and hidden memory faults once more.
@@ -60,7 +59,7 @@ impl<P: Platform> Space<P> {
                     &mut self.platform,
                     address / PAGE_SIZE,
                     area.region(),
-                    super::pages(range),
+                    crate::pages(range),
                 )?;
                 Ok((!mapped).then_some(Refusal::Forbidden))
             }
@@ -71,7 +70,7 @@ impl<P: Platform> Space<P> {
 
     /// Gives the address at which the file ends in `range`. What lies beyond stays unread, since
     /// the file may grow.
-    fn read_file(&mut self, range: Range<u64>, area: Area) -> Result<u64> {
+    fn read_file(&mut self, range: Range<u64>, area: Area) -> Result<u64, R::Error> {
         let Some(span) = &area.file else {
             return Ok(range.start);
         };
@@ -97,7 +96,7 @@ impl<P: Platform> Space<P> {
     }
 
     /// False past the end of the file.
-    pub(super) fn read_file_page(
+    pub(crate) fn read_file_page(
         &mut self,
         span: &FileSpan,
         address: u64,
@@ -113,11 +112,16 @@ impl<P: Platform> Space<P> {
     }
 
     /// Gives a hidden page that does not exist yet a whole page of contents.
-    pub(super) fn load_page(&mut self, address: u64, area: &Area, bytes: &[u8]) -> Result<()> {
+    pub(crate) fn load_page(
+        &mut self,
+        address: u64,
+        area: &Area,
+        bytes: &[u8],
+    ) -> Result<(), R::Error> {
         let frame = self
             .defence
             .load(&mut self.platform, address / PAGE_SIZE, area.region())?;
-        self.platform.page(frame).0.copy_from_slice(bytes);
+        (self.platform).fill(frame, |page| page.copy_from_slice(bytes));
         self.unsettled = true;
         Ok(())
     }

@@ -3,21 +3,16 @@
 use core::ops::Range;
 
 use abi::layout::{PAGE_SIZE, PROGRAM, TABLE, page_floor};
-use linux_raw_sys::general::RLIMIT_STACK;
-use platform::{Access, Platform};
+use platform::Access;
 
-use super::{NewMapping, Space};
-use crate::{
-    error::{Result, recover},
-    own,
-};
+use crate::{Backend, NewMapping, Services, Space};
 
 /// What Linux keeps free below a stack.
 pub const GUARD_GAP: u64 = 1 << 20;
 /// A stack grows by this much more than it must, so that the host does not learn its depth.
 const STEP: u64 = 16 << 20;
 
-impl<P: Platform> Space<P> {
+impl<P: Backend, R: Services<P>> Space<P, R> {
     /// The pages around `address` that belong to one stack and allow the same.
     pub fn stack_at(&self, address: u64) -> Option<Range<u64>> {
         let (range, area) = self.areas.get_key_value(&address)?;
@@ -37,7 +32,7 @@ impl<P: Platform> Space<P> {
 
     /// Has the stack above an unmapped address reach it, if there is one and its limit allows.
     #[cold]
-    pub(super) fn grow_to(&mut self, address: u64) -> Result<bool> {
+    pub(crate) fn grow_to(&mut self, address: u64) -> Result<bool, R::Error> {
         let (above, below) = (address..PROGRAM.end.max(address), 0..address);
         let next = self.areas.overlapping(&above).next();
         let Some((stack, area)) =
@@ -51,7 +46,7 @@ impl<P: Platform> Space<P> {
             Some((range, _)) if range.end == TABLE.end => range.end,
             Some((range, _)) => range.end + GUARD_GAP,
         };
-        let limit = own::limit(&mut self.platform, RLIMIT_STACK)?;
+        let limit = R::stack_limit(&mut self.platform)?;
         let lowest = floor.max(stack.end.saturating_sub(limit).next_multiple_of(PAGE_SIZE));
         if address < lowest {
             return Ok(false);
@@ -62,8 +57,9 @@ impl<P: Platform> Space<P> {
             grows_down: true,
             ..NewMapping::default()
         };
-        if recover(self.map(range.clone(), new))?.is_err() {
-            return Ok(false);
+        match self.map(range.clone(), new) {
+            Err(error) if R::is_errno(&error) => return Ok(false),
+            mapped => mapped?,
         }
         self.change(&range, |grown| grown.on_fork = area.on_fork)?;
         Ok(true)

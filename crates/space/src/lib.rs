@@ -1,4 +1,11 @@
-//! The program's address space.
+//! A program's address space: its areas, their files, and the faults that the pager serves.
+//!
+//! The shield runs it on a platform, and the auditor on its model of one.
+
+#![no_std]
+#![forbid(unsafe_code)]
+
+extern crate alloc;
 
 mod access;
 mod area;
@@ -7,6 +14,7 @@ mod copy;
 mod fault;
 mod follow;
 mod grow;
+mod needs;
 mod place;
 mod sums;
 
@@ -14,6 +22,7 @@ use alloc::{sync::Arc, vec::Vec};
 use core::ops::Range;
 
 use abi::{
+    calls::Errno,
     layout::{CODE, PAGE_SIZE, TABLE},
     trace::Tag,
 };
@@ -24,20 +33,19 @@ pub use copy::FileCopy;
 use defence::Defence;
 pub use fault::Refusal;
 pub use follow::WHOLE_FILE;
+pub use needs::*;
 pub use place::Zone;
 use place::Zones;
-use platform::{Access, Backing, Platform};
+use platform::{Access, Backing};
 use rand_core::Rng;
 use rangemap::RangeMap;
 
-use crate::{error::Result, trace::Trace};
-
 /// The address space, with the platform and the defence that realise it.
-pub struct Space<P> {
+pub struct Space<P, R: Runtime> {
     pub platform: P,
     pub defence: Defence,
     /// Only while the program is recorded.
-    pub trace: Option<Trace>,
+    pub trace: Option<R::Trace>,
     /// For the present call: see [`Self::check_path`].
     pub checked_paths: Vec<Vec<u8>>,
     /// Instructions that have run since what others can change was last compared.
@@ -55,7 +63,7 @@ pub struct Space<P> {
     written_code: Vec<Range<u64>>,
 }
 
-impl<P: Platform> Space<P> {
+impl<P: Backend, R: Services<P>> Space<P, R> {
     pub fn new(platform: P, defence: Defence, random: &mut impl Rng) -> Self {
         Self {
             platform,
@@ -74,7 +82,7 @@ impl<P: Platform> Space<P> {
     }
 
     /// Makes room for rewritten code and its lookup table.
-    pub fn reserve_own_areas(&mut self) -> Result<()> {
+    pub fn reserve_own_areas(&mut self) -> Result<(), R::Error> {
         for (range, access, owner) in [
             (CODE, Access::EXECUTE, Owner::Code),
             (TABLE, Access::READ, Owner::Table),
@@ -90,17 +98,15 @@ impl<P: Platform> Space<P> {
     /// Adds to the trace, if there is one.
     #[inline]
     pub fn record(&mut self, tag: Tag, words: &[u64]) {
-        if let Some(trace) = &mut self.trace {
-            trace.put(&mut self.platform, tag, words);
-        }
+        self.record_with(&[], tag, words);
     }
 
     /// The same for a record that takes bytes.
+    #[inline]
     pub fn record_with(&mut self, bytes: &[u8], tag: Tag, words: &[u64]) {
         if let Some(trace) = &mut self.trace {
-            trace.attach(&mut self.platform, bytes);
+            R::record(trace, &mut self.platform, bytes, tag, words);
         }
-        self.record(tag, words);
     }
 
     pub fn area(&self, address: u64) -> Option<&Area> {
@@ -145,7 +151,7 @@ impl<P: Platform> Space<P> {
 
     /// Moves freshly loaded pages, so that the program's first touches do not name them.
     #[inline]
-    pub fn settle(&mut self) -> Result<()> {
+    pub fn settle(&mut self) -> Result<(), R::Error> {
         if core::mem::take(&mut self.unsettled) {
             self.defence.settle(&mut self.platform)?;
         }
@@ -168,6 +174,12 @@ impl<P: Platform> Space<P> {
             .map(|(piece, area)| (cut(piece), area.clone()))
             .collect()
     }
+}
+
+/// Fails with `errno` unless `condition` holds.
+#[inline]
+fn ensure(condition: bool, errno: Errno) -> Result<(), Errno> {
+    if condition { Ok(()) } else { Err(errno) }
 }
 
 fn backing(placement: Placement, file: Option<(i32, u64)>) -> Backing {

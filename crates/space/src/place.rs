@@ -6,17 +6,13 @@ use abi::{
     calls::Errno,
     layout::{CODE, NEAR, PAGE_SIZE, PROGRAM, TABLE},
 };
-use platform::Platform;
 use rand_core::Rng;
 
-use super::{Space, grow::GUARD_GAP};
-use crate::{
-    error::{Result, ensure},
-    own::file,
-};
+use crate::{Backend, Services, Space, ensure, grow::GUARD_GAP};
 
 /// No host is asked for its limit on mappings before a program has this many.
 const FEW_AREAS: usize = 16_000;
+const USUAL_AREAS: usize = 65_530;
 /// Of that limit, what is kept for the runtime.
 const OWN_AREAS: usize = 512;
 
@@ -59,7 +55,7 @@ impl Zones {
     }
 }
 
-impl<P: Platform> Space<P> {
+impl<P: Backend, R: Services<P>> Space<P, R> {
     /// Whether the program may name `range` in a memory call.
     pub fn is_programs(range: &Range<u64>) -> bool {
         let clear_of_ours = range.end <= CODE.start || range.start >= TABLE.end;
@@ -71,16 +67,13 @@ impl<P: Platform> Space<P> {
     }
 
     /// Refuses the program shortly before the host would refuse the runtime.
-    pub fn ensure_few_areas(&mut self) -> Result<()> {
+    pub fn ensure_few_areas(&mut self) -> Result<(), R::Error> {
         if self.areas.len() < FEW_AREAS {
             return Ok(());
         }
-        let most = self.zones.most_areas.get_or_insert_with(|| {
-            let text = file::read_small(&mut self.platform, b"/proc/sys/vm/max_map_count");
-            let number = |text: &[u8]| str::from_utf8(text).ok()?.trim().parse().ok();
-            text.ok().and_then(|text| number(&text)).unwrap_or(65530)
-        });
-        ensure(self.areas.len() + OWN_AREAS < *most, Errno::ENOMEM)
+        let ask = || R::most_mappings(&mut self.platform).unwrap_or(USUAL_AREAS);
+        let most = *self.zones.most_areas.get_or_insert_with(ask);
+        Ok(ensure(self.areas.len() + OWN_AREAS < most, Errno::ENOMEM)?)
     }
 
     /// A free place for `length` bytes, at a multiple of `alignment`.
