@@ -45,8 +45,15 @@ pub struct Shield<P> {
 
 /// A part, from these fields of the shield and these of its process.
 macro_rules! part {
-    ($shield:ident => $part:ident { $($field:ident),* } { $($own:ident),* } $(, $more:ident)?) => {
-        $part { $($field: &mut $shield.$field,)* $($own: &mut $shield.process.$own,)* $($more)? }
+    ($shield:ident => $part:ident { $($field:ident),* } { $($own:ident),* }) => {
+        $part { $($field: &mut $shield.$field,)* $($own: &mut $shield.process.$own,)* }
+    };
+}
+
+/// No method, since an agent borrows more beside it.
+macro_rules! spawner {
+    ($shield:ident) => {
+        part!($shield => Spawner { process, space, code, files, request, tally, launch, console, random, recording, exec_strings } {})
     };
 }
 
@@ -75,16 +82,17 @@ impl<P> Shield<P> {
     }
 
     pub fn spawner(&mut self) -> Spawner<'_, P> {
-        part!(self => Spawner { process, space, code, files, request, tally, launch, console, random, recording, exec_strings } {})
+        spawner!(self)
     }
 
     /// `None` unless the program runs for a monitor.
     #[inline(always)]
     pub fn agent(&mut self) -> Option<Agent<'_, P>> {
-        let enclave = self.enclave.as_deref_mut()?;
-        Some(
-            part!(self => Agent { layout, process, space, code, files, request, tally, launch, console, random, recording, exec_strings } {}, enclave),
-        )
+        Some(Agent {
+            enclave: self.enclave.as_deref_mut()?,
+            layout: &self.layout,
+            spawner: spawner!(self),
+        })
     }
 }
 

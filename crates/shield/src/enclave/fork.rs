@@ -46,7 +46,7 @@ impl<P: Platform> Agent<'_, P> {
         let forks = call == Sysno::fork || call == Sysno::clone && args[0] as u32 & CLONE_VM == 0;
         let entered = self.enclave.entered.as_mut().filter(|_| forks)?;
         match &mut entered.errand {
-            Errand::Fork(order) if entered.thread == self.process.threads.current().id => {
+            Errand::Fork(order) if entered.thread == self.spawner.process.threads.current().id => {
                 order.take()
             }
             _ => None,
@@ -56,7 +56,7 @@ impl<P: Platform> Agent<'_, P> {
     #[cold]
     pub(super) fn fork_within_libc(&mut self, order: ForkOrder) -> Result<()> {
         let forked = self.fork_for_owner(order)?;
-        let thread = self.process.threads.current();
+        let thread = self.spawner.process.threads.current();
         thread.finish(forked.map(u64::from).ok_or(Errno::EAGAIN));
         let id = thread.id;
         (self.enclave.entered.iter_mut()).for_each(|entered| entered.thread = id);
@@ -70,7 +70,7 @@ impl<P: Platform> Agent<'_, P> {
 
     /// Gives 0 in the new enclave, and `None` if there is none.
     fn fork_for_owner(&mut self, ForkOrder { token, lease }: ForkOrder) -> Result<Option<u32>> {
-        let thread = self.process.threads.current();
+        let thread = self.spawner.process.threads.current();
         let (id, rax, clear_id, robust_list) = (
             thread.id,
             thread.cpu.gpr[RAX],
@@ -78,7 +78,7 @@ impl<P: Platform> Agent<'_, P> {
             thread.robust_list,
         );
         let forked = match self.is_alone() {
-            true => recover(self.spawner().fork_enclave(token))?.map_err(describe),
+            true => recover(self.spawner.fork_enclave(token))?.map_err(describe),
             false => Err("it has more than one thread"),
         };
         match forked {
@@ -87,24 +87,25 @@ impl<P: Platform> Agent<'_, P> {
             Err(why) => return self.refuse_fork(why).map(|()| None),
         }
         // The program did not ask for this fork, so it finds all as it was.
-        (self.process.is_first, self.launch.link) = (true, Some(token));
+        (self.spawner.process.is_first, self.spawner.launch.link) = (true, Some(token));
         self.enclave.is_template = false;
-        let thread = self.process.threads.current();
+        let thread = self.spawner.process.threads.current();
         (thread.cpu.gpr[RAX], thread.clear_id, thread.robust_list) = (rax, clear_id, robust_list);
         // glibc keeps the thread's id in that word.
         let own_id = thread.id;
-        if recover(self.space.get::<u32>(clear_id))? == Ok(id) {
-            _ = recover(self.space.put(clear_id, own_id))?;
+        if recover(self.spawner.space.get::<u32>(clear_id))? == Ok(id) {
+            _ = recover(self.spawner.space.put(clear_id, own_id))?;
         }
         // Go and others seed their generators from these, which a template's forks have yet to do.
-        let seed = self.random.seed(&mut self.space.platform);
+        let seed = self.spawner.random.seed(&mut self.spawner.space.platform);
         _ = recover(
-            self.space
+            self.spawner
+                .space
                 .write(self.layout.auxiliary(AT_RANDOM), &seed[..16]),
         )?;
-        self.spawner().checker().detach_private_files()?;
+        self.spawner.checker().detach_private_files()?;
         if let Some(key) = self.enclave.forks_key.take() {
-            self.spawner()
+            self.spawner
                 .checker()
                 .give_sealing_key(key, &Keeper::Monitor(lease))?;
         }

@@ -124,7 +124,7 @@ impl<P: Platform> Agent<'_, P> {
             Sysno::sendto => self.add_address(args[4], args[5])?,
             Sysno::sendmsg | Sysno::sendmmsg => {
                 self.keep_still();
-                if let Ok([name, length]) = recover(self.space.get::<[u64; 2]>(args[1]))? {
+                if let Ok([name, length]) = recover(self.spawner.space.get::<[u64; 2]>(args[1]))? {
                     self.add_address(name, length)?;
                 }
                 if call == Sysno::sendmmsg && args[2] > 1 || self.may_change(args[1], 16) {
@@ -147,8 +147,8 @@ impl<P: Platform> Agent<'_, P> {
     #[inline]
     fn begin_record(&mut self, number: u16, args: &[u64]) -> Result<()> {
         let caller = Caller {
-            pid: self.process.threads.identity.pid,
-            tid: self.process.threads.current().id,
+            pid: self.spawner.process.threads.identity.pid,
+            tid: self.spawner.process.threads.current().id,
         };
         record::begin(&mut self.enclave.logging.record, number, caller, args);
         Ok(())
@@ -175,7 +175,7 @@ impl<P: Platform> Agent<'_, P> {
 
     fn add_string(&mut self, address: u64) -> Result<bool> {
         self.keep_still();
-        let text = recover(self.space.string(address, MOST_MESSAGE))?;
+        let text = recover(self.spawner.space.string(address, MOST_MESSAGE))?;
         let is_whole = self.add_text(text.as_deref().ok())?;
         if is_whole && self.may_change(address, text.map_or(0, |text| text.len() + 1)) {
             return self.add_text(None);
@@ -185,20 +185,21 @@ impl<P: Platform> Agent<'_, P> {
 
     /// Or another thread could change what the record says before the call has its own copy.
     fn keep_still(&mut self) {
-        self.space.platform.halt_others();
+        self.spawner.space.platform.halt_others();
     }
 
     /// Another process could change such bytes between the record and the call.
     fn may_change(&self, address: u64, length: usize) -> bool {
         let last = address.saturating_add(length.saturating_sub(1) as u64);
         let places = (address..last).step_by(PAGE_SIZE as usize).chain([last]);
-        (places.filter_map(|at| self.space.area(at)))
+        (places.filter_map(|at| self.spawner.space.area(at)))
             .any(|area| area.placement == Placement::Shared)
     }
 
     fn add_strings(&mut self, mut array: u64) -> Result<()> {
         self.keep_still();
-        while let Ok(Some(address @ 1..)) = recover(self.space.get_unless_null::<u64>(array))?
+        while let Ok(Some(address @ 1..)) =
+            recover(self.spawner.space.get_unless_null::<u64>(array))?
             && self.add_string(address)?
         {
             if self.may_change(array, 16) {
@@ -213,7 +214,7 @@ impl<P: Platform> Agent<'_, P> {
         if address != 0 {
             self.keep_still();
             let bytes = &mut [0; MOST_ADDRESS][..MOST_ADDRESS.min(length as u32 as usize)];
-            let detail = match recover(self.space.read(address, bytes))? {
+            let detail = match recover(self.spawner.space.read(address, bytes))? {
                 Ok(()) => Detail::Address(bytes),
                 Err(_) => Detail::Incomplete,
             };
@@ -227,7 +228,10 @@ impl<P: Platform> Agent<'_, P> {
 
     #[inline]
     fn send_record(&mut self) -> Result<()> {
-        let (enclave, link) = (&self.enclave, self.space.platform.link().ok_or_else(lost)?);
+        let (enclave, link) = (
+            &self.enclave,
+            self.spawner.space.platform.link().ok_or_else(lost)?,
+        );
         let Logging {
             record, when_full, ..
         } = &enclave.logging;

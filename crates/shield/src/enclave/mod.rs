@@ -6,7 +6,7 @@ mod orders;
 mod output;
 mod symbols;
 
-use alloc::{collections::BTreeMap, format, string::String, vec::Vec};
+use alloc::{collections::BTreeMap, format, string::String};
 use core::ops::Range;
 
 use abi::{
@@ -17,20 +17,12 @@ use abi::{
 use linux_raw_sys::auxvec::{AT_BASE, AT_ENTRY};
 use log::Logging;
 use orders::Entered;
-use platform::{Link, Platform, Request, cpu::RSP};
+use platform::{Link, Platform, cpu::RSP};
 
 use crate::{
-    borrow::borrow,
-    code::Code,
     error::{Error, Result, describe, recover},
-    memory::Space,
-    own::Console,
-    private::{Files, Keeper},
-    process::Process,
-    random::Random,
-    record::Recording,
+    private::Keeper,
     serve::{Layout, Spawner},
-    stats::Tally,
     step::Step,
     threads::Position,
 };
@@ -60,17 +52,7 @@ pub struct Enclave {
 pub struct Agent<'a, P> {
     pub enclave: &'a mut Enclave,
     pub layout: &'a Layout,
-    pub process: &'a mut Process,
-    pub space: &'a mut Space<P>,
-    pub code: &'a mut Code,
-    pub files: &'a mut Files,
-    pub request: &'a mut Request,
-    pub tally: &'a Tally,
-    pub launch: &'a mut Launch,
-    pub console: &'a mut Console,
-    pub random: &'a mut Random,
-    pub recording: &'a mut Recording,
-    pub exec_strings: &'a mut [Vec<Vec<u8>>; 2],
+    pub spawner: Spawner<'a, P>,
 }
 
 impl Enclave {
@@ -91,20 +73,22 @@ impl Enclave {
 impl<P: Platform> Agent<'_, P> {
     /// Takes what the monitor has for the program.
     pub fn join_monitor(&mut self) -> Result<()> {
-        if let Program::Executed(handover) = &self.launch.program {
-            output::adopt(&mut self.process.descriptors, &handover.outputs);
+        if let Program::Executed(handover) = &self.spawner.launch.program {
+            output::adopt(&mut self.spawner.process.descriptors, &handover.outputs);
             return Ok(());
         }
         let welcome: Welcome = postcard::from_bytes(&self.link()?.welcome()).map_err(|_| lost())?;
-        output::adopt(&mut self.process.descriptors, &[(1, false), (2, true)]);
+        output::adopt(
+            &mut self.spawner.process.descriptors,
+            &[(1, false), (2, true)],
+        );
         for secret in &welcome.secrets {
             self.give_secret(secret)?;
         }
         // A sealed folder serves one enclave at a time, and a template is none.
         match welcome.sealing_key {
             Some(key) if !welcome.is_template => {
-                (self.spawner().checker())
-                    .give_sealing_key(key, &Keeper::Monitor(welcome.lease))?;
+                (self.spawner.checker()).give_sealing_key(key, &Keeper::Monitor(welcome.lease))?;
             }
             key => self.enclave.forks_key = key,
         }
@@ -127,29 +111,25 @@ impl<P: Platform> Agent<'_, P> {
         }
     }
 
-    fn spawner(&mut self) -> Spawner<'_, P> {
-        borrow!(self => Spawner { process, space, code, files, request, tally, launch, console, random, recording, exec_strings })
-    }
-
     /// Whether it has one thread, on the core that forks and that signals come to.
     fn is_alone(&self) -> bool {
-        self.process.threads.list.len() == 1 && self.process.threads.core == 0
+        self.spawner.process.threads.list.len() == 1 && self.spawner.process.threads.core == 0
     }
 
     /// Linux allows that among a user's processes, and a limit on CPU time would end the monitor.
     fn limits_another_process(&self, [task, _, new_limit, ..]: [u64; 6]) -> bool {
-        let identity = &self.process.threads.identity;
+        let identity = &self.spawner.process.threads.identity;
         new_limit != 0 && ![0, identity.pid].contains(&identity.task_on_host(task as u32))
     }
 
     /// Acts on a jump to where there is no code, and says if it was to a gate.
     pub fn passes_gate(&mut self, address: u64) -> Result<bool> {
         let enclave = &mut *self.enclave;
-        let thread = self.process.threads.current().id;
+        let thread = self.spawner.process.threads.current().id;
         if let Some((entry, named_at)) = enclave.start.take_if(|_| address == START_GATE) {
-            self.process.threads.current().position = Position::Original(entry);
-            self.space.put(named_at, entry)?;
-            if self.process.is_first {
+            self.spawner.process.threads.current().position = Position::Original(entry);
+            self.spawner.space.put(named_at, entry)?;
+            if self.spawner.process.is_first {
                 self.announce_start()?;
             }
         } else if let Some(entered) =
@@ -164,7 +144,7 @@ impl<P: Platform> Agent<'_, P> {
 
     fn give_secret(&mut self, Secret { path, contents }: &Secret) -> Result<()> {
         recover(
-            self.spawner()
+            self.spawner
                 .checker()
                 .give_private_file(path.as_bytes(), contents),
         )?
@@ -176,22 +156,22 @@ impl<P: Platform> Agent<'_, P> {
 
     /// Has the program come to the shield once its libraries are loaded. Gives [`Enclave::start`].
     fn divert_start(&mut self) -> Result<(u64, u64)> {
-        let mut at = self.process.threads.current().cpu.gpr[RSP];
-        at += 8 * (self.space.get::<u64>(at)? + 2);
-        while self.space.get::<u64>(at)? != 0 {
+        let mut at = self.spawner.process.threads.current().cpu.gpr[RSP];
+        at += 8 * (self.spawner.space.get::<u64>(at)? + 2);
+        while self.spawner.space.get::<u64>(at)? != 0 {
             at += 8;
         }
         let index = (self.layout.auxv.iter()).position(|[key, _]| *key == u64::from(AT_ENTRY));
         let named_at = at + 16 * (index.ok_or_else(lost)? as u64 + 1);
-        self.space.put(named_at, START_GATE)?;
+        self.spawner.space.put(named_at, START_GATE)?;
         if self.layout.auxiliary(AT_BASE) == 0 {
-            self.process.threads.current().position = Position::Original(START_GATE);
+            self.spawner.process.threads.current().position = Position::Original(START_GATE);
         }
         Ok((self.layout.auxiliary(AT_ENTRY), named_at))
     }
 
     fn link(&mut self) -> Result<&mut dyn Link> {
-        self.space.platform.link().ok_or_else(lost)
+        self.spawner.space.platform.link().ok_or_else(lost)
     }
 
     fn tell(&mut self, kind: Kind, bytes: &[u8]) -> Result<()> {

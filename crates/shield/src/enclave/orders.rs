@@ -45,7 +45,7 @@ pub enum Errand {
 
 impl<P: Platform> Agent<'_, P> {
     pub(super) fn takes_orders(&self) -> bool {
-        self.process.is_first && self.enclave.entered.is_none()
+        self.spawner.process.is_first && self.enclave.entered.is_none()
     }
 
     /// At the program's entry point. A template stays here, and its forks return.
@@ -53,7 +53,7 @@ impl<P: Platform> Agent<'_, P> {
         if !self.enclave.is_template {
             return self.tell(Kind::Started, &[]);
         }
-        if self.process.threads.list.len() > 1 {
+        if self.spawner.process.threads.list.len() > 1 {
             let why = "the program cannot be prepared: a library has started a thread";
             return Err(Error::stop(status::CANNOT_RUN, why.into()));
         }
@@ -70,7 +70,7 @@ impl<P: Platform> Agent<'_, P> {
                     }
                 }
                 Some(Order::Enter(_)) => return Err(lost()),
-                None => self.spawner().scheduler().receive_signals()?,
+                None => self.spawner.scheduler().receive_signals()?,
             }
         }
     }
@@ -95,8 +95,8 @@ impl<P: Platform> Agent<'_, P> {
                 },
             }
         }
-        let deadline = self.spawner().scheduler().now()? + if alone { 0 } else { LOOK_EVERY };
-        self.process.threads.current().state = State::Waiting(Wait::Order, Some(deadline));
+        let deadline = self.spawner.scheduler().now()? + if alone { 0 } else { LOOK_EVERY };
+        self.spawner.process.threads.current().state = State::Waiting(Wait::Order, Some(deadline));
         Ok(())
     }
 
@@ -115,8 +115,8 @@ impl<P: Platform> Agent<'_, P> {
 
     /// Has the current thread call `long f(void *buffer, size_t length, size_t capacity)`.
     fn enter_for_owner(&mut self, entry: &Entry) -> Result<core::result::Result<(), String>> {
-        let listed =
-            (self.launch.manifest.as_ref()).is_some_and(|m| m.entry_points.contains(&entry.name));
+        let listed = (self.spawner.launch.manifest.as_ref())
+            .is_some_and(|m| m.entry_points.contains(&entry.name));
         if !listed {
             return Ok(Err("the manifest lists no such entry point".into()));
         }
@@ -128,7 +128,7 @@ impl<P: Platform> Agent<'_, P> {
         };
         let capacity = entry.input.len().max(entry.capacity as usize) as u64;
         let placed = self.buffer(capacity).and_then(|buffer| {
-            self.space.write(buffer, &entry.input)?;
+            self.spawner.space.write(buffer, &entry.input)?;
             self.push_return_gate().map(|stack| (buffer, stack))
         });
         let (buffer, stack) = match recover(placed)? {
@@ -142,9 +142,10 @@ impl<P: Platform> Agent<'_, P> {
 
     /// Gives the stack pointer for a function that is to return to the shield.
     pub(super) fn push_return_gate(&mut self) -> Result<u64> {
-        let stack = (self.process.threads.current().cpu.gpr[RSP].wrapping_sub(RED_ZONE) & !15)
+        let stack = (self.spawner.process.threads.current().cpu.gpr[RSP].wrapping_sub(RED_ZONE)
+            & !15)
             .wrapping_sub(8);
-        self.space.put(stack, RETURN_GATE).map(|()| stack)
+        self.spawner.space.put(stack, RETURN_GATE).map(|()| stack)
     }
 
     pub(super) fn call_function(
@@ -154,10 +155,10 @@ impl<P: Platform> Agent<'_, P> {
         arguments: [u64; 3],
         errand: Errand,
     ) -> Result<()> {
-        let current = self.process.threads.current;
-        let address = self.spawner().scheduler().original_address(current)?;
+        let current = self.spawner.process.threads.current;
+        let address = self.spawner.scheduler().original_address(current)?;
         let in_template = self.enclave.is_template;
-        let thread = self.process.threads.current();
+        let thread = self.spawner.process.threads.current();
         let entered = Entered {
             thread: thread.id,
             cpu: thread.cpu.clone(),
@@ -173,7 +174,7 @@ impl<P: Platform> Agent<'_, P> {
     }
 
     pub(super) fn leave_function(&mut self, entered: Entered) -> Result<()> {
-        let thread = self.process.threads.current();
+        let thread = self.spawner.process.threads.current();
         let result = core::mem::replace(&mut thread.cpu, entered.cpu).gpr[RAX];
         thread.position = Position::Original(entered.address);
         match entered.errand {
@@ -198,7 +199,7 @@ impl<P: Platform> Agent<'_, P> {
             ))
         } else {
             let mut output = vec![0; result as usize];
-            match recover(self.space.read(buffer, &mut output))? {
+            match recover(self.spawner.space.read(buffer, &mut output))? {
                 Ok(()) => Answer::Returned(output),
                 Err(_) => Answer::Refused("the entry point unmapped its buffer".into()),
             }
@@ -210,7 +211,8 @@ impl<P: Platform> Agent<'_, P> {
     pub(super) fn entry_point(&mut self, name: &str) -> Result<Option<u64>> {
         let known = self.enclave.entry_points.get(name).copied();
         if known.is_some_and(|address| {
-            self.space
+            self.spawner
+                .space
                 .area(address)
                 .is_some_and(|area| area.access.execute)
         }) {
@@ -231,6 +233,7 @@ impl<P: Platform> Agent<'_, P> {
             return Ok(old.start);
         }
         let start = self
+            .spawner
             .space
             .find(Zone::Far, length, PAGE_SIZE)
             .ok_or(Errno::ENOMEM)?;
@@ -238,10 +241,10 @@ impl<P: Platform> Agent<'_, P> {
             access: Access::WRITE,
             ..NewMapping::default()
         };
-        self.space.map(start..start + length, new)?;
+        self.spawner.space.map(start..start + length, new)?;
         self.enclave.buffer = start..start + length;
         if !old.is_empty() {
-            self.space.unmap(old)?;
+            self.spawner.space.unmap(old)?;
         }
         Ok(start)
     }

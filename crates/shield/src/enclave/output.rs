@@ -43,7 +43,7 @@ impl<P: Platform> Agent<'_, P> {
             S::splice | S::copy_file_range => (args[2], Some(Errno::EINVAL)),
             _ => return Ok(None),
         };
-        let Some(output) = self.process.descriptors.output(fd as u32) else {
+        let Some(output) = self.spawner.process.descriptors.output(fd as u32) else {
             return Ok(None);
         };
         refusal.map_or(Ok(()), Err)?;
@@ -57,7 +57,7 @@ impl<P: Platform> Agent<'_, P> {
     fn parts(&mut self, array: u64, count: u64) -> Result<Vec<[u64; 2]>> {
         ensure(count <= UIO_MAXIOV.into(), Errno::EINVAL)?;
         (0..count)
-            .map(|index| self.space.get(array.saturating_add(16 * index)))
+            .map(|index| self.spawner.space.get(array.saturating_add(16 * index)))
             .collect()
     }
 
@@ -70,7 +70,8 @@ impl<P: Platform> Agent<'_, P> {
         for &[address, length] in parts {
             for offset in (0..length).step_by(MOST_MESSAGE) {
                 let mut bytes = vec![0; MOST_MESSAGE.min((length - offset) as usize)];
-                if let Err(errno) = recover(self.space.read(address + offset, &mut bytes))? {
+                if let Err(errno) = recover(self.spawner.space.read(address + offset, &mut bytes))?
+                {
                     return ensure(written > 0, errno).map(|()| written);
                 }
                 self.tell(kind, &bytes)?;

@@ -46,10 +46,12 @@ impl<P: Platform> Agent<'_, P> {
         )?;
         // The loader's `r_debug` leads to its list of `link_map`s.
         let [_, mut module] = self
+            .spawner
             .space
             .get::<[u64; 2]>(tagged(&bytes, elf::DT_DEBUG).unwrap_or(0))?;
         for _ in 0..MOST_MODULES {
-            let Some([bias, _, dynamic, next]) = self.space.get_unless_null::<[u64; 4]>(module)?
+            let Some([bias, _, dynamic, next]) =
+                self.spawner.space.get_unless_null::<[u64; 4]>(module)?
             else {
                 break;
             };
@@ -101,7 +103,14 @@ impl<P: Platform> Agent<'_, P> {
                 && symbol.st_shndx.get(LE) != elf::SHN_UNDEF
             {
                 let version = address(elf::DT_VERSYM).map_or(0, |at| at.wrapping_add(2 * index));
-                if self.space.get_unless_null::<u16>(version)?.unwrap_or(0) & HIDDEN == 0 {
+                if self
+                    .spawner
+                    .space
+                    .get_unless_null::<u16>(version)?
+                    .unwrap_or(0)
+                    & HIDDEN
+                    == 0
+                {
                     return Ok(Some(symbol.st_value.get(LE)));
                 }
             }
@@ -112,10 +121,11 @@ impl<P: Platform> Agent<'_, P> {
     /// Up to `length` bytes, as far as they can be read.
     fn table(&mut self, address: u64, length: u64) -> Result<Vec<u8>> {
         let length = self
+            .spawner
             .space
             .extent(address, length.min(MOST_TABLE_BYTES), Access::READ);
         let mut bytes = vec![0; length as usize];
-        self.space.read(address, &mut bytes)?;
+        self.spawner.space.read(address, &mut bytes)?;
         Ok(bytes)
     }
 }
