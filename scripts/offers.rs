@@ -29,6 +29,7 @@ fn main() {
         ),
         ("in_vm", flags.contains(" hypervisor")),
         ("landlock_scopes", landlock >= 6),
+        ("linux_6_15", release >= vec![6, 15]),
         // Another process's memory, which `UFFDIO_MOVE` pages.
         (
             "may_advise",

@@ -176,6 +176,11 @@ pub struct Handover {
     /// In an enclave, the descriptors that lead to its owner, and whether each is for errors.
     #[serde(default)]
     pub outputs: Vec<(i32, bool)>,
+    /// The thread's `seccomp` filters, the oldest first.
+    #[serde(default)]
+    pub filters: Vec<Vec<u64>>,
+    #[serde(default)]
+    pub has_landlock: bool,
     /// Only with a manifest or private folders.
     pub inherited: Option<Box<Inherited>>,
 }

@@ -174,7 +174,7 @@ impl Log {
             open, openat, openat2, open_by_handle_at, creat, memfd_create, mq_open, link, linkat,
             symlink, symlinkat, mknod, mknodat, mkdir, mkdirat, rename, renameat, renameat2, unlink,
             unlinkat, rmdir, mq_unlink, chmod, fchmod, fchmodat, fchmodat2, setxattr, lsetxattr,
-            fsetxattr, truncate, ftruncate, fallocate,
+            fsetxattr, setxattrat, truncate, ftruncate, fallocate,
 
             close, close_range, dup, dup2, dup3, pidfd_getfd, pipe, pipe2, socketpair, bind, listen,
             accept, accept4, connect,

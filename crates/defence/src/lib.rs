@@ -210,6 +210,11 @@ impl Defence {
         self.pager.unmap_range(m, pages)
     }
 
+    /// Those of the program's `pages` that have a frame, in no order.
+    pub fn resident(&self, pages: Range<u64>) -> impl Iterator<Item = u64> {
+        self.pager.resident(pages)
+    }
+
     /// Forgets `pages`, which then read as zeros.
     pub fn discard(&mut self, m: &mut impl Machine, pages: Range<u64>) -> Result<(), Error> {
         self.pager.discard(m, pages)

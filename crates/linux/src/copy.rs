@@ -9,7 +9,7 @@ use crate::sys;
 // `rep movsb` is slow to start, and most copies are short.
 global_asm!(
     r"
-    .globl pageblind_copy, pageblind_copy_returns
+    .globl pageblind_exchange, pageblind_copy, pageblind_copy_returns
     .p2align 5
 pageblind_copy:
     xor eax, eax
@@ -23,6 +23,12 @@ pageblind_copy:
     sub rcx, 16
     jg 1b
     ret
+pageblind_exchange:
+    mov eax, esi
+    lock cmpxchg [rdi], edx
+    mov [rcx], eax
+    xor eax, eax
+    ret
 2:  mov rcx, rdx
     rep movsb
 pageblind_copy_returns:
@@ -33,6 +39,7 @@ pageblind_copy_returns:
 unsafe extern "C" {
     /// Gives zero, unless the signal handler cuts it short.
     fn pageblind_copy(to: u64, from: u64, length: u64) -> u64;
+    fn pageblind_exchange(address: u64, old: u32, new: u32, found: &mut u32) -> u64;
     safe static pageblind_copy_returns: u8;
 }
 
@@ -62,6 +69,19 @@ pub unsafe fn write(address: u64, bytes: &[u8]) -> Result<(), u64> {
     by_page(address, bytes.len(), |done, length| unsafe {
         pageblind_copy(address + done, sys::address(bytes) + done, length)
     })
+}
+
+/// Stores `new` if the word is `old`, in one step. Says whether it was.
+///
+/// # Safety
+/// As for [`write`].
+pub unsafe fn exchange(address: u64, old: u32, new: u32) -> Result<bool, u64> {
+    let mut found = 0;
+    // SAFETY: the caller's promise.
+    match unsafe { pageblind_exchange(address, old, new, &mut found) } {
+        0 => Ok(found == old),
+        _ => Err(address),
+    }
 }
 
 /// Gives the count of bytes before the first fault. Both addresses start a page.

@@ -29,16 +29,16 @@ pub fn borrows_memory() -> bool {
     BORROWS_MEMORY.load(SeqCst)
 }
 
-pub fn fork(exit_signal: u8) -> Result<u32, Errno> {
+pub fn fork(flags: u32) -> Result<u32, Errno> {
     // SAFETY: the child has a copy of all private memory, and workers hold no locks.
-    let pid = unsafe { sys::raw(Sysno::clone, [exit_signal.into()]) }?;
+    let pid = unsafe { sys::raw(Sysno::clone, [flags.into()]) }?;
     if pid == 0 {
         BORROWS_MEMORY.store(false, SeqCst);
     }
     Ok(pid as u32)
 }
 
-pub fn vfork(exit_signal: u8, mut child: &mut dyn FnMut() -> Exit) -> Result<u32, Errno> {
+pub fn vfork(flags: u32, mut child: &mut dyn FnMut() -> Exit) -> Result<u32, Errno> {
     extern "C" fn enter(child: &mut &mut dyn FnMut() -> Exit) -> ! {
         BORROWS_MEMORY.store(true, SeqCst);
         end(child())
@@ -52,7 +52,7 @@ pub fn vfork(exit_signal: u8, mut child: &mut dyn FnMut() -> Exit) -> Result<u32
             "syscall", "test rax, rax", "jnz 2f", "mov rdi, r12", "call {enter}", "2:",
             enter = sym enter,
             inout("rax") Sysno::clone as u64 => reply,
-            in("rdi") u64::from(CLONE_VM | CLONE_VFORK | u32::from(exit_signal)), in("rsi") 0,
+            in("rdi") u64::from(CLONE_VM | CLONE_VFORK | flags), in("rsi") 0,
             in("r12") &raw mut child,
             out("rcx") _, out("r11") _,
         );

@@ -14,6 +14,15 @@ pub trait Memory {
     /// Reads the program's memory. An error is the address that faulted.
     fn copy_in(&mut self, address: u64, bytes: &mut [u8]) -> Result<(), u64>;
     fn copy_out(&mut self, address: u64, bytes: &[u8]) -> Result<(), u64>;
+    /// Gives a word of shared memory the `new` value in one step, if it has the `old` one. Says
+    /// whether it had. An error is as for a copy.
+    fn exchange_word(&mut self, address: u64, _old: u32, _new: u32) -> Result<bool, u64> {
+        Err(address)
+    }
+    /// For each page from `start` on, which are all plain, whether it is in memory.
+    fn residence(&mut self, _start: u64, _pages: &mut [u8]) -> Result<(), Errno> {
+        Err(Errno::ENOSYS)
+    }
     /// Replaces whatever is in `range`.
     fn create(&mut self, range: Range<u64>, access: Access, backing: Backing) -> Result<(), Errno>;
     /// `range` is all hidden or all plain, and the pager has none of it mapped.
@@ -81,6 +90,8 @@ pub enum Backing {
         shared: bool,
         file: Option<(i32, u64)>,
     },
+    /// All of a System V segment. Another namespace may have the same id, with another creator.
+    Segment { id: u32, creator: u32 },
 }
 
 #[derive(Clone, Copy)]
@@ -106,6 +117,8 @@ pub enum Advice {
     /// The same for all memory, whatever the range: a hidden page may move to any frame.
     LockAll,
     UnlockAll,
+    /// Have this many bytes count against the limit on locked memory, in place of the last.
+    Charge(u64),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

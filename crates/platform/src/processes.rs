@@ -10,10 +10,14 @@ use abi::{
 
 /// Making and replacing processes.
 pub trait Processes {
+    /// Whether a process may have children that know each other by other ids.
+    const HAS_PID_NAMESPACES: bool = true;
+
     /// Copies the process, with no page mapped by the pager. Gives the child's id, or 0 in it.
-    fn fork(&mut self, exit_signal: u8) -> Result<u32, Errno>;
+    /// `flags` are `clone`'s, with the signal, and share neither memory nor descriptors.
+    fn fork(&mut self, flags: u32) -> Result<u32, Errno>;
     /// Runs `child` as a new process in this same memory, until it ends or calls `exec`.
-    fn vfork(exit_signal: u8, child: &mut dyn FnMut() -> Exit) -> Result<u32, Errno>;
+    fn vfork(flags: u32, child: &mut dyn FnMut() -> Exit) -> Result<u32, Errno>;
     /// Starts a new runtime in this process. Returns only if that fails.
     fn exec(&mut self, arguments: &[Vec<u8>], environment: &[Vec<u8>]) -> Errno;
     /// The way to the monitor, if this process belongs to one of its enclaves.

@@ -118,7 +118,7 @@ impl Relay {
         fds[given::RELAY as usize] = kernels_end;
         fds.extend(vm.files.iter().map(|&fd| fd as u64));
         let own_id = sys::plain(Sysno::getpid, [])?;
-        let qemu = spawn::fork(SIGCHLD as u8)?;
+        let qemu = spawn::fork(SIGCHLD)?;
         if qemu == 0 {
             if let Err(errno) = become_qemu(vm, own_id, &fds) {
                 let failure = &header().failure;

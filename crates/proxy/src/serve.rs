@@ -137,10 +137,7 @@ impl Proxy {
                 doorbell.store(descriptor::word() as u32, SeqCst);
                 replied(moved.map(|()| 0))
             }
-            Order::Fork {
-                channel,
-                exit_signal,
-            } => match self.fork(channel as usize % CHANNELS, exit_signal) {
+            Order::Fork { channel, flags } => match self.fork(channel as usize % CHANNELS, flags) {
                 Ok(0) => return,
                 forked => replied(forked.map(u64::from)),
             },
@@ -151,10 +148,10 @@ impl Proxy {
         self.answer(Answer::Reply(encode(outcome)));
     }
 
-    fn fork(&mut self, index: usize, exit_signal: u8) -> Result<u32, Errno> {
+    fn fork(&mut self, index: usize, flags: u32) -> Result<u32, Errno> {
         let channel = &header().channels[index];
         channel.doorbell.store(descriptor::word() as u32, SeqCst);
-        let pid = spawn::fork(exit_signal)?;
+        let pid = spawn::fork(flags)?;
         if pid == 0 {
             // The parent's calls may have holes, and a later child may get its channel.
             let data = region::IN_PROXY + region::data(self.index);

@@ -3,6 +3,17 @@
 use alloc::{borrow::Cow, collections::BTreeSet, format, vec::Vec};
 use core::ops::Range;
 
+use linux_raw_sys::general::*;
+
+/// The flags of `clone` for new ones.
+pub const NAMESPACES: u32 = CLONE_NEWNS
+    | CLONE_NEWUSER
+    | CLONE_NEWPID
+    | CLONE_NEWNET
+    | CLONE_NEWIPC
+    | CLONE_NEWUTS
+    | CLONE_NEWCGROUP;
+
 /// Ids of threads other than the first: above every real id, and within a CPU clock's 28 bits.
 const THREAD_IDS: Range<u32> = 1 << 22..1 << 28;
 

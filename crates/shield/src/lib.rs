@@ -14,6 +14,8 @@ mod borrow;
 
 mod error;
 
+mod filter;
+
 mod identity;
 
 mod random;

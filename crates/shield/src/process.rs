@@ -17,13 +17,20 @@ pub struct Process {
     pub descriptors: Descriptors,
     pub guard: Guard,
     pub last_change: Change,
-    /// What the program has locked, where that takes a lock on all memory.
-    pub locked: RangeSet<u64>,
+    pub locked: Locked,
     /// What had been counted when it was forked.
     pub inherited_counts: Counts,
     /// Whether it is the process that the user started.
     pub is_first: bool,
     pub borrows_memory: bool,
+}
+
+/// What the program has locked, where that takes a lock on all memory.
+#[derive(Default)]
+pub struct Locked {
+    pub ranges: RangeSet<u64>,
+    /// Linux has refused that lock, has no swap, and only counts the ranges against its limit.
+    pub is_only_charged: bool,
 }
 
 /// The last change of user, groups or capabilities that the host has made.
@@ -42,7 +49,7 @@ impl Process {
             descriptors,
             guard,
             last_change: Change::default(),
-            locked: RangeSet::new(),
+            locked: Locked::default(),
             inherited_counts: Counts::new(),
             is_first: false,
             borrows_memory: false,

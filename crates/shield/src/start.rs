@@ -18,6 +18,7 @@ use crate::{
     descriptors::Descriptors,
     enclave::Enclave,
     error::{Error, Result},
+    filter::Confinement,
     guard::Guard,
     identity::Identity,
     loader::{
@@ -266,9 +267,11 @@ fn load<P: Platform>(
         Signals::new(platform, ignored),
     );
     let mut process = Process::new(threads, Descriptors::inherited(platform), guard);
-    process.is_first = match &boot.launch.program {
-        Program::Named(_) => true,
-        Program::Executed(handover) => handover.is_first,
-    };
+    process.is_first = true;
+    if let Program::Executed(handover) = &boot.launch.program {
+        process.is_first = handover.is_first;
+        process.threads.has_landlock = handover.has_landlock;
+        process.threads.current().confinement = Confinement::inherited(&handover.filters)?;
+    }
     Ok((process, stack))
 }

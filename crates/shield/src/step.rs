@@ -3,6 +3,9 @@
 use alloc::boxed::Box;
 
 use abi::calls::{Call, Sysno};
+use linux_raw_sys::general::{CLONE_FS, CLONE_IO, CLONE_PARENT, CLONE_SYSVSEM};
+
+use crate::identity::NAMESPACES;
 
 pub enum Step {
     Return(u64),
@@ -21,6 +24,7 @@ pub enum Step {
 pub struct Child {
     pub flags: u32,
     pub exit_signal: u8,
+    pub clears_handlers: bool,
     pub stack: u64,
     pub parent_id: u64,
     pub child_id: u64,
@@ -32,6 +36,14 @@ pub struct Child {
 }
 
 impl Child {
+    /// What Linux does by itself for a new process.
+    pub const FOR_LINUX: u32 = NAMESPACES | CLONE_FS | CLONE_IO | CLONE_PARENT | CLONE_SYSVSEM;
+
+    /// For Linux's `clone`, with the signal.
+    pub fn linux_flags(&self) -> u32 {
+        self.flags & Self::FOR_LINUX | u32::from(self.exit_signal)
+    }
+
     pub fn asks(&self, flag: u32) -> bool {
         self.flags & flag != 0
     }

@@ -12,7 +12,7 @@ use crate::{
     forward::Staged,
     guard::Checker,
     send::{INTERRUPTED, Route, Sender, messages::Batch},
-    serve::{self, DECLINED_QUIETLY, Group},
+    serve::{self, Caller, DECLINED_QUIETLY, Group, seccomp},
     state::{Shield, part},
     step::{Child, Step},
     threads::{CALL_ALLOWANCE, State},
@@ -37,7 +37,9 @@ impl<P: Platform> Shield<P> {
         if let Some(recorder) = &mut self.recording.0 {
             recorder.begin_call(thread.id, number);
         }
+        let denial = (thread.confinement.as_ref()).and_then(|_| seccomp::judge(thread));
         let step = match Sysno::new(number as usize) {
+            call if let Some(denial) = denial => self.deny(call, &args, denial),
             Some(number) => self.decide(number, args),
             None => self.decline(&format!("system call {number}"), Errno::ENOSYS),
         };
@@ -67,6 +69,7 @@ impl<P: Platform> Shield<P> {
             Some(Group::Memory) => serve::memory(&mut self.mapper(), number, args),
             Some(Group::Threads) => serve::threads(&mut self.scheduler(), number, args),
             Some(Group::Processes) => serve::processes(&mut self.spawner(), number, args),
+            Some(Group::Compound) => serve::compound(self, number, args),
             Some(Group::Partly) => {
                 let mut sender = part!(self => Sender { request, space, code, recording, random } { threads, descriptors });
                 serve::partly(
@@ -240,6 +243,20 @@ impl<P: Platform> Shield<P> {
         None
     }
 
+    /// The log has the calls that the program's own filter denies, too.
+    #[cold]
+    fn deny(
+        &mut self,
+        call: Option<Sysno>,
+        args: &[u64; 6],
+        denial: seccomp::Denial,
+    ) -> Result<Step> {
+        if let Some((mut agent, call)) = self.agent().zip(call) {
+            agent.log_call(call, args)?;
+        }
+        seccomp::deny(&mut self.scheduler(), denial)
+    }
+
     #[cold]
     fn decline_unlisted<T>(&mut self, number: Sysno, command: u32) -> Result<T> {
         match calls::entries(number).first().and_then(|call| call.command) {
@@ -258,5 +275,37 @@ impl<P: Platform> Shield<P> {
         let name = errno.name().unwrap_or("an error");
         let note = format!("{what} is not supported; the program gets {name}");
         self.console.refuse(&mut self.space.platform, errno, note)
+    }
+}
+
+impl<P: Platform> Caller<P> for Shield<P> {
+    fn sender(&mut self) -> Sender<'_, P> {
+        Shield::sender(self)
+    }
+
+    #[inline(never)]
+    fn plan(&mut self, number: Sysno, args: [u64; 6]) -> Result<Step> {
+        self.decide(number, args)
+    }
+
+    fn make(&mut self, number: Sysno, args: [u64; 6]) -> Result<u64> {
+        let (call, args) = match Caller::plan(self, number, args)? {
+            Step::Return(value) => return Ok(value),
+            Step::Forward(number, args) => (calls::find(number, &args).ok_or(Errno::EINVAL)?, args),
+            _ => return Err(Errno::EINVAL.into()),
+        };
+        let mut moved = 0;
+        loop {
+            let mut part = Staged::new(call, args);
+            part.moved = moved;
+            let count = match recover(self.forward_now(self.process.threads.current, &mut part))? {
+                Err(errno) if moved == 0 => return Err(errno.into()),
+                count => count.unwrap_or(0),
+            };
+            moved += count;
+            if !part.has_more || count == 0 || count < part.capacity {
+                return Ok(moved);
+            }
+        }
     }
 }

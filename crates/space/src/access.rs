@@ -11,7 +11,7 @@ use abi::{
 use platform::{Access, Advice};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::{Backend, Services, Space, ensure, pages};
+use crate::{Backend, Placement, Services, Space, ensure, pages};
 
 const PAGE: usize = PAGE_SIZE as usize;
 const PATH_MAX: usize = 4096;
@@ -62,6 +62,29 @@ impl<P: Backend, R: Services<P>> Space<P, R> {
         }
     }
 
+    /// Gives an aligned word the `new` value if it has the `old` one, with nothing in between. Says
+    /// whether it had.
+    pub fn exchange(&mut self, address: u64, old: u32, new: u32) -> Result<bool, R::Error> {
+        if self
+            .area(address)
+            .is_some_and(|area| area.placement == Placement::Shared)
+        {
+            let mut had = false;
+            self.copy(address, 4, Access::WRITE, |platform, _| {
+                platform
+                    .exchange_word(address, old, new)
+                    .map(|own| had = own)
+            })?;
+            return Ok(had);
+        }
+        self.platform.halt_others();
+        let had = self.get::<u32>(address)? == old;
+        if had {
+            self.put(address, new)?;
+        }
+        Ok(had)
+    }
+
     /// A string without its NUL, cut at `limit` bytes.
     pub fn string(&mut self, address: u64, limit: usize) -> Result<Vec<u8>, R::Error> {
         let mut string = Vec::new();
@@ -103,7 +126,9 @@ impl<P: Backend, R: Services<P>> Space<P, R> {
         let mut end = address;
         while end - address < length {
             match self.areas.get_key_value(&end) {
-                Some((range, area)) if area.access.allows(need) => end = range.end,
+                Some((range, area)) if area.access.allows(need) && !area.is_guard => {
+                    end = range.end
+                }
                 None if end == address => match self.grow_to(address) {
                     Ok(true) => {}
                     _ => break,

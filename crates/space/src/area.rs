@@ -24,6 +24,10 @@ pub struct Area {
     /// Shared, and another process may have it too.
     pub exposed: bool,
     pub grows_down: bool,
+    /// Its place and its access are fixed for good.
+    pub is_sealed: bool,
+    /// It faults as if it were not mapped, whatever its access.
+    pub is_guard: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -80,6 +84,8 @@ pub struct MappedFile {
     pub is_volatile: Slot<bool>,
     /// Takes the place of the host's file.
     pub copy: Option<Arc<FileCopy>>,
+    /// It is a System V segment.
+    pub is_segment: bool,
 }
 
 /// A value that the areas of one mapping share.
@@ -132,6 +138,7 @@ impl MappedFile {
             stamp: Slot::default(),
             is_volatile: Slot::new(false),
             copy: None,
+            is_segment: false,
         }
     }
 }
@@ -148,6 +155,8 @@ impl Area {
             watched: false,
             exposed: false,
             grows_down: false,
+            is_sealed: false,
+            is_guard: false,
         }
     }
 
@@ -167,8 +176,8 @@ impl Area {
     /// What the hardware allows. Original code never runs.
     pub fn real_access(&self) -> Access {
         Access {
-            read: self.access.read,
-            write: self.access.write && !self.watched,
+            read: self.access.read && !self.is_guard,
+            write: self.access.write && !self.watched && !self.is_guard,
             execute: self.owner == Owner::Code,
         }
     }

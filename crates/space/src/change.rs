@@ -1,14 +1,15 @@
 //! Mapping, unmapping and changing areas. Ranges are whole pages of the program's own.
 
-use alloc::{sync::Arc, vec::Vec};
+use alloc::{format, sync::Arc, vec::Vec};
 use core::ops::Range;
 
 use abi::{
     calls::Errno,
-    layout::{FAMILY, PROGRAM},
+    launch::FileId,
+    layout::{FAMILY, PAGE_SIZE, PROGRAM},
     trace::Tag,
 };
-use platform::{Access, Advice};
+use platform::{Access, Advice, Backing};
 
 use crate::{
     Area, Backend, OnFork, Owner, Placement, Services, Space,
@@ -28,6 +29,14 @@ pub struct NewMapping {
     /// It is shared, and another process may have it too.
     pub exposed: bool,
     pub grows_down: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Segment {
+    pub id: u32,
+    pub key: u32,
+    /// A process's id.
+    pub creator: u32,
 }
 
 impl<P: Backend, R: Services<P>> Space<P, R> {
@@ -53,16 +62,55 @@ impl<P: Backend, R: Services<P>> Space<P, R> {
                 base: range.start,
             });
         }
+        self.put_area(range, area, backing(placement, new.file))
+    }
+
+    /// Replaces what is in `range` with all of a System V segment.
+    pub fn attach(
+        &mut self,
+        range: Range<u64>,
+        access: Access,
+        segment: Segment,
+    ) -> Result<(), R::Error> {
+        let Segment { id, key, creator } = segment;
+        let (name, length) = (format!("/SYSV{key:08x} (deleted)"), range.end - range.start);
+        let file = MappedFile {
+            is_segment: true,
+            ..MappedFile::new(
+                FileId {
+                    device: 0,
+                    inode: id.into(),
+                },
+                name.into(),
+                0,
+                length,
+            )
+        };
+        let area = Area {
+            file: Some(FileSpan {
+                file: Arc::new(file),
+                base: range.start,
+            }),
+            exposed: true,
+            ..Area::new(access, Placement::Shared, Owner::Program)
+        };
+        self.put_area(range, area, Backing::Segment { id, creator })
+    }
+
+    fn put_area(
+        &mut self,
+        range: Range<u64>,
+        area: Area,
+        backing: Backing,
+    ) -> Result<(), R::Error> {
         self.unmap_hidden(&range)?;
-        self.platform.create(
-            range.clone(),
-            area.real_access(),
-            backing(placement, new.file),
-        )?;
+        self.platform
+            .create(range.clone(), area.real_access(), backing)?;
         self.forget(&range)?;
         self.pin(&range, &area);
-        let [read, write, execute] = rights(new.access);
-        let (shared, file) = (new.shared.into(), new.file.is_some().into());
+        let [read, write, execute] = rights(area.access);
+        let shared = (area.placement == Placement::Shared).into();
+        let file = area.file.is_some().into();
         self.record(
             Tag::Map,
             &[range.start, range.end, read, write, execute, shared, file],
@@ -126,6 +174,40 @@ impl<P: Backend, R: Services<P>> Space<P, R> {
         self.change(range, |area| area.on_fork = on_fork)
     }
 
+    pub fn seal(&mut self, range: &Range<u64>) -> Result<(), R::Error> {
+        self.change(range, |area| area.is_sealed = true)
+    }
+
+    pub fn is_sealed(&self, range: &Range<u64>) -> bool {
+        !range.is_empty()
+            && self
+                .areas
+                .overlapping(range)
+                .any(|(_, area)| area.is_sealed)
+    }
+
+    pub fn set_guard(&mut self, range: &Range<u64>, is_guard: bool) -> Result<(), R::Error> {
+        self.change(range, |area| area.is_guard = is_guard)
+    }
+
+    /// For each page from `start` on, which are all mapped, whether it is in memory.
+    pub fn residence(&mut self, start: u64, found: &mut [u8]) -> Result<(), R::Error> {
+        let index = |address: u64| ((address - start) / PAGE_SIZE) as usize;
+        found.fill(0);
+        for (piece, area) in self.pieces(&(start..start + found.len() as u64 * PAGE_SIZE)) {
+            if area.is_hidden() {
+                (self.defence.resident(pages(&piece)))
+                    .for_each(|page| found[index(page * PAGE_SIZE)] = 1);
+            } else {
+                (self.platform).residence(
+                    piece.start,
+                    &mut found[index(piece.start)..index(piece.end)],
+                )?;
+            }
+        }
+        Ok(())
+    }
+
     /// Gives private pages their first contents again: zeros, or the file's.
     pub fn reset(&mut self, range: &Range<u64>) -> Result<(), R::Error> {
         self.record(Tag::Reset, &[range.start, range.end]);
@@ -167,7 +249,9 @@ impl<P: Backend, R: Services<P>> Space<P, R> {
         self.zones.reopen();
         let pieces = self.pieces(&from);
         let (_, last) = pieces.last().ok_or(Errno::EFAULT)?.clone();
-        let alike = |area: &Area| (area.access, area.placement) == (last.access, last.placement);
+        let alike = |area: &Area| {
+            (area.access, area.placement) == (last.access, last.placement) && !area.is_guard
+        };
         ensure(
             self.is_mapped(&from) && pieces.iter().all(|(_, area)| alike(area)),
             Errno::EFAULT,

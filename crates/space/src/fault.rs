@@ -33,6 +33,9 @@ impl<P: Backend, R: Services<P>> Space<P, R> {
                 false => Ok(Some(Refusal::Unmapped)),
             };
         };
+        if area.is_guard && area.access.allows(need) {
+            return Ok(Some(Refusal::Unmapped));
+        }
         if !area.access.allows(need) {
             return Ok(Some(Refusal::Forbidden));
         }

@@ -28,7 +28,7 @@ use abi::{
 };
 use area::MappedFile;
 pub use area::{Area, OnFork, Owner, Placement};
-pub use change::NewMapping;
+pub use change::{NewMapping, Segment};
 pub use copy::FileCopy;
 use defence::Defence;
 pub use fault::Refusal;

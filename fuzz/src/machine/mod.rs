@@ -250,8 +250,8 @@ impl Signals for Fuzzed<'_> {
 
 #[rustfmt::skip]
 impl Processes for Fuzzed<'_> {
-    fn fork(&mut self, _: u8) -> Result<u32, Errno> { Ok(self.input.word() as u32) }
-    fn vfork(_: u8, _: &mut dyn FnMut() -> Exit) -> Result<u32, Errno> { Err(Errno::EAGAIN) }
+    fn fork(&mut self, _: u32) -> Result<u32, Errno> { Ok(self.input.word() as u32) }
+    fn vfork(_: u32, _: &mut dyn FnMut() -> Exit) -> Result<u32, Errno> { Err(Errno::EAGAIN) }
     fn exec(&mut self, _: &[Vec<u8>], _: &[Vec<u8>]) -> Errno { Errno::ENOMEM }
     fn link(&mut self) -> Option<&mut dyn Link> { self.welcome.is_some().then_some(self) }
     fn fork_enclave(&mut self, _: u64) -> Result<u32, Errno> { self.fork(0) }

@@ -2,20 +2,8 @@
 
 use linux_raw_sys::{general as linux, ioctl, prctl};
 
-use super::{Arg::*, Blocks::*, Call, Command, Len, Len::*, Reply::*, Sysno as S, call};
+use super::{Arg::*, Blocks::*, Call, Len, Len::*, Reply::*, command};
 
-macro_rules! command {
-    ($call:ident [$index:literal] $module:ident :: $name:ident, $args:expr, $reply:expr) => {
-        Call {
-            command: Some(Command {
-                index: $index,
-                value: $module::$name,
-                name: stringify!($name),
-            }),
-            ..call(S::$call, $args, $reply)
-        }
-    };
-}
 // The C functions are variadic and pass on whatever their registers hold. So each command lists
 // only the arguments that Linux looks at.
 macro_rules! fcntl {
@@ -36,29 +24,28 @@ macro_rules! prctl {
         command!(prctl[0] prctl::$name, &[Int, $($arg),*], $reply)
     };
 }
-macro_rules! semctl {
-    ($name:ident, [$($arg:expr)?], $reply:expr) => {
-        command!(semctl[2] ipc::$name, &[Int, Int, Int, $($arg)?], $reply)
-    };
-}
 
-/// From `<linux/ipc.h>` and `<linux/sem.h>`.
-mod ipc {
-    pub const IPC_RMID: u32 = 0;
-    pub const IPC_SET: u32 = 1;
-    pub const IPC_STAT: u32 = 2;
-    pub const GETPID: u32 = 11;
-    pub const GETVAL: u32 = 12;
-    pub const GETNCNT: u32 = 14;
-    pub const GETZCNT: u32 = 15;
-    pub const SETVAL: u32 = 16;
+/// From `<linux/sockios.h>`, `<linux/kcmp.h>` and `<linux/landlock.h>`.
+mod more {
+    pub const SIOCETHTOOL: u32 = 0x8946;
+    pub const SIOCOUTQNSD: u32 = 0x894b;
+    pub const KCMP_FILE: u32 = 0;
+    pub const KCMP_VM: u32 = 1;
+    pub const KCMP_FILES: u32 = 2;
+    pub const KCMP_FS: u32 = 3;
+    pub const KCMP_SIGHAND: u32 = 4;
+    /// No flag has this name.
+    pub const LANDLOCK_CREATE_RULESET: u32 = 0;
+    pub const LANDLOCK_CREATE_RULESET_VERSION: u32 = 1;
+    pub const LANDLOCK_CREATE_RULESET_ERRATA: u32 = 2;
+    pub const LANDLOCK_RULE_PATH_BENEATH: u32 = 1;
+    pub const LANDLOCK_RULE_NET_PORT: u32 = 2;
 }
 
 const INT: Len = Fixed(4);
 const LOCK: Len = Fixed(32);
 const TERMIOS: Len = Fixed(36);
 const TERMIOS2: Len = Fixed(44);
-const SEMAPHORES: Len = Fixed(104);
 const INTERFACE: Len = Fixed(40);
 
 pub const CALLS: &[Call] = &[
@@ -131,6 +118,22 @@ pub const CALLS: &[Call] = &[
     ioctl!(SIOCGIFNETMASK, [InOut(INTERFACE)]),
     ioctl!(SIOCGIFHWADDR, [InOut(INTERFACE)]),
     ioctl!(SIOCGIFMTU, [InOut(INTERFACE)]),
+    ioctl!(SIOCGIFBRDADDR, [InOut(INTERFACE)]),
+    ioctl!(SIOCGIFDSTADDR, [InOut(INTERFACE)]),
+    ioctl!(SIOCGIFMETRIC, [InOut(INTERFACE)]),
+    ioctl!(SIOCGIFTXQLEN, [InOut(INTERFACE)]),
+    ioctl!(SIOCGIFMAP, [InOut(INTERFACE)]),
+    ioctl!(SIOCGIFCONF, [Interfaces]),
+    ioctl!(SIOCSIFFLAGS, [In(INTERFACE)]),
+    ioctl!(SIOCSIFADDR, [In(INTERFACE)]),
+    ioctl!(SIOCSIFNETMASK, [In(INTERFACE)]),
+    ioctl!(SIOCSIFMTU, [In(INTERFACE)]),
+    command!(ioctl[1] more::SIOCETHTOOL, &[Fd, Int, Ethtool], Zero),
+    command!(ioctl[1] more::SIOCOUTQNSD, &[Fd, Int, Out(INT)], Zero),
+    ioctl!(FS_IOC_FIEMAP, [Extents]),
+    ioctl!(FS_IOC_FSGETXATTR, [Out(Fixed(28))]),
+    ioctl!(FIGETBSZ, [Out(INT)]),
+    ioctl!(NS_GET_NSTYPE, [], Small),
     prctl!(PR_SET_PDEATHSIG, [Int], Zero),
     prctl!(PR_GET_PDEATHSIG, [Out(INT)], Zero),
     prctl!(PR_SET_DUMPABLE, [Int], Zero),
@@ -152,12 +155,14 @@ pub const CALLS: &[Call] = &[
     prctl!(PR_GET_NO_NEW_PRIVS, [Int, Int, Int, Int], Small),
     prctl!(PR_SET_THP_DISABLE, [Int, Int, Int, Int], Zero),
     prctl!(PR_GET_THP_DISABLE, [Int, Int, Int, Int], Small),
-    semctl!(IPC_RMID, [], Zero),
-    semctl!(IPC_SET, [In(SEMAPHORES)], Zero),
-    semctl!(IPC_STAT, [Out(SEMAPHORES)], Zero),
-    semctl!(GETPID, [], Small),
-    semctl!(GETVAL, [], Small),
-    semctl!(GETNCNT, [], Small),
-    semctl!(GETZCNT, [], Small),
-    semctl!(SETVAL, [Int], Zero),
+    command!(kcmp[2] more::KCMP_FILE, &[Id, Id, Int, Int, Int], Small),
+    command!(kcmp[2] more::KCMP_VM, &[Id, Id, Int], Small),
+    command!(kcmp[2] more::KCMP_FILES, &[Id, Id, Int], Small),
+    command!(kcmp[2] more::KCMP_FS, &[Id, Id, Int], Small),
+    command!(kcmp[2] more::KCMP_SIGHAND, &[Id, Id, Int], Small),
+    command!(landlock_create_ruleset[2] more::LANDLOCK_CREATE_RULESET, &[In(Bytes(1)), Int, Int], NewFd),
+    command!(landlock_create_ruleset[2] more::LANDLOCK_CREATE_RULESET_VERSION, &[In(Fixed(0)), Int, Int], Small),
+    command!(landlock_create_ruleset[2] more::LANDLOCK_CREATE_RULESET_ERRATA, &[In(Fixed(0)), Int, Int], Small),
+    command!(landlock_add_rule[1] more::LANDLOCK_RULE_PATH_BENEATH, &[Fd, Int, In(Fixed(12)), Int], Zero),
+    command!(landlock_add_rule[1] more::LANDLOCK_RULE_NET_PORT, &[Fd, Int, In(Fixed(16)), Int], Zero),
 ];

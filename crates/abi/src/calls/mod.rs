@@ -2,6 +2,8 @@
 
 mod commands;
 mod files;
+pub mod ipc;
+mod mounts;
 mod network;
 mod tasks;
 
@@ -78,6 +80,29 @@ pub enum Arg {
     Mask,
     /// A pointer to a `Mask` and its size.
     MaskPair,
+    /// A System V message: its type, and then as many bytes as the next argument says.
+    SendQueued,
+    ReceiveQueued,
+    /// A structure that begins with its size. Linux may replace a size that it refuses.
+    Extensible,
+    /// A `file_handle`, which begins with the size of its rest.
+    Handle,
+    /// Room for one.
+    NewHandle,
+    /// A `fiemap`, with room for the extents that it counts.
+    Extents,
+    /// An `ifconf`, which points to room for addresses.
+    Interfaces,
+    /// An `ifreq` that points to a question for `ethtool`.
+    Ethtool,
+    /// A `sigevent`, which may point to a cookie.
+    Notice,
+    /// An `xattr_args`, which points to a value. Its size is next.
+    SendAttribute,
+    ReceiveAttribute,
+    /// A value for each semaphore of the set in the first argument.
+    SendSemaphores,
+    ReceiveSemaphores,
 }
 
 /// The size of a buffer.
@@ -126,6 +151,10 @@ pub enum Reply {
     Unsigned,
     /// Fits an `int`. A negative one looks like an error number, and need not be one.
     Signed,
+    /// Less than the argument at this index.
+    Below(usize),
+    /// Zero or `EAGAIN` only ends a wait, and the program's own call starts again.
+    Again,
     Any,
 }
 
@@ -143,6 +172,21 @@ pub enum Blocks {
     /// Until something is ready, or the time that this index points to passes.
     Until(usize),
 }
+
+/// An entry for the calls whose argument at an index is a constant.
+macro_rules! command {
+    ($call:ident [$index:literal] $module:ident :: $name:ident, $args:expr, $reply:expr) => {
+        $crate::calls::Call {
+            command: Some($crate::calls::Command {
+                index: $index,
+                value: $module::$name,
+                name: stringify!($name),
+            }),
+            ..$crate::calls::call($crate::calls::Sysno::$call, $args, $reply)
+        }
+    };
+}
+use command;
 
 const fn call(number: Sysno, args: &'static [Arg], reply: Reply) -> Call {
     Call {
@@ -165,7 +209,14 @@ impl Call {
     }
 }
 
-const GROUPS: [&[Call]; 4] = [files::CALLS, network::CALLS, tasks::CALLS, commands::CALLS];
+const GROUPS: [&[Call]; 6] = [
+    files::CALLS,
+    network::CALLS,
+    ipc::CALLS,
+    mounts::CALLS,
+    tasks::CALLS,
+    commands::CALLS,
+];
 
 /// For each call number, its entries. Those of one number stand together in their group.
 static BY_NUMBER: [&[Call]; Sysno::table_size()] = {

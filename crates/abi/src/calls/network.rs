@@ -1,4 +1,4 @@
-//! Sockets, message queues and semaphores.
+//! Sockets.
 
 use super::{Arg, Arg::*, Blocks::*, Call, Content::*, Len::*, Reply::*, Sysno as S, call};
 
@@ -25,14 +25,4 @@ pub const CALLS: &[Call] = &[
     call(S::recvfrom, &[Fd, Filled(Bytes(2), Opaque), Int, Int, Address, Size], Received(3)).blocks(OnFd),
     call(S::sendmsg, &[Fd, SendMessage, Int], Count).blocks(OnFd),
     call(S::recvmsg, &[Fd, ReceiveMessage, Int], Received(2)).blocks(OnFd),
-
-    call(S::mq_open, &[Text, Int, Int, In(Fixed(64))], NewFd),
-    call(S::mq_unlink, &[Text], Zero),
-    call(S::mq_timedsend, &[Fd, In(Bytes(2)), Int, Int, In(Fixed(16))], Zero).blocks(Maybe),
-    call(S::mq_timedreceive, &[Fd, Filled(Bytes(2), Opaque), Int, Out(Fixed(4)), In(Fixed(16))], Count).blocks(Maybe),
-    call(S::mq_getsetattr, &[Fd, In(Fixed(64)), Out(Fixed(64))], Zero),
-
-    call(S::semget, &[Int, Int, Int], Small),
-    call(S::semop, &[Int, In(Items(2, 6)), Int], Zero).blocks(Maybe),
-    call(S::semtimedop, &[Int, In(Items(2, 6)), Int, In(Fixed(16))], Zero).blocks(Maybe),
 ];

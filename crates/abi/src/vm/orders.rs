@@ -52,7 +52,7 @@ pub enum Order {
     /// Make a proxy for another channel, and reply with its id.
     Fork {
         channel: u32,
-        exit_signal: u8,
+        flags: u32,
     },
     /// Start anew, and say so in the channel's `starts`.
     Exec,
@@ -120,10 +120,7 @@ impl Order {
             Self::Alarm { nanoseconds } => entry(7, 0, [nanoseconds]),
             Self::Dispose { signal, how, flags } => entry(8, 0, [signal.into(), how.into(), flags]),
             Self::Block { mask } => entry(9, 0, [mask]),
-            Self::Fork {
-                channel,
-                exit_signal,
-            } => entry(10, 0, [channel.into(), exit_signal.into()]),
+            Self::Fork { channel, flags } => entry(10, 0, [channel.into(), flags.into()]),
             Self::Exec => entry(11, 0, []),
             Self::MoveDoorbell => entry(12, 0, []),
             Self::ReserveWorkers { count } => entry(13, 0, [count.into()]),
@@ -153,7 +150,7 @@ impl Order {
             9 => Self::Block { mask: a },
             10 => Self::Fork {
                 channel: a as u32,
-                exit_signal: b as u8,
+                flags: b as u32,
             },
             11 => Self::Exec,
             12 => Self::MoveDoorbell,

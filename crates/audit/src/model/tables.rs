@@ -21,7 +21,10 @@ impl Rights {
         Self {
             access,
             is_hidden: matches!(backing, Backing::Hidden),
-            is_shared: matches!(backing, Backing::Plain { shared: true, .. }),
+            is_shared: matches!(
+                backing,
+                Backing::Plain { shared: true, .. } | Backing::Segment { .. }
+            ),
         }
     }
 

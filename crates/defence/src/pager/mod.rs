@@ -92,6 +92,11 @@ impl Pager {
         self.rng = ChaCha12Rng::from_seed(seed);
     }
 
+    pub fn resident(&self, pages: Range<u64>) -> impl Iterator<Item = u64> {
+        let region = &self.regions[Region::Data as usize];
+        (region.find_all(pages).into_iter()).map(|slot| region.mapping(slot).page)
+    }
+
     pub fn begins_thrashing(&mut self) -> bool {
         self.thrashing.begins(self.stats.instructions)
     }

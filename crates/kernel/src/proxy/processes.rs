@@ -9,13 +9,13 @@ use crate::task::{self, Awaited, Line};
 
 impl Proxy {
     /// Has the proxy fork. Gives the line of its child, and the child's id.
-    pub fn fork(&mut self, exit_signal: u8) -> Result<(Line, u32), Errno> {
+    pub fn fork(&mut self, flags: u32) -> Result<(Line, u32), Errno> {
         let line = Line::open()?;
         // At once, since the line may still count as its last user's.
         task::enclave::inherit(self.line, line);
         let reply = self.ask(Order::Fork {
             channel: line.index() as u32,
-            exit_signal,
+            flags,
         });
         let id = split(reply.reply).inspect_err(|_| line.discard())?;
         line.watch();

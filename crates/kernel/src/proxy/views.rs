@@ -1,7 +1,7 @@
 //! Files that the proxy has mapped, and that the kernel copies from and to.
 
 use abi::{
-    calls::{Errno, Sysno},
+    calls::{Errno, Sysno, ipc::SHM_RDONLY},
     layout::PAGE_SIZE,
     vm::{orders::Order, region::IN_PROXY},
 };
@@ -40,6 +40,13 @@ impl Proxy {
     ) -> Result<View, Errno> {
         let protection = PROT_READ | if is_writable { PROT_WRITE } else { 0 };
         self.map(fd, offset, length, protection, MAP_SHARED)
+    }
+
+    /// The same for a System V segment.
+    pub fn attach_view(&mut self, id: u32, length: u64, is_writable: bool) -> Result<View, Errno> {
+        let flags = if is_writable { 0 } else { SHM_RDONLY };
+        let handle = self.plain(Sysno::shmat, [id.into(), 0, flags.into()])?;
+        Ok(View { handle, length })
     }
 
     fn map(

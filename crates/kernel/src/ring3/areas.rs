@@ -74,6 +74,7 @@ impl Pages {
         backing: Backing,
     ) -> Result<(), Errno> {
         programs(&range)?;
+        let length = range.end - range.start;
         let kind = match backing {
             Backing::Hidden => Kind::Hidden,
             Backing::Plain {
@@ -85,19 +86,26 @@ impl Pages {
                 if file.is_some() && !shared {
                     self.write_back(PROGRAM);
                 }
-                let length = range.end - range.start;
-                let source = Rc::new(Source::open(shared, file, length, access.write)?);
-                self.sources.push(source.clone());
-                Kind::Mapped {
-                    source,
-                    base: range.start,
-                }
+                self.show(
+                    Source::open(shared, file, length, access.write)?,
+                    range.start,
+                )
             }
+            Backing::Segment { id, creator } => self.show(
+                Source::attach(id, creator, length, access.write)?,
+                range.start,
+            ),
         };
         self.empty(&range);
         self.areas.insert(range, Area { access, kind });
         self.close_unused_sources();
         Ok(())
+    }
+
+    fn show(&mut self, source: Source, base: u64) -> Kind {
+        let source = Rc::new(source);
+        self.sources.push(source.clone());
+        Kind::Mapped { source, base }
     }
 
     pub(super) fn protect_area(&mut self, range: Range<u64>, access: Access) -> Result<(), Errno> {
@@ -190,7 +198,11 @@ impl Pages {
             }
             // Locks keep plaintext out of swap, and no page ever leaves in plaintext.
             Advice::Lock => _ = self.populate(range, Access::READ),
-            Advice::Hint(_) | Advice::Unlock | Advice::LockAll | Advice::UnlockAll => {}
+            Advice::Hint(_)
+            | Advice::Charge(_)
+            | Advice::Unlock
+            | Advice::LockAll
+            | Advice::UnlockAll => {}
         }
         Ok(())
     }

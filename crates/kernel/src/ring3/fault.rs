@@ -1,5 +1,7 @@
 //! The page faults that the shield never hears of, and copies that survive them.
 
+use core::sync::atomic::{AtomicU32, Ordering::SeqCst};
+
 use abi::{
     layout::{PAGE_SIZE, PROGRAM, page_floor},
     status,
@@ -16,7 +18,8 @@ use crate::{
         sealed::{self, Failure},
         space,
         tables::{
-            ACCESSED, DORMANT, FORKED, FRAME, NO_EXECUTE, OWNED, PRESENT, SEALED, Slot, WRITABLE,
+            ACCESSED, DIRTY, DORMANT, FORKED, FRAME, NO_EXECUTE, OWNED, PRESENT, SEALED, Slot,
+            WRITABLE,
         },
     },
     proxy,
@@ -94,6 +97,29 @@ impl Pages {
 
     pub(super) fn write(&mut self, address: u64, bytes: &[u8]) -> Result<(), u64> {
         self.copy(address, bytes.len(), Access::WRITE, bytes.as_ptr() as u64)
+    }
+
+    pub(super) fn exchange(&mut self, address: u64, old: u32, new: u32) -> Result<bool, u64> {
+        let is_shared = self
+            .areas
+            .get(&address)
+            .is_some_and(|area| area.is_shared());
+        if !is_shared || !address.is_multiple_of(4) || !self.mend(address, Access::WRITE) {
+            return Err(address);
+        }
+        let slot = self.lower.slot(page_floor(address));
+        slot.set(slot.get() | DIRTY);
+        // SAFETY: the word lies in a shared page's frame, which this process keeps alive.
+        let word = unsafe {
+            let page = frames::pointer(slot.get() & FRAME).cast::<u32>();
+            AtomicU32::from_ptr(page.add((address % PAGE_SIZE / 4) as usize))
+        };
+        Ok(word.compare_exchange(old, new, SeqCst, SeqCst).is_ok())
+    }
+
+    pub(super) fn has_frame(&self, page: u64) -> bool {
+        let entry = space::current().entry(page);
+        entry != 0 && entry & SEALED == 0
     }
 
     fn copy(&mut self, address: u64, length: usize, need: Access, own: u64) -> Result<(), u64> {

@@ -70,6 +70,27 @@ impl Source {
         Ok(source)
     }
 
+    /// A System V segment is as a file on a device of its own.
+    pub fn attach(id: u32, creator: u32, length: u64, write: bool) -> Result<Self, Errno> {
+        let view = proxy::with(|proxy| proxy.attach_view(id, length, write))?;
+        let name = Name {
+            owner: task::owner(),
+            device: u64::MAX,
+            inode: u64::from(creator) << 32 | u64::from(id),
+        };
+        let source = Self {
+            view: Cell::new(Some(view)),
+            offset: 0,
+            object: Object::open(Some(name), task::process()),
+            may_write: write,
+        };
+        if source.object.is_none() {
+            source.close_view();
+            return Err(Errno::ENOMEM);
+        }
+        Ok(source)
+    }
+
     pub fn grow(&self, length: u64) -> Result<(), Errno> {
         if self.object.is_some() && self.offset.saturating_add(length) > LOWER_HALF.end {
             return Err(Errno::ENOMEM);

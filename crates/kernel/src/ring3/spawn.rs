@@ -112,11 +112,11 @@ fn ending(exit: Exit) -> Ending {
 impl Ring3 {
     pub(super) fn fork_process(
         &mut self,
-        exit_signal: u8,
+        flags: u32,
         new_enclave: Option<u64>,
     ) -> Result<u32, Errno> {
         self.halt();
-        let id = pages::with(|pages| pages.fork(&mut self.core.window, exit_signal, new_enclave))?;
+        let id = pages::with(|pages| pages.fork(&mut self.core.window, flags, new_enclave))?;
         if id == 0 {
             self.forget_cores();
         }
@@ -143,10 +143,10 @@ impl Pages {
     fn fork(
         &mut self,
         window: &mut Window,
-        exit_signal: u8,
+        flags: u32,
         new_enclave: Option<u64>,
     ) -> Result<u32, Errno> {
-        let (line, id) = proxy::with(|proxy| proxy.fork(exit_signal))?;
+        let (line, id) = proxy::with(|proxy| proxy.fork(flags))?;
         new_enclave.inspect(|&number| enclave::found(number, line));
         // Until the child has them, only this list keeps the shares, so nothing may end this task.
         let mut pages = Vec::with_capacity(self.unseal_plain_pages());
@@ -212,11 +212,11 @@ impl Pages {
     }
 }
 
-pub fn vfork(exit_signal: u8, child: &mut dyn FnMut() -> Exit) -> Result<u32, Errno> {
+pub fn vfork(flags: u32, child: &mut dyn FnMut() -> Exit) -> Result<u32, Errno> {
     if !task::can_lend() {
         return Err(Errno::EAGAIN);
     }
-    let (line, id) = proxy::with(|proxy| proxy.fork(exit_signal))?;
+    let (line, id) = proxy::with(|proxy| proxy.fork(flags))?;
     pages::RESIDENT.lend(|| proxy::lend(line, || task::lend(line, &mut || ending(child()))));
     Ok(id)
 }

@@ -8,7 +8,7 @@ use core::{
 
 use abi::{
     calls::{Errno, Sysno},
-    layout::PROGRAM,
+    layout::{PAGE_SIZE, PROGRAM},
     vm::orders::Order,
 };
 use defence::{Reading, Tlb, Touch, Use};
@@ -80,6 +80,17 @@ impl Memory for Ring3 {
 
     fn copy_out(&mut self, address: u64, bytes: &[u8]) -> Result<(), u64> {
         pages::with(|pages| pages.write(address, bytes))
+    }
+
+    fn exchange_word(&mut self, address: u64, old: u32, new: u32) -> Result<bool, u64> {
+        pages::with(|pages| pages.exchange(address, old, new))
+    }
+
+    fn residence(&mut self, start: u64, found: &mut [u8]) -> Result<(), Errno> {
+        for (page, byte) in (start..).step_by(PAGE_SIZE as usize).zip(found) {
+            *byte = pages::with(|pages| pages.has_frame(page)).into();
+        }
+        Ok(())
     }
 
     fn create(&mut self, range: Range<u64>, access: Access, backing: Backing) -> Result<(), Errno> {
@@ -191,12 +202,15 @@ impl Signals for Ring3 {
 }
 
 impl Processes for Ring3 {
-    fn fork(&mut self, exit_signal: u8) -> Result<u32, Errno> {
-        self.fork_process(exit_signal, None)
+    /// The relay watches each proxy by the id that its parent was given.
+    const HAS_PID_NAMESPACES: bool = false;
+
+    fn fork(&mut self, flags: u32) -> Result<u32, Errno> {
+        self.fork_process(flags, None)
     }
 
-    fn vfork(exit_signal: u8, child: &mut dyn FnMut() -> Exit) -> Result<u32, Errno> {
-        spawn::vfork(exit_signal, child)
+    fn vfork(flags: u32, child: &mut dyn FnMut() -> Exit) -> Result<u32, Errno> {
+        spawn::vfork(flags, child)
     }
 
     fn exec(&mut self, arguments: &[Vec<u8>], environment: &[Vec<u8>]) -> Errno {

@@ -72,6 +72,15 @@ list! {
         threads_are_exact,
         processes_are_exact,
         replies_are_exact,
+        #[cfg_attr(not(linux_6_15), ignore = "needs Linux 6.15, to compare with")]
+        futexes_are_exact,
+        transfers_are_exact,
+        #[cfg_attr(not(linux_6_15), ignore = "needs Linux 6.15, to compare with")]
+        regions_are_exact,
+        #[cfg_attr(not(linux_6_15), ignore = "needs Linux 6.15, to compare with")]
+        plain_regions_are_exact,
+        #[cfg_attr(not(all(linux_6_15, landlock_scopes)), ignore = "needs Linux 6.15 with Landlock")]
+        sandboxes_are_exact,
         mappings_follow_their_files,
         plain_mappings_follow_their_files,
         mappings_run_out_with_an_error,

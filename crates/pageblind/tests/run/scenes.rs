@@ -12,8 +12,9 @@ use std::{
 use crate::support::{Folder, Launch, PAGEBLIND, Running, forbid, group, is_thorough, platform};
 
 const NOBODY: u32 = 65534;
-/// Linux counts a proxy's CPU time and locked memory, not its enclave's.
-const NOT_ON_KERNEL: [&str; 2] = [
+/// Linux counts a proxy's CPU time and locked memory, not its enclave's. Proxies share their ids.
+const NOT_ON_KERNEL: [&str; 3] = [
+    "a_child_is_the_first_of_its_namespace",
     "timers_interrupt_pure_loops",
     "memory_is_locked_or_the_call_fails",
 ];
@@ -62,6 +63,26 @@ pub fn processes_are_exact() {
 
 pub fn replies_are_exact() {
     play("replies", &[], |command| command);
+}
+
+pub fn futexes_are_exact() {
+    play("futexes", &[], |command| command);
+}
+
+pub fn transfers_are_exact() {
+    play("transfers", &[], |command| command);
+}
+
+pub fn regions_are_exact() {
+    play("regions", &[], |command| command);
+}
+
+pub fn sandboxes_are_exact() {
+    play("sandboxes", &[], |command| command);
+}
+
+pub fn plain_regions_are_exact() {
+    play("regions", &["--defence", "none"], |command| command);
 }
 
 pub fn mappings_follow_their_files() {

@@ -3,7 +3,10 @@
 use core::{ops::Range, sync::atomic::AtomicU64};
 
 use abi::{
-    calls::{Errno, Sysno},
+    calls::{
+        Errno, Sysno,
+        ipc::{SHM_RDONLY, SHM_REMAP},
+    },
     layout::{PAGE_SIZE, PROGRAM},
     trace,
 };
@@ -17,6 +20,8 @@ use crate::frames;
 /// Between the program's memory and the pager's frames.
 const SHARED_TRACE: u64 = sys::FRAMES.start - (2 << 30);
 const UNREAD_TRACE: u64 = sys::FRAMES.start - (1 << 30);
+/// Addresses without memory, whose lock counts against the limit.
+const CHARGE: Range<u64> = sys::FRAMES.start - (3 << 30)..SHARED_TRACE;
 
 /// The start and length of a range that is the program's, so that calls on it cannot harm the runtime.
 fn programs(range: &Range<u64>) -> Result<[u64; 2], Errno> {
@@ -25,6 +30,23 @@ fn programs(range: &Range<u64>) -> Result<[u64; 2], Errno> {
     inside
         .then(|| [range.start, range.end - range.start])
         .ok_or(Errno::EINVAL)
+}
+
+fn charge(bytes: u64) -> Result<(), Errno> {
+    let (start, room) = (CHARGE.start, CHARGE.end - CHARGE.start);
+    if bytes > room {
+        return Err(Errno::ENOMEM);
+    }
+    let flags = (sys::PRIVATE_ZEROS | MAP_FIXED).into();
+    // SAFETY: only this maps there, and nothing reads it.
+    unsafe {
+        sys::raw(Sysno::munmap, [start, room])?;
+        sys::raw(
+            Sysno::mmap,
+            [start, bytes, PROT_NONE.into(), flags, u64::MAX, 0],
+        )?;
+        sys::raw(Sysno::mlock2, [start, bytes, MLOCK_ONFAULT.into()]).map(drop)
+    }
 }
 
 impl Memory for Process {
@@ -47,12 +69,40 @@ impl Memory for Process {
         unsafe { copy::write(address, bytes) }
     }
 
+    fn exchange_word(&mut self, address: u64, old: u32, new: u32) -> Result<bool, u64> {
+        programs(&(address..address.saturating_add(4))).map_err(|_| address)?;
+        // SAFETY: the word is the program's.
+        unsafe { copy::exchange(address, old, new) }
+    }
+
+    fn residence(&mut self, start: u64, pages: &mut [u8]) -> Result<(), Errno> {
+        let words = [
+            start,
+            pages.len() as u64 * PAGE_SIZE,
+            sys::address_mut(pages),
+        ];
+        // SAFETY: it writes a byte for each page.
+        unsafe { sys::raw(Sysno::mincore, words) }.map(drop)
+    }
+
     fn create(&mut self, range: Range<u64>, access: Access, backing: Backing) -> Result<(), Errno> {
         self.seats.halt();
         let [start, length] = programs(&range)?;
-        let Backing::Plain { shared, file } = backing else {
-            self.private.set(range.clone(), Some(access));
-            return self.frames.create(range, access);
+        let (shared, file) = match backing {
+            Backing::Plain { shared, file } => (shared, file),
+            Backing::Hidden => {
+                self.private.set(range.clone(), Some(access));
+                return self.frames.create(range, access);
+            }
+            Backing::Segment { id, .. } => {
+                let flags = SHM_REMAP | if access.write { 0 } else { SHM_RDONLY };
+                self.frames.reprotect();
+                // SAFETY: the range is the program's, and as long as Linux has said the segment is.
+                unsafe { sys::raw(Sysno::shmat, [id.into(), start, flags.into()]) }?;
+                self.private.set(range.clone(), None);
+                self.frames.forget(range);
+                return Ok(());
+            }
         };
         let (source, (fd, offset)) = file.map_or((MAP_ANONYMOUS, (-1, 0)), |file| (0, file));
         let flags =
@@ -132,6 +182,7 @@ impl Memory for Process {
             Advice::Hint(hint) => (Sysno::madvise, hint),
             Advice::Lock => (Sysno::mlock, 0),
             Advice::Unlock => (Sysno::munlock, 0),
+            Advice::Charge(bytes) => return charge(bytes),
             Advice::LockAll => {
                 return sys::plain(
                     Sysno::mlockall,

@@ -266,9 +266,9 @@ impl Signals for Process {
 }
 
 impl Processes for Process {
-    fn fork(&mut self, exit_signal: u8) -> Result<u32, Errno> {
+    fn fork(&mut self, flags: u32) -> Result<u32, Errno> {
         self.seats.prepare_fork();
-        let pid = self.frames.fork(|| spawn::fork(exit_signal))?;
+        let pid = self.frames.fork(|| spawn::fork(flags))?;
         if pid == 0 {
             self.highway.forget_workers();
             self.seats.forget(&mut self.core);
@@ -277,9 +277,9 @@ impl Processes for Process {
         Ok(pid)
     }
 
-    fn vfork(exit_signal: u8, child: &mut dyn FnMut() -> Exit) -> Result<u32, Errno> {
+    fn vfork(flags: u32, child: &mut dyn FnMut() -> Exit) -> Result<u32, Errno> {
         // The child has shared the words at `%gs`, but not the registers.
-        spawn::vfork(exit_signal, child).inspect(|_| switch::forget_fs_base())
+        spawn::vfork(flags, child).inspect(|_| switch::forget_fs_base())
     }
 
     fn exec(&mut self, arguments: &[Vec<u8>], environment: &[Vec<u8>]) -> Errno {

@@ -33,6 +33,10 @@ impl Descriptors {
             },
             (S::socket | S::accept | S::accept4, _) => self.set(value, Kind::Stream),
             (S::epoll_create | S::epoll_create1, _) => self.set(value, Kind::OwnEvents),
+            (S::eventfd | S::eventfd2, _) => self.set(value, Kind::Counter),
+            (S::semget | S::semctl | S::shmget, _) => {
+                self.ipc.follow(call, [fd, second, third], value)
+            }
             _ => {}
         }
         Ok(())

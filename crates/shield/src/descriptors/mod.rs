@@ -2,6 +2,7 @@
 
 mod events;
 mod follow;
+mod ipc;
 
 use alloc::{collections::BTreeMap, sync::Arc, vec::Vec};
 use core::{ops::RangeInclusive, sync::atomic::AtomicU64};
@@ -12,6 +13,7 @@ use abi::{
     launch::FileId,
 };
 use events::EventData;
+use ipc::Ipc;
 use linux_raw_sys::general::{POLLNVAL, RLIMIT_NOFILE};
 use platform::Platform;
 use zerocopy::IntoBytes;
@@ -39,6 +41,8 @@ pub enum Kind {
     OwnFile(FileId),
     /// An `epoll` instance that only this process and its forks have.
     OwnEvents,
+    /// An `eventfd`.
+    Counter,
     /// `/proc/self/mem`
     OwnMemory,
     /// `/proc/self/task`, and the `comm` of a thread in it.
@@ -88,6 +92,7 @@ pub struct Descriptors {
     /// Private files that have lost a descriptor, and whether their last.
     pub released: Vec<(Handle, bool)>,
     pub event_data: EventData,
+    pub ipc: Ipc,
 }
 
 impl Descriptors {
@@ -103,6 +108,7 @@ impl Descriptors {
             has_made_up: false,
             released: Vec::new(),
             event_data: EventData::default(),
+            ipc: Ipc::default(),
         }
     }
 

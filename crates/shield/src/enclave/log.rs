@@ -109,7 +109,7 @@ impl Shape {
 
 impl<P: Platform> Agent<'_, P> {
     #[inline]
-    pub(super) fn log_call(&mut self, call: Sysno, args: &[u64; 6]) -> Result<()> {
+    pub fn log_call(&mut self, call: Sysno, args: &[u64; 6]) -> Result<()> {
         let Some(shape) = self.enclave.logging.shape(call, args[1]) else {
             return Ok(());
         };

@@ -12,7 +12,7 @@ use platform::{Access, Platform, Request};
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::{
-    Output, Place, Staged,
+    Header, Output, Place, Staged, ipc,
     message::{self, CONTROL_LENGTH, FLAGS},
 };
 use crate::{
@@ -85,7 +85,8 @@ impl Staged {
                     "another descriptor than the one asked for",
                 ));
             }
-            Reply::Zero => 0,
+            Reply::Zero | Reply::Again => 0,
+            Reply::Below(index) => u64::from(self.args[index] as u32).saturating_sub(1),
             Reply::CountOrSize if self.capacity == 0 => small,
             Reply::Received(flags) if self.args[flags] as u32 & MSG_TRUNC != 0 => small,
             // A Unix socket counts its urgent byte even where there is no room for it.
@@ -176,6 +177,8 @@ impl<P: Platform> Collector<'_, P> {
             Output::Control(place, room, header) => self.control(place, room, header),
             Output::Polls(place) => self.polls(place),
             Output::FdSet(place) => self.fd_set(place),
+            Output::Queued(place) => self.queued(place, value as usize),
+            Output::Counted(place, header, asked) => self.counted(place, header, asked),
         }
     }
 
@@ -186,11 +189,15 @@ impl<P: Platform> Collector<'_, P> {
         match (output, errno) {
             (Output::Timeout(_), E::EINTR | E::EBADF | E::EINVAL | E::EFAULT)
             | (Output::Polls(_), E::EINTR)
-            | (Output::Version(..), E::EINVAL)
+            | (Output::Version(..), E::EINVAL | E::E2BIG)
+            | (Output::Prefix(_), E::EOVERFLOW)
             | (Output::ChildInfo(_), E::EINTR | E::EBADF | E::EINVAL | E::ECHILD | E::EAGAIN) => {
                 self.output(output, 0)
             }
-            // The size that it would take.
+            // The size that it would take, or the flags that are unknown.
+            (&Output::Counted(place, header, _), E::EOVERFLOW | E::EBADR) => {
+                self.copy(place.field(header.reply_at, 8))
+            }
             (&Output::Sized { size, asked, .. }, E::ERANGE | E::EINVAL | E::ENOSPC) => {
                 self.copy_if_changed(size, asked)
             }
@@ -244,6 +251,22 @@ impl<P: Platform> Collector<'_, P> {
             Content::Events => self.check_events(place)?,
         }
         self.copy(place)
+    }
+
+    #[cold]
+    fn queued(&mut self, place: Place, length: usize) -> Result<()> {
+        let is_wanted = ipc::is_wanted(self.staged.args, self.request.value(place.at));
+        self.require(is_wanted, "a message of another type")?;
+        self.copy(place.cut(ipc::TYPE + length))
+    }
+
+    #[cold]
+    fn counted(&mut self, place: Place, header: &Header, asked: u32) -> Result<()> {
+        let given = self.request.value::<u32>(place.at + header.given_at);
+        let fits = given <= asked || asked == 0 && header.can_count;
+        self.require(fits, "more than there is room for")?;
+        self.copy(place.field(header.size, given.min(asked) as usize * header.item))?;
+        self.copy(place.field(header.reply_at, 8))
     }
 
     fn check_events(&mut self, place: Place) -> Result<()> {

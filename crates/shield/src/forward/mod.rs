@@ -4,7 +4,10 @@
 
 mod buffers;
 mod collect;
+mod headers;
+mod ipc;
 mod message;
+mod nested;
 mod sets;
 mod sizes;
 mod stage;
@@ -12,6 +15,7 @@ mod stage;
 use alloc::vec::Vec;
 
 use abi::calls::{Call, Content};
+use headers::Header;
 pub use message::{CONTROL_LENGTH, MESSAGE_SIZE, descriptors};
 use sizes::Form;
 
@@ -92,7 +96,7 @@ enum Output {
     Time(Place),
     Timeout(Place),
     ChildInfo(Place),
-    /// Of capabilities, with the one that was asked for.
+    /// Of capabilities, or a structure's size, with the one that was asked for.
     Version(Place, u32),
     FdPair(Place),
     /// A buffer, and the `socklen_t` that says how much of it counts and that was `asked`.
@@ -108,4 +112,8 @@ enum Output {
     Control(Place, usize, Place),
     Polls(Place),
     FdSet(Place),
+    /// A System V message, with its type.
+    Queued(Place),
+    /// A header and the items that follow it, with how many were asked for.
+    Counted(Place, &'static Header, u32),
 }

@@ -9,7 +9,7 @@ use crate::error::Result;
 
 pub const LARGEST_ADDRESS: u32 = 128;
 /// For a negative size, which a few protocols take for a large one.
-const AMPLE: usize = 4096;
+pub const AMPLE: usize = 4096;
 
 /// What the size means.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -26,6 +26,8 @@ pub enum Form {
     Words,
     /// It counts a filter's instructions. The reply is that of all.
     Instructions,
+    /// The reply is the bytes that were written, and never more than there was room for.
+    Exact,
 }
 
 impl Form {
@@ -64,6 +66,7 @@ impl Form {
     pub fn written(self, asked: u32, size: u32) -> Option<usize> {
         let (most, written) = match self {
             Self::Address | Self::Value => (asked.max(LARGEST_ADDRESS), size.min(asked)),
+            Self::Exact => (asked, size),
             Self::Question => (u32::MAX, size.min(asked)),
             Self::Listing => (u32::MAX, size.saturating_add(8).min(asked)),
             Self::Words => (u32::MAX, size.min(asked) / 4 * 4),
@@ -134,7 +137,7 @@ impl<P: Platform> Stager<'_, P> {
     }
 
     /// Room that Linux may try to overrun.
-    fn fenced(&mut self, address: u64, length: usize, need: Access) -> Result<Place> {
+    pub fn fenced(&mut self, address: u64, length: usize, need: Access) -> Result<Place> {
         let reach = self.space.extent(address, length as u64, need);
         self.lay_as_far_as(address, reach as usize, length + AMPLE)
     }

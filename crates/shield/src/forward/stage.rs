@@ -8,7 +8,7 @@ use linux_raw_sys::general::{
 use platform::{Access, Platform, Request};
 use zerocopy::IntoBytes;
 
-use super::{MOST_ITEM_BYTES, Output, Outputs, Place, Staged, UNREACHABLE};
+use super::{Header, MOST_ITEM_BYTES, Output, Outputs, Place, Staged, UNREACHABLE};
 use crate::{
     descriptors::Descriptors,
     error::{Result, ensure, recover},
@@ -137,6 +137,22 @@ impl<P: Platform> Stager<'_, P> {
             Arg::FdSet => return self.fd_set(address),
             Arg::Polls(count) => return self.polls(address, count),
             Arg::CapabilityHeader => return self.capability_header(address).map(Some),
+            Arg::SendQueued | Arg::ReceiveQueued => {
+                return self.queued(address, arg == Arg::SendQueued).map(Some);
+            }
+            Arg::SendSemaphores | Arg::ReceiveSemaphores => {
+                return self.semaphores(address, arg == Arg::SendSemaphores);
+            }
+            Arg::Extensible => return self.extensible(address),
+            Arg::Handle => return self.handle(address),
+            Arg::NewHandle => return self.counted(address, &Header::HANDLE),
+            Arg::Extents => return self.counted(address, &Header::EXTENTS),
+            Arg::Interfaces => return self.interfaces(address),
+            Arg::Ethtool => return self.ethtool(address),
+            Arg::Notice => return self.notice(address),
+            Arg::SendAttribute | Arg::ReceiveAttribute => {
+                return self.attribute(address, arg == Arg::SendAttribute);
+            }
             Arg::In(len) | Arg::InOut(len) => {
                 let Some(length) = self.length(len, Access::READ) else {
                     return Ok(None);

@@ -104,6 +104,8 @@ pub fn named(number: S, args: &[u64; 6]) -> Option<Named> {
         S::getxattr => (GetAttribute, path),
         S::lgetxattr => (GetAttribute, link),
         S::fgetxattr => (GetAttribute, fd),
+        S::getxattrat => (GetAttribute, at(1, int(2))),
+        S::listxattrat => (ListAttributes, at(1, int(2))),
         S::listxattr => (ListAttributes, path),
         S::llistxattr => (ListAttributes, link),
         S::flistxattr => (ListAttributes, fd),
@@ -144,6 +146,7 @@ pub fn named(number: S, args: &[u64; 6]) -> Option<Named> {
         S::setxattr | S::removexattr => (SetAttribute, path),
         S::lsetxattr | S::lremovexattr => (SetAttribute, link),
         S::fsetxattr | S::fremovexattr => (SetAttribute, fd),
+        S::setxattrat | S::removexattrat => (SetAttribute, at(1, int(2))),
         S::ioctl if int(1) == FS_IOC_SETFLAGS => (SetAttribute, fd),
         S::truncate => (Truncate(args[1] as i64), path),
         _ => return None,
@@ -155,13 +158,12 @@ pub fn named(number: S, args: &[u64; 6]) -> Option<Named> {
 mod tests {
     use abi::calls::{self, Arg};
 
-    use super::*;
+    use super::{super::refusals, *};
 
     #[test]
     fn no_forwarded_path_goes_unchecked() {
-        let refused = [S::openat2, S::chroot];
         let no_paths = [S::memfd_create, S::mq_open, S::mq_unlink];
-        for call in calls::all().filter(|call| !refused.contains(&call.number)) {
+        for call in calls::all().filter(|call| refusals::always(call.number).is_none()) {
             let has_text = |arg: &Arg| matches!(arg, Arg::Path | Arg::Text);
             if call.args.iter().any(has_text) && !no_paths.contains(&call.number) {
                 let decoded = named(call.number, &[1; 6]);

@@ -13,6 +13,7 @@ mod ports;
 mod private_descriptors;
 mod private_names;
 mod random;
+mod refusals;
 mod resolve;
 mod transfer;
 
@@ -116,14 +117,12 @@ impl<P: Platform> Checker<'_, P> {
                 served = Some((fd, kind.clone()));
             }
         }
+        refusals::always(number).map_or(Ok(()), Err)?;
+        self.check_reach(number, args)?;
         if let Some(call) = decode::named(number, args) {
             return self.named_call(call, args);
         }
         match (number, served) {
-            // Its flags change how a path is resolved. Callers fall back on `openat`.
-            (S::openat2, _) => Err(Errno::ENOSYS.into()),
-            // After these, a name would no longer mean what was checked.
-            (S::chroot | S::pidfd_getfd, _) => Err(Errno::EPERM.into()),
             (S::getcwd, _) => self.getcwd(*args),
             (S::sync | S::syncfs, _) => self.files.sync(self.space).map(|()| None),
             (S::socket | S::socketpair | S::listen, None) => {

@@ -229,7 +229,7 @@ impl<P: Platform> Shield<P> {
         let mut parent = None;
         let paused = (self.recording.clone(), self.space.trace.clone());
         let translations = self.code.counts.translated_on_demand;
-        let forked = P::vfork(child.exit_signal, &mut || {
+        let forked = P::vfork(child.linux_flags(), &mut || {
             let started = self.spawner().child_process(*child).and_then(|own| {
                 let own = Process {
                     borrows_memory: true,

@@ -8,7 +8,7 @@ mod patience;
 
 use alloc::boxed::Box;
 
-use abi::calls::{self, Blocks, Errno, Sysno};
+use abi::calls::{self, Blocks, Errno, Reply, Sysno};
 pub use patience::Route;
 use platform::{Outcome, Platform, Request};
 
@@ -124,6 +124,11 @@ impl<P: Platform> Sender<'_, P> {
         match result {
             // Only a signal that the program handles may show as an interruption.
             Some(_) if unhandled && can_wait => thread.restart(),
+            None | Some(Ok(_) | Err(Errno::EAGAIN | Errno::EINTR))
+                if staged.call.reply == Reply::Again =>
+            {
+                thread.restart()
+            }
             Some(result) => thread.finish(result),
             // An error of any other call must come as a reply, and so be checked.
             None if outcome == Outcome::Interrupted && can_wait => thread.interrupted = true,

@@ -12,7 +12,7 @@ use linux_raw_sys::general::{
 };
 use platform::Platform;
 
-use super::Spawner;
+use super::{Spawner, confinement::check_execution};
 use crate::descriptors::Output;
 use crate::{
     error::{Result, ensure, recover},
@@ -72,6 +72,15 @@ impl<P: Platform> Spawner<'_, P> {
             failure.error
         })?;
         let (fd, pinned) = (executable.program.source.fd, executable.pinned_path());
+        let mut allowed = Ok(());
+        if self.process.threads.has_landlock {
+            let loaded = [&executable.program]
+                .into_iter()
+                .chain(&executable.interpreter);
+            let loaded = loaded.map(|elf| (elf.source.fd, &[][..]));
+            allowed = (loaded.chain([(AT_FDCWD, &real[..])]))
+                .try_for_each(|(fd, path)| check_execution(&mut self.space.platform, fd, path));
+        }
         executable
             .interpreter
             .iter()
@@ -79,7 +88,7 @@ impl<P: Platform> Spawner<'_, P> {
         *self.exec_strings = [executable.arguments, environment];
         drop((executable.program, executable.interpreter));
 
-        let failure = self.start_runtime(fd, path, pinned);
+        let failure = allowed.and_then(|()| self.start_runtime(fd, path, pinned));
         file::close(&mut self.space.platform, fd);
         self.scheduler().masks_changed()?;
         failure
@@ -116,6 +125,7 @@ impl<P: Platform> Spawner<'_, P> {
         let outputs = kept
             .filter_map(|(fd, own)| Some((fd, own.output? == Output::Errors)))
             .collect();
+        let confinement = self.process.threads.current().confinement.clone();
         let handover = Handover {
             fd,
             path,
@@ -125,6 +135,8 @@ impl<P: Platform> Spawner<'_, P> {
             is_first: self.process.is_first,
             console: self.console.file,
             outputs,
+            filters: confinement.map(|own| own.sources()).unwrap_or_default(),
+            has_landlock: self.process.threads.has_landlock,
             inherited,
         };
         let launch = Launch {

@@ -4,6 +4,7 @@ use abi::calls::{Arg, Blocks, Call, Errno, Len, Reply, Sysno};
 use linux_raw_sys::general::*;
 use platform::Platform;
 
+use super::locks;
 use crate::{
     error::{Result, ensure},
     step::Step,
@@ -11,7 +12,7 @@ use crate::{
 };
 
 /// The futex's address crosses as it is: the host shares that memory.
-const SHARED_WAIT: Call = Call {
+pub const SHARED_WAIT: Call = Call {
     number: Sysno::futex,
     command: None,
     args: &[
@@ -25,7 +26,7 @@ const SHARED_WAIT: Call = Call {
     reply: Reply::Zero,
     blocks: Blocks::Maybe,
 };
-const SHARED_WAKE: Call = Call {
+pub const SHARED_WAKE: Call = Call {
     args: &[Arg::Int; 6],
     reply: Reply::Small,
     blocks: Blocks::Never,
@@ -37,6 +38,11 @@ pub fn futex<P: Platform>(s: &mut Scheduler<P>, args: [u64; 6]) -> Result<Step> 
     let (operation, value, last) = (operation as u32, value as u32, last as u32);
     let command = operation & !(FUTEX_PRIVATE_FLAG | FUTEX_CLOCK_REALTIME);
     ensure(address % 4 == 0, Errno::EINVAL)?;
+    let is_shared = operation & FUTEX_PRIVATE_FLAG == 0 && s.is_shared(address);
+    if matches!(command, FUTEX_LOCK_PI..=FUTEX_TRYLOCK_PI | FUTEX_WAIT_REQUEUE_PI..=FUTEX_LOCK_PI2)
+    {
+        return locks::futex(s, command, is_shared, args);
+    }
     let waits = matches!(command, FUTEX_WAIT | FUTEX_WAIT_BITSET);
     let bits = if matches!(command, FUTEX_WAIT_BITSET | FUTEX_WAKE_BITSET) {
         last
@@ -45,7 +51,7 @@ pub fn futex<P: Platform>(s: &mut Scheduler<P>, args: [u64; 6]) -> Result<Step> 
     };
     ensure(bits != 0, Errno::EINVAL)?;
 
-    if operation & FUTEX_PRIVATE_FLAG == 0 && s.is_shared(address) {
+    if is_shared {
         let args = [
             address,
             operation.into(),
@@ -71,11 +77,10 @@ pub fn futex<P: Platform>(s: &mut Scheduler<P>, args: [u64; 6]) -> Result<Step> 
             };
             let deadline = s.deadline(timeout, (command == FUTEX_WAIT_BITSET).then_some(clock))?;
             ensure(s.space.get::<u32>(address)? == value, Errno::EAGAIN)?;
-            s.threads.futex_turns += 1;
             let wait = Wait::Futex {
                 address,
                 bits,
-                turn: s.threads.futex_turns,
+                turn: s.next_turn(),
             };
             s.threads.current().state = State::Waiting(wait, deadline);
             return Ok(Step::Handled);

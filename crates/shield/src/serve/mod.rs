@@ -1,17 +1,24 @@
 //! The system calls that are served inside, wholly or in part.
 
+mod aio;
+mod barriers;
+mod confinement;
 mod credentials;
 mod descriptors;
 mod exec;
 mod futex;
+mod futex2;
+mod locks;
 mod memory;
 mod own_memory;
 mod proc;
+pub mod seccomp;
 mod settings;
 mod signals;
 mod spawn;
 mod thread_files;
 mod threads;
+mod transfers;
 
 use abi::calls::{Errno, Sysno};
 pub use credentials::{change as change_credentials, is_change as changes_credentials};
@@ -27,6 +34,14 @@ use crate::{
     step::Step,
     threads::Scheduler,
 };
+
+/// Makes calls for the current thread. Each passes the log and the guard, as its own would.
+pub trait Caller<P> {
+    fn sender(&mut self) -> Sender<'_, P>;
+    fn plan(&mut self, number: Sysno, args: [u64; 6]) -> Result<Step>;
+    /// For a call that does not wait for another thread.
+    fn make(&mut self, number: Sysno, args: [u64; 6]) -> Result<u64>;
+}
 
 /// Lists each call once, for the dispatch and for the compatibility page.
 macro_rules! served {
@@ -70,10 +85,16 @@ served! { |number, a|
         mmap => s.mmap(a), "Shared mappings are not hidden. No huge pages.";
         munmap => s.change(number, a, Mapper::munmap), "";
         mprotect => s.change(number, a, Mapper::mprotect), "";
-        mremap => s.change(number, a, Mapper::mremap), "No `MREMAP_DONTUNMAP`, and no copy of a shared mapping.";
+        mremap => s.change(number, a, Mapper::mremap), "No `MREMAP_DONTUNMAP`, no copy of a shared mapping, and no range with a guard region.";
         madvise => s.change(number, a, Mapper::madvise), "Huge pages, merging and paging out are refused. Hidden memory has no read-ahead to tune.";
         msync => s.change(number, a, Mapper::msync), "";
-        mlock => s.mlock(a[0], a[1], 0), "A hidden page may move to any frame, so it locks all memory, or fails.";
+        mincore => s.mincore(a), "A first touch may bring in a whole chunk. A file's page counts once the program has read it in.";
+        mseal => s.mseal(a), "";
+        shmat => s.shmat(a), "As a shared mapping of a file: not hidden. No `SHM_REMAP` or `SHM_EXEC` under a manifest or with private folders.";
+        shmdt => s.shmdt(a[0]), "";
+        io_setup => aio::setup(s, a), "The id points to no ring.";
+        io_destroy => aio::destroy(s, a[0]), "";
+        mlock => s.mlock(a[0], a[1], 0), "A hidden page may move to any frame, so it locks all memory. Where the limit forbids that, it works only on a machine without swap.";
         mlock2 => s.mlock(a[0], a[1], a[2] as u32), "As `mlock`.";
         munlock => s.munlock(a), "Hidden memory is unlocked when the last lock goes.";
         mlockall => s.mlockall(a), "Later mappings are locked too, as they are first touched.";
@@ -96,28 +117,40 @@ served! { |number, a|
         signalfd4 => signals::signalfd(s, number, a), "As `signalfd`.";
         exit => threads::exit_thread(s, a[0]), "";
         exit_group => threads::exit_group(a[0]), "";
-        futex => futex::futex(s, a), "No priority inheritance. Between processes, only wait and wake.";
+        futex => futex::futex(s, a), "Between processes, no requeueing or `FUTEX_WAKE_OP`, and a lock's waiters get it in any order. A lock's owner needs no boost, since all threads take turns.";
+        futex_wait => futex2::wait(s, a), "As `futex`. No flags for NUMA.";
+        futex_wake => futex2::wake(s, a), "As `futex_wait`.";
+        futex_requeue => futex2::requeue(s, a), "As `futex_wait`.";
+        futex_waitv => futex2::wait_for_any(s, a), "A futex that processes share must be alone in the list, or on `process` among its like.";
+        io_getevents | io_pgetevents => aio::get_events(s, number, a), "";
+        io_cancel => aio::cancel(s, a), "It finds every request done.";
+        process_vm_readv | process_vm_writev => transfers::between(s, number, a), "Within this process only.";
+        seccomp => seccomp::seccomp(s, a), "See [below](#a-program-that-confines-itself).";
         gettid => threads::gettid(s), "Threads after the first have ids that only this process knows.";
         set_tid_address => threads::set_tid_address(s, a[0]), "";
         sched_yield => threads::yield_now(s), "";
         personality => threads::personality(a), "No flags that change the address space.";
-        membarrier => threads::membarrier(s, a), "Private barriers only.";
+        membarrier => barriers::membarrier(s, a), "No commands for `rseq`.";
         set_robust_list => threads::set_robust_list(s, a), "A process that `SIGKILL` ends releases no mutex.";
         get_robust_list => threads::get_robust_list(s, a), "Of this process only.";
         nanosleep => threads::nanosleep(s, a), "";
         clock_nanosleep => threads::clock_nanosleep(s, a), "No CPU clocks. Setting the clock does not move a sleep's end.";
         arch_prctl => threads::arch_prctl(s, a), "The `%fs` base only: `%gs` is pageblind's.";
-        prctl => threads::prctl(s, a), "Thread names are kept inside.";
+        prctl => threads::prctl(s, a), "Thread names and `seccomp` filters are kept inside.";
         sendmmsg => messages::first(s, Sysno::sendmsg, a), "It waits for the first message only.";
         recvmmsg => messages::first(s, Sysno::recvmsg, a), "It waits for the first message only, as with `MSG_WAITFORONE`.";
     }
     Processes, processes(s: &mut Spawner<P>) {
-        clone => s.clone_plain(a), "Threads, `fork` and `vfork`. No namespaces.";
-        clone3 => s.clone3(a), "As `clone`.";
+        clone => s.clone_plain(a), "Only a thread shares descriptors or handlers, and only a thread or a `vfork` child shares memory. `CLONE_VFORK` needs `CLONE_VM`.";
+        clone3 => s.clone3(a), "As `clone`. No chosen ids, control group or time namespace.";
         execve => s.execve(a), "Set-user-ID bits and file capabilities have no effect.";
         execveat => s.execveat(a), "As `execve`.";
         fork => s.fork_plain(false), "";
         vfork => s.fork_plain(true), "The parent's other threads wait too.";
+    }
+    Compound, compound(s: &mut impl Caller<P>) {
+        io_submit => aio::submit(s, a), "Each request is done before the call returns. None waits for a pipe or a socket. No `IOCB_CMD_POLL`.";
+        vmsplice => transfers::vmsplice(s, a), "It copies.";
     }
     Partly, partly(s: &mut Sender<P>, layout: &Layout, files: &Files, cores: Option<usize>) {
         getrandom => threads::getrandom(s, a), "From the CPU, not the host.";
@@ -131,6 +164,9 @@ served! { |number, a|
         readlink => proc::readlink(s, number, 0, a), "`/proc/self/exe` names the program.";
         readlinkat => proc::readlink(s, number, 1, a), "`/proc/self/exe` names the program.";
         sched_setaffinity | setpriority | sched_setscheduler | sched_setparam => settings::set(s, number, a), "Each thread has its own. Linux gets what the most favoured needs.";
+        sched_setattr => settings::set_attributes(s, a), "As `sched_setscheduler`. With threads, no deadlines and no flag but `SCHED_FLAG_RESET_ON_FORK`.";
+        unshare | setns => confinement::enter(s, number, a), "Only in a process with one thread. A user namespace needs one that never had another.";
+        landlock_restrict_self => confinement::restrict(s, a), "It restricts all threads.";
         sched_getaffinity | getpriority | sched_getscheduler | sched_getparam | sched_getattr => settings::get(s, cores, number, a), "";
         getcpu => settings::getcpu(s, cores, a), "One of the thread's own CPUs.";
         clock_gettime => settings::clock_gettime(s, a), "Threads share the process's CPU time by their instructions.";
@@ -175,6 +211,7 @@ pub fn needs_first_core(number: Sysno, args: &[u64; 6], has_signalfd: bool) -> b
             true
         }
         S::sched_setaffinity | S::setpriority | S::sched_setscheduler | S::sched_setparam => true,
+        S::seccomp | S::unshare | S::setns | S::landlock_restrict_self | S::sched_setattr => true,
         S::ioprio_set | S::ioprio_get | S::timer_create | S::pause => true,
         S::kill | S::rt_sigqueueinfo | S::rt_sigpending | S::signalfd | S::signalfd4 => true,
         _ => false,

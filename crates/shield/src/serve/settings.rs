@@ -8,7 +8,7 @@ use platform::Platform;
 use zerocopy::IntoBytes;
 
 use crate::{
-    error::{Result, ensure},
+    error::{Result, ensure, recover},
     own::{self, NANOSECONDS, Own, file},
     send::Sender,
     step::Step,
@@ -102,6 +102,40 @@ pub fn set<P: Platform>(s: &mut Sender<P>, number: S, args: [u64; 6]) -> Result<
         s.renew_helpers();
     }
     Ok(Step::Return(0))
+}
+
+/// `sched_setattr`, as the two older calls that do its job.
+pub fn set_attributes<P: Platform>(s: &mut Sender<P>, args: [u64; 6]) -> Result<Step> {
+    const FIRST_SIZE: u32 = 48;
+    const PRIORITY_AT: u64 = 20;
+    let [task, address, flags, ..] = args;
+    let has_own = s.threads.list.len() > 1 || s.threads.on_linux.is_some();
+    let given = recover(s.space.get::<[u32; 12]>(address))?.ok();
+    let is_sound =
+        |[size, ..]: &[u32; 12]| matches!(*size, 0 | FIRST_SIZE..=4096) && flags as u32 == 0;
+    let given = given.filter(|given| has_own && is_sound(given));
+    let Some([_, policy, low, high, nice, ..]) =
+        given.filter(|_| subject(s, S::sched_setattr, args).is_some())
+    else {
+        return Ok(Step::Forward(S::sched_setattr, args));
+    };
+    let is_known = low & !SCHED_FLAG_RESET_ON_FORK == 0 && high == 0;
+    ensure(is_known && policy < SCHED_RESET_ON_FORK, Errno::EINVAL)?;
+    let marked = policy | (low * SCHED_RESET_ON_FORK);
+    set(
+        s,
+        S::sched_setscheduler,
+        [task, marked.into(), address + PRIORITY_AT, 0, 0, 0],
+    )?;
+    if !matches!(policy, SCHED_NORMAL | SCHED_BATCH) {
+        return Ok(Step::Return(0));
+    }
+    let nice = set(
+        s,
+        S::setpriority,
+        [PRIO_PROCESS.into(), task, nice.into(), 0, 0, 0],
+    );
+    Ok(recover(nice)?.map_err(|_| Errno::EPERM)?)
 }
 
 pub fn getcpu<P: Platform>(s: &mut Sender<P>, most: Option<usize>, args: [u64; 6]) -> Result<Step> {

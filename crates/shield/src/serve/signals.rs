@@ -109,7 +109,7 @@ pub fn sigtimedwait<P: Platform>(
 }
 
 /// The current thread has begun to wait for signals that may be there already.
-fn offer_pending<P: Platform>(s: &mut Scheduler<P>) -> Result<Step> {
+pub fn offer_pending<P: Platform>(s: &mut Scheduler<P>) -> Result<Step> {
     while let thread = s.threads.current()
         && !thread.is_runnable()
         && let Some(info) = thread.pending.take(!thread.blocked())

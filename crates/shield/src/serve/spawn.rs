@@ -22,7 +22,7 @@ use crate::{
     code::Code,
     error::{Result, ensure, recover},
     guard::Checker,
-    identity::Identity,
+    identity::{Identity, NAMESPACES},
     memory::Space,
     own::{self, Console},
     private::Files,
@@ -46,6 +46,10 @@ const EXTRAS: u32 = CLONE_SETTLS
     | CLONE_CHILD_SETTID
     | CLONE_CHILD_CLEARTID
     | CLONE_SYSVSEM
+    | CLONE_IO
+    | CLONE_PARENT
+    | CLONE_PTRACE
+    | CLONE_UNTRACED
     | CLONE_DETACHED;
 
 /// A new process or program gets a part of everything.
@@ -104,7 +108,7 @@ impl<P: Platform> Spawner<'_, P> {
             child_id,
             pidfd: parent_id,
             tls,
-            enclave: None,
+            ..Child::default()
         })
     }
 
@@ -131,8 +135,15 @@ impl<P: Platform> Spawner<'_, P> {
             chosen_ids,
             _,
         ] = fields;
+        let clears_handlers = flags & CLONE_CLEAR_SIGHAND != 0;
+        let is_sibling = flags as u32 & (CLONE_THREAD | CLONE_PARENT) != 0;
+        ensure(
+            !clears_handlers || flags as u32 & CLONE_SIGHAND == 0,
+            Errno::EINVAL,
+        )?;
+        ensure(!is_sibling || exit_signal == 0, Errno::EINVAL)?;
         // Callers take ENOSYS as the sign to fall back on plain `clone`.
-        let flags = u32::try_from(flags)
+        let flags = u32::try_from(flags & !CLONE_CLEAR_SIGHAND)
             .ok()
             .filter(|_| chosen_ids == 0)
             .ok_or(Errno::ENOSYS)?;
@@ -140,6 +151,7 @@ impl<P: Platform> Spawner<'_, P> {
         self.spawn(Child {
             flags,
             exit_signal,
+            clears_handlers,
             stack: stack.wrapping_add(stack_size),
             pidfd,
             parent_id,
@@ -174,12 +186,19 @@ impl<P: Platform> Spawner<'_, P> {
             self.try_pidfd(&child)?;
         }
         if !child.asks(CLONE_THREAD) {
+            // The guard would lose track of what names mean, and a monitor would get a child.
+            let escapes = child.asks(NAMESPACES | CLONE_FS | CLONE_PARENT);
+            ensure(!escapes || !self.process.guard.is_active(), Errno::EPERM)?;
+            ensure(
+                P::HAS_PID_NAMESPACES || !child.asks(CLONE_NEWPID),
+                Errno::EINVAL,
+            )?;
             self.process.descriptors.share(self.space)?;
         }
         let id = match child.flags & !EXTRAS {
             THREAD => self.spawn_thread(child)?,
-            VFORK => return Ok(Step::Lend(child.into())),
-            0 => self.fork(child)?,
+            own if own & !Child::FOR_LINUX == VFORK => return Ok(Step::Lend(child.into())),
+            own if own & !Child::FOR_LINUX == 0 => self.fork(child)?,
             _ => return Err(Errno::EINVAL.into()),
         };
         self.announce(&child, id).map(Step::Return)
@@ -261,7 +280,7 @@ impl<P: Platform> Spawner<'_, P> {
         let insecure_seed = self.random.next_insecure_seed();
         let forked = match child.enclave {
             Some(token) => self.space.platform.fork_enclave(token),
-            None => self.space.platform.fork(child.exit_signal),
+            None => self.space.platform.fork(child.linux_flags()),
         };
         if forked == Ok(0) {
             *self.random = Random::new(insecure_seed);
@@ -317,12 +336,17 @@ impl<P: Platform> Spawner<'_, P> {
         _ = recover(threads.bequeath_settings(&mut self.space.platform))?;
         let mut signals = threads.signals.clone();
         (signals.pending, signals.timer_threads) = Default::default();
+        if child.clears_handlers {
+            signals.clear_handlers(&mut self.space.platform);
+        }
         let identity = Identity::new(pid, threads.identity.executable.clone());
         let mut process = Process::new(
             Threads::new(identity, thread, signals),
             descriptors.for_child(),
             guard.clone(),
         );
+        process.threads.barriers = threads.barriers;
+        process.threads.has_landlock = threads.has_landlock;
         if self.launch.stats_every.is_some() {
             process.inherited_counts = self.reporter().counts_with_ancestors();
         }
@@ -340,6 +364,7 @@ impl<P: Platform> Spawner<'_, P> {
         );
         thread.alternate_stack = parent.alternate_stack;
         thread.settings = parent.settings.clone();
+        thread.confinement = parent.confinement.clone();
         thread.cpu.gpr[RAX] = 0;
         if child.stack != 0 {
             thread.cpu.gpr[RSP] = child.stack;

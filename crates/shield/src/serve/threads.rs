@@ -8,6 +8,7 @@ use linux_raw_sys::{general::*, prctl};
 use platform::{Exit, Platform};
 use rand_core::Rng;
 
+use super::seccomp;
 use crate::{
     error::{Error, Result, ensure, recover},
     own::{self, Own},
@@ -25,25 +26,6 @@ pub fn exit_group(status: u64) -> Result<()> {
     Err(Error::exit(Exit::Status(status as u8)))
 }
 
-/// A core that has halted has finished its stores.
-pub fn membarrier<P: Platform>(
-    s: &mut Scheduler<P>,
-    [command, flags, ..]: [u64; 6],
-) -> Result<u64> {
-    const PRIVATE_COMMANDS: u32 = 0b111_1000;
-    let command = command as u32;
-    ensure(
-        flags as u32 == 0 && command & !PRIVATE_COMMANDS == 0 && command.count_ones() <= 1,
-        Errno::EINVAL,
-    )?;
-    s.space.platform.halt_others();
-    Ok(if command == 0 {
-        PRIVATE_COMMANDS.into()
-    } else {
-        0
-    })
-}
-
 pub fn exit_thread<P: Platform>(s: &mut Scheduler<P>, status: u64) -> Result<Step> {
     if s.threads.living().count() == 1 {
         exit_group(status)?;
@@ -52,6 +34,7 @@ pub fn exit_thread<P: Platform>(s: &mut Scheduler<P>, status: u64) -> Result<Ste
     let thread = s.threads.current();
     thread.state = State::Exited;
     let (id, address) = (thread.id, thread.clear_id);
+    _ = recover(s.bequeath_locks(id))?;
     s.threads.ended_work += core::mem::take(&mut s.threads.current().work);
     s.threads.identity.remove_thread(id);
     if address != 0 && recover(s.space.put(address, 0_u32))?.is_ok() {
@@ -140,6 +123,8 @@ pub fn prctl<P: Platform>(s: &mut Scheduler<P>, args: [u64; 6]) -> Result<Step> 
     let thread = s.threads.current();
     match args[0] as u32 {
         prctl::PR_GET_NAME => s.space.put(args[1], thread.name)?,
+        prctl::PR_GET_SECCOMP if thread.confinement.is_some() => return Ok(Step::Return(2)),
+        prctl::PR_SET_SECCOMP => return seccomp::set_mode(s, args).map(Step::Return),
         prctl::PR_SET_NAME => {
             thread.name = thread::name(&s.space.string(args[1], 15)?);
             if thread.id == pid {

@@ -137,13 +137,14 @@ impl<P: Platform> Scheduler<'_, P> {
 
     /// Gives the current thread a fault of its own, which cannot be blocked or ignored.
     pub fn force(&mut self, trap: Trap) -> Result<()> {
+        self.force_with(SignalInfo::new(trap.signal, trap.code, trap.address), trap)
+    }
+
+    pub fn force_with(&mut self, info: SignalInfo, trap: Trap) -> Result<()> {
         match self.threads.signals.effect(trap.signal) {
-            Effect::Handle(action) if self.threads.current().mask & bit(trap.signal) == 0 => self
-                .enter_handler(
-                    action,
-                    SignalInfo::new(trap.signal, trap.code, trap.address),
-                    trap,
-                ),
+            Effect::Handle(action) if self.threads.current().mask & bit(trap.signal) == 0 => {
+                self.enter_handler(action, info, trap)
+            }
             _ => Err(Error::exit(Exit::Signal(trap.signal))),
         }
     }
@@ -247,7 +248,17 @@ impl<P: Platform> Scheduler<'_, P> {
                 *cancelled = true;
                 self.space.platform.cancel(thread.id);
             }
-            State::Waiting(Wait::Futex { .. }, None) => {
+            State::Waiting(
+                Wait::Lock {
+                    was_moved: true, ..
+                },
+                _,
+            ) => thread.finish(Err(Errno::EAGAIN)),
+            State::Waiting(Wait::Lock { .. } | Wait::Move { .. }, _) => thread.restart(),
+            &mut State::Waiting(Wait::Events(reader), _) if reader.taken > 0 => {
+                thread.finish(Ok(reader.taken.into()))
+            }
+            State::Waiting(Wait::Futex { .. }, None) | State::Waiting(Wait::Futexes { .. }, _) => {
                 (thread.state, thread.interrupted) = (State::Runnable, true)
             }
             &mut State::Waiting(Wait::Sleep { left }, Some(deadline)) if left != 0 => {

@@ -7,7 +7,7 @@ use linux_raw_sys::general::*;
 use platform::Platform;
 use space::Placement;
 
-use super::{Scheduler, State, Wait};
+use super::{Scheduler, State, Thread, Wait};
 use crate::{error::Result, own};
 
 const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
@@ -60,9 +60,16 @@ impl<P: Platform> Scheduler<'_, P> {
             .is_some_and(|area| area.placement == Placement::Shared)
     }
 
-    /// The first `most` threads that wait at `address`, in the order they came.
-    fn waiters(&self, address: u64, wanted: u32, most: usize) -> Vec<usize> {
-        let turn = |(index, state): (usize, &State)| match *state {
+    /// The place in line of a thread that begins to wait.
+    pub fn next_turn(&mut self) -> u64 {
+        self.threads.futex_turns += 1;
+        self.threads.futex_turns
+    }
+
+    /// The first `most` threads that wait at `address`, in the order they came. Each comes with
+    /// which of its futexes that is.
+    fn waiters(&self, address: u64, wanted: u32, most: usize) -> Vec<(u64, usize, usize)> {
+        let turn = |(index, thread): (usize, &Thread)| match thread.state {
             State::Waiting(
                 Wait::Futex {
                     address: own,
@@ -70,29 +77,23 @@ impl<P: Platform> Scheduler<'_, P> {
                     turn,
                 },
                 _,
-            ) if own == address && bits & wanted != 0 => Some((turn, index)),
+            ) if own == address && bits & wanted != 0 => Some((turn, index, 0)),
+            State::Waiting(Wait::Futexes { turn }, _) => {
+                let which = thread.futexes.iter().position(|&own| own == address)?;
+                Some((turn, index, which))
+            }
             _ => None,
         };
-        let mut waiters: Vec<_> = self
-            .threads
-            .list
-            .iter()
-            .map(|thread| &thread.state)
-            .enumerate()
-            .filter_map(turn)
-            .collect();
+        let mut waiters = Vec::from_iter(self.threads.list.iter().enumerate().filter_map(turn));
         waiters.sort_unstable();
+        waiters.truncate(most);
         waiters
-            .into_iter()
-            .take(most)
-            .map(|(_, index)| index)
-            .collect()
     }
 
     pub fn wake(&mut self, address: u64, bits: u32, most: usize) -> usize {
         let waiters = self.waiters(address, bits, most);
-        for &index in &waiters {
-            self.threads.list[index].finish(Ok(0));
+        for &(_, index, which) in &waiters {
+            self.threads.list[index].finish(Ok(which as u64));
         }
         // On one core, a thread that takes its lock again at once would starve the waiter. So the
         // waker gives way one time in eight, at no fixed beat that a loop could fall in with.
@@ -107,11 +108,11 @@ impl<P: Platform> Scheduler<'_, P> {
 
     pub fn requeue(&mut self, from: u64, to: u64, most: usize) -> usize {
         let waiters = self.waiters(from, u32::MAX, most);
-        for &index in &waiters {
-            if let State::Waiting(Wait::Futex { address, .. }, _) =
-                &mut self.threads.list[index].state
-            {
-                *address = to;
+        for &(_, index, which) in &waiters {
+            let thread = &mut self.threads.list[index];
+            match &mut thread.state {
+                State::Waiting(Wait::Futex { address, .. }, _) => *address = to,
+                _ => thread.futexes[which] = to,
             }
         }
         waiters.len()

@@ -2,7 +2,9 @@
 
 mod coherence;
 mod deliver;
+mod events;
 mod futex;
+mod locks;
 mod position;
 mod schedule;
 mod settings;
@@ -10,9 +12,10 @@ pub mod signal;
 pub mod thread;
 mod time;
 
-use alloc::{vec, vec::Vec};
+use alloc::{collections::BTreeMap, vec, vec::Vec};
 
 pub use coherence::{CALL_ALLOWANCE, WAIT_ALLOWANCE};
+pub use events::{Context, Reader};
 pub use settings::{Cpus, Settings};
 use signal::Signals;
 pub use thread::{Away, Position, State, Thread, Wait};
@@ -25,6 +28,11 @@ pub struct Threads {
     pub list: Vec<Thread>,
     pub signals: Signals,
     pub futex_turns: u64,
+    /// Those of `io_setup`, by their ids.
+    pub contexts: BTreeMap<u64, Context>,
+    /// The commands of `membarrier` that have registered it.
+    pub barriers: u32,
+    pub has_landlock: bool,
     /// When the runtime has a report to write, whatever the threads do.
     pub due: Option<u64>,
     /// The host has refused some of the workers that the threads could need.
@@ -65,6 +73,9 @@ impl Threads {
             list: vec![thread],
             signals,
             futex_turns: 0,
+            contexts: BTreeMap::new(),
+            barriers: 0,
+            has_landlock: false,
             due: None,
             lacks_workers: false,
             most_cores: 1,

@@ -108,7 +108,11 @@ impl<P: Platform> Scheduler<'_, P> {
             }
             masks_changed |= matches!(wait, Wait::Signal { .. });
             let result = match wait {
-                Wait::Futex { .. } => Err(Errno::ETIMEDOUT),
+                Wait::Futex { .. }
+                | Wait::Futexes { .. }
+                | Wait::Lock { .. }
+                | Wait::Move { .. } => Err(Errno::ETIMEDOUT),
+                Wait::Events(reader) => Ok(reader.taken.into()),
                 Wait::Signal { .. } => Err(Errno::EAGAIN),
                 Wait::Sleep { .. } | Wait::Pause => Ok(0),
                 Wait::Order => {

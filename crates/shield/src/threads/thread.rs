@@ -1,6 +1,6 @@
 //! A thread of the program.
 
-use alloc::{boxed::Box, sync::Arc};
+use alloc::{boxed::Box, sync::Arc, vec::Vec};
 
 use abi::{calls::Errno, context::slot};
 use platform::cpu::{Cpu, RAX, RCX};
@@ -9,10 +9,10 @@ use rewrite::Entrance;
 use spin::Mutex;
 
 use super::{
-    Settings,
+    Reader, Settings,
     signal::{Queue, frame::AlternateStack},
 };
-use crate::forward::Staged;
+use crate::{filter::Confinement, forward::Staged};
 
 const SYSCALL_LENGTH: u64 = 2;
 
@@ -34,6 +34,9 @@ pub struct Thread {
     /// A futex to clear and wake when the thread ends.
     pub clear_id: u64,
     pub robust_list: u64,
+    /// The addresses of a [`Wait::Futexes`].
+    pub futexes: Vec<u64>,
+    pub confinement: Option<Confinement>,
 
     /// The core whose turn it has.
     pub core: Option<usize>,
@@ -88,6 +91,18 @@ pub enum State {
 pub enum Wait {
     /// `turn` orders the waiters of one futex.
     Futex { address: u64, bits: u32, turn: u64 },
+    /// For any of the thread's `futexes`.
+    Futexes { turn: u64 },
+    /// To be handed a futex with priority inheritance.
+    Lock {
+        address: u64,
+        turn: u64,
+        was_moved: bool,
+    },
+    /// To be moved from a futex to such a `lock`.
+    Move { address: u64, turn: u64, lock: u64 },
+    /// For asynchronous transfers.
+    Events(Reader),
     /// With the address for the time that is left.
     Sleep { left: u64 },
     /// For any signal that runs a handler.
@@ -123,6 +138,8 @@ impl Thread {
             name,
             clear_id: 0,
             robust_list: 0,
+            futexes: Vec::new(),
+            confinement: None,
             core: None,
             needs_first_core: false,
             away: None,

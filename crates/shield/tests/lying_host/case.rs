@@ -17,6 +17,8 @@ pub const SECRET: u8 = 0x5e;
 /// Each argument has this much room, and its inner parts lie in there too.
 const ROOM: u64 = 0x1000;
 pub const CONTROL_SIZE: u64 = 32;
+const LINK_QUESTION: u32 = 0xa;
+const SIGEV_THREAD: u64 = 2;
 const CAPABILITY_VERSION: u32 = 0x2008_0522;
 
 pub struct Case {
@@ -45,6 +47,12 @@ impl Case {
         };
         for (index, &arg) in call.args.iter().enumerate() {
             case.args[index] = case.argument(arg, DATA.start + ROOM * (1 + index as u64));
+        }
+        if case
+            .has(|arg| matches!(arg, Arg::SendAttribute | Arg::ReceiveAttribute))
+            .is_some()
+        {
+            case.args[5] = 16;
         }
         if let Some(command) = call.command {
             case.args[command.index] = command.value.into();
@@ -76,6 +84,42 @@ impl Case {
                 self.output(at + 8 * index + 6, 2);
             }),
             Arg::Gather(_) | Arg::Scatter(_) => self.vector(at, buffer, arg == Arg::Gather(2)),
+            Arg::SendQueued => self.input(at, &[1; 8 + N as usize]),
+            Arg::ReceiveQueued => self.output(at, 8 + N as usize),
+            Arg::SendSemaphores => self.input(at, &[1; 2 * N as usize]),
+            Arg::ReceiveSemaphores => self.output(at, 2 * N as usize),
+            Arg::Extensible => self.input(at, [16_u64, 1].as_bytes()),
+            Arg::Handle => self.input(at, [N, 1].as_bytes()),
+            Arg::NewHandle => {
+                self.input(at, (N as u32).as_bytes());
+                self.output(at, 8 + N as usize);
+            }
+            Arg::Extents => {
+                self.input(at, [0, 1, 0, N].as_bytes());
+                self.output(at + 16, 8);
+                self.output(at + 32, 56 * N as usize);
+            }
+            Arg::Interfaces => {
+                self.both(at, (N as u32).as_bytes());
+                self.input(at + 8, buffer.as_bytes());
+                self.output(buffer, N as usize);
+            }
+            Arg::Ethtool => {
+                self.input(at, [1, 0, buffer].as_bytes());
+                self.input(buffer, LINK_QUESTION.as_bytes());
+                self.output(buffer, 8);
+            }
+            Arg::Notice => {
+                self.input(at, [buffer, SIGEV_THREAD << 32 | FD].as_bytes());
+                self.input(buffer, &[1; 32]);
+            }
+            Arg::SendAttribute | Arg::ReceiveAttribute => {
+                self.input(at, [buffer, N].as_bytes());
+                match arg {
+                    Arg::SendAttribute => self.input(buffer, &[1; N as usize]),
+                    _ => self.output(buffer, N as usize),
+                }
+            }
             Arg::SendMessage => {
                 self.input(at, [0, 0, vector, N, 0, 0, 0].as_bytes());
                 self.vector(vector, buffer, true);
@@ -131,7 +175,8 @@ impl Case {
     /// The largest reply that is in range, unless all are.
     pub fn limit(&self) -> Option<i64> {
         Some(match self.call.reply {
-            Reply::Zero => 0,
+            Reply::Zero | Reply::Again => 0,
+            Reply::Below(_) => N as i64 - 1,
             Reply::Count if self.has(|arg| arg == Arg::FdSet).is_some() => 3 * N as i64,
             Reply::Count | Reply::CountOrSize | Reply::Received(_) | Reply::AtMost(_) => N as i64,
             Reply::SameFd(_) => N as i64,
@@ -159,6 +204,7 @@ impl Case {
                     Arg::FdPair => answer.put(index, 0, [NEW_FD, NEW_FD + 1].as_bytes()),
                     Arg::Filled(_, Content::Entries(_)) => answer.reply = 0,
                     Arg::Filled(len, _) => answer.put(index, 0, &vec![0; size(*len)]),
+                    Arg::ReceiveQueued => answer.put(index, 0, N.as_bytes()),
                     Arg::ReceiveMessage => answer.put(index, 40, &[0; 8]),
                     _ => {}
                 }

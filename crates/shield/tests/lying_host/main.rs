@@ -180,6 +180,20 @@ fn impossible_contents_stop_the_program() {
             answer.put(at, 8, 1_000_000_000_u64.as_bytes())
         });
     }
+    let counts = [
+        (Arg::Interfaces, 0),
+        (Arg::NewHandle, 0),
+        (Arg::Extents, 20),
+        (Arg::ReceiveQueued, 0),
+    ];
+    for (kind, skip) in counts {
+        // More than there is room for, or another type.
+        for (case, at) in cases_with(|arg| arg == kind) {
+            assert_stops(&case, 1, move |answer| {
+                answer.put(at, skip, (N as u32 + 1).as_bytes())
+            });
+        }
+    }
     for (case, at) in cases_with(|arg| arg == Arg::Size) {
         assert_stops(&case, 1, move |answer| {
             answer.put(at, 0, 129_u32.as_bytes())

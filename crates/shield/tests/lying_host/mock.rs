@@ -56,7 +56,8 @@ struct Mock {
     script: Rc<RefCell<Script>>,
     runs: usize,
     in_call: bool,
-    has_epoll: bool,
+    /// It has made what the call needs.
+    is_prepared: bool,
     completion: Option<Completion>,
     signal: Option<SignalInfo>,
 }
@@ -67,7 +68,7 @@ pub fn play(script: Script) -> (Exit, Vec<u8>, Seen) {
         script: script.clone(),
         runs: 0,
         in_call: false,
-        has_epoll: false,
+        is_prepared: false,
         completion: None,
         signal: None,
     };
@@ -132,7 +133,7 @@ impl Mock {
         match number {
             Sysno::openat => PROGRAM_FD,
             Sysno::getpid => 1234,
-            Sysno::epoll_create1 => script.args[0] as i64,
+            Sysno::epoll_create1 | Sysno::semget => script.args[0] as i64,
             Sysno::fstat | Sysno::newfstatat => {
                 let is_program = number == Sysno::fstat && args[0] == PROGRAM_FD as u64;
                 let mode = if is_program { 0o100_755 } else { 0o010_600 };
@@ -185,9 +186,12 @@ impl Processor for Mock {
             script.data[..32].copy_from_slice([ENTRY, SA_RESTORER, ENTRY, 0].as_bytes());
             cpu.gpr[RSP] = DATA.end - 8;
             (Sysno::rt_sigaction, [SIGNAL.into(), DATA.start, 0, 8, 0, 0])
-        } else if matches!(script.call, Sysno::epoll_wait | Sysno::epoll_pwait | Sysno::epoll_pwait2) && !self.has_epoll {
-            self.has_epoll = true;
+        } else if matches!(script.call, Sysno::epoll_wait | Sysno::epoll_pwait | Sysno::epoll_pwait2) && !self.is_prepared {
+            self.is_prepared = true;
             (Sysno::epoll_create1, [0; 6])
+        } else if script.call == Sysno::semctl && !self.is_prepared {
+            self.is_prepared = true;
+            (Sysno::semget, [0, script.args[1], 0, 0, 0, 0])
         } else if script.seen.results.len() < script.times {
             self.in_call = true;
             cpu.gpr[RCX] = ENTRY + 2;
@@ -274,8 +278,8 @@ impl Signals for Mock {
 
 #[rustfmt::skip]
 impl Processes for Mock {
-    fn fork(&mut self, _: u8) -> Result<u32, Errno> { unreachable!() }
-    fn vfork(_: u8, _: &mut dyn FnMut() -> Exit) -> Result<u32, Errno> { unreachable!() }
+    fn fork(&mut self, _: u32) -> Result<u32, Errno> { unreachable!() }
+    fn vfork(_: u32, _: &mut dyn FnMut() -> Exit) -> Result<u32, Errno> { unreachable!() }
     fn exec(&mut self, _: &[Vec<u8>], _: &[Vec<u8>]) -> Errno { unreachable!() }
 }
 

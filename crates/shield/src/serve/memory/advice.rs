@@ -1,11 +1,9 @@
-//! Advice on memory, and locks on it.
+//! Advice on memory, questions about it, and seals.
 
+use alloc::vec;
 use core::ops::Range;
 
-use abi::{
-    calls::Errno,
-    layout::{PAGE_SIZE, PROGRAM, page_floor},
-};
+use abi::{calls::Errno, layout::PAGE_SIZE};
 use linux_raw_sys::general::*;
 use platform::{Advice, Platform};
 use space::{Area, OnFork, Owner, Placement};
@@ -13,14 +11,19 @@ use space::{Area, OnFork, Owner, Placement};
 use super::Mapper;
 use crate::error::{Result, ensure, recover};
 
-/// Stands for `mlockall` among the locked ranges. No call can name it.
-const EVERYTHING: Range<u64> = 0..1;
 /// The advice that some memory takes.
 #[rustfmt::skip]
 const TAKEN: &[u32] = &[
     MADV_NORMAL, MADV_RANDOM, MADV_SEQUENTIAL, MADV_WILLNEED, MADV_NOHUGEPAGE,
     MADV_DONTNEED, MADV_DONTNEED_LOCKED, MADV_FREE, MADV_REMOVE,
     MADV_WIPEONFORK, MADV_KEEPONFORK, MADV_DONTFORK, MADV_DOFORK, MADV_DONTDUMP, MADV_DODUMP,
+    MADV_GUARD_INSTALL, MADV_GUARD_REMOVE,
+];
+/// The advice that loses contents.
+#[rustfmt::skip]
+const DISCARDS: &[u32] = &[
+    MADV_DONTNEED, MADV_DONTNEED_LOCKED, MADV_FREE, MADV_REMOVE,
+    MADV_WIPEONFORK, MADV_DONTFORK, MADV_GUARD_INSTALL,
 ];
 
 impl<P: Platform> Mapper<'_, P> {
@@ -39,7 +42,16 @@ impl<P: Platform> Mapper<'_, P> {
 
     fn advise_piece(&mut self, range: Range<u64>, area: &Area, advice: u32) -> Result<()> {
         let shared = area.placement == Placement::Shared;
+        let is_fixed = area.is_sealed && !area.access.write && !shared && area.file.is_none();
+        ensure(!is_fixed || !DISCARDS.contains(&advice), Errno::EPERM)?;
         match (advice, area.on_fork) {
+            (MADV_GUARD_INSTALL, _) => {
+                ensure(!self.locked.ranges.overlaps(&range), Errno::EINVAL)?;
+                self.scheduler().forget_code(&range)?;
+                self.space.reset(&range)?;
+                self.space.set_guard(&range, true)
+            }
+            (MADV_GUARD_REMOVE, _) => self.space.set_guard(&range, false),
             (MADV_FREE, _) if shared || area.file.is_some() => Err(Errno::EINVAL.into()),
             (MADV_DONTNEED | MADV_DONTNEED_LOCKED | MADV_FREE, _) => {
                 self.scheduler().forget_code(&range)?;
@@ -86,56 +98,23 @@ impl<P: Platform> Mapper<'_, P> {
         self.mapped_range(address, length).map(drop)
     }
 
-    pub fn mlock(&mut self, address: u64, length: u64, flags: u32) -> Result<()> {
-        ensure(flags & !MLOCK_ONFAULT == 0, Errno::EINVAL)?;
-        let Some(range) = self.pages_of(address, length)? else {
-            return Ok(());
-        };
-        if !self.space.defence.hides_pages() {
-            return Ok(self.space.platform.advise(range, Advice::Lock)?);
+    pub fn mincore(&mut self, [address, length, to, ..]: [u64; 6]) -> Result<()> {
+        const AT_ONCE: u64 = 1 << 20;
+        ensure(address.is_multiple_of(PAGE_SIZE), Errno::EINVAL)?;
+        let asked = Self::range(address, length).map_err(|_| Errno::ENOMEM)?;
+        // Linux reports a hole once what comes before it is done.
+        let range = self.space.mapped_start(&asked);
+        for start in range.clone().step_by((AT_ONCE * PAGE_SIZE) as usize) {
+            let mut found = vec![0; AT_ONCE.min((range.end - start) / PAGE_SIZE) as usize];
+            self.space.residence(start, &mut found)?;
+            (self.space).write(to.saturating_add((start - address) / PAGE_SIZE), &found)?;
         }
-        self.lock_all(range.clone())?;
-        if flags == 0 {
-            self.populate(&range)?;
-        }
-        Ok(())
+        ensure(range == asked, Errno::ENOMEM)
     }
 
-    pub fn munlock(&mut self, [address, length, ..]: [u64; 6]) -> Result<()> {
-        match self.pages_of(address, length)? {
-            Some(range) if self.space.defence.hides_pages() => self.forget_lock(range),
-            Some(range) => Ok(self.space.platform.advise(range, Advice::Unlock)?),
-            None => Ok(()),
-        }
-    }
-
-    pub fn mlockall(&mut self, [flags, ..]: [u64; 6]) -> Result<()> {
-        let (which, on_fault) = (flags as u32 & !MCL_ONFAULT, flags as u32 & MCL_ONFAULT != 0);
-        ensure(
-            which != 0 && which & !(MCL_CURRENT | MCL_FUTURE) == 0,
-            Errno::EINVAL,
-        )?;
-        self.lock_all(EVERYTHING)?;
-        if which & MCL_CURRENT != 0 && !on_fault {
-            self.populate(&PROGRAM)?;
-        }
-        Ok(())
-    }
-
-    pub fn munlockall(&mut self) -> Result<()> {
-        self.locked.clear();
-        Ok(self.space.platform.advise(PROGRAM, Advice::UnlockAll)?)
-    }
-
-    /// Unlocks all memory, if `range` was the last reason to lock it.
-    pub fn forget_lock(&mut self, range: Range<u64>) -> Result<()> {
-        if self.locked.overlaps(&range) {
-            self.locked.remove(range);
-            if self.locked.is_empty() {
-                self.munlockall()?;
-            }
-        }
-        Ok(())
+    pub fn mseal(&mut self, [address, length, flags, ..]: [u64; 6]) -> Result<()> {
+        ensure(flags == 0, Errno::EINVAL)?;
+        (self.mapped_range(address, length)?).map_or(Ok(()), |range| self.space.seal(&range))
     }
 
     /// Backs the pages of `range`, as far as they can be read.
@@ -159,20 +138,5 @@ impl<P: Platform> Mapper<'_, P> {
             }
         }
         Ok(())
-    }
-
-    fn lock_all(&mut self, reason: Range<u64>) -> Result<()> {
-        if self.locked.is_empty() || reason == EVERYTHING {
-            self.space.platform.advise(PROGRAM, Advice::LockAll)?;
-        }
-        self.locked.insert(reason);
-        Ok(())
-    }
-
-    fn pages_of(&self, address: u64, length: u64) -> Result<Option<Range<u64>>> {
-        self.mapped_range(
-            page_floor(address),
-            length.saturating_add(address % PAGE_SIZE),
-        )
     }
 }

@@ -2,6 +2,8 @@
 
 mod advice;
 mod guarded;
+mod locks;
+mod segments;
 
 use alloc::{sync::Arc, vec::Vec};
 use core::ops::Range;
@@ -12,7 +14,6 @@ use abi::{
 };
 use linux_raw_sys::{auxvec::AT_BASE, general::*};
 use platform::{Access, Platform, cpu::RCX};
-use rangemap::RangeSet;
 use space::{FileCopy, NewMapping, Zone};
 
 use crate::{
@@ -24,6 +25,7 @@ use crate::{
     memory::Space,
     own::{self, Console},
     private::Files,
+    process::Locked,
     record::Recording,
     rules::Pinned,
     threads::{Scheduler, Threads},
@@ -71,7 +73,7 @@ pub struct Layout {
 
 pub struct Mapper<'a, P> {
     pub layout: &'a mut Layout,
-    pub locked: &'a mut RangeSet<u64>,
+    pub locked: &'a mut Locked,
     pub space: &'a mut Space<P>,
     pub code: &'a mut Code,
     pub files: &'a mut Files,
@@ -90,7 +92,7 @@ impl Layout {
 }
 
 impl<P: Platform> Mapper<'_, P> {
-    fn scheduler(&mut self) -> Scheduler<'_, P> {
+    pub fn scheduler(&mut self) -> Scheduler<'_, P> {
         borrow!(self => Scheduler { threads, space, code, recording })
     }
 
@@ -172,6 +174,7 @@ impl<P: Platform> Mapper<'_, P> {
                 flags & MAP_FIXED_NOREPLACE == 0 || self.space.is_free(&range),
                 Errno::EEXIST,
             )?;
+            ensure(!self.space.is_sealed(&range), Errno::EPERM)?;
             address
         } else {
             let library = flags & MAP_DENYWRITE != 0
@@ -245,6 +248,7 @@ impl<P: Platform> Mapper<'_, P> {
         if protection as u32 & PROT_GROWSDOWN != 0 {
             range.start = self.space.stack_at(address).ok_or(Errno::EINVAL)?.start;
         }
+        ensure(!self.space.is_sealed(&range), Errno::EPERM)?;
         // Code that stays executable and unwritable keeps its translation.
         if !access.execute || access.write {
             self.scheduler().forget_code(&range)?;
@@ -279,6 +283,7 @@ impl<P: Platform> Mapper<'_, P> {
             Space::<P>::is_programs(&old) && self.space.is_mapped(&old),
             Errno::EFAULT,
         )?;
+        ensure(!self.space.is_sealed(&old), Errno::EPERM)?;
         let in_place = Self::range(address, new_length)?;
         let length = in_place.end - address;
         let kept = address..old.end.min(in_place.end);
@@ -309,15 +314,16 @@ impl<P: Platform> Mapper<'_, P> {
         if new != kept {
             self.scheduler().forget_code(&kept)?;
             self.space.relocate(kept.clone(), new.clone())?;
-            if self.locked.overlaps(&kept) {
-                self.locked.remove(kept);
-                self.locked.insert(new.clone());
+            if self.locked.ranges.overlaps(&kept) {
+                self.locked.ranges.remove(kept);
+                self.locked.ranges.insert(new.clone());
             }
         }
         Ok(new.start)
     }
 
     pub fn unmap(&mut self, range: Range<u64>) -> Result<()> {
+        ensure(!self.space.is_sealed(&range), Errno::EPERM)?;
         self.scheduler().forget_code(&range)?;
         self.space.unmap(range.clone())?;
         self.forget_lock(range)

@@ -137,6 +137,15 @@ impl Signals {
         }
     }
 
+    /// Gives each signal that has a handler its default action again.
+    pub fn clear_handlers(&mut self, platform: &mut impl Platform) {
+        for signal in 1..=COUNT {
+            if matches!(self.effect(signal), Effect::Handle(_)) {
+                self.set_action(platform, signal, Action::default());
+            }
+        }
+    }
+
     pub fn effect(&self, signal: u8) -> Effect {
         let action = self.action(signal);
         match action.handler {

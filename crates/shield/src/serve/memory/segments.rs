@@ -1,0 +1,92 @@
+//! Attaching System V shared memory.
+
+use alloc::vec::Vec;
+
+use abi::{
+    calls::{Errno, Sysno, ipc::*},
+    layout::{PAGE_SIZE, PROGRAM, page_ceil, page_floor},
+};
+use platform::{Access, Platform};
+use space::Segment;
+use zerocopy::IntoBytes;
+
+use super::Mapper;
+use crate::{
+    error::{Error, Result, ensure},
+    memory::Space,
+    own::{self, Own},
+};
+
+// Among the words of a `shmid_ds`.
+const KEY: usize = 0;
+const SIZE: usize = 6;
+const CREATOR: usize = 10;
+
+impl<P: Platform> Mapper<'_, P> {
+    pub fn shmat(&mut self, [id, address, flags, ..]: [u64; 6]) -> Result<u64> {
+        let (id, asks) = (id as u32, |flag: u32| flags as u32 & flag != 0);
+        let start = page_floor(address);
+        ensure(start == address || asks(SHM_RND), Errno::EINVAL)?;
+        ensure(start != 0 || !asks(SHM_REMAP), Errno::EINVAL)?;
+        // The host would say how much is replaced, or what code there is.
+        ensure(
+            !asks(SHM_REMAP | SHM_EXEC) || !self.guard.is_active(),
+            Errno::EACCES,
+        )?;
+
+        let mut status = [0_u64; 14];
+        let args = &mut [
+            Own::Int(id.into()),
+            Own::Int(IPC_STAT.into()),
+            Own::Out(status.as_mut_bytes()),
+        ];
+        own::call(&mut self.space.platform, Sysno::shmctl, args, 0)?;
+        if status[SIZE] == 0 {
+            return Err(Error::malformed(Sysno::shmctl, "an empty segment"));
+        }
+        let length = page_ceil(status[SIZE]).filter(|&length| length < PROGRAM.end);
+        let length = length.ok_or(Errno::ENOMEM)?;
+        self.space.ensure_few_areas()?;
+        let start = match address {
+            0 => self.place(0, length, false, false)?,
+            _ => start,
+        };
+        let range = Self::range(start, length)?;
+        ensure(Space::<P>::is_programs(&range), Errno::EINVAL)?;
+        ensure(asks(SHM_REMAP) || self.space.is_free(&range), Errno::EINVAL)?;
+        ensure(!self.space.is_sealed(&range), Errno::EPERM)?;
+
+        let access = Access {
+            read: true,
+            write: !asks(SHM_RDONLY),
+            execute: asks(SHM_EXEC),
+        };
+        let segment = Segment {
+            id,
+            key: status[KEY] as u32,
+            creator: status[CREATOR] as u32,
+        };
+        self.scheduler().forget_code(&range)?;
+        self.space.attach(range, access, segment)?;
+        Ok(start)
+    }
+
+    /// Whatever is left of the segment that was attached there.
+    pub fn shmdt(&mut self, address: u64) -> Result<()> {
+        let parts = self.space.areas().filter(|(_, area)| {
+            (area.file.as_ref()).is_some_and(|span| span.file.is_segment && span.base == address)
+        });
+        let parts = Vec::from_iter(parts.map(|(range, _)| range.clone()));
+        ensure(
+            address.is_multiple_of(PAGE_SIZE) && !parts.is_empty(),
+            Errno::EINVAL,
+        )?;
+        for part in parts {
+            // Linux, too, does not say that it has left one.
+            if !self.space.is_sealed(&part) {
+                self.unmap(part)?;
+            }
+        }
+        Ok(())
+    }
+}
