@@ -7,26 +7,66 @@ use pageblind_shield::{DECLINED_QUIETLY, SERVED};
 
 const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/system-calls.md");
 
+/// Why each of the other calls is not supported.
+#[rustfmt::skip]
+const REASONS: &[(&str, &[Sysno])] = {
+    use Sysno::*;
+    &[
+        ("Linux has dropped them, or never had them on x86-64", &[
+            _sysctl, afs_syscall, create_module, epoll_ctl_old, epoll_wait_old, get_kernel_syms,
+            get_thread_area, getpmsg, lookup_dcookie, nfsservctl, putpmsg, query_module, security,
+            set_thread_area, tuxcall, uselib, vserver,
+        ]),
+        ("Obsolete: `mmap`, `statfs` and `/proc/filesystems` do their jobs", &[remap_file_pages, sysfs, ustat]),
+        ("Only code that Linux itself supplies makes them", &[restart_syscall, uprobe, uretprobe]),
+        ("They administer the machine, which needs no shield", &[
+            acct, delete_module, finit_module, init_module, kexec_file_load, kexec_load, quotactl,
+            quotactl_fd, reboot, swapoff, swapon, syslog, vhangup,
+        ]),
+        ("Linux would use the program's memory by itself, at any time", &[
+            io_uring_enter, io_uring_register, io_uring_setup, rseq,
+        ]),
+        ("Linux would see the runtime and rewritten code, not the program", &[perf_event_open, ptrace]),
+        ("They choose or protect the frame behind an address, which the pager keeps changing", &[
+            get_mempolicy, mbind, memfd_secret, migrate_pages, move_pages, pkey_alloc, pkey_free,
+            pkey_mprotect, process_madvise, set_mempolicy, set_mempolicy_home_node, userfaultfd,
+        ]),
+        ("They set up state of the CPU that the runtime does not keep for a thread", &[
+            ioperm, iopl, map_shadow_stack, modify_ldt,
+        ]),
+        ("Linux keeps keyrings and labels for each of its threads, which are not the program's", &[
+            add_key, keyctl, lsm_get_self_attr, lsm_set_self_attr, request_key,
+        ]),
+        ("The size of its buffers depends on objects in Linux, so no copy could be checked", &[bpf]),
+        ("Not written yet", &[lsm_list_modules, process_mrelease]),
+    ]
+};
+
 fn list<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
     let mut names = Vec::from_iter(names.into_iter().map(|name| format!("`{name}`")));
     names.sort();
     names.join(", ")
 }
 
+/// `Sysno::iter` leaves out the last.
+fn all_calls() -> impl Iterator<Item = Sysno> {
+    (0..=Sysno::last() as usize).filter_map(Sysno::new)
+}
+
 fn page() -> String {
     let served = BTreeMap::from_iter(SERVED.iter().map(|&(call, note)| (call.name(), note)));
-    let (forwarded, missing): (Vec<_>, Vec<_>) = Sysno::iter()
+    let (forwarded, missing): (Vec<_>, Vec<_>) = all_calls()
         .filter(|call| !served.contains_key(call.name()))
         .partition(|&call| !calls::entries(call).is_empty());
     let total = served.len() + forwarded.len();
-    assert!(total >= 250, "only {total} calls");
+    assert!(total >= 310, "only {total} calls");
 
     let mut rows = String::new();
     for (name, note) in &served {
         writeln!(rows, "| `{name}` | {note} |").unwrap();
     }
     let mut commands = String::new();
-    for call in Sysno::iter() {
+    for call in all_calls() {
         let own = calls::entries(call)
             .iter()
             .filter_map(|entry| entry.command);
@@ -36,6 +76,12 @@ fn page() -> String {
         }
     }
     let names = |calls: &[Sysno]| list(calls.iter().map(Sysno::name));
+    let explained = Vec::from_iter(REASONS.iter().flat_map(|(_, calls)| calls.iter().copied()));
+    assert_eq!(names(&explained), names(&missing), "each has one reason");
+    let mut reasons = String::new();
+    for (reason, calls) in REASONS {
+        writeln!(reasons, "| {} | {reason} |", names(calls)).unwrap();
+    }
     format!(
         "# System calls
 
@@ -54,7 +100,9 @@ Arguments are copied to the host, and the reply is checked against the request. 
 process's threads as one, so credentials, priority, affinity and CPU clocks are the whole process's.
 It gets the parts of an `iovec` joined, which shows where Linux takes each part alone, as an `eventfd` does.
 Where a buffer runs out of the program's memory, the host's copy ends in pages that fault, so the error
-is Linux's own. `getsockopt` refuses the few options whose values hold pointers.
+is Linux's own. `getsockopt` refuses the few options whose values hold pointers, and `SIOCETHTOOL` takes only
+questions about the link, the driver, time stamps and offloads. `GETALL` and `SETALL` reach as many semaphores as the
+program's `semget` with `IPC_CREAT` named, or else as many as Linux says.
 
 {}
 
@@ -66,6 +114,21 @@ Any other unknown command fails with `EINVAL`.
 | Call | Commands |
 |---|---|
 {commands}
+## A program that confines itself
+
+The shield runs `seccomp` filters itself, on the program's calls and never on the runtime's. Strict mode and
+`SECCOMP_FILTER_FLAG_TSYNC` work, and filters pass to threads, children and new programs.
+
+- Linux knows of no filter, so `/proc/self/status` shows none and `SECCOMP_RET_LOG` logs nothing. On `process`, code
+  that attacks the runtime in its own address space gets round a filter.
+- There is no listener or tracer, so `SECCOMP_RET_USER_NOTIF` and `SECCOMP_RET_TRACE` give `ENOSYS`.
+- Filters do not see the calls that natively stay in the vDSO: `gettimeofday`, `time`, `getcpu`, and `clock_gettime`
+  and `clock_getres` for its clocks.
+
+Landlock, namespaces and mounts are Linux's to enforce, and bind the runtime too: `execve` needs `/proc`, and a cache
+that is out of reach is not used. Landlock's right to execute is checked only on Linux 6.14 and later. `kernel` has no
+PID namespaces. A [manifest](manifest.md#confinement) and private folders refuse most of these.
+
 ## Compared with Linux
 
 A test makes each forwarded call and command natively and shielded, on the same seeded arguments, good
@@ -80,13 +143,13 @@ It needs user namespaces. This runs it for an hour, under each defence and on bo
 These fail with `ENOSYS`. Each is named once on stderr, but for those that programs routinely probe
 for: {}.
 
-{}
-",
+| Calls | Why |
+|---|---|
+{reasons}",
         served.len(),
         forwarded.len(),
         names(&forwarded),
         names(DECLINED_QUIETLY),
-        names(&missing),
     )
 }
 

@@ -163,6 +163,6 @@ pub const CALLS: &[Call] = &[
     command!(landlock_create_ruleset[2] more::LANDLOCK_CREATE_RULESET, &[In(Bytes(1)), Int, Int], NewFd),
     command!(landlock_create_ruleset[2] more::LANDLOCK_CREATE_RULESET_VERSION, &[In(Fixed(0)), Int, Int], Small),
     command!(landlock_create_ruleset[2] more::LANDLOCK_CREATE_RULESET_ERRATA, &[In(Fixed(0)), Int, Int], Small),
-    command!(landlock_add_rule[1] more::LANDLOCK_RULE_PATH_BENEATH, &[Fd, Int, In(Fixed(12)), Int], Zero),
+    command!(landlock_add_rule[1] more::LANDLOCK_RULE_PATH_BENEATH, &[Fd, Int, PathRule, Int], Zero),
     command!(landlock_add_rule[1] more::LANDLOCK_RULE_NET_PORT, &[Fd, Int, In(Fixed(16)), Int], Zero),
 ];

@@ -31,6 +31,7 @@ pub const SHM_UNLOCK: u32 = 12;
 pub const SHM_STAT: u32 = 13;
 pub const SHM_INFO: u32 = 14;
 pub const SHM_STAT_ANY: u32 = 15;
+pub const SHM_HUGETLB: u32 = 0o4000;
 pub const SHM_RDONLY: u32 = 0o1_0000;
 pub const SHM_RND: u32 = 0o2_0000;
 pub const SHM_REMAP: u32 = 0o4_0000;

@@ -100,6 +100,8 @@ pub enum Arg {
     /// An `xattr_args`, which points to a value. Its size is next.
     SendAttribute,
     ReceiveAttribute,
+    /// A `landlock_path_beneath_attr`, which ends in a descriptor.
+    PathRule,
     /// A value for each semaphore of the set in the first argument.
     SendSemaphores,
     ReceiveSemaphores,

@@ -1,4 +1,4 @@
-//! Limits on file sizes, which Linux applies to pageblind's memfds too.
+//! Limits on file sizes and locked memory, which Linux applies to pageblind's own too.
 
 use crate::support::{Ended, Folder, Launch, PAGEBLIND, forbid};
 
@@ -18,4 +18,27 @@ fn a_soft_limit_is_the_programs_alone() {
 fn a_hard_limit_that_is_too_low_is_named() {
     under("-f 1").assert_refused(125, "pageblind's runtime");
     under("-f 4000").assert_refused(125, "without userfaultfd");
+}
+
+/// In a user namespace no privilege lifts the limit, and a made-up `/proc/meminfo` says what swap there is.
+#[test]
+fn a_few_pages_lock_within_the_limit_unless_there_is_swap() {
+    let script = "import ctypes, mmap
+memory = mmap.mmap(-1, 1 << 20, mmap.MAP_PRIVATE)
+at, libc = ctypes.addressof(ctypes.c_char.from_buffer(memory)), ctypes.CDLL(None)
+for call, first, pages in [(libc.mlock, 0, 9), (libc.mlock, 9, 9), (libc.munlock, 0, 4), (libc.mlock, 9, 9)]:
+    print(call(ctypes.c_void_p(at + 4096 * first), 4096 * pages), end=' ')";
+    let (folder, python) = (Folder::new(), ["python3", "-Ic", script]);
+    let run = |swap: u32, runner: &[&str]| {
+        let setup = format!(
+            "ulimit -l 64; sed '/SwapTotal/s/[0-9]\\+/{swap}/' /proc/meminfo > meminfo
+            mount --bind meminfo /proc/meminfo"
+        );
+        let words = [runner, &python].concat();
+        folder.in_namespace(&setup, &words).end().success()
+    };
+    let shielded = [PAGEBLIND, "run", "--"];
+    assert_eq!(run(0, &[]), "0 -1 0 0 ");
+    assert_eq!(run(0, &shielded), "0 -1 0 0 ");
+    assert_eq!(run(1024, &shielded), "-1 -1 0 -1 ");
 }

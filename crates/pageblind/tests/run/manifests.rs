@@ -332,6 +332,49 @@ fn only_listed_ports_can_be_used() {
 }
 
 #[test]
+fn no_other_call_gets_round_the_rules() {
+    let folder = Folder::new();
+    folder.write("pinned", "as it was").write("secret", "");
+    folder.confine(&["--private", "/no/such"], &["read pinned"]);
+    folder.attempt(&[
+        ("read pinned", "ok"),
+        ("show-later", "as it was ok"),
+        ("write-later other", "EBADF"),
+        ("write /no/such/file", "ok"),
+        // Linux has only a stand-in for the file.
+        ("write-later private", "ok"),
+        ("vmsplice", "EBADF"),
+        ("read /no/such/file", "ok"),
+        ("show", "private ok"),
+        ("show-later", "private ok"),
+        ("attribute secret", "EACCES"),
+        ("handle secret", "EOPNOTSUPP"),
+        ("tree secret", "EPERM"),
+        ("unshare", "EPERM"),
+        ("clone-user", "EPERM"),
+        ("clone-folder", "EPERM"),
+        ("landlock", "EOPNOTSUPP"),
+        ("segment own", "ok"),
+        ("segment x", "EACCES"),
+        ("segment foreign", "EACCES"),
+        ("semaphores own", "ok"),
+        ("semaphores foreign", "EACCES"),
+    ]);
+}
+
+#[test]
+#[cfg_attr(not(landlock_scopes), ignore = "needs Landlock")]
+fn landlock_takes_more_away() {
+    let folder = Folder::new();
+    folder.confine(&[], &["write file", "landlock"]);
+    folder.attempt(&[
+        ("write file", "ok"),
+        ("landlock", "ok"),
+        ("write file", "EACCES"),
+    ]);
+}
+
+#[test]
 fn on_the_kernel_the_host_never_sees_what_was_refused() {
     let (folder, listener) = (Folder::new(), UdpSocket::bind("127.0.0.1:0").unwrap());
     folder.confine(&[], &[]);
@@ -367,6 +410,7 @@ fn a_manifest_can_have_private_folders() {
 fn on_kernel() {
     platform::use_kernel();
     a_manifest_can_have_private_folders();
+    no_other_call_gets_round_the_rules();
 }
 
 #[test]

@@ -143,6 +143,7 @@ impl<P: Platform> Stager<'_, P> {
             Arg::SendSemaphores | Arg::ReceiveSemaphores => {
                 return self.semaphores(address, arg == Arg::SendSemaphores);
             }
+            Arg::PathRule => return self.path_rule(address).map(Some),
             Arg::Extensible => return self.extensible(address),
             Arg::Handle => return self.handle(address),
             Arg::NewHandle => return self.counted(address, &Header::HANDLE),
@@ -260,6 +261,15 @@ impl<P: Platform> Stager<'_, P> {
         let output = Output::Version(header.cut(4), version);
         self.staged.outputs.push(output);
         Ok(header.at)
+    }
+
+    #[cold]
+    fn path_rule(&mut self, address: u64) -> Result<usize> {
+        let rule = self.copy(address, 12)?;
+        if self.space.platform.own_descriptor() == Some(self.request.value(rule.at + 8)) {
+            self.set_word(rule.field(8, 4), NEVER_OPEN as u32);
+        }
+        Ok(rule.at)
     }
 
     fn mask(&mut self, address: u64, size: u64) -> Result<()> {

@@ -45,7 +45,12 @@ impl<P: Platform> Checker<'_, P> {
             S::unshare => ensure(first & (NAMESPACES | CLONE_NEWTIME) == 0, Errno::EPERM),
             // Linux could not apply it to private files, and it would cut a trial off from its notes.
             S::landlock_create_ruleset | S::landlock_restrict_self
-                if !confines || !self.files.is_empty() =>
+                if !self.files.is_empty()
+                    || self
+                        .guard
+                        .rules
+                        .as_ref()
+                        .is_some_and(|rules| rules.manifest().is_none()) =>
             {
                 let why = "Landlock does not work with private folders, or in a trial run";
                 self.refuse(Errno::EOPNOTSUPP, why.into())

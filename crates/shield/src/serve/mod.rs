@@ -91,6 +91,7 @@ served! { |number, a|
         mincore => s.mincore(a), "A first touch may bring in a whole chunk. A file's page counts once the program has read it in.";
         mseal => s.mseal(a), "";
         shmat => s.shmat(a), "As a shared mapping of a file: not hidden. No `SHM_REMAP` or `SHM_EXEC` under a manifest or with private folders.";
+        shmget => memory::shmget(a), "No huge pages.";
         shmdt => s.shmdt(a[0]), "";
         io_setup => aio::setup(s, a), "The id points to no ring.";
         io_destroy => aio::destroy(s, a[0]), "";

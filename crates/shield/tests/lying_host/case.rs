@@ -88,6 +88,7 @@ impl Case {
             Arg::ReceiveQueued => self.output(at, 8 + N as usize),
             Arg::SendSemaphores => self.input(at, &[1; 2 * N as usize]),
             Arg::ReceiveSemaphores => self.output(at, 2 * N as usize),
+            Arg::PathRule => self.input(at, &[1; 12]),
             Arg::Extensible => self.input(at, [16_u64, 1].as_bytes()),
             Arg::Handle => self.input(at, [N, 1].as_bytes()),
             Arg::NewHandle => {

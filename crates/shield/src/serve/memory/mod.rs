@@ -14,6 +14,7 @@ use abi::{
 };
 use linux_raw_sys::{auxvec::AT_BASE, general::*};
 use platform::{Access, Platform, cpu::RCX};
+pub use segments::shmget;
 use space::{FileCopy, NewMapping, Zone};
 
 use crate::{

@@ -15,12 +15,19 @@ use crate::{
     error::{Error, Result, ensure},
     memory::Space,
     own::{self, Own},
+    step::Step,
 };
 
 // Among the words of a `shmid_ds`.
 const KEY: usize = 0;
 const SIZE: usize = 6;
 const CREATOR: usize = 10;
+
+/// With huge pages, a segment would take more addresses than its size says.
+pub fn shmget(args: [u64; 6]) -> Result<Step> {
+    ensure(args[2] as u32 & SHM_HUGETLB == 0, Errno::ENOMEM)?;
+    Ok(Step::Forward(Sysno::shmget, args))
+}
 
 impl<P: Platform> Mapper<'_, P> {
     pub fn shmat(&mut self, [id, address, flags, ..]: [u64; 6]) -> Result<u64> {
