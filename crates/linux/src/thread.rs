@@ -1,18 +1,11 @@
-//! Threads of the runtime's own, and a word that they can sleep on.
+//! Threads of the runtime's own.
 
-use core::{
-    arch::asm,
-    sync::atomic::{AtomicU32, Ordering::SeqCst},
-};
+use core::{arch::asm, sync::atomic::AtomicU32};
 
 use abi::calls::{Errno, Sysno};
 use linux_raw_sys::general::*;
-use platform::turns::Word;
 
-use crate::{
-    signals,
-    sys::{self, address},
-};
+use crate::{signals, sys};
 
 const THREAD: u32 =
     CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_SIGHAND | CLONE_THREAD | CLONE_SYSVSEM;
@@ -46,40 +39,5 @@ pub unsafe fn spawn(
 pub fn exit() -> ! {
     loop {
         _ = sys::plain(Sysno::exit, [0]);
-    }
-}
-
-#[derive(Default)]
-pub struct Futex(AtomicU32);
-
-impl Word for Futex {
-    /// About as long as a sleep and a wake-up take.
-    const SPINS: u32 = 400;
-
-    fn load(&self) -> u32 {
-        self.0.load(SeqCst)
-    }
-
-    fn swap(&self, new: u32) -> u32 {
-        self.0.swap(new, SeqCst)
-    }
-
-    fn replace(&self, old: u32, new: u32) -> bool {
-        self.0.compare_exchange(old, new, SeqCst, SeqCst).is_ok()
-    }
-
-    fn sleep(&self, seen: u32) {
-        // SAFETY: it reads the word.
-        _ = unsafe {
-            sys::raw(
-                Sysno::futex,
-                [address(self), FUTEX_WAIT_PRIVATE.into(), seen.into()],
-            )
-        };
-    }
-
-    fn wake_one(&self) {
-        // SAFETY: waking touches no memory.
-        _ = unsafe { sys::raw(Sysno::futex, [address(self), FUTEX_WAKE_PRIVATE.into(), 1]) };
     }
 }

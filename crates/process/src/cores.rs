@@ -12,13 +12,14 @@ use linux::{
     signals::{self, CAUGHT},
     spawn,
     sys::{self, address},
-    thread::{self, Futex},
+    thread,
 };
 use platform::{Cpu, Life, Outcome, Processor, Ran, Request, SignalInfo, turns::Presence};
 use spin::Mutex;
 
 use crate::{
     context,
+    futex::Futex,
     sensor::{self, Sensor},
     switch::Switch,
     touch,

@@ -13,6 +13,7 @@ mod context;
 mod cores;
 mod entropy;
 mod frames;
+mod futex;
 mod link;
 mod process;
 mod sensor;

@@ -121,6 +121,14 @@ pub unsafe fn touch(row: usize, list: &[Touch], among: Option<usize>) {
     }
     let place = row % ROWS * ROW_SIZE + (CODE_STEP - count) * CALL_SIZE;
     let first = address(&pageblind_touch_rows) + place as u64;
+    if among.is_some() {
+        // A locked write waits for the one before, so their misses must overlap here.
+        for (line, touch) in (0..LINES as u64).cycle().zip(&list[count..]) {
+            let address = touch.page * PAGE_SIZE + u64::from(manner as u16) + 64 * line;
+            // SAFETY: a prefetch changes nothing, and never faults.
+            unsafe { asm!("prefetchw [{}]", in(reg) address, options(nostack, preserves_flags)) };
+        }
+    }
     let Range { start, end } = list[count..].as_ptr_range();
     // SAFETY: from `first` on, the addresses that were written are called, and each holds a `ret`.
     // No byte changes, since a write is locked unless this is the only core.

@@ -1,4 +1,5 @@
-//! The right to be in ring 0, which CPUs get in the order of their asking.
+//! The right to be in ring 0. Whoever comes first gets it: in a queue, all would wait for one whom
+//! the host does not run.
 //!
 //! Whoever has it may move any stack and any code, so the others wait in fixed code, on stacks of
 //! their own, and flush their TLBs before they go on.
@@ -6,10 +7,8 @@
 use core::{
     arch::global_asm,
     mem::offset_of,
-    sync::atomic::{AtomicU32, Ordering::Relaxed},
+    sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed},
 };
-
-use abi::vm::machine::MOST_CPUS;
 
 use crate::{
     apic,
@@ -17,40 +16,36 @@ use crate::{
     sensor, tlb,
 };
 
-/// The first CPU boots with the first ticket.
-static NEXT_TICKET: AtomicU32 = AtomicU32::new(1);
-static SERVING: AtomicU32 = AtomicU32::new(0);
-/// By ticket: one more than the number of the CPU that has halted for it, or zero.
-static HALTED: [AtomicU32; MOST_CPUS] = [const { AtomicU32::new(0) }; _];
+/// The first CPU boots with it.
+static IS_HELD: AtomicU32 = AtomicU32::new(1);
+/// A bit for each CPU that has halted for it, and that nobody has poked yet.
+static HALTED: AtomicU64 = AtomicU64::new(0);
 
-// `pageblind_lock` and `pageblind_unlock` take the CPU's record in `rbx`, and change `rax`, `rcx`
-// and `rdx`. No loop has a `pause`, which is an exit.
+// `pageblind_lock` and `pageblind_unlock` take the CPU's record in `rbx`, and change `rax`
+// and `rcx`. No loop has a `pause`, which is an exit.
 global_asm!(
     r#"
     .section .fixed, "ax"
     .globl pageblind_lock, pageblind_unlock, pageblind_rest
 pageblind_lock:
-    mov edx, 1
-    lock xadd [rip + {next_ticket}], edx
     mov rcx, [rbx + {patience}]
-2:  cmp edx, [rip + {serving}]
-    je 5f
-    dec rcx
+2:  cmp dword ptr [rip + {is_held}], 0
+    jne 3f
+    mov eax, 1
+    xchg [rip + {is_held}], eax
+    test eax, eax
+    jz 5f
+3:  dec rcx
     jnz 2b
-    mov eax, edx
-    and eax, {most_cpus} - 1
-    lea rcx, [rip + {halted}]
-    lea rcx, [rcx + 4 * rax]
-    mov eax, [rbx + {index}]
-    inc eax
-    xchg [rcx], eax
-3:  cmp edx, [rip + {serving}]
+    mov rax, [rbx + {index}]
+    lock bts [rip + {halted}], rax
+    cmp dword ptr [rip + {is_held}], 0
     je 4f
     sti
     hlt
     cli
-    jmp 3b
-4:  mov dword ptr [rcx], 0
+4:  lock btr [rip + {halted}], rax
+    jmp pageblind_lock
 5:  mov rax, [rbx + {index}]
     mov [rip + {holder}], rax
     cmp byte ptr [rbx + {is_outdated}], 0
@@ -60,14 +55,13 @@ pageblind_lock:
 6:  ret
 
 pageblind_unlock:
-    mov eax, 1
-    lock xadd [rip + {serving}], eax
-    inc eax
-    and eax, {most_cpus} - 1
-    lea rcx, [rip + {halted}]
-    mov eax, [rcx + 4 * rax]
-    sub eax, 1
-    jb 6b
+    xor eax, eax
+    xchg [rip + {is_held}], eax
+    mov rax, [rip + {halted}]
+    bsf rax, rax
+    jz 6b
+    lock btr [rip + {halted}], rax
+    jnc 6b
     shl eax, 24
     movabs rcx, {addressee}
     mov [rcx], eax
@@ -99,15 +93,13 @@ pageblind_rest:
     ret
     .text
 "#,
-    next_ticket = sym NEXT_TICKET, serving = sym SERVING, halted = sym HALTED, holder = sym HOLDER,
+    is_held = sym IS_HELD, halted = sym HALTED, holder = sym HOLDER,
     index = const offset_of!(Record, index), patience = const offset_of!(Record, patience),
     is_outdated = const offset_of!(Record, is_outdated), is_poked = const offset_of!(Record, is_poked),
     left_stack = const offset_of!(Record, left_stack), wait_stack = const stack::WAIT,
-    most_cpus = const MOST_CPUS, addressee = const apic::ADDRESSEE, command = const apic::COMMAND,
+    addressee = const apic::ADDRESSEE, command = const apic::COMMAND,
     poke = const apic::ASSERT | apic::POKE,
 );
-
-const _: () = assert!(MOST_CPUS.is_power_of_two());
 
 unsafe extern "C" {
     fn pageblind_rest(record: u64, word: &AtomicU32, looks: u64);
@@ -132,11 +124,10 @@ fn rest(word: &AtomicU32, looks: u64) {
     arrive();
 }
 
-/// Lets each CPU that waits for the lock have it once.
+/// Gives it up for about as long as another CPU needs to take it.
 pub fn pass() {
-    if NEXT_TICKET.load(Relaxed) != SERVING.load(Relaxed).wrapping_add(1) {
-        rest(&SERVING, 1);
-    }
+    static NEVER: AtomicU32 = AtomicU32::new(0);
+    rest(&NEVER, 2000);
 }
 
 /// Gives the lock up until `word` is not zero, until a [`poke`], or for so many `looks`.
@@ -147,7 +138,7 @@ pub fn spin(word: &'static AtomicU32, looks: u64) {
 
 /// Gives it up until an interrupt or a [`poke`].
 pub fn halt() {
-    sensor::excuse(|| rest(&SERVING, 0));
+    sensor::excuse(|| rest(&IS_HELD, 0));
 }
 
 /// Ends another CPU's [`spin`], or its [`halt`].

@@ -29,7 +29,7 @@ const FIRST_TABLE: u64 = FIRST_ROOT + PAGE_SIZE;
 const INIT: u64 = 5 << 8;
 const STARTUP: u64 = 6 << 8;
 /// Looks for the lock before a CPU halts: about what waking it would take.
-const PATIENCE: u64 = 20_000;
+const PATIENCE: u64 = 50_000;
 
 /// What a later CPU does once it has the lock, given whether it has all features.
 pub type Life = fn(Result<(), &'static str>) -> !;

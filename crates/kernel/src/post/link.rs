@@ -70,7 +70,7 @@ impl Sender {
             if fits {
                 return Ok(());
             }
-            task::give_way();
+            task::let_others_work();
             task::ensure_alive();
         }
     }

@@ -115,7 +115,7 @@ impl Proxy {
             self.line.rouse();
             self.receive();
             self.ensure_sound();
-            task::give_way();
+            task::let_others_work();
             task::ensure_alive();
         }
         ring.notify(|_| self.line.rouse());

@@ -27,7 +27,9 @@ use linux_raw_sys::general::SIGKILL;
 pub use resident::Resident;
 use ring0::{context, global, tlb};
 use schedule::{bury, end_vm};
-pub use schedule::{demand, enter_ring3, give_way, rouse, run_next, share_out, sleep, start, wake};
+pub use schedule::{
+    demand, enter_ring3, give_way, let_others_work, rouse, run_next, share_out, sleep, start, wake,
+};
 pub use table::{Awaited, current, owner, process};
 use table::{State, TABLE, Task};
 

@@ -42,7 +42,7 @@ pub fn start(cpus: usize) {
 /// It may return early.
 pub fn sleep(awaited: Awaited) {
     TABLE.get().current().state = State::Asleep(awaited);
-    reschedule();
+    give_way();
 }
 
 /// Ends the [`sleep`] of so many tasks of this process.
@@ -60,10 +60,10 @@ pub fn rouse(number: usize) {
     }
 }
 
-/// Lets every other task that is ready have a turn.
-pub fn give_way() {
+/// As [`give_way`], for a task that waits for others and stays in ring 0 meanwhile.
+pub fn let_others_work() {
     lock::pass();
-    reschedule();
+    give_way();
 }
 
 /// As [`entry::enter`]. Says whether the timer has fired.
@@ -85,7 +85,8 @@ pub fn share_out() {
     }
 }
 
-fn reschedule() {
+/// Lets every other task that is ready have a turn.
+pub fn give_way() {
     let (own, next) = (current(), choose());
     if next != own {
         context::capture(&mut |mark| {

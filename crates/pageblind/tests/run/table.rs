@@ -100,6 +100,7 @@ fn agrees_with_linux_for_long() {
         Duration::from_secs(number("TABLE_SECONDS", 10)),
     );
     let (table, started, mut seed, mut calls) = (Table::new(), Instant::now(), first, 0);
+    let mut failed = Vec::new();
     for batch in (0..).take_while(|_| started.elapsed() < time) {
         let (on_kernel, defence) = (batch % 11 == 10, DEFENCES[batch % DEFENCES.len()]);
         let rounds = if on_kernel { 6 } else { 50 };
@@ -108,11 +109,15 @@ fn agrees_with_linux_for_long() {
             on_kernel.then(platform::use_kernel);
             table.compare(defence, seed, rounds)
         };
-        let native = std::thread::scope(|scope| scope.spawn(compare).join().unwrap());
-        (seed, calls) = (seed + rounds, calls + native.matches(" = ").count());
+        match std::thread::scope(|scope| scope.spawn(compare).join()) {
+            Ok(native) => calls += native.matches(" = ").count(),
+            Err(_) => failed.push(seed),
+        }
+        seed += rounds;
     }
     println!(
         "{calls} calls agreed, from seed {first} to {seed}, in {:.0?}",
         started.elapsed()
     );
+    assert_eq!(failed, [0; 0], "the batches from these seeds differ");
 }

@@ -14,7 +14,6 @@ use linux::{
     highway::{self, Highway},
     signals,
     spawn::{self, Exec},
-    thread::Futex,
 };
 use platform::{Core as _, *};
 
@@ -24,6 +23,7 @@ use crate::{
     cores::{Core, Seats},
     entropy,
     frames::{self, Frames},
+    futex::Futex,
     link::Segment,
     switch,
     touch::{self, Private},
@@ -323,10 +323,12 @@ impl Cores for Process {
     fn exchange(&mut self, core: &mut Core) {
         core::mem::swap(&mut self.core, core);
         crate::sensor::go_on();
+        crate::sensor::end_lap();
     }
 
     fn begin_run(&mut self) {
         self.frames.reprotect();
+        crate::sensor::end_lap();
         self.core.begin_run();
     }
 

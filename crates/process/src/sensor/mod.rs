@@ -40,7 +40,9 @@ pub struct Sensor {
     timing: Timing,
     /// When the current run's first span began.
     started: u64,
-    /// Whether that is at the last lap, and not at the run's start.
+    /// When the last run ended.
+    stopped: u64,
+    /// Whether the first span begins at the last lap, and not at the run's start.
     follows_lap: bool,
     /// Whether a refill is due, though the program lost nothing by it.
     stirred: bool,
@@ -62,6 +64,7 @@ impl Default for Sensor {
             pace: Pace::FIRST,
             timing: Timing::default(),
             started: 0,
+            stopped: 0,
             follows_lap: false,
             stirred: false,
             is_cold: false,
@@ -156,6 +159,7 @@ impl Sensor {
     pub fn end_run(&mut self, counter: u64, trapped: bool) -> u64 {
         let before = get(LAST).wrapping_sub(self.started);
         let span = lap();
+        self.stopped = get(LAST);
         let gap = (span > GAP_CYCLES).then_some(span);
         let cycles = before.wrapping_add(gap.map_or(span, |_| 0));
         let cycles = cycles.saturating_sub(get(PROBING));
@@ -195,8 +199,10 @@ impl Sensor {
     #[inline]
     pub fn is_stirred(&mut self) -> bool {
         self.follows_lap = true;
-        let (stay, called) = (lap(), take(&mut self.called));
-        let stirred = take(&mut self.stirred) || stay > self.pace.stay;
+        let (longest, called) = (lap().max(get(LONGEST_LAP)), take(&mut self.called));
+        let stirred = take(&mut self.stirred) || longest > self.pace.stay;
+        let stay = get(LAST).wrapping_sub(self.stopped);
+        set(LONGEST_LAP, 0);
         // Linux can flush in less than a gap, and a host can make any call look that short.
         let is_in_doubt = !stirred && (called || stay > GAP_CYCLES);
         match self.canaries.filter(|_| is_in_doubt) {
@@ -275,6 +281,13 @@ pub unsafe fn halt(context: u64) {
 /// Takes that back, for the calling core.
 pub fn go_on() {
     set(HALT, 0);
+}
+
+/// Ends a lap of a stay in the runtime. No exit fits in a stay whose laps are all short, however long
+/// it waits for other cores.
+#[inline(always)]
+pub fn end_lap() {
+    set(LONGEST_LAP, lap().max(get(LONGEST_LAP)));
 }
 
 /// The cycles since the last reading, which this becomes.

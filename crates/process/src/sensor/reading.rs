@@ -39,6 +39,8 @@ const SAVED: u32 = SENSOR_SLOTS + 96;
 pub const LONGEST: u32 = SENSOR_SLOTS + 136;
 /// Set by another core, for which this one is to stop.
 pub const HALT: u32 = SENSOR_SLOTS + 144;
+/// The cycles of the longest lap so far of this stay in the runtime.
+pub const LONGEST_LAP: u32 = SENSOR_SLOTS + 152;
 
 global_asm!(
     r"

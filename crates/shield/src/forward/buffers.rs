@@ -14,7 +14,7 @@ use crate::error::Result;
 const LONGEST_HOLE: u64 = 1 << 20;
 
 /// Whether Linux would look at a buffer at all.
-fn is_reachable(address: u64, length: u64) -> bool {
+pub fn is_reachable(address: u64, length: u64) -> bool {
     address.saturating_add(length) < 1 << 47
 }
 

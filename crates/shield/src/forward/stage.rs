@@ -8,7 +8,7 @@ use linux_raw_sys::general::{
 use platform::{Access, Platform, Request};
 use zerocopy::IntoBytes;
 
-use super::{MOST_ITEM_BYTES, Output, Outputs, Place, Staged, UNREACHABLE};
+use super::{MOST_ITEM_BYTES, Output, Outputs, Place, Staged, UNREACHABLE, buffers::is_reachable};
 use crate::{
     descriptors::Descriptors,
     error::{Result, ensure, recover},
@@ -158,6 +158,12 @@ impl<P: Platform> Stager<'_, P> {
                 let Some(length) = self.length(len, Access::WRITE) else {
                     return Ok(None);
                 };
+                // Linux refuses this before it takes an event off its list.
+                if matches!(arg, Arg::Filled(_, Content::Events))
+                    && !is_reachable(address, length as u64)
+                {
+                    return Ok(None);
+                }
                 return self.output(address, length, arg).map(Some);
             }
             Arg::Timeout => (self.copy(address, 16)?, Output::Timeout),

@@ -3,7 +3,7 @@
 use alloc::format;
 use core::ops::Range;
 
-use abi::status;
+use abi::{context::slot, status};
 use defence::{Event, Whereabouts};
 use platform::{Cpu, Platform, Stop, cpu::RSP};
 
@@ -89,8 +89,11 @@ impl<P: Platform> Scheduler<'_, P> {
         Ok(())
     }
 
+    /// Each core keeps its own ways out.
     fn set_slots(&mut self, slots: &Slots) {
-        for (offset, &value) in (0..).step_by(8).zip(slots) {
+        let all = (0..).step_by(8).zip(slots);
+        for (offset, &value) in all.filter(|(at, _)| !(slot::ON_TICK..=slot::ON_MISS).contains(at))
+        {
             self.space.platform.set_slot(offset, value);
         }
     }
