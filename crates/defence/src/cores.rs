@@ -27,6 +27,8 @@ pub struct Errand {
     lists: [Vec<Touch>; 2],
     /// That of the hot tier when the lists were copied.
     version: Option<u64>,
+    /// The lists are dear to make, so they wait until a refill is due.
+    is_outdated: bool,
     may_be_needed: bool,
     is_due: bool,
     is_lenient: bool,
@@ -57,6 +59,10 @@ impl Errand {
         mut touch: impl FnMut([&[Touch]; 2]) -> Reading,
     ) -> bool {
         let (mut spoilt, mut goes_on) = (0, !(is_disturbed || self.is_due));
+        if self.is_outdated {
+            self.is_due = !goes_on;
+            return goes_on;
+        }
         while !goes_on && !self.has_failed {
             self.passes += 1;
             let weight = refill::weigh(touch([&self.lists[0], &self.lists[1]]));
@@ -83,8 +89,12 @@ impl Defence {
         let lists = match self.mechanisms.refill {
             Refill::Never => return,
             Refill::Recent(count) => {
-                self.recent.absorb(m.access_map(), now);
-                Some(self.recent.pick(m, count, at))
+                is_due |= m.disturbed();
+                if is_due || self.recent.is_stale(now) {
+                    self.recent.absorb(m.access_map(), now);
+                }
+                errand.is_outdated = !is_due;
+                is_due.then(|| self.recent.pick(m, count, at))
             }
             Refill::HotTier => {
                 let version = self.pager.hot_version();
@@ -105,7 +115,7 @@ impl Defence {
         let stats = &mut self.pager.stats;
         stats.refills += u64::from(errand.passes > 0);
         stats.refill_passes += take(&mut errand.passes);
-        self.cold |= errand.has_failed;
+        self.cold |= errand.has_failed || errand.is_outdated && errand.is_due;
         take(&mut errand.has_failed).then(|| self.policy.pay_for_pass(stats))?
     }
 }
