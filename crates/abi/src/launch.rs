@@ -162,7 +162,7 @@ pub struct Handover {
     pub fd: i32,
     /// As the program gave it.
     pub path: Vec<u8>,
-    /// The program's own. The host has every signal blocked meanwhile.
+    /// The program's own. Linux has every signal blocked meanwhile.
     pub signal_mask: u64,
     /// What this process has counted so far.
     pub counts: BTreeMap<String, u64>,

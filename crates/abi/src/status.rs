@@ -6,7 +6,7 @@ pub const LOG_FULL: u8 = 121;
 pub const MALFORMED_REPLY: u8 = 122;
 /// The exit rate stayed alarming for the whole grace period.
 pub const ALARM: u8 = 123;
-/// pageblind itself failed: a bad option, a missing host feature, no memory.
+/// pageblind itself failed: a bad option, a feature that the machine lacks, no memory.
 pub const FAILED: u8 = 125;
 /// The program exists but cannot run.
 pub const CANNOT_RUN: u8 = 126;

@@ -8,7 +8,7 @@ use abi::{
 };
 use pageblind_audit::{
     model::{Config, Observer, Replay, SYSTEM_FRAME, Seen, Sensor, Sight, Summary},
-    record::{Access, Event, Flow, HostCall, Rare},
+    record::{Access, Event, Flow, Forwarded, Rare},
     trace::{Format, Measure, Writer},
 };
 
@@ -82,11 +82,17 @@ fn second_time(observer: Observer, events: &[Event]) -> Vec<Seen> {
         .feed(events, |_| panic!("seen while paused"))
         .unwrap();
     // A forwarded call empties the TLB.
-    let on_host = Some(HostCall {
+    let forwarded = Some(Forwarded {
         args: [0; 6],
         reply: 0,
     });
-    let call = Event::Rare(Rare::SystemCall { number: 0, on_host }.into());
+    let call = Event::Rare(
+        Rare::SystemCall {
+            number: 0,
+            forwarded,
+        }
+        .into(),
+    );
     replay
         .feed(&[call], |_| panic!("seen while paused"))
         .unwrap();

@@ -76,7 +76,7 @@ pub fn cut_short(rip: u64, rcx: u64) -> (u64, u64) {
     }
 }
 
-/// A request as a number and arguments. The host is this process's kernel, so nothing is copied.
+/// A request as a number and arguments. Linux is this process's kernel, so nothing is copied.
 #[inline(always)]
 pub fn words(request: &mut Request) -> [u64; 7] {
     let base = address_mut(request.data_mut());

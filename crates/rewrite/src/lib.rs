@@ -1,7 +1,7 @@
 //! x86-64 code in, code with ticks out.
 //!
 //! The stages, each of which reads only those before it: `elf` collects hints, `discover` finds
-//! instructions, `program` links them into a graph, `lending` shares out `r11`, `targets` chooses
+//! instructions, `program` joins them into a graph, `lending` shares out `r11`, `targets` chooses
 //! landing pads, `liveness` finds dead flags, `ticks` places and prices ticks, `survey` and `notes`
 //! plan probes, `emit` writes code and `image` stores it.
 

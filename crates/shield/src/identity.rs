@@ -1,4 +1,4 @@
-//! Who the process is, and how the host names its parts.
+//! Who the process is, and how Linux names its parts.
 
 use alloc::{borrow::Cow, collections::BTreeSet, format, vec::Vec};
 use core::ops::Range;
@@ -12,7 +12,7 @@ pub struct Identity {
     /// The program's own file, which `/proc/self/exe` would not name.
     pub executable: Vec<u8>,
     threads_made: u32,
-    /// The ids of the living threads that the host does not know.
+    /// The ids of the living threads that Linux does not know.
     threads: BTreeSet<u32>,
 }
 
@@ -46,7 +46,7 @@ impl Identity {
         self.threads.remove(&id);
     }
 
-    pub fn task_on_host(&self, id: u32) -> u32 {
+    pub fn id_on_linux(&self, id: u32) -> u32 {
         if self.threads.contains(&id) {
             self.pid
         } else {
@@ -55,7 +55,7 @@ impl Identity {
     }
 
     /// A thread's CPU clock has the complement of its id above three bits. Id 0 is the caller's.
-    pub fn clock_on_host(&self, clock: i32) -> i32 {
+    pub fn clock_on_linux(&self, clock: i32) -> i32 {
         const PER_THREAD: i32 = 4;
         if clock < 0 && clock & PER_THREAD != 0 && self.threads.contains(&(!(clock >> 3) as u32)) {
             clock | !7

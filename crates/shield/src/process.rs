@@ -26,7 +26,7 @@ pub struct Process {
     pub borrows_memory: bool,
 }
 
-/// The last change of user, groups or capabilities that the host has made.
+/// The last change of user, groups or capabilities that Linux has made.
 #[derive(Default)]
 pub struct Change {
     pub call: (u32, [u64; 3], Vec<u8>),

@@ -235,7 +235,7 @@ fn load<P: Platform>(
         executable: &executable,
         path: &path,
         environment: &boot.environment,
-        host_auxv: &boot.auxv,
+        linux_auxv: &boot.auxv,
         program_bias: biases[0],
         interpreter_bias: biases[1],
         random: [0; 16],

@@ -74,11 +74,11 @@ pub struct MappedFile {
     pub view: Slot<Option<View>>,
     /// For each page of the view that was read, by its offset there.
     pub sums: Mutex<BTreeMap<u64, Sums>>,
-    /// The file's, at the last look. `None` if the mapping does not follow a file of the host's.
+    /// The file's, at the last look. `None` if the mapping does not follow a file of Linux's.
     pub stamp: Slot<Option<Stamp>>,
     /// The mapping is private, and its file is likely to change.
     pub is_volatile: Slot<bool>,
-    /// Takes the place of the host's file.
+    /// Takes the place of Linux's file.
     pub copy: Option<Arc<FileCopy>>,
 }
 

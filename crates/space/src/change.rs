@@ -16,7 +16,7 @@ use crate::{
     backing, ensure, pages,
 };
 
-/// Smaller allocations are not worth a look at the host's free memory.
+/// Smaller allocations are not worth a look at Linux's free memory.
 const LARGE: u64 = 16 << 20;
 
 #[derive(Clone, Copy, Default)]
@@ -320,7 +320,7 @@ impl<P: Backend, R: Services<P>> Space<P, R> {
         self.defence.pins_memory() && area.access.read && area.placement == Placement::Plain
     }
 
-    /// Pinning more than the host has free would only wake its out-of-memory killer.
+    /// Pinning more than Linux has free would only wake its out-of-memory killer.
     fn ensure_room(&mut self, range: &Range<u64>, area: &Area) -> Result<(), R::Error> {
         let length = range.end - range.start;
         if length < LARGE || !self.pins(area) {

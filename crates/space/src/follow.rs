@@ -26,13 +26,13 @@ impl<P: Backend, R: Services<P>> Space<P, R> {
         self.files.iter().any(|file| file.id == id)
     }
 
-    /// Linux lets nobody write a running program's file. The host would, so what is read stays.
+    /// Natively nobody can write a running program's file. Here one can, so what is read stays.
     pub fn stop_following(&mut self, address: u64) {
         let span = self.area(address).and_then(|area| area.file.as_ref());
         span.inspect(|span| span.file.stamp.set(None));
     }
 
-    /// Has the private mappings of the host's files in `range` compared with those.
+    /// Has the private mappings of Linux's files in `range` compared with those.
     pub fn make_volatile(&mut self, range: &Range<u64>) {
         for (_, area) in self.pieces(range) {
             if let Some(span) = area.file.filter(|_| area.placement != Placement::Shared)
@@ -175,7 +175,7 @@ impl<P: Backend, R: Services<P>> Space<P, R> {
         views
     }
 
-    /// The addresses that show `bytes` of one of the host's files.
+    /// The addresses that show `bytes` of one of Linux's files.
     fn showing(&self, id: FileId, bytes: &Range<u64>) -> Vec<(Range<u64>, Area)> {
         let part = |(range, area): (&Range<u64>, &Area)| {
             let span = area.file.as_ref()?;

@@ -52,7 +52,7 @@ pub struct Space<P, R: Runtime> {
     pub allowance: u64,
     areas: RangeMap<u64, Area>,
     zones: Zones,
-    /// Each mapping of a host's file. Its view is closed once no area shows it.
+    /// Each mapping of a file of Linux's. Its view is closed once no area shows it.
     files: Vec<Arc<MappedFile>>,
     /// Whether one of them may be volatile, and whether one may be shared.
     pub has_volatile: bool,

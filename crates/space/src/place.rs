@@ -10,7 +10,7 @@ use rand_core::Rng;
 
 use crate::{Backend, Services, Space, ensure, grow::GUARD_GAP};
 
-/// No host is asked for its limit on mappings before a program has this many.
+/// Linux is not asked for its limit on mappings before a program has this many.
 const FEW_AREAS: usize = 16_000;
 const USUAL_AREAS: usize = 65_530;
 /// Of that limit, what is kept for the runtime.
@@ -66,7 +66,7 @@ impl<P: Backend, R: Services<P>> Space<P, R> {
         self.zones.heap_start
     }
 
-    /// Refuses the program shortly before the host would refuse the runtime.
+    /// Refuses the program shortly before Linux would refuse the runtime.
     pub fn ensure_few_areas(&mut self) -> Result<(), R::Error> {
         if self.areas.len() < FEW_AREAS {
             return Ok(());

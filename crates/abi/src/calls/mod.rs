@@ -1,4 +1,4 @@
-//! The system calls that go to the host: what to copy each way, and what a reply may be.
+//! The system calls that go to Linux: what to copy each way, and what a reply may be.
 
 mod commands;
 mod files;
@@ -32,7 +32,7 @@ pub struct Command {
 pub enum Arg {
     Int,
     Fd,
-    /// A process or thread id. The host knows a program's threads as one.
+    /// A process or thread id. Linux knows a program's threads as one.
     Id,
     /// A clock id, which may name a thread.
     Clock,
@@ -42,27 +42,27 @@ pub enum Arg {
     In(Len),
     Out(Len),
     InOut(Len),
-    /// Written by the host unless the reply is zero.
+    /// Written by Linux unless the reply is zero.
     Found(Len),
-    /// Written by the host from its start, as far as it chooses. That never ends in a byte of ones.
+    /// Written by Linux from its start, as far as it chooses. That never ends in a byte of ones.
     Prefix(Len),
-    /// Written by the host for as many items as the reply counts.
+    /// Written by Linux for as many items as the reply counts.
     Filled(Len, Content),
-    /// A `timespec` from the host.
+    /// A `timespec` from Linux.
     Time,
     /// The longest wait, and then what is left of it, if the memory can be written.
     Timeout,
     /// The fields of a `siginfo_t` that `waitid` sets.
     ChildInfo,
-    /// A version and a task. The host replaces a version that it does not know.
+    /// A version and a task. Linux replaces a version that it does not know.
     CapabilityHeader,
-    /// Two new descriptors from the host.
+    /// Two new descriptors from Linux.
     FdPair,
     /// Room for a socket's address, with its `Size` next.
     Address,
     /// A socket option's value, with its `Size` next.
     Value,
-    /// A `socklen_t` that the host reads and writes.
+    /// A `socklen_t` that Linux reads and writes.
     Size,
     /// An `iovec` array to send, with its count at this index.
     Gather(usize),

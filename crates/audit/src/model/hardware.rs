@@ -249,7 +249,7 @@ impl Hardware {
     }
 
     /// An exit that the program asked for, which no sensor holds against the host.
-    pub fn call_host(&mut self) {
+    pub fn call_linux(&mut self) {
         let exited = self.exited;
         self.leave_guest(EXIT_CYCLES);
         (self.exited, self.called) = (exited, true);

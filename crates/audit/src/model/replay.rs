@@ -19,7 +19,7 @@ use super::{
     refill::{AccessMap, Refiller},
     tables::{PAGES, Rights},
 };
-use crate::record::{CONTEXT_BASE, Event, HostCall, Kind, Rare};
+use crate::record::{CONTEXT_BASE, Event, Forwarded, Kind, Rare};
 
 /// Events between two deliveries of what was seen. One event can set off a whole rerandomization.
 const DELIVERY: usize = 1024;
@@ -288,7 +288,7 @@ impl Replay {
             return Ok(());
         }
         match rare {
-            Rare::SystemCall { number, on_host } => self.system_call(*number, on_host.as_ref()),
+            Rare::SystemCall { number, forwarded } => self.system_call(*number, forwarded.as_ref()),
             Rare::Signal(_) | Rare::Thread(_) => self.space.platform.start_system(),
             Rare::Translation(_) if self.rewritten => self.space.platform.start_system(),
             Rare::Install(_) | Rare::Patch(_) | Rare::Clear(_) | Rare::Watch(_)
@@ -298,19 +298,19 @@ impl Replay {
         Ok(())
     }
 
-    fn system_call(&mut self, number: u32, on_host: Option<&HostCall>) {
+    fn system_call(&mut self, number: u32, forwarded: Option<&Forwarded>) {
         let m = &mut self.space.platform;
         m.start_system();
-        if on_host.is_some() || !self.rewritten {
+        if forwarded.is_some() || !self.rewritten {
             m.show(Sight::Call, number.into());
         }
-        if let Some(HostCall { args, reply }) = on_host {
+        if let Some(Forwarded { args, reply }) = forwarded {
             let used = args.iter().rposition(|&arg| arg != 0).map_or(0, |i| i + 1);
             for &arg in &args[..used] {
                 m.show(Sight::Argument, arg);
             }
             m.show(Sight::Reply, *reply as u64);
-            m.call_host();
+            m.call_linux();
         }
     }
 

@@ -10,7 +10,7 @@ use std::{
 use abi::trace::{BLOCK_WORDS, CHUNK, Tag, next_record};
 use launcher::Ring;
 
-use super::{Access, Error, Event, HostCall, Rare, endings::Endings, library::Library};
+use super::{Access, Error, Event, Forwarded, Rare, endings::Endings, library::Library};
 
 const UNKNOWN_CODE: Error = Error::Damaged("it names code that has no script");
 const BAD_RECORD: Error = Error::Damaged("a record is cut short or unknown");
@@ -211,11 +211,11 @@ fn rare(tag: Tag, words: &[u64]) -> Option<Rare> {
         (Tag::Translation, &[address]) => Rare::Translation(address),
         (Tag::SystemCall, &[number]) => Rare::SystemCall {
             number: number as u32,
-            on_host: None,
+            forwarded: None,
         },
         (Tag::SystemCall, &[number, ref args @ .., reply]) => Rare::SystemCall {
             number: number as u32,
-            on_host: Some(HostCall {
+            forwarded: Some(Forwarded {
                 args: args.try_into().ok()?,
                 reply: reply as i64,
             }),

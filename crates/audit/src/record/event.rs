@@ -56,10 +56,10 @@ pub enum Flow {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Rare {
-    /// A call has returned. `on_host` has what the host saw of it, if it was forwarded.
+    /// A call has returned. `forwarded` has what Linux got and gave, if it served the call.
     SystemCall {
         number: u32,
-        on_host: Option<HostCall>,
+        forwarded: Option<Forwarded>,
     },
     /// New memory, which replaces what was there.
     Map {
@@ -107,7 +107,7 @@ pub enum Rare {
 
 /// A forwarded call, without the contents of its buffers.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct HostCall {
+pub struct Forwarded {
     /// Its arguments that are numbers; zero for pointers.
     pub args: [u64; 6],
     pub reply: i64,

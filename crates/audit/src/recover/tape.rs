@@ -174,7 +174,7 @@ fn witness(target: &Target, start: u64, config: &Config, steps: usize) -> Result
 fn reads_input(event: &Event) -> bool {
     match event {
         Event::Rare(rare) => {
-            matches!(&**rare, Rare::SystemCall { number, on_host: Some(call) } if u64::from(*number) == READ && call.args[0] == 0)
+            matches!(&**rare, Rare::SystemCall { number, forwarded: Some(call) } if u64::from(*number) == READ && call.args[0] == 0)
         }
         _ => false,
     }

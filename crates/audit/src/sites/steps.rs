@@ -190,8 +190,8 @@ impl Source for Steps<'_> {
 impl Outline {
     fn add(&mut self, rare: &Rare) {
         match rare {
-            Rare::SystemCall { number, on_host } => {
-                (number, on_host).hash(&mut self.calls);
+            Rare::SystemCall { number, forwarded } => {
+                (number, forwarded).hash(&mut self.calls);
                 number.hash(&mut self.replayed);
                 self.call_count += 1;
                 if self.first_calls.len() < LISTED_CALLS {

@@ -47,7 +47,7 @@ fn the_trace_stays_in_step_through_a_program_s_life() {
     );
     assert_eq!(
         count(
-            |rare| matches!(rare, Rare::SystemCall { number: 62, on_host: Some(call) } if call.args[1] == 10)
+            |rare| matches!(rare, Rare::SystemCall { number: 62, forwarded: Some(call) } if call.args[1] == 10)
         ),
         1
     );

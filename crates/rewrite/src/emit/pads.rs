@@ -72,14 +72,14 @@ impl Chains {
     /// Lists the pads, which have all been written, in the image.
     pub fn publish(&self, program: &Program, out: &mut Assembler) {
         let at = out.draft.fixed_at;
-        for (label, link) in (self.first_label as u32..).zip(&self.pads) {
-            let source = program.nodes[link.node as usize].offset.into();
+        for (label, written) in (self.first_label as u32..).zip(&self.pads) {
+            let source = program.nodes[written.node as usize].offset.into();
             let pad = out.label(label).unwrap_or_default().into();
-            if link.is_head {
+            if written.is_head {
                 out.draft.entries.push(Entry { source, pad });
             }
             if at != 0 {
-                let next = match link.next {
+                let next = match written.next {
                     Some(Destination::Absolute(address)) => address,
                     Some(Destination::Label(next)) => at + out.label(next).unwrap_or_default(),
                     _ => 0,

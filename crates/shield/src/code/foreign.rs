@@ -10,7 +10,7 @@ use crate::{
     memory::Space,
 };
 
-/// Entries that are each checked before such code is linked, and again after each change.
+/// Entries that are each checked before such code gets a pad, and again after each change.
 const CHECKED_ENTRIES: u32 = 1 << 14;
 
 pub struct Foreign {
@@ -47,7 +47,7 @@ impl Foreign {
         Ok(has_changed)
     }
 
-    /// Whether this entry should stay unlinked, so that the next is checked too.
+    /// Whether this entry should get no pad, so that the next is checked too.
     pub fn take_checks(&mut self, count: u32) -> bool {
         let had_some = self.checks_left > 0;
         self.checks_left = self.checks_left.saturating_sub(count);

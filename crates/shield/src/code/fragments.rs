@@ -41,7 +41,7 @@ pub struct Fragments {
     by_page: BTreeSet<(u64, u32)>,
     /// What table entries held before a fragment first took them.
     replaced_entries: Entries,
-    /// The last fragment that nothing links to.
+    /// The last fragment that nothing jumps to.
     unwatched: Option<Unit>,
 }
 

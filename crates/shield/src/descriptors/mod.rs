@@ -77,7 +77,7 @@ pub struct Descriptor {
 
 #[derive(Clone)]
 pub struct Descriptors {
-    /// Descriptors that the host gave and the program has not closed.
+    /// Descriptors that Linux gave and the program has not closed.
     open: BTreeMap<u32, Descriptor>,
     /// The places that Linux's table would have, without the platform's own descriptor.
     table: u32,
@@ -177,7 +177,7 @@ impl Descriptors {
         self.open.get(&fd).map_or(Kind::Unknown, |own| own.kind)
     }
 
-    /// The regular file behind a descriptor. The host is asked once.
+    /// The regular file behind a descriptor. Linux is asked once.
     #[inline]
     pub fn file(&mut self, platform: &mut impl Platform, fd: u32) -> Result<Option<FileId>> {
         match self.kind(fd) {

@@ -119,7 +119,7 @@ impl<P: Platform> Agent<'_, P> {
     /// Linux allows that among a user's processes, and a limit on CPU time would end the monitor.
     fn limits_another_process(&self, [task, _, new_limit, ..]: [u64; 6]) -> bool {
         let identity = &self.spawner.process.threads.identity;
-        new_limit != 0 && ![0, identity.pid].contains(&identity.task_on_host(task as u32))
+        new_limit != 0 && ![0, identity.pid].contains(&identity.id_on_linux(task as u32))
     }
 
     /// Acts on a jump to where there is no code, and says if it was to a gate.

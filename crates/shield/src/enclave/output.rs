@@ -1,6 +1,6 @@
 //! An enclave's standard output and error, which go to its owner and not to the host.
 //!
-//! The host has descriptors in their places, so that it gives those numbers to no other file.
+//! Linux has descriptors in their places, so that it gives those numbers to no other file.
 
 use alloc::{vec, vec::Vec};
 

@@ -86,7 +86,7 @@ impl<P: Platform> Stager<'_, P> {
         Ok(Some(place.at))
     }
 
-    /// The host sees one `iovec`, with the parts joined. `None` if it is to refuse the list.
+    /// Linux sees one `iovec`, with the parts joined. `None` if it is to refuse the list.
     pub fn vector(&mut self, address: u64, count: u32, send: bool) -> Result<Option<usize>> {
         if count > UIO_MAXIOV {
             return Ok(None);

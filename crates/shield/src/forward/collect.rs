@@ -1,4 +1,4 @@
-//! Checking the host's reply against its request, and copying it to the program.
+//! Checking Linux's reply against its request, and copying it to the program.
 
 use alloc::{vec, vec::Vec};
 use core::ops::Range;
@@ -275,7 +275,7 @@ impl<P: Platform> Collector<'_, P> {
         self.copy(header.field(FLAGS, 4))
     }
 
-    /// Only `revents` is the host's to set, and only to what was asked.
+    /// Only `revents` is Linux's to set, and only to what was asked.
     fn polls(&mut self, place: Place) -> Result<()> {
         let mut polls = vec![[0_u16; 4]; place.length / 8];
         self.space.read(place.to, polls.as_mut_bytes())?;
@@ -286,7 +286,7 @@ impl<P: Platform> Collector<'_, P> {
         self.space.write(place.to, polls.as_bytes())
     }
 
-    /// The host may only clear bits.
+    /// Linux may only clear bits.
     fn fd_set(&mut self, place: Place) -> Result<()> {
         let mut set = vec![0; place.length];
         self.space.read(place.to, &mut set)?;

@@ -41,7 +41,7 @@ struct ControlHeader {
 }
 
 impl<P: Platform> Stager<'_, P> {
-    /// `None` if the host is to refuse it.
+    /// `None` if Linux is to refuse it.
     pub fn message(&mut self, address: u64, send: bool) -> Result<Option<usize>> {
         let Ok(mut theirs) = recover(self.space.get::<Message>(address))? else {
             return Ok(None);

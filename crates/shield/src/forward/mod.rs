@@ -1,6 +1,6 @@
-//! Forwarding a call: stage a private copy of its arguments, ask the host, check, collect.
+//! Forwarding a call: stage a private copy of its arguments, ask Linux, check, collect.
 //!
-//! A bad argument is the host's to refuse, so that errors and their order are Linux's own.
+//! A bad argument is Linux's to refuse, so that errors and their order are Linux's own.
 
 mod buffers;
 mod collect;

@@ -60,7 +60,7 @@ impl Form {
         })
     }
 
-    /// How many bytes the host has written if it turned `asked` into `size`; `None` if it cannot.
+    /// How many bytes Linux has written if it turned `asked` into `size`; `None` if it cannot.
     pub fn written(self, asked: u32, size: u32) -> Option<usize> {
         let (most, written) = match self {
             Self::Address | Self::Value => (asked.max(LARGEST_ADDRESS), size.min(asked)),

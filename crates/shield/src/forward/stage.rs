@@ -84,11 +84,11 @@ impl<P: Platform> Stager<'_, P> {
         let value = self.staged.args[index];
         match arg {
             Arg::Id => {
-                let id = self.identity.task_on_host(value as u32);
+                let id = self.identity.id_on_linux(value as u32);
                 self.request.set(index, id.into());
             }
             Arg::Clock => {
-                let clock = self.identity.clock_on_host(value as i32);
+                let clock = self.identity.clock_on_linux(value as i32);
                 self.request.set(index, clock as u64);
             }
             Arg::Mask => self.mask(value, self.staged.args[index + 1])?,
@@ -116,7 +116,7 @@ impl<P: Platform> Stager<'_, P> {
         call.number == Sysno::epoll_ctl && index == 3 && args[1] as u32 == EPOLL_CTL_DEL
     }
 
-    /// `None` if the host is to refuse it.
+    /// `None` if Linux is to refuse it.
     #[inline(always)]
     fn pointer(&mut self, address: u64, arg: Arg) -> Result<Option<usize>> {
         let (place, output): (Place, fn(Place) -> Output) = match arg {
@@ -239,7 +239,7 @@ impl<P: Platform> Stager<'_, P> {
     fn capability_header(&mut self, address: u64) -> Result<usize> {
         let header = self.copy(address, 8)?;
         let [version, task] = self.request.value::<[u32; 2]>(header.at);
-        let ours = [version, self.identity.task_on_host(task)];
+        let ours = [version, self.identity.id_on_linux(task)];
         (self.request.bytes_mut(header.at, 8)).copy_from_slice(ours.as_bytes());
         let output = Output::Version(header.cut(4), version);
         self.staged.outputs.push(output);

@@ -96,7 +96,7 @@ impl<P: Platform> Checker<'_, P> {
         }
     }
 
-    /// Whether the host would take `path` into its own folder of a private one's name, where the
+    /// Whether Linux would take `path` into its own folder of a private one's name, where the
     /// program's writes would lie in the clear.
     fn leads_to_private_folder(&mut self, path: &[u8]) -> Result<bool> {
         let platform = &mut self.space.platform;
@@ -232,7 +232,7 @@ impl<P: Platform> Checker<'_, P> {
         Ok(recover(status)?.is_ok())
     }
 
-    /// The host follows links, so one must not lead further than its own name may. A relative one
+    /// Linux follows links, so one must not lead further than its own name may. A relative one
     /// would, after a rename.
     fn check_link_target(&mut self, target: &[u8]) -> Result<()> {
         let path = path::resolve(b"/", target);

@@ -9,7 +9,7 @@ use linux_raw_sys::{
 };
 use platform::Platform;
 
-use super::{Checker, lifecycle::host_directory};
+use super::{Checker, lifecycle::linux_directory};
 use crate::{
     descriptors::Origin,
     error::{Result, recover},
@@ -47,7 +47,7 @@ impl<P: Platform> Checker<'_, P> {
         self.guard.intents.insert(thread, intent);
     }
 
-    /// Takes on a descriptor that the host gave the runtime for the program.
+    /// Takes on a descriptor that Linux gave the runtime for the program.
     pub(super) fn adopt(&mut self, fd: i32, origin: Origin, flags: u32) -> Result<u64> {
         self.descriptors.opened(S::open, fd as u64)?;
         // Another thread's call may have taken the lowest, and not have come back yet.
@@ -97,7 +97,7 @@ impl<P: Platform> Checker<'_, P> {
                 self.guard.directory = Location::Host(path);
             }
             Intent::Enter(path) => {
-                let real = recover(host_directory(&mut self.space.platform))?;
+                let real = recover(linux_directory(&mut self.space.platform))?;
                 self.guard.directory = Location::Host(real.unwrap_or(path));
             }
             Intent::Rename((from, to), exchanged) => self.renamed(&from, &to, exchanged),

@@ -25,7 +25,7 @@ use crate::{
 };
 use core::sync::atomic::Ordering::Relaxed;
 
-pub(super) fn host_directory(platform: &mut impl Platform) -> Result<Vec<u8>> {
+pub(super) fn linux_directory(platform: &mut impl Platform) -> Result<Vec<u8>> {
     let mut path = [0; 4096];
     let room = path.len() as u64;
     own::call(
@@ -89,7 +89,7 @@ impl Guard {
 fn first_directory(platform: &mut impl Platform, rules: &Rules, files: &Files) -> Result<Location> {
     let path = match rules.manifest() {
         Some(manifest) => manifest.directory.clone().into(),
-        None => host_directory(platform)?,
+        None => linux_directory(platform)?,
     };
     if let Some((volume, rest)) = files.locate(&path) {
         ensure(rest.is_empty(), Errno::ENOENT)?;

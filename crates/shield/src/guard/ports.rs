@@ -44,7 +44,7 @@ impl<P: Platform> Checker<'_, P> {
         }
     }
 
-    /// Checks the very bytes that the host will get.
+    /// Checks the very bytes that Linux will get.
     #[inline(never)]
     pub fn check_request(&mut self, staged: &Staged, request: &mut Request) -> Result<()> {
         let argument = |index| Some((request.pointer(index)?, request.get(index + 1) as usize));
@@ -146,7 +146,7 @@ impl<P: Platform> Checker<'_, P> {
         }
     }
 
-    /// A socket that was not bound would listen on a port of the host's choice.
+    /// A socket that was not bound would listen on a port of Linux's choice.
     fn check_listen(&mut self, fd: u64) -> Result<()> {
         let (mut address, mut length) = ([0_u16; 2], 4_u32);
         let args = &mut [

@@ -29,7 +29,7 @@ pub struct HostPlace {
     pub path: Option<Vec<u8>>,
     /// The descriptor, if the call gave no path.
     pub fd: Option<i32>,
-    /// The path for the host.
+    /// The path for Linux.
     pub told: Vec<u8>,
 }
 
@@ -248,7 +248,7 @@ impl<P: Platform> Checker<'_, P> {
         }
     }
 
-    /// The host would take `..` from wherever a link has led, and would hear private names.
+    /// Linux would take `..` from wherever a link has led, and would hear private names.
     fn must_not_climb(&self, base: &[u8], given: &[u8]) -> bool {
         let names = Vec::from_iter(path::names(given));
         let mut climbs = (0..names.len()).filter(|&index| names[index] == b"..");

@@ -117,7 +117,7 @@ pub fn seek(from: u64, size: u64, [_, distance, whence, ..]: [u64; 6]) -> Result
     Ok(to.filter(|&to| to >= 0).ok_or(Errno::EINVAL)? as u64)
 }
 
-/// The error for a call that would have the host move a file's bytes. Callers fall back on `read`.
+/// The error for a call that would have Linux move a file's bytes. Callers fall back on `read`.
 pub fn bypass(number: S) -> Option<Errno> {
     match number {
         S::copy_file_range => Some(Errno::EXDEV),

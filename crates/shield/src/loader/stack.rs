@@ -15,7 +15,7 @@ use crate::{error::Result, memory::Space, own};
 /// The stack starts with the size of its limit, within these bounds.
 const SIZES: Range<u64> = 256 << 10..1 << 30;
 
-/// What the host's auxiliary vector may pass on. The vDSO is not among it: it is not rewritten.
+/// What Linux's auxiliary vector may pass on. The vDSO is not among it: it is not rewritten.
 const INHERITED: [u32; 8] = [
     AT_UID,
     AT_EUID,
@@ -31,7 +31,7 @@ pub struct Contents<'a> {
     pub executable: &'a Executable,
     pub path: &'a [u8],
     pub environment: &'a [Vec<u8>],
-    pub host_auxv: &'a [[u64; 2]],
+    pub linux_auxv: &'a [[u64; 2]],
     pub program_bias: u64,
     pub interpreter_bias: u64,
     pub random: [u8; 16],
@@ -103,7 +103,7 @@ pub fn build<P: Platform>(space: &mut Space<P>, contents: &Contents) -> Result<S
         (AT_NULL, 0),
     ];
     let inherited = contents
-        .host_auxv
+        .linux_auxv
         .iter()
         .filter(|[key, _]| INHERITED.iter().any(|&kept| *key == u64::from(kept)));
     let auxv: Vec<[u64; 2]> = inherited

@@ -109,7 +109,7 @@ pub fn limit(platform: &mut impl Platform, resource: u32) -> Result<u64> {
     Ok(limits[0])
 }
 
-/// A number among a socket's own options, if the host tells it.
+/// A number among a socket's own options, if Linux tells it.
 pub fn socket_option(platform: &mut impl Platform, fd: u64, name: u32) -> Result<Option<u32>> {
     let (mut value, mut size) = (0_u32, 4_u32);
     let args = &mut [
@@ -123,7 +123,7 @@ pub fn socket_option(platform: &mut impl Platform, fd: u64, name: u32) -> Result
     Ok(told.ok().map(|_| value))
 }
 
-/// A figure from `/proc/meminfo` in bytes, if the host tells it.
+/// A figure from `/proc/meminfo` in bytes, if Linux tells it.
 pub fn memory_figure(platform: &mut impl Platform, name: &str) -> Option<u64> {
     let text = file::read_small(platform, b"/proc/meminfo").ok()?;
     let line = str::from_utf8(&text)

@@ -1,4 +1,4 @@
-//! Open files. The host gives each a stand-in, so that descriptors are numbered, copied and
+//! Open files. Linux gives each a stand-in, so that descriptors are numbered, copied and
 //! inherited as ever, and the stand-in holds a lock that tells others whether it still exists.
 
 use alloc::{collections::BTreeMap, format, vec::Vec};
@@ -77,7 +77,7 @@ impl<P: Platform> Volume<'_, P> {
         self.note(Change::Open { id, description })
     }
 
-    /// After the host has closed a descriptor, which was this process's last if `is_last`.
+    /// After Linux has closed a descriptor, which was this process's last if `is_last`.
     pub fn closed(&mut self, handle: Handle, is_last: bool) -> Result<()> {
         let (id, node) = (handle.description, handle.inode.node);
         self.set_lock(Lock::new(F_UNLCK, locks::records(handle.inode)))?;

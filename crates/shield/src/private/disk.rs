@@ -131,7 +131,7 @@ impl Lock {
         }
     }
 
-    /// Gives what the host makes of it.
+    /// Gives what Linux makes of it.
     pub fn send(mut self, platform: &mut impl Platform, fd: i32, command: u32) -> Result<Self> {
         let lock = Own::InOut(self.as_mut_bytes());
         let args = &mut [Own::Int(fd as u64), Own::Int(command.into()), lock];

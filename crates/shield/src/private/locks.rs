@@ -1,4 +1,4 @@
-//! Locks, which the host keeps: each node has a span of offsets in the run's scratch files.
+//! Locks, which Linux keeps: each node has a span of offsets in the run's scratch files.
 
 use core::ops::{Range, RangeInclusive};
 
@@ -58,7 +58,7 @@ pub fn whole_file(inode: Inode, kind: u32) -> Lock {
 }
 
 impl<P: Platform> Volume<'_, P> {
-    /// The descriptor and the lock that the host is given for one of the program's record locks.
+    /// The descriptor and the lock that Linux is given for one of the program's record locks.
     pub fn translate(&mut self, handle: Handle, lock: Lock, setting: bool) -> Result<(i32, Lock)> {
         let own = self.description(handle)?;
         let forbidden = match u32::from(lock.kind) {

@@ -112,7 +112,7 @@ impl Files {
         Inode { volume, node }
     }
 
-    /// The host's descriptors that the program must leave alone.
+    /// Linux's descriptors that the program must leave alone.
     pub fn own_descriptors(&self) -> impl Iterator<Item = i32> {
         let scratch = self.scratch.iter().flat_map(|own| [own.journal, own.marks]);
         scratch.chain(self.books[1..].iter().flat_map(Book::descriptors))

@@ -42,7 +42,7 @@ impl Recorder {
         }
     }
 
-    /// Gives a call the ids that the host knows.
+    /// Gives a call the ids that Linux knows.
     pub fn name_real_ids(&self, staged: &Staged, request: &mut Request) {
         use Sysno as S;
         let ids: &[usize] = match staged.call.number {
@@ -65,7 +65,7 @@ impl Recorder {
         }
     }
 
-    /// The host's name for a path in `/proc` that holds a made-up id.
+    /// Linux's name for a path in `/proc` that holds a made-up id.
     fn real_path(&self, text: &[u8]) -> Option<Vec<u8>> {
         let path = text.split(|&byte| byte == 0).next()?;
         let parts = str::from_utf8(path.strip_prefix(b"/proc/")?)
@@ -86,7 +86,7 @@ impl Recorder {
 }
 
 impl Recording {
-    /// This process's id on the host.
+    /// This process's id on Linux.
     pub fn real_pid(&self, pid: u32) -> u64 {
         let recorder = self.0.as_ref();
         recorder

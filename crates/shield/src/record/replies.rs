@@ -1,4 +1,4 @@
-//! Making the host's replies the same in every run, and recording them.
+//! Making Linux's replies the same in every run, and recording them.
 
 use alloc::vec;
 
@@ -107,7 +107,7 @@ impl Recorder {
         self.fix_time(staged.call.number, staged.args[0], reply, request)
     }
 
-    /// A wait on the host takes all of its time or none.
+    /// A wait on Linux takes all of its time or none.
     fn count_timeout(
         &mut self,
         platform: &mut impl Platform,

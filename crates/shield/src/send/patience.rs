@@ -32,7 +32,7 @@ fn frees_descriptor(staged: &Staged) -> bool {
 }
 
 impl<P: Platform> Sender<'_, P> {
-    /// Makes the staged call, unless it must take another route. Asking the host whether a call can
+    /// Makes the staged call, unless it must take another route. Asking Linux whether a call can
     /// wait is far cheaper than waking a worker.
     #[inline(always)]
     pub fn send(&mut self, staged: &Staged) -> Result<Route> {
@@ -63,7 +63,7 @@ impl<P: Platform> Sender<'_, P> {
         Ok(Route::Made(self.space.platform.call(self.request, true)))
     }
 
-    /// Has the host keep a worker for each thread and for `more`. A limit on tasks then refuses a
+    /// Has Linux keep a worker for each thread and for `more`. A limit on tasks then refuses a
     /// new thread, as in Linux, and never a call.
     pub fn reserve_workers(&mut self, more: usize) -> Result<()> {
         let count = self.threads.list.len() + more;

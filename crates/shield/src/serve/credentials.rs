@@ -1,7 +1,7 @@
 //! Changes of user, groups and capabilities.
 //!
-//! Linux keeps these for each thread, so C libraries have every thread make the same call. The
-//! host knows the threads as one, and must hear it once: a second `setuid` would do more.
+//! Linux keeps these for each thread, so C libraries have every thread make the same call. Here
+//! it knows the threads as one, and must hear it once: a second `setuid` would do more.
 
 use alloc::vec::Vec;
 

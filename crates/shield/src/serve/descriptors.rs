@@ -47,7 +47,7 @@ pub fn close_range<P: Platform>(s: &mut Sender<P>, files: &Files, args: [u64; 6]
 }
 
 pub fn setsockopt(args: [u64; 6]) -> Result<Step> {
-    // With these the host would use memory that is not the request, or after the reply.
+    // With these Linux would use memory that is not the request, or after the reply.
     let reaches_out = matches!(
         (args[1] as u32, args[2] as u32),
         (

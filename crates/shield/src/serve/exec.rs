@@ -141,14 +141,14 @@ impl<P: Platform> Spawner<'_, P> {
         drop(launch);
         self.exec_strings[1].push(entry);
 
-        // Waiting signals outlive an `execve`, so the host gets them back.
+        // Waiting signals outlive an `execve`, so Linux gets them back.
         let own = core::mem::take(&mut self.process.threads.current().pending);
         for mut waiting in [
             own,
             core::mem::take(&mut self.process.threads.signals.pending),
         ] {
             while let Some(info) = waiting.take(u64::MAX) {
-                self.scheduler().queue_on_host(&info)?;
+                self.scheduler().queue_on_linux(&info)?;
             }
         }
         for index in 0..self.process.threads.list.len() {

@@ -1,4 +1,4 @@
-//! Futexes. Those in memory that other processes share are the host's to serve.
+//! Futexes. Those in memory that other processes share are Linux's to serve.
 
 use abi::calls::{Arg, Blocks, Call, Errno, Len, Reply, Sysno};
 use linux_raw_sys::general::*;
@@ -10,7 +10,7 @@ use crate::{
     threads::{Scheduler, State, Wait},
 };
 
-/// The futex's address crosses as it is: the host shares that memory.
+/// The futex's address crosses as it is: Linux shares that memory.
 const SHARED_WAIT: Call = Call {
     number: Sysno::futex,
     command: None,

@@ -1,4 +1,4 @@
-//! `/proc/self/mem`, through which the host would reach the runtime, and change code unseen.
+//! `/proc/self/mem`, through which Linux would reach the runtime, and change code unseen.
 
 use alloc::vec;
 
@@ -16,7 +16,7 @@ use crate::{
     own::{self, Own},
 };
 
-/// Serves a call on such a descriptor, unless it moves no data. The host keeps the position.
+/// Serves a call on such a descriptor, unless it moves no data. Linux keeps the position.
 #[cold]
 pub fn call<P: Platform>(
     s: &mut Sender<P>,

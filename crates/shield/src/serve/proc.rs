@@ -1,4 +1,4 @@
-//! The files under `/proc/self` in which the host would describe the runtime, not the program.
+//! The files under `/proc/self` in which Linux would describe the runtime, not the program.
 
 use alloc::{format, vec, vec::Vec};
 use core::ops::Range;

@@ -68,14 +68,14 @@ pub fn sigprocmask<P: Platform>(
 
 pub fn sigpending<P: Platform>(s: &mut Scheduler<P>, [address, size, ..]: [u64; 6]) -> Result<()> {
     ensure(size == SET_SIZE, Errno::EINVAL)?;
-    let mut on_host = 0_u64;
+    let mut on_linux = 0_u64;
     own::call(
         &mut s.space.platform,
         Sysno::rt_sigpending,
-        &mut [Own::Out(on_host.as_mut_bytes()), Own::Int(SET_SIZE)],
+        &mut [Own::Out(on_linux.as_mut_bytes()), Own::Int(SET_SIZE)],
         0,
     )?;
-    let shared = on_host | s.threads.signals.pending.set();
+    let shared = on_linux | s.threads.signals.pending.set();
     let thread = s.threads.current();
     s.space
         .put(address, (shared | thread.pending.set()) & thread.mask)
@@ -148,8 +148,8 @@ pub fn sigaltstack<P: Platform>(s: &mut Scheduler<P>, [new, old, ..]: [u64; 6]) 
 
 pub fn signalfd<P: Platform>(s: &mut Scheduler<P>, number: Sysno, args: [u64; 6]) -> Result<Step> {
     s.threads.signals.read_from_files |= recover(s.space.get::<u64>(args[1]))?.unwrap_or(0);
-    while let Some(info) = take_for_the_host(s) {
-        s.queue_on_host(&info)?;
+    while let Some(info) = take_for_linux(s) {
+        s.queue_on_linux(&info)?;
     }
     Ok(Step::Forward(number, args))
 }
@@ -189,8 +189,8 @@ pub fn signal_thread<P: Platform>(
                 u64::from(user) << 32 | u64::from(pid),
             )
         };
-        if s.is_for_the_host(signal as u8) {
-            s.queue_on_host(&info)?;
+        if s.is_for_linux(signal as u8) {
+            s.queue_on_linux(&info)?;
         } else {
             s.signal_thread(index, info)?;
             s.masks_changed()?;
@@ -199,8 +199,8 @@ pub fn signal_thread<P: Platform>(
     Ok(Step::Return(0))
 }
 
-fn take_for_the_host<P: Platform>(s: &mut Scheduler<P>) -> Option<SignalInfo> {
-    let signals = (1..=COUNT).filter(|&signal| s.is_for_the_host(signal));
+fn take_for_linux<P: Platform>(s: &mut Scheduler<P>) -> Option<SignalInfo> {
+    let signals = (1..=COUNT).filter(|&signal| s.is_for_linux(signal));
     let set = signals.map(bit).sum();
     let shared = s.threads.signals.pending.take(set);
     shared.or_else(|| s.threads.current().pending.take(set))
@@ -230,7 +230,7 @@ pub fn timer_create<P: Platform>(
         (thread, event[NOTIFY]) = (Some(event[THREAD]), SIGEV_SIGNAL);
     }
     let mut id = 0_u32;
-    let clock = Own::Int(s.threads.identity.clock_on_host(clock as i32) as u64);
+    let clock = Own::Int(s.threads.identity.clock_on_linux(clock as i32) as u64);
     let event = event
         .as_ref()
         .map_or(Own::Int(0), |event| Own::In(event.as_bytes()));

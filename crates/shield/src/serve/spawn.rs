@@ -36,7 +36,7 @@ use crate::{
 };
 
 const MOST_THREADS: usize = 1 << 15;
-/// What threads must share, since the host sees them as one.
+/// What threads must share, since Linux sees them as one.
 const THREAD: u32 = CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_SIGHAND | CLONE_THREAD;
 const VFORK: u32 = CLONE_VM | CLONE_VFORK;
 /// What any kind of child may ask for.
@@ -185,7 +185,7 @@ impl<P: Platform> Spawner<'_, P> {
         self.announce(&child, id).map(Step::Return)
     }
 
-    /// Tells the program of its child, which has this `id` on the host.
+    /// Tells the program of its child, which has this `id` on Linux.
     pub fn announce(&mut self, child: &Child, mut id: u32) -> Result<u64> {
         if !child.asks(CLONE_THREAD) {
             id = self.recording.fork(self.space, id);

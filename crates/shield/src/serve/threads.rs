@@ -156,7 +156,7 @@ pub fn prctl<P: Platform>(s: &mut Scheduler<P>, args: [u64; 6]) -> Result<Step> 
     Ok(Step::Return(0))
 }
 
-/// The host would apply the other flags to the runtime, where they could make data executable.
+/// Linux would apply the other flags to the runtime, where they could make data executable.
 pub fn personality(args: [u64; 6]) -> Result<Step> {
     const QUERY: u32 = u32::MAX;
     const NAMES_ONLY: u32 = 0x2_0008;

@@ -1,4 +1,4 @@
-//! Taking signals from the host, choosing a thread for each, and running handlers.
+//! Taking signals from Linux, choosing a thread for each, and running handlers.
 
 use abi::{
     calls::{Errno, Sysno},
@@ -23,7 +23,7 @@ use crate::{
 use zerocopy::IntoBytes;
 
 impl<P: Platform> Scheduler<'_, P> {
-    /// Takes what the host has caught.
+    /// Takes what Linux has caught.
     #[inline(always)]
     pub fn receive_signals(&mut self) -> Result<()> {
         while let Some(info) = self.space.platform.take_signal() {
@@ -34,7 +34,7 @@ impl<P: Platform> Scheduler<'_, P> {
         Ok(())
     }
 
-    /// Takes what the host has caught, and leaves it blocked there.
+    /// Takes what Linux has caught, and leaves it blocked there.
     pub fn receive_caught(&mut self) -> Result<()> {
         while let Some(info) = self.space.platform.take_signal() {
             self.receive(info)?;
@@ -51,16 +51,16 @@ impl<P: Platform> Scheduler<'_, P> {
         match self.addressee(&info) {
             Some(index) => self.signal_thread(index, info)?,
             // It came before the first core had heard of the mask.
-            None if self.threads.is_parallel && self.is_for_the_host(info.signal as u8) => {
+            None if self.threads.is_parallel && self.is_for_linux(info.signal as u8) => {
                 self.masks_changed()?;
-                self.queue_on_host(&info)?;
+                self.queue_on_linux(&info)?;
             }
             None => self.threads.signals.pending.push(info),
         }
         Ok(())
     }
 
-    /// Hands out the signals that a thread can take now, and has the host block what none can.
+    /// Hands out the signals that a thread can take now, and has Linux block what none can.
     pub fn masks_changed(&mut self) -> Result<()> {
         // Linux prefers the first thread too, and programs rely on it.
         for index in 0..self.threads.list.len() {
@@ -166,7 +166,7 @@ impl<P: Platform> Scheduler<'_, P> {
         .any(|signal| matches!(self.threads.signals.effect(signal), Effect::Handle(_)))
     }
 
-    /// Has the host keep all signals, so that none is caught for one process and taken by another.
+    /// Has Linux keep all signals, so that none is caught for one process and taken by another.
     pub fn hold_signals(&mut self) -> Result<()> {
         self.space.platform.block_signals(u64::MAX);
         self.receive_caught()?;
@@ -174,8 +174,8 @@ impl<P: Platform> Scheduler<'_, P> {
         Ok(())
     }
 
-    /// A `signalfd` sees only what waits on the host.
-    pub fn is_for_the_host(&self, signal: u8) -> bool {
+    /// A `signalfd` sees only what waits on Linux.
+    pub fn is_for_linux(&self, signal: u8) -> bool {
         self.threads.signals.read_from_files & bit(signal) != 0
             && self
                 .threads
@@ -185,7 +185,7 @@ impl<P: Platform> Scheduler<'_, P> {
     }
 
     /// Has a signal wait for the whole process.
-    pub fn queue_on_host(&mut self, info: &SignalInfo) -> Result<()> {
+    pub fn queue_on_linux(&mut self, info: &SignalInfo) -> Result<()> {
         let args = &mut [
             Own::Int(self.real_pid()),
             Own::Int(info.signal as u64),
@@ -194,12 +194,12 @@ impl<P: Platform> Scheduler<'_, P> {
         own::call(&mut self.space.platform, Sysno::rt_sigqueueinfo, args, 0).map(drop)
     }
 
-    /// This process's id on the host.
+    /// This process's id on Linux.
     fn real_pid(&self) -> u64 {
         self.recording.real_pid(self.threads.identity.pid)
     }
 
-    /// The host knows one thread, so it cannot say for which of ours a signal is.
+    /// Linux knows one thread, so it cannot say for which of ours a signal is.
     fn addressee(&self, info: &SignalInfo) -> Option<usize> {
         let sender = info.fields[0] as u32;
         match (info.code, info.signal as u32) {

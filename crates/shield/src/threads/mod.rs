@@ -27,7 +27,7 @@ pub struct Threads {
     pub futex_turns: u64,
     /// When the runtime has a report to write, whatever the threads do.
     pub due: Option<u64>,
-    /// The host has refused some of the workers that the threads could need.
+    /// Linux has refused some of the workers that the threads could need.
     pub lacks_workers: bool,
     /// How many cores may run them, once there are several.
     pub most_cores: usize,

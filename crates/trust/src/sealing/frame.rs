@@ -66,7 +66,7 @@ impl Cipher {
         self.seal(&[&b"record"[..], after].concat(), payload, entropy)
     }
 
-    /// Decrypts in place. Gives the payload with its padding, and the frame's link.
+    /// Decrypts in place. Gives the payload with its padding, and the frame's MAC.
     pub fn open_record<'a>(&self, after: &Mac, frame: &'a mut [u8]) -> Option<(&'a [u8], Mac)> {
         self.open(&[&b"record"[..], after].concat(), frame)
     }
@@ -137,10 +137,10 @@ impl Cipher {
         (size(frame)? == frame.len()).then_some(())?;
         let (nonce, rest) = frame[LENGTH..].split_first_chunk_mut::<NONCE>()?;
         let (text, tag) = rest.split_last_chunk_mut()?;
-        let link: Mac = *tag;
+        let mac: Mac = *tag;
         self.aead
-            .decrypt_inout_detached((&*nonce).into(), context, (&mut *text).into(), &link.into())
+            .decrypt_inout_detached((&*nonce).into(), context, (&mut *text).into(), &mac.into())
             .ok()?;
-        Some((text, link))
+        Some((text, mac))
     }
 }

@@ -20,7 +20,8 @@ pub struct Journal {
     /// `None` until it is read.
     head: Option<Head>,
     end: u64,
-    link: Mac,
+    /// That of the last frame, to which the next is chained.
+    mac: Mac,
     /// The host may show only what follows from this.
     seen: Position,
     /// That is a mark, which other runs may have gone on from.
@@ -49,7 +50,7 @@ impl Journal {
             cipher: Cipher::new(key, name),
             head: None,
             end: 0,
-            link: Mac::default(),
+            mac: Mac::default(),
             seen,
             is_opening: false,
             durable: Position::default(),
@@ -84,7 +85,7 @@ impl Journal {
         let own = self.head.map(|head| Position {
             generation: head.generation,
             end: self.end,
-            link: self.link,
+            link: self.mac,
             run: self.seen.run,
             store: head.store,
         });
@@ -136,7 +137,7 @@ impl Journal {
         }
         let starts_over = self.head.is_none_or(|old| old.seed != head.seed);
         if starts_over {
-            (self.end, self.link) = (head.start, head.seed);
+            (self.end, self.mac) = (head.start, head.seed);
         }
         self.head = Some(head);
         Ok(starts_over)
@@ -150,16 +151,16 @@ impl Journal {
     ) -> Result<Option<&'a [u8]>, D::Error> {
         let head = self.head()?;
         let seen = (head.generation == self.seen.generation).then_some(self.seen);
-        if seen.is_some_and(|seen| seen.end == self.end && seen.link != self.link) {
+        if seen.is_some_and(|seen| seen.end == self.end && seen.link != self.mac) {
             return Err(self.rolled_back().into());
         }
         let behind = seen.map_or(0, |seen| seen.end.saturating_sub(self.end));
         let size = frame::size(window.view(disk, self.end, frame::LENGTH)?).unwrap_or(0);
         let frame = window.view(disk, self.end, size)?;
-        match self.cipher.open_record(&self.link, frame) {
+        match self.cipher.open_record(&self.mac, frame) {
             Some(_) if (1..size as u64).contains(&behind) => Err(self.rolled_back().into()),
-            Some((payload, link)) => {
-                (self.end, self.link) = (self.end + size as u64, link);
+            Some((payload, mac)) => {
+                (self.end, self.mac) = (self.end + size as u64, mac);
                 Ok(Some(payload))
             }
             None if self.end < head.synced => Err(Damage::Records.into()),
@@ -201,7 +202,7 @@ impl Journal {
         let next = Self {
             head: Some(head),
             end: start,
-            link: head.seed,
+            mac: head.seed,
             ..self.clone()
         };
         Ok(Draft { next, limit })
@@ -227,7 +228,7 @@ impl Journal {
         let head = self.head()?;
         Ok(Self {
             end: head.start,
-            link: head.seed,
+            mac: head.seed,
             ..self.clone()
         })
     }
@@ -245,7 +246,7 @@ impl Journal {
             generation: old.generation + 1,
             start: reader.end,
             synced: self.end,
-            seed: reader.link,
+            seed: reader.mac,
             author: self.seen.run,
             described,
             ..old
@@ -291,11 +292,11 @@ impl Journal {
         limit: u64,
     ) -> Result<(), D::Error> {
         self.head()?;
-        let frame = self.cipher.seal_record(&self.link, payload, disk.entropy());
+        let frame = self.cipher.seal_record(&self.mac, payload, disk.entropy());
         let frame = frame.filter(|frame| self.end + frame.len() as u64 <= limit);
         let frame = frame.ok_or(Damage::Content)?;
         disk.write(self.end, &frame)?;
-        self.link = *frame.last_chunk().ok_or(Damage::Content)?;
+        self.mac = *frame.last_chunk().ok_or(Damage::Content)?;
         self.end += frame.len() as u64;
         Ok(())
     }

@@ -187,7 +187,7 @@ impl<P: Platform> Mapper<'_, P> {
             volume.read(node, offset, &mut bytes)?;
             Ok(Some(Arc::new(FileCopy {
                 id: volume.id(node),
-                // The host holds the text of `/proc/self/maps`.
+                // Linux holds the text of `/proc/self/maps`.
                 name: b"[private]".into(),
                 is_whole: false,
                 bytes,

@@ -56,7 +56,7 @@ pub struct Signals {
     actions: [Action; COUNT as usize],
     /// For no thread in particular, and blocked by all.
     pub pending: Queue,
-    /// What the host was last told to block.
+    /// What Linux was last told to block.
     pub host_mask: Option<u64>,
     /// The timers that signal one thread, and that thread.
     pub timer_threads: BTreeMap<u32, u32>,
@@ -96,7 +96,7 @@ impl Signals {
         self.actions[bit(signal).trailing_zeros() as usize]
     }
 
-    /// The host mirrors each action, so that it ignores and stops as it would natively. Fatal
+    /// Linux mirrors each action, so that it ignores and stops as it would natively. Fatal
     /// signals are caught, to end the run in order and without a core file.
     pub fn set_action(&mut self, platform: &mut impl Platform, signal: u8, action: Action) {
         self.actions[bit(signal).trailing_zeros() as usize] = Action {
@@ -115,7 +115,7 @@ impl Signals {
         );
     }
 
-    /// A thread waits for these, so the host must not deal with them by itself.
+    /// A thread waits for these, so Linux must not deal with them by itself.
     pub fn catch_awaited(&self, platform: &mut impl Platform, set: u64) {
         for signal in (1..=COUNT).filter(|&signal| bit(signal) & set != 0) {
             let action = self.action(signal);
@@ -128,7 +128,7 @@ impl Signals {
         }
     }
 
-    /// Undoes that for the ignored ones, which the next program inherits from the host.
+    /// Undoes that for the ignored ones, which the next program inherits from Linux.
     pub fn restore_ignored(&mut self, platform: &mut impl Platform) {
         for signal in 1..=COUNT {
             if self.action(signal).handler == Action::IGNORE {
