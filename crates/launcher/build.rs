@@ -18,6 +18,7 @@ const SOURCES: [&str; 16] = [
     "crates/defence",
     "crates/platform",
     "crates/linux",
+    "crates/space",
     "crates/shield",
     "crates/trust",
     "crates/process",

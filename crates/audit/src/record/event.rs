@@ -3,6 +3,7 @@
 use std::{ops::Range, path::PathBuf};
 
 pub use observe::Kind;
+pub use platform::Access;
 
 /// Addresses are the program's own, except those called rewritten: they are in the production
 /// image, which has no probes.
@@ -55,23 +56,21 @@ pub enum Flow {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Rare {
-    /// A call has returned. `on_host` has what the host saw of it, if it was forwarded.
+    /// A call has returned. `forwarded` has what Linux got and gave, if it served the call.
     SystemCall {
         number: u32,
-        on_host: Option<HostCall>,
+        forwarded: Option<Forwarded>,
     },
     /// New memory, which replaces what was there.
     Map {
         range: Range<u64>,
-        writable: bool,
-        accessible: bool,
+        access: Access,
         shared: bool,
         file: bool,
     },
     Protect {
         range: Range<u64>,
-        writable: bool,
-        accessible: bool,
+        access: Access,
     },
     Unmap(Range<u64>),
     /// The pages get their first contents again.
@@ -80,8 +79,14 @@ pub enum Rare {
         from: Range<u64>,
         to: Range<u64>,
     },
-    /// The shield wrote these pages of rewritten code or of the lookup table.
+    /// The shield filled these clear pages of rewritten code or of the lookup table.
     Install(Range<u64>),
+    /// It changed these bytes of them.
+    Patch(Range<u64>),
+    /// It zeroed these pages of them.
+    Clear(Range<u64>),
+    /// Code was translated from these pages, so the next write to each faults.
+    Watch(Range<u64>),
     /// Code of a file is mapped: the file's addresses plus `bias` are the program's.
     Module {
         path: PathBuf,
@@ -102,7 +107,7 @@ pub enum Rare {
 
 /// A forwarded call, without the contents of its buffers.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct HostCall {
+pub struct Forwarded {
     /// Its arguments that are numbers; zero for pointers.
     pub args: [u64; 6],
     pub reply: i64,

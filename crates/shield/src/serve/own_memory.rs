@@ -1,4 +1,4 @@
-//! `/proc/self/mem`, through which the host would reach the runtime, and change code unseen.
+//! `/proc/self/mem`, through which Linux would reach the runtime, and change code unseen.
 
 use alloc::vec;
 
@@ -8,15 +8,15 @@ use abi::{
 };
 use linux_raw_sys::general::{F_GETFL, O_ACCMODE, O_RDONLY, O_WRONLY, SEEK_CUR, SEEK_SET};
 use platform::Platform;
+use space::{Owner, Placement};
 
 use crate::send::Sender;
 use crate::{
     error::{Result, ensure, recover},
-    memory::{Owner, Placement},
     own::{self, Own},
 };
 
-/// Serves a call on such a descriptor, unless it moves no data. The host keeps the position.
+/// Serves a call on such a descriptor, unless it moves no data. Linux keeps the position.
 #[cold]
 pub fn call<P: Platform>(
     s: &mut Sender<P>,

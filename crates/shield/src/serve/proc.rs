@@ -1,4 +1,4 @@
-//! The files under `/proc/self` in which the host would describe the runtime, not the program.
+//! The files under `/proc/self` in which Linux would describe the runtime, not the program.
 
 use alloc::{format, vec, vec::Vec};
 use core::ops::Range;
@@ -8,13 +8,13 @@ use linux_raw_sys::general::{
     F_SETPIPE_SZ, MFD_CLOEXEC, O_CLOEXEC, O_NONBLOCK, RLIMIT_FSIZE, SEEK_SET,
 };
 use platform::Platform;
+use space::Placement;
 use zerocopy::IntoBytes;
 
 use super::{Layout, settings, thread_files};
 use crate::{
     descriptors::Kind,
     error::{Result, ensure, recover},
-    memory::Placement,
     own::{self, Own, file},
     private::Files,
     send::Sender,
