@@ -9,7 +9,7 @@ use std::{
 };
 
 const TARGET: &str = "x86_64-unknown-linux-gnu";
-const SOURCES: [&str; 16] = [
+const SOURCES: &[&str] = &[
     "Cargo.toml",
     "Cargo.lock",
     "crates/abi",

@@ -45,6 +45,8 @@ pub mod slot {
     pub const SLOW: u32 = 216;
     /// Set by each `pause`, and cleared by the shield.
     pub const PAUSED: u32 = 224;
+    /// The program's own `%gs` base. For an instruction that uses it, it trades places with the `%fs` base.
+    pub const GS_BASE: u32 = 232;
     /// The first offset that is the platform's own.
     pub const END: u32 = 256;
 }

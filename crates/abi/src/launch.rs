@@ -17,6 +17,8 @@ use crate::{
 };
 
 pub const PREFIX: &[u8] = b"PAGEBLIND_LAUNCH=";
+/// A file in the cache, which says that this run has been told of a full disk.
+pub const FULL_MARK: &str = "full";
 /// Comes before a descriptor, a comma and the file's length.
 pub const IN_FILE: &str = "PAGEBLIND_LAUNCH_FILE=";
 /// Linux takes no string of this length.

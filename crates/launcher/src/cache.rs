@@ -1,19 +1,27 @@
 //! The folder of the rewrite cache. The runtime reads and writes the entries.
 
 use std::{
+    cmp::Reverse,
     env,
-    fs::{self, DirBuilder, Permissions},
+    fs::{self, DirBuilder, File, Permissions},
     io,
     os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt},
     path::{self, Path, PathBuf},
-    time::Duration,
+    time::{Duration, SystemTime},
 };
+
+use abi::launch::FULL_MARK;
 
 /// Each build of the runtime has a folder of its own, since another may rewrite differently.
 const PREFIX: &str = "core-";
 const RUNTIME_ID: &str = env!("RUNTIME_ID");
 /// Another build's folder goes when nothing was added to it for this long.
 const KEPT: Duration = Duration::from_secs(30 * 24 * 60 * 60);
+/// Of one build's entries. Files that are small stay, and so those that are no entries.
+const MOST_BYTES: u64 = 4 << 30;
+const SMALL: u64 = 4096;
+/// A file with the time that its folder had when that was last trimmed.
+const TRIMMED: &str = "trimmed";
 
 /// The user's cache folder, by the XDG rules.
 pub fn default_root() -> Option<PathBuf> {
@@ -48,7 +56,34 @@ pub fn prepare(root: &Path) -> io::Result<PathBuf> {
             "another user could change the code in it",
         ));
     }
+    _ = trim(&folder, status.modified()?);
     Ok(folder)
+}
+
+/// Removes the entries that were read longest ago, until the rest fit the limit.
+fn trim(folder: &Path, changed: SystemTime) -> io::Result<()> {
+    let stamp = folder.join(TRIMMED);
+    if fs::metadata(&stamp)
+        .and_then(|stamp| stamp.modified())
+        .is_ok_and(|seen| seen == changed)
+    {
+        return Ok(());
+    }
+    _ = fs::remove_file(folder.join(FULL_MARK));
+    let stamp = File::create(stamp)?;
+    stamp.set_modified(fs::metadata(folder)?.modified()?)?;
+    let entries = fs::read_dir(folder)?.flatten();
+    let mut entries =
+        Vec::from_iter(entries.flat_map(|entry| Some((entry.metadata().ok()?, entry.path()))));
+    entries.sort_by_key(|(status, _)| Reverse(status.atime().max(status.mtime())));
+    let mut total = 0_u64;
+    for (status, path) in entries {
+        total = total.saturating_add(status.len());
+        if total > MOST_BYTES && status.len() > SMALL {
+            fs::remove_file(path)?;
+        }
+    }
+    Ok(())
 }
 
 /// Lets every user read this build's entries under `root`. A run believes only root's and its own.

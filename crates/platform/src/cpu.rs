@@ -5,6 +5,12 @@ pub const VECTOR_FEATURES: u64 = 0xe7;
 /// Their size in the standard `XSAVE` form, on the CPUs that space them widest.
 pub const VECTOR_SIZE: usize = 2688;
 
+/// The selectors of a program's code and stack, as Linux has them.
+pub const CODE_SEGMENT: u16 = 0x33;
+pub const STACK_SEGMENT: u16 = 0x2b;
+/// The arithmetic flags and the direction flag.
+pub const PROGRAM_FLAGS: u64 = 0xcd5;
+
 const MXCSR: usize = 24;
 const XMM: usize = 160;
 const LEGACY_END: usize = 416;
@@ -31,6 +37,8 @@ pub struct Cpu {
     pub gpr: [u64; 16],
     pub flags: u64,
     pub fs_base: u64,
+    /// The real one points to the slots, and a platform leaves this alone.
+    pub gs_base: u64,
 }
 
 impl Cpu {
@@ -40,6 +48,7 @@ impl Cpu {
             gpr: [0; 16],
             flags: 0x202,
             fs_base: 0,
+            gs_base: 0,
         };
         cpu.gpr[RSP] = stack;
         cpu.reset_vector();

@@ -22,7 +22,8 @@ pub struct Address {
     /// With its scale.
     pub term: Option<(Term, u8)>,
     pub is_32_bit: bool,
-    pub in_fs: bool,
+    /// `%fs` or `%gs`, whose base is added.
+    pub segment: Option<Register>,
 }
 
 /// A part of an address that `lea` cannot add.
@@ -63,7 +64,7 @@ impl Address {
             is_original: base.is_none() && instruction.is_ip_rel_memory_operand(),
             term: is_al.then_some((Term::Al, 1)),
             is_32_bit: used.address_size() == CodeSize::Code32,
-            in_fs: used.segment() == Register::FS,
+            segment: Some(used.segment()).filter(|own| matches!(own, Register::FS | Register::GS)),
         }
     }
 }

@@ -63,7 +63,7 @@ impl<'a> Reader<'a> {
 pub enum Kind {
     /// Runs anywhere as it is.
     Plain,
-    /// Plain but for a `rip`-relative operand.
+    /// Plain but for an operand that is relative to `rip` or to `%gs`.
     Relative,
     /// Does nothing, and is left out.
     Nop,
@@ -87,7 +87,7 @@ pub enum Kind {
     Trap,
     /// Always faults.
     Halt,
-    /// Invalid, or a way out of rewritten code. Becomes `ud2`.
+    /// Invalid, or a way out of rewritten code. Becomes `ud2`, and [the runtime's](crate::examine).
     Forbidden,
     /// Stands for an instruction whose translation is at this address.
     Bridge(u32),
@@ -95,7 +95,7 @@ pub enum Kind {
 
 impl Kind {
     pub fn of(instruction: &Instruction) -> Self {
-        if uses_gs(instruction) {
+        if loads_gs(instruction) {
             return Self::Forbidden;
         }
         match instruction.code() {
@@ -123,7 +123,7 @@ impl Kind {
             code if code.is_jcc_short_or_near() => Self::Branch,
             code if code.is_jcx_short() || code.is_loop() || code.is_loopcc() => Self::CountBranch,
             code if code.flow_control() != FlowControl::Next => Self::Forbidden,
-            _ if instruction.is_ip_rel_memory_operand() => Self::Relative,
+            _ if instruction.is_ip_rel_memory_operand() || uses_gs(instruction) => Self::Relative,
             _ => Self::Plain,
         }
     }
@@ -155,18 +155,25 @@ impl Kind {
     }
 }
 
-/// Whether the instruction uses or changes the `%gs` base, which is the runtime's.
-fn uses_gs(instruction: &Instruction) -> bool {
-    use Mnemonic::*;
+/// Whether the instruction uses or sets the `%gs` base.
+pub fn uses_gs(instruction: &Instruction) -> bool {
     instruction.segment_prefix() == Register::GS
-        || match instruction.mnemonic() {
-            Rdgsbase | Wrgsbase | Lgs => true,
-            Mov | Pop => {
-                instruction.op0_kind() == OpKind::Register
-                    && instruction.op0_register() == Register::GS
-            }
-            _ => false,
-        }
+        || matches!(
+            instruction.mnemonic(),
+            Mnemonic::Rdgsbase | Mnemonic::Wrgsbase
+        )
+}
+
+/// Whether it would change the real `%gs`, which is the runtime's, or `%fs` while that stands in.
+pub fn loads_gs(instruction: &Instruction) -> bool {
+    use Mnemonic::*;
+    let loaded = match instruction.mnemonic() {
+        Lgs => Register::GS,
+        Lfs | Rdfsbase | Wrfsbase => Register::FS,
+        Mov | Pop if instruction.op0_kind() == OpKind::Register => instruction.op0_register(),
+        _ => Register::None,
+    };
+    loaded == Register::GS || loaded == Register::FS && uses_gs(instruction)
 }
 
 /// Why one instruction may take as long as an exit to the host, or waits for another thread.

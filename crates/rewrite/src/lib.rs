@@ -18,6 +18,7 @@ mod elf;
 mod emit;
 mod error;
 mod flags;
+mod forbidden;
 mod fragment;
 mod image;
 mod lending;
@@ -34,6 +35,7 @@ mod ticks;
 mod x86;
 
 pub use error::Error;
+pub use forbidden::{Far, Forbidden, examine};
 pub use fragment::{FRAGMENT_WINDOW, Surroundings, rewrite_fragment};
 pub use image::{Entrance, FORMAT_VERSION, Image, Origin, Retired};
 pub use options::Options;

@@ -102,10 +102,13 @@ impl Planner {
                 self.changed(register.number() as u8, step);
             }
         }
-        // Neither a vector of indices nor the %fs base is followed.
-        let keeps_fs = instruction.mnemonic() != Mnemonic::Wrfsbase;
+        // Neither a vector of indices nor a segment's base is followed.
+        let keeps_bases = !matches!(
+            instruction.mnemonic(),
+            Mnemonic::Wrfsbase | Mnemonic::Wrgsbase
+        );
         self.live
-            .retain(|&group| self.groups[group].lowest.term.is_none() && keeps_fs);
+            .retain(|&group| self.groups[group].lowest.term.is_none() && keeps_bases);
     }
 
     fn cover(&mut self, node: u32, address: Address, span: i64) {

@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 use iced_x86::{ConditionCode, Instruction};
 
 use crate::bits::{Bits, Ranked};
-use crate::decode::{Kind, Reader, Slow, Text, names_r11};
+use crate::decode::{Kind, Reader, Slow, Text, names_r11, uses_gs};
 use crate::flags::Effect;
 
 /// The index of a node, or none where control leaves the unit.
@@ -48,6 +48,7 @@ pub struct Node {
     pub called: bool,
     /// Whether the program has its `r11` here, and the counter is in its slot.
     pub lent: bool,
+    pub uses_gs: bool,
     pub slow: Option<Slow>,
 }
 
@@ -88,6 +89,7 @@ impl<'a> Program<'a> {
                 pad: Pad::None,
                 called: false,
                 lent: names_r11(&instruction),
+                uses_gs: uses_gs(&instruction),
                 slow: Slow::of(&instruction),
             });
         }

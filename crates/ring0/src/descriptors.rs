@@ -3,6 +3,7 @@
 use core::arch::asm;
 
 use abi::vm::machine::INTERRUPTS;
+use platform::cpu::{CODE_SEGMENT, STACK_SEGMENT};
 use x86_64::{
     PrivilegeLevel, VirtAddr,
     instructions::{
@@ -36,15 +37,17 @@ pub fn load() {
     stacks.interrupt_stack_table[0] = VirtAddr::new(own.top(stack::EMERGENCY));
     stacks.interrupt_stack_table[1] = VirtAddr::new(own.top(stack::INTERRUPT));
     let code = segments.append(Descriptor::kernel_code_segment());
+    // SAFETY: the table is static.
+    let stacks = segments.append(unsafe { Descriptor::tss_segment_unchecked(stacks) });
+    segments.append(Descriptor::UserSegment(0));
     let user = [
         segments.append(Descriptor::user_data_segment()).0,
         segments.append(Descriptor::user_code_segment()).0,
     ];
-    assert_eq!(user, entry::SEGMENTS);
+    assert_eq!(user, [STACK_SEGMENT, CODE_SEGMENT]);
     let gates = &*GATES.get();
     // SAFETY: the tables are static. With `syscall` off, a raw one in ring 3 is an invalid instruction.
     unsafe {
-        let stacks = segments.append(Descriptor::tss_segment_unchecked(stacks));
         segments.load_unsafe();
         CS::set_reg(code);
         SS::set_reg(SegmentSelector(0));

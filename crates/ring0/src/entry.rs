@@ -3,7 +3,7 @@
 use core::{arch::global_asm, mem::offset_of, sync::atomic::Ordering::Relaxed};
 
 use abi::vm::machine::{HANDLER_BYTES, INTERRUPTS};
-use platform::Cpu;
+use platform::cpu::{CODE_SEGMENT, Cpu, STACK_SEGMENT};
 use x86_64::registers::control::Cr2;
 
 use crate::{
@@ -32,8 +32,6 @@ pub mod vector {
     pub const COUNT: usize = 41;
 }
 
-/// Ring 3's stack and code selectors.
-pub(crate) const SEGMENTS: [u16; 2] = [0x13, 0x1b];
 /// The flags that ring 3 may choose: the arithmetic ones, trap, direction, alignment and id.
 const OWN_FLAGS: u64 = 0x24_0dd5;
 const INTERRUPTS_ON: u64 = 0x202;
@@ -205,7 +203,7 @@ pageblind_copy:
     interrupts_start = const INTERRUPTS.start, interrupts_end = const INTERRUPTS.end,
     gpr = const offset_of!(Cpu, gpr), fs_base = const offset_of!(Cpu, fs_base),
     rip = const offset_of!(Frame, rip), flags = const offset_of!(Frame, flags),
-    stack_segment = const SEGMENTS[0], code_segment = const SEGMENTS[1],
+    stack_segment = const STACK_SEGMENT, code_segment = const CODE_SEGMENT,
     own_flags = const OWN_FLAGS, interrupts_on = const INTERRUPTS_ON,
     alignment_check = const ALIGNMENT_CHECK,
     count = const vector::COUNT, nmi = const vector::NMI,

@@ -144,10 +144,7 @@ fn choose() -> usize {
 impl Table {
     fn seat_next(&mut self, cpu: usize) -> Option<usize> {
         let ready = ready(&self.tasks[..self.count]);
-        self.seats.change_owner(ready.clone(), self.clock + 1);
-        let eligible = self.seats.eligible(ready);
-        let ours = eligible.filter(|task| task.cpu.is_none_or(|own| own == cpu));
-        let number = ours.min_by_key(|task| task.turn)?.number;
+        let number = self.seats.choose(cpu, ready, self.clock + 1)?;
         let seat = &mut self.seats.all[cpu];
         if let Some(before) = seat.task.replace(number) {
             self.tasks[before].cpu = None;
@@ -163,8 +160,7 @@ impl Table {
     fn share_out(&mut self) {
         if self.seats.count > 1 {
             self.read_news();
-            let eligible = self.seats.eligible(ready(&self.tasks[..self.count]));
-            let wanted = self.seats.wanted(eligible);
+            let wanted = self.seats.wanted(ready(&self.tasks[..self.count]));
             (0..self.seats.count)
                 .filter(|cpu| wanted >> cpu & 1 != 0)
                 .for_each(|cpu| self.poke(cpu));

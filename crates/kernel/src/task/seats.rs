@@ -69,18 +69,25 @@ impl Seats {
         })
     }
 
-    /// Passes the CPUs to the owner who has waited longest, if none is at work.
-    pub fn change_owner(&mut self, ready: impl Iterator<Item = Candidate> + Clone, clock: u64) {
-        let oldest = self.waiting(ready).min_by_key(|task| task.turn);
-        if let Some(oldest) = oldest.filter(|task| task.owner != self.owner)
-            && self.find(Doing::Work).is_none()
-        {
+    /// The task for a CPU that is not at work. If none is, the owner who has waited longest begins.
+    pub fn choose(
+        &mut self,
+        cpu: usize,
+        ready: impl Iterator<Item = Candidate> + Clone,
+        clock: u64,
+    ) -> Option<usize> {
+        let oldest = self.waiting(ready.clone()).min_by_key(|task| task.turn)?;
+        if oldest.owner != self.owner && self.find(Doing::Work).is_none() {
             (self.owner, self.began) = (oldest.owner, clock);
         }
+        let ours = self
+            .eligible(ready)
+            .filter(|task| task.cpu.is_none_or(|own| own == cpu));
+        Some(ours.min_by_key(|task| task.turn)?.number)
     }
 
     /// Those that may start to run now. While another owner is next, each gets only its first turn.
-    pub fn eligible(
+    fn eligible(
         &self,
         ready: impl Iterator<Item = Candidate> + Clone,
     ) -> impl Iterator<Item = Candidate> + Clone {
@@ -90,8 +97,9 @@ impl Seats {
         waiting.filter(move |task| task.owner == self.owner && (is_next || task.turn < self.began))
     }
 
-    /// A bit for each idle CPU that the `eligible` tasks need.
-    pub fn wanted(&self, eligible: impl Iterator<Item = Candidate> + Clone) -> u64 {
+    /// A bit for each idle CPU that the tasks need which may start now.
+    pub fn wanted(&self, ready: impl Iterator<Item = Candidate> + Clone) -> u64 {
+        let eligible = self.eligible(ready);
         let seated = eligible.clone().filter_map(|task| task.cpu);
         let seated = seated.fold(0, |bits, cpu| bits | 1 << cpu);
         let that = |doing| (0..self.count).filter(move |&cpu| self.all[cpu].doing == doing);

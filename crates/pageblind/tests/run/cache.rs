@@ -20,7 +20,7 @@ fn entries(folder: &Folder) -> Vec<PathBuf> {
             .map(|entry| entry.unwrap().path())
     };
     let mut entries: Vec<_> = inside(folder.path("cache")).flat_map(inside).collect();
-    entries.retain(|entry| !entry.ends_with("tlb"));
+    entries.retain(|entry| !entry.ends_with("tlb") && !entry.ends_with("trimmed"));
     entries.sort();
     entries
 }
@@ -150,5 +150,44 @@ fn only_a_terminal_shows_progress() {
     folder.compare(
         &["--defence", "none", "--no-cache"],
         &["openssl", "version"],
+    );
+}
+
+#[test]
+fn beyond_its_limit_the_entries_that_were_read_longest_ago_go() {
+    let folder = Folder::new();
+    let (modules, _) = run(&folder);
+    let real = entries(&folder);
+    let [_, newer] = [("older", 1), ("newer", 2)].map(|(name, seconds)| {
+        let path = real[0].with_file_name(name);
+        let file = fs::File::create(&path).unwrap();
+        let time = std::time::UNIX_EPOCH + Duration::from_secs(seconds);
+        file.set_len(3 << 30).unwrap();
+        let times = fs::FileTimes::new().set_accessed(time).set_modified(time);
+        file.set_times(times).unwrap();
+        path
+    });
+    assert_eq!(run(&folder), (0, modules));
+    assert_eq!(entries(&folder), [real, vec![newer]].concat());
+}
+
+#[test]
+#[cfg_attr(not(root), ignore = "needs root, to mount a small disk")]
+fn a_full_disk_gets_one_hint_a_run_and_no_cut_entry() {
+    let folder = Folder::new();
+    let run = format!("{PAGEBLIND} run --cache-dir small -- sh -c '/bin/echo 1; /bin/echo 2'");
+    let script = format!(
+        "mkdir small; mount -t tmpfs -o size=1M,mode=700 none small; {run}; {run}
+         df --output=avail small | tail -1"
+    );
+    let ended = folder
+        .native(&["unshare", "--mount", "sh", "-ec", &script])
+        .end();
+    let (text, lines) = (ended.text(), ended.steady_stderr());
+    let free = text.strip_prefix("1\n2\n1\n2\n").unwrap().trim();
+    assert!(free.parse::<u32>().unwrap() > 0);
+    assert!(
+        lines.len() == 2 && lines.iter().all(|line| line.contains("disk is full")),
+        "{lines:?}"
     );
 }

@@ -1,6 +1,6 @@
 //! Threads on several cores, and what each has of its own.
 
-use crate::support::{Folder, Launch};
+use crate::support::{Folder, Launch, platform, vm};
 
 fn stage() -> Folder {
     let folder = Folder::new();
@@ -11,7 +11,11 @@ fn stage() -> Folder {
 fn races(options: &[&str]) {
     let folder = stage();
     for scene in [
-        "count 300",
+        if platform::is_kernel() {
+            "count 40"
+        } else {
+            "count 300"
+        },
         "pass_a_token 200",
         "fault 20",
         "fork_and_signal 4",
@@ -53,25 +57,28 @@ pub fn a_thread_that_spins_gives_way() {
     );
 }
 
-#[test]
-#[cfg_attr(not(several_cpus), ignore = "needs two CPUs")]
-fn threads_get_as_many_cores_as_are_allowed() {
+pub fn threads_get_as_many_cores_as_are_allowed() {
     let folder = stage();
     let busy_threads = |options: &[&str]| {
-        let mut running = folder
-            .shielded(options, &["./cores", "compute", "99999999999"])
-            .start();
-        let tasks = format!("/proc/{}/task", running.id());
+        let script = "echo; exec ./cores compute 99999999999";
+        let words = ["sh", "-c", script];
+        let (mut running, vm) = match platform::is_kernel() {
+            true => {
+                let (running, vm) = vm::start(&folder, "", options, &words);
+                (running, Some(vm))
+            }
+            false => (folder.shielded(options, &words).start(), None),
+        };
+        let tasks = format!("/proc/{}/task", vm.map_or(running.id(), |vm| vm.qemu));
         let mut ticks = Vec::new();
-        running.wait_until("two seconds of work", |_| {
+        running.wait_until("four seconds of work", |_| {
             let stats = std::fs::read_dir(&tasks).unwrap().flatten();
             let stats = stats.flat_map(|task| std::fs::read_to_string(task.path().join("stat")));
-            ticks = stats
-                .map(|stat| stat.split(' ').nth(13).unwrap().parse().unwrap())
-                .collect();
-            ticks.iter().sum::<u32>() >= 200
+            let user_time = |stat: &str| stat.rsplit_once(')')?.1.split(' ').nth(12)?.parse().ok();
+            ticks = stats.map(|stat| user_time(&stat).unwrap()).collect();
+            ticks.iter().sum::<u32>() >= 400
         });
-        ticks.iter().filter(|&&ticks| ticks >= 10).count()
+        ticks.iter().filter(|&&ticks| ticks >= 30).count()
     };
     assert_eq!(
         [&["--cores", "1"][..], &["--cores", "2"]].map(busy_threads),

@@ -72,6 +72,8 @@ list! {
         threads_are_exact,
         processes_are_exact,
         replies_are_exact,
+        rare_instructions_are_exact,
+        an_unsupported_instruction_is_named_with_its_place,
         mappings_follow_their_files,
         plain_mappings_follow_their_files,
         mappings_run_out_with_an_error,
@@ -96,6 +98,8 @@ list! {
         no_write_or_wake_up_is_lost_while_pages_move,
         nor_under_the_other_defences,
         a_thread_that_spins_gives_way,
+        #[cfg_attr(not(several_cpus), ignore = "needs two CPUs")]
+        threads_get_as_many_cores_as_are_allowed,
         a_thread_has_its_own_settings_name_and_clock,
     }
     crashes {

@@ -12,8 +12,9 @@ use std::{
 use crate::support::{Folder, Launch, PAGEBLIND, Running, forbid, group, is_thorough, platform};
 
 const NOBODY: u32 = 65534;
-/// Linux counts a proxy's CPU time and locked memory, not its enclave's.
-const NOT_ON_KERNEL: [&str; 2] = [
+/// Linux counts a proxy's CPU time and locked memory, not its enclave's. QEMU lets any base be written.
+const NOT_ON_KERNEL: &[&str] = &[
+    "a_base_must_be_an_address",
     "timers_interrupt_pure_loops",
     "memory_is_locked_or_the_call_fails",
 ];
@@ -62,6 +63,32 @@ pub fn processes_are_exact() {
 
 pub fn replies_are_exact() {
     play("replies", &[], |command| command);
+}
+
+pub fn rare_instructions_are_exact() {
+    play("instructions", &[], |command| command);
+    if !platform::is_kernel() {
+        play("instructions", &["--defence", "blur"], |command| command);
+    }
+}
+
+pub fn an_unsupported_instruction_is_named_with_its_place() {
+    let folder = Folder::new();
+    folder.compile("instructions.c", &[]);
+    for name in ["int 0x80", "a load of %gs", "a far transfer to 32-bit code"] {
+        let mut command = folder.shielded(&["-q"], &["./instructions"]);
+        let ended = command.env("UNSUPPORTED", name).end();
+        let [line] = &ended.steady_stderr()[..] else {
+            panic!("{ended:?}");
+        };
+        assert_eq!(ended.status.code(), Some(125));
+        assert!(
+            line.contains(name)
+                && line.contains(", at offset 0x")
+                && line.contains("/instructions;"),
+            "{line}"
+        );
+    }
 }
 
 pub fn mappings_follow_their_files() {

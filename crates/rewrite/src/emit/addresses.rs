@@ -55,9 +55,12 @@ impl Emitter<'_> {
             // mov r9d, r9d
             self.out.put(&[0x45, 0x89, 0xc9]);
         }
-        if address.in_fs {
-            // rdfsbase r10
-            self.out.put(&[0xf3, 0x49, 0x0f, 0xae, 0xc2]);
+        if let Some(segment) = address.segment {
+            match segment {
+                Register::GS => self.out.load(R10, slot::GS_BASE),
+                // rdfsbase r10
+                _ => self.out.put(&[0xf3, 0x49, 0x0f, 0xae, 0xc2]),
+            }
             x86::lea(self.out.code(), R9, Some(R9), Some((R10, 1)), 0);
         }
     }

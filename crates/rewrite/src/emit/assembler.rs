@@ -72,6 +72,8 @@ enum Field {
 
 pub struct Assembler {
     pub draft: Draft,
+    /// For the places that are marked from here on.
+    pub is_swapped: bool,
     labels: Vec<u32>,
     fixups: Vec<(u32, Field, Destination)>,
     /// The stubs that this page owes, with the end of the branch to each.
@@ -88,6 +90,7 @@ impl Assembler {
                 fixed_at,
                 ..Draft::default()
             },
+            is_swapped: false,
             labels: vec![UNBOUND; labels],
             fixups: Vec::new(),
             island: Vec::new(),
@@ -151,6 +154,7 @@ impl Assembler {
             code,
             source,
             state,
+            is_swapped: self.is_swapped,
         });
     }
 

@@ -157,6 +157,6 @@ impl Emitter<'_> {
 
 /// The original address that an operand names outright, if it fits an immediate.
 fn fixed(address: Address) -> Option<u32> {
-    let is_fixed = address.is_original && !address.in_fs && address.term.is_none();
+    let is_fixed = address.is_original && address.segment.is_none() && address.term.is_none();
     (is_fixed && (address.displacement as u64) < NEAR_LIMIT).then_some(address.displacement as u32)
 }

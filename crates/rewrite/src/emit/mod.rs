@@ -27,6 +27,7 @@ use crate::x86::{self, RCX};
 use crate::{Error, Options};
 use assembler::{Assembler, Destination, HANDOVER_SIZE};
 use blur::{Blur, NOTE_SIZE};
+use operands::SWAPS_SIZE;
 use pads::Chains;
 use trace::{BLOCK_SIZE, Tracer};
 
@@ -242,7 +243,8 @@ impl Emitter<'_> {
         let tick = usize::from(self.plan.ticks[index]) * TICK_SIZE;
         let handovers = self.handovers(index) * (HANDOVER_SIZE + 5);
         let extras = tick + usize::from(node.slow.is_some()) * EXCUSE_SIZE + homes;
-        handovers + PROLOGUE_SIZE + extras + self.room_for_notes(index) + translation
+        let swaps = usize::from(node.uses_gs) * SWAPS_SIZE;
+        handovers + PROLOGUE_SIZE + extras + swaps + self.room_for_notes(index) + translation
     }
 
     /// At most how often `r11` changes hands on the way into an instruction and out of it.

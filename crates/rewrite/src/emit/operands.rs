@@ -1,13 +1,18 @@
 //! Operands that name original addresses.
 
+use alloc::vec::Vec;
+
 use abi::context::slot;
-use iced_x86::{Decoder, DecoderOptions, Instruction, InstructionInfoFactory, Register};
+use iced_x86::{Decoder, DecoderOptions, Instruction, InstructionInfoFactory, Mnemonic, Register};
 
 use super::Emitter;
 use crate::NEAR_LIMIT;
 use crate::image::{Relocation, State};
 use crate::program::Node;
 use crate::x86::{self, R11, RAX};
+
+/// What an instruction that uses `%gs` takes beyond its kind.
+pub const SWAPS_SIZE: usize = 74;
 
 impl Emitter<'_> {
     pub(super) fn decode(&mut self, node: &Node) -> Instruction {
@@ -53,11 +58,25 @@ impl Emitter<'_> {
             .put_relocated((address as u32).wrapping_sub(end), Relocation::Relative);
     }
 
-    /// Copies an instruction that has a `rip`-relative operand.
+    /// Copies an instruction whose operand is relative to `rip` or to `%gs`.
     pub(super) fn relative(&mut self, node: &Node) {
         let instruction = self.decode(node);
         let bytes = self.program.bytes(node);
-        let field = self.reader.displacement_offset(&instruction);
+        if !node.uses_gs {
+            return self.relative_to_rip(node, &instruction, bytes);
+        }
+        let bytes = in_fs(&instruction, bytes);
+        self.swap_bases(node);
+        self.out.mark(node.offset, State::Same);
+        match instruction.is_ip_rel_memory_operand() {
+            true => self.relative_to_rip(node, &instruction, &bytes),
+            false => self.out.put(&bytes),
+        }
+        self.swap_bases(node);
+    }
+
+    fn relative_to_rip(&mut self, node: &Node, instruction: &Instruction, bytes: &[u8]) {
+        let field = self.reader.displacement_offset(instruction);
         let address = instruction.ip_rel_memory_address();
         if self.is_near(address) {
             let rest = &bytes[field + 4..];
@@ -65,7 +84,7 @@ impl Emitter<'_> {
             self.put_displacement(address, rest.len());
             return self.out.put(rest);
         }
-        let Some((register, rebased)) = rebase(&instruction, bytes, field - 1) else {
+        let Some((register, rebased)) = rebase(instruction, bytes, field - 1) else {
             return self.out.put(x86::UD2);
         };
         self.out.store(slot::SCRATCH[0], register);
@@ -94,26 +113,54 @@ impl Emitter<'_> {
         if is_far {
             self.load_address(RAX, instruction.next_ip());
         }
+        self.swap_bases(node);
         self.out.mark(node.offset, State::Lookup);
-        if instruction.segment_prefix() == Register::FS {
+        if matches!(instruction.segment_prefix(), Register::FS | Register::GS) {
             self.out.put(&[0x64]);
         }
         if prefixes.contains(&0x67) {
             self.out.put(&[0x67]);
         }
-        if is_far {
-            // mov rax, [rax + displacement]
-            self.out.put(&[0x48, 0x8b, 0x80]);
-            return self.out.put(rest);
-        }
         let rex = prefixes.last().filter(|&byte| byte & 0xf0 == 0x40);
         let index_and_base = rex.map_or(0, |rex| rex & 3);
-        self.out.put(&[0x48 | index_and_base, 0x8b, modrm & 0xc7]);
-        match relative {
+        self.out.put(&match is_far {
+            // mov rax, [rax + displacement]
+            true => [0x48, 0x8b, 0x80],
+            false => [0x48 | index_and_base, 0x8b, modrm & 0xc7],
+        });
+        match relative.filter(|_| !is_far) {
             Some(address) => self.put_displacement(address, 0),
             None => self.out.put(rest),
         }
+        self.swap_bases(node);
     }
+
+    /// Before an instruction that uses `%gs`, and again after it: `%fs` stands in meanwhile.
+    fn swap_bases(&mut self, node: &Node) {
+        if node.uses_gs {
+            self.out.store(slot::SCRATCH[2], RAX);
+            // rdfsbase rax; xchg rax, gs:[GS_BASE]; wrfsbase rax
+            self.out.put(&[0xf3, 0x48, 0x0f, 0xae, 0xc0]);
+            x86::on_slot(self.out.code(), true, 0x87, RAX, slot::GS_BASE);
+            self.out.put(&[0xf3, 0x48, 0x0f, 0xae, 0xd0]);
+            self.out.load(RAX, slot::SCRATCH[2]);
+            self.out.is_swapped ^= true;
+        }
+    }
+}
+
+/// The same instruction on `%fs` in place of `%gs`.
+fn in_fs(instruction: &Instruction, bytes: &[u8]) -> Vec<u8> {
+    let mut bytes = bytes.to_vec();
+    let is_prefix = |byte: &&mut u8| matches!(**byte, 0x26 | 0x2e | 0x36 | 0x3e | 0x40..=0x4f | 0x64..=0x67 | 0xf0 | 0xf2 | 0xf3);
+    let prefixes = bytes.iter_mut().take_while(is_prefix);
+    (prefixes.filter(|byte| **byte == 0x65)).for_each(|byte| *byte = 0x64);
+    if let (Mnemonic::Rdgsbase | Mnemonic::Wrgsbase, Some(modrm)) =
+        (instruction.mnemonic(), bytes.last_mut())
+    {
+        *modrm &= !8;
+    }
+    bytes
 }
 
 /// The same instruction with a register that it does not use in place of `rip`.

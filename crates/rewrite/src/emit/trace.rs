@@ -126,7 +126,7 @@ impl Emitter<'_> {
     }
 
     pub(super) fn record_address(&mut self, address: Address) -> Operand {
-        if address.is_original && !address.in_fs && address.term.is_none() {
+        if address.is_original && address.segment.is_none() && address.term.is_none() {
             return Operand::Original(address.displacement as u64);
         }
         self.open_block(1);

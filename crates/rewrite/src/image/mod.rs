@@ -37,6 +37,8 @@ pub struct Origin {
     pub restore: Vec<(u8, u32)>,
     /// What to add to `rsp`.
     pub rsp_adjust: i64,
+    /// Whether the `%fs` and `%gs` bases must trade places.
+    pub swaps_bases: bool,
 }
 
 /// How to take one pad of a fragment out of use.
@@ -190,6 +192,7 @@ impl<'a> Image<'a> {
             address: self.original(place.source),
             restore: vec![],
             rsp_adjust: 0,
+            swaps_bases: place.is_swapped,
         };
         match place.state {
             State::Lookup | State::LookupPushed => origin.restore.push((RAX, slot::LOOKUP_SPILL)),

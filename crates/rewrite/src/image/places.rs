@@ -8,6 +8,8 @@ use zerocopy::little_endian::U32;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 const STEPS_PER_CHECKPOINT: usize = 64;
+/// Beside an encoded [`State`].
+const SWAPPED: u8 = 0x40;
 
 /// How the machine state at a place relates to the state before its original instruction.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -60,6 +62,8 @@ pub struct Place {
     pub code: u32,
     pub source: u32,
     pub state: State,
+    /// The `%fs` base has traded places with the program's `%gs` base.
+    pub is_swapped: bool,
 }
 
 /// The offsets from which the steps from `first_step` on are counted.
@@ -97,7 +101,7 @@ impl PlaceWriter {
             });
             deltas = (0, 0);
         }
-        let state = place.state.encode();
+        let state = place.state.encode() | (u8::from(place.is_swapped) * SWAPPED);
         self.steps.push(Step {
             code: deltas.0 as u8,
             source: deltas.1 as u8,
@@ -152,7 +156,8 @@ impl Places<'_> {
                     Place {
                         code,
                         source,
-                        state: State::decode(step.state),
+                        state: State::decode(step.state & !SWAPPED),
+                        is_swapped: step.state & SWAPPED != 0,
                     }
                 })
             })

@@ -87,17 +87,15 @@ fn syscall_exits_with_the_return_address_in_rcx() {
 
 #[test]
 fn ways_out_of_rewritten_code_are_undefined() {
-    let cases: [&[u8]; 10] = [
-        &[0x65, 0x48, 0x8b, 0x04, 0x25, 0, 0, 0, 0], // mov rax, gs:[0]
-        &[0xf3, 0x48, 0x0f, 0xae, 0xc8],             // rdgsbase rax
-        &[0xf3, 0x48, 0x0f, 0xae, 0xd8],             // wrgsbase rax
-        &[0x8e, 0xe8],                               // mov gs, eax
-        &[0x0f, 0xa9],                               // pop gs
-        &[0xcd, 0x80],                               // int 0x80
-        &[0x0f, 0x34],                               // sysenter
-        &[0xff, 0x2c, 0x24],                         // jmp far [rsp]
-        &[0xcb],                                     // retf
-        &[0x48, 0xcf],                               // iretq
+    let cases: [&[u8]; 8] = [
+        &[0x65, 0x8e, 0x20], // mov fs, gs:[rax]
+        &[0x8e, 0xe8],       // mov gs, eax
+        &[0x0f, 0xa9],       // pop gs
+        &[0xcd, 0x80],       // int 0x80
+        &[0x0f, 0x34],       // sysenter
+        &[0xff, 0x2c, 0x24], // jmp far [rsp]
+        &[0xcb],             // retf
+        &[0x48, 0xcf],       // iretq
     ];
     for form in FORMS {
         for code in cases {

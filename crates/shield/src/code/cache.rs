@@ -6,7 +6,10 @@
 
 use alloc::{format, vec, vec::Vec};
 
-use abi::calls::{Errno, Sysno};
+use abi::{
+    calls::{Errno, Sysno},
+    launch::FULL_MARK,
+};
 use blake3::{Hash, Hasher};
 use linux_raw_sys::general::{
     O_CREAT, O_EXCL, O_NOFOLLOW, O_NONBLOCK, O_RDONLY, O_WRONLY, RLIMIT_FSIZE,
@@ -17,7 +20,7 @@ use twox_hash::XxHash64;
 
 use crate::{
     error::{Result, ensure, recover},
-    own::{self, Own, file},
+    own::{self, Console, Own, file},
 };
 
 const CHECKSUM_SIZE: usize = 8;
@@ -79,28 +82,28 @@ impl Cache {
     }
 
     /// A cache that cannot be written only costs time.
-    pub fn store(&self, platform: &mut impl Platform, key: Hash, image: &[u8]) -> Result<()> {
+    pub fn store(
+        &self,
+        platform: &mut impl Platform,
+        console: &Console,
+        key: Hash,
+        image: &[u8],
+    ) -> Result<()> {
         // Passing the limit would send the program a SIGXFSZ.
         if own::limit(platform, RLIMIT_FSIZE)? < (CHECKSUM_SIZE + image.len()) as u64 {
             return Ok(());
         }
         let path = self.path(key);
-        _ = recover(own::call(
-            platform,
-            Sysno::unlink,
-            &mut [Own::Path(&path)],
-            0,
-        ))?;
-        _ = recover(file::with(
-            platform,
-            &path,
-            O_WRONLY | O_CREAT | O_EXCL,
-            0o644,
-            |platform, fd| {
-                file::write_all(platform, fd, &checksum(key, image))?;
-                file::write_all(platform, fd, image)
-            },
-        ))?;
+        remove(platform, &path)?;
+        let stored = create(platform, &path, &[&checksum(key, image), image]);
+        if let Err(Errno::ENOSPC | Errno::EDQUOT) = recover(stored)? {
+            remove(platform, &path)?;
+            let mark = [&self.directory, &b"/"[..], FULL_MARK.as_bytes()].concat();
+            if recover(create(platform, &mark, &[]))? != Err(Errno::EEXIST) {
+                let hint = "the cache's disk is full, so code is rewritten at each start; make room, or give --cache-dir";
+                console.hint(platform, hint);
+            }
+        }
         Ok(())
     }
 
@@ -111,6 +114,30 @@ impl Cache {
         ]
         .concat()
     }
+}
+
+fn create(platform: &mut impl Platform, path: &[u8], parts: &[&[u8]]) -> Result<()> {
+    file::with(
+        platform,
+        path,
+        O_WRONLY | O_CREAT | O_EXCL,
+        0o644,
+        |platform, fd| {
+            parts
+                .iter()
+                .try_for_each(|part| file::write_all(platform, fd, part))
+        },
+    )
+}
+
+fn remove(platform: &mut impl Platform, path: &[u8]) -> Result<()> {
+    recover(own::call(
+        platform,
+        Sysno::unlink,
+        &mut [Own::Path(path)],
+        0,
+    ))
+    .map(drop)
 }
 
 /// Against accidents only: whoever can write an entry could compute any checksum.

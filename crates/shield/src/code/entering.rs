@@ -17,7 +17,9 @@ pub fn run_from<P: Processor>(
     homes().for_each(|(register, home)| core.set_slot(home, cpu.gpr[usize::from(register)]));
     core.set_slot(slot::LENT, entrance.lent.into());
     core.set_slot(slot::DISPLACED, cpu.gpr[COUNTING_REGISTER]);
+    core.set_slot(slot::GS_BASE, cpu.gs_base);
     let ran = run(core, cpu);
+    cpu.gs_base = core.slot(slot::GS_BASE);
     let lent = core.slot(slot::LENT) != 0;
     if !lent {
         cpu.gpr[COUNTING_REGISTER] = core.slot(slot::DISPLACED);

@@ -171,7 +171,12 @@ impl Modules {
         counts.modules_rewritten += 1;
         if let Some(cache) = &self.cache {
             // Keyed by the bytes that were rewritten, in case the file changed meanwhile.
-            cache.store(platform, Cache::key(&elf, offset, self.options), &image)?;
+            cache.store(
+                platform,
+                console,
+                Cache::key(&elf, offset, self.options),
+                &image,
+            )?;
         }
         Ok(Some(image))
     }

@@ -36,7 +36,7 @@ pub fn obtain(
     };
     counts.modules_rewritten += 1;
     if file.accepts(platform, digest(&image))? {
-        cache.map_or(Ok(()), |cache| cache.store(platform, key, &image))?;
+        cache.map_or(Ok(()), |cache| cache.store(platform, console, key, &image))?;
     } else if file.may_be_cached() {
         let hint = format!(
             "the manifest pins the code of {} as another defence or version rewrites it, \

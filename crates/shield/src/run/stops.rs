@@ -87,7 +87,11 @@ impl<P: Platform> Shield<P> {
         if matches!(trap.signal.into(), SIGILL | SIGFPE) {
             trap.address = address;
         }
-        self.scheduler().force(trap).map(|()| Next::Turn)
+        match trap.signal.into() {
+            SIGILL => self.scheduler().meet_invalid(address, trap)?,
+            _ => self.scheduler().force(trap)?,
+        }
+        Ok(Next::Turn)
     }
 
     /// The program jumped to where it has no code.

@@ -106,7 +106,7 @@ served! { |number, a|
         get_robust_list => threads::get_robust_list(s, a), "Of this process only.";
         nanosleep => threads::nanosleep(s, a), "";
         clock_nanosleep => threads::clock_nanosleep(s, a), "No CPU clocks. Setting the clock does not move a sleep's end.";
-        arch_prctl => threads::arch_prctl(s, a), "The `%fs` base only: `%gs` is pageblind's.";
+        arch_prctl => threads::arch_prctl(s, a), "The bases of `%fs` and `%gs`.";
         prctl => threads::prctl(s, a), "Thread names are kept inside.";
         sendmmsg => messages::first(s, Sysno::sendmsg, a), "It waits for the first message only.";
         recvmmsg => messages::first(s, Sysno::recvmsg, a), "It waits for the first message only, as with `MSG_WAITFORONE`.";

@@ -1,9 +1,6 @@
 //! Calls about the calling thread.
 
-use abi::{
-    calls::{Errno, Sysno},
-    layout::PROGRAM,
-};
+use abi::calls::{Errno, Sysno};
 use linux_raw_sys::{general::*, prctl};
 use platform::{Exit, Platform};
 use rand_core::Rng;
@@ -17,6 +14,10 @@ use crate::{
 };
 
 const ARCH_GET_FS: u32 = 0x1003;
+const ARCH_SET_GS: u32 = 0x1001;
+const ARCH_GET_GS: u32 = 0x1004;
+/// Of the addresses that Linux lets a program have.
+const USER_END: u64 = (1 << 47) - 4096;
 const ROBUST_HEAD_SIZE: u64 = 24;
 /// The most that Linux gives in one call.
 const MOST_RANDOM_BYTES: u64 = (32 << 20) - 1;
@@ -125,12 +126,17 @@ pub fn clock_nanosleep<P: Platform>(
 pub fn arch_prctl<P: Platform>(s: &mut Scheduler<P>, [command, value, ..]: [u64; 6]) -> Result<()> {
     let cpu = &mut s.threads.current().cpu;
     match command as u32 {
-        ARCH_SET_FS => {
-            ensure(value < PROGRAM.end, Errno::EPERM)?;
-            cpu.fs_base = value;
+        ARCH_SET_FS | ARCH_SET_GS if value >= USER_END => Err(Errno::EPERM.into()),
+        command @ (ARCH_SET_FS | ARCH_SET_GS) => {
+            *(if command == ARCH_SET_FS {
+                &mut cpu.fs_base
+            } else {
+                &mut cpu.gs_base
+            }) = value;
             Ok(())
         }
         ARCH_GET_FS => s.space.put(value, cpu.fs_base),
+        ARCH_GET_GS => s.space.put(value, cpu.gs_base),
         _ => Err(Errno::EINVAL.into()),
     }
 }

@@ -2,6 +2,7 @@
 
 mod coherence;
 mod deliver;
+mod forbidden;
 mod futex;
 mod position;
 mod schedule;

@@ -47,6 +47,9 @@ impl<P: Platform> Scheduler<'_, P> {
                 };
             }
             thread.cpu.gpr[RSP] = thread.cpu.gpr[RSP].wrapping_add_signed(origin.rsp_adjust);
+            if origin.swaps_bases {
+                core::mem::swap(&mut thread.cpu.fs_base, &mut thread.cpu.gs_base);
+            }
             thread.position = Position::Original(origin.address);
         }
     }

@@ -4,7 +4,10 @@ use abi::calls::Errno;
 use linux_raw_sys::general::{SA_ONSTACK, SS_AUTODISARM, SS_DISABLE, SS_ONSTACK};
 use platform::{
     Platform, SignalInfo, Trap,
-    cpu::{Cpu, RAX, RBP, RBX, RCX, RDI, RDX, RSI, RSP, VECTOR_SIZE},
+    cpu::{
+        CODE_SEGMENT, Cpu, PROGRAM_FLAGS, RAX, RBP, RBX, RCX, RDI, RDX, RSI, RSP, STACK_SEGMENT,
+        VECTOR_SIZE,
+    },
 };
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
@@ -19,10 +22,8 @@ const RED_ZONE: u64 = 128;
 const ORDER: [usize; 16] = [
     8, 9, 10, 11, 12, 13, 14, 15, RDI, RSI, RBP, RBX, RDX, RAX, RCX, RSP,
 ];
-/// The arithmetic flags and the direction flag.
-const PROGRAM_FLAGS: u64 = 0xcd5;
 const DIRECTION: u64 = 0x400;
-const USER_SEGMENTS: [u16; 4] = [0x33, 0, 0, 0x2b];
+const USER_SEGMENTS: [u16; 4] = [CODE_SEGMENT, 0, 0, STACK_SEGMENT];
 /// `UC_FP_XSTATE`, `UC_SIGCONTEXT_SS` and `UC_STRICT_RESTORE_SS`.
 const CONTEXT_FLAGS: u64 = 7;
 /// Where the vector state describes its own size, and the marks that say it does.
