@@ -17,6 +17,8 @@ use crate::{
 };
 
 pub const PREFIX: &[u8] = b"PAGEBLIND_LAUNCH=";
+/// A file in the cache, which says that this run has been told of a full disk.
+pub const FULL_MARK: &str = "full";
 /// Comes before a descriptor, a comma and the file's length.
 pub const IN_FILE: &str = "PAGEBLIND_LAUNCH_FILE=";
 /// Linux takes no string of this length.
@@ -162,7 +164,7 @@ pub struct Handover {
     pub fd: i32,
     /// As the program gave it.
     pub path: Vec<u8>,
-    /// The program's own. The host has every signal blocked meanwhile.
+    /// The program's own. Linux has every signal blocked meanwhile.
     pub signal_mask: u64,
     /// What this process has counted so far.
     pub counts: BTreeMap<String, u64>,

@@ -1,7 +1,7 @@
 //! x86-64 code in, code with ticks out.
 //!
 //! The stages, each of which reads only those before it: `elf` collects hints, `discover` finds
-//! instructions, `program` links them into a graph, `lending` shares out `r11`, `targets` chooses
+//! instructions, `program` joins them into a graph, `lending` shares out `r11`, `targets` chooses
 //! landing pads, `liveness` finds dead flags, `ticks` places and prices ticks, `survey` and `notes`
 //! plan probes, `emit` writes code and `image` stores it.
 
@@ -18,6 +18,7 @@ mod elf;
 mod emit;
 mod error;
 mod flags;
+mod forbidden;
 mod fragment;
 mod image;
 mod lending;
@@ -34,6 +35,7 @@ mod ticks;
 mod x86;
 
 pub use error::Error;
+pub use forbidden::{Far, Forbidden, examine};
 pub use fragment::{FRAGMENT_WINDOW, Surroundings, rewrite_fragment};
 pub use image::{Entrance, FORMAT_VERSION, Image, Origin, Retired};
 pub use options::Options;

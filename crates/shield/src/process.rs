@@ -33,7 +33,7 @@ pub struct Locked {
     pub is_only_charged: bool,
 }
 
-/// The last change of user, groups or capabilities that the host has made.
+/// The last change of user, groups or capabilities that Linux has made.
 #[derive(Default)]
 pub struct Change {
     pub call: (u32, [u64; 3], Vec<u8>),

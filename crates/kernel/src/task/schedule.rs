@@ -42,7 +42,7 @@ pub fn start(cpus: usize) {
 /// It may return early.
 pub fn sleep(awaited: Awaited) {
     TABLE.get().current().state = State::Asleep(awaited);
-    reschedule();
+    give_way();
 }
 
 /// Ends the [`sleep`] of so many tasks of this process.
@@ -60,10 +60,10 @@ pub fn rouse(number: usize) {
     }
 }
 
-/// Lets every other task that is ready have a turn.
-pub fn give_way() {
+/// As [`give_way`], for a task that waits for others and stays in ring 0 meanwhile.
+pub fn let_others_work() {
     lock::pass();
-    reschedule();
+    give_way();
 }
 
 /// As [`entry::enter`]. Says whether the timer has fired.
@@ -85,7 +85,8 @@ pub fn share_out() {
     }
 }
 
-fn reschedule() {
+/// Lets every other task that is ready have a turn.
+pub fn give_way() {
     let (own, next) = (current(), choose());
     if next != own {
         context::capture(&mut |mark| {
@@ -143,10 +144,7 @@ fn choose() -> usize {
 impl Table {
     fn seat_next(&mut self, cpu: usize) -> Option<usize> {
         let ready = ready(&self.tasks[..self.count]);
-        self.seats.change_owner(ready.clone(), self.clock + 1);
-        let eligible = self.seats.eligible(ready);
-        let ours = eligible.filter(|task| task.cpu.is_none_or(|own| own == cpu));
-        let number = ours.min_by_key(|task| task.turn)?.number;
+        let number = self.seats.choose(cpu, ready, self.clock + 1)?;
         let seat = &mut self.seats.all[cpu];
         if let Some(before) = seat.task.replace(number) {
             self.tasks[before].cpu = None;
@@ -162,8 +160,7 @@ impl Table {
     fn share_out(&mut self) {
         if self.seats.count > 1 {
             self.read_news();
-            let eligible = self.seats.eligible(ready(&self.tasks[..self.count]));
-            let wanted = self.seats.wanted(eligible);
+            let wanted = self.seats.wanted(ready(&self.tasks[..self.count]));
             (0..self.seats.count)
                 .filter(|cpu| wanted >> cpu & 1 != 0)
                 .for_each(|cpu| self.poke(cpu));

@@ -14,7 +14,7 @@ use crate::error::Result;
 const LONGEST_HOLE: u64 = 1 << 20;
 
 /// Whether Linux would look at a buffer at all.
-fn is_reachable(address: u64, length: u64) -> bool {
+pub fn is_reachable(address: u64, length: u64) -> bool {
     address.saturating_add(length) < 1 << 47
 }
 
@@ -86,7 +86,7 @@ impl<P: Platform> Stager<'_, P> {
         Ok(Some(place.at))
     }
 
-    /// The host sees one `iovec`, with the parts joined. `None` if it is to refuse the list.
+    /// Linux sees one `iovec`, with the parts joined. `None` if it is to refuse the list.
     pub fn vector(&mut self, address: u64, count: u32, send: bool) -> Result<Option<usize>> {
         if count > UIO_MAXIOV {
             return Ok(None);

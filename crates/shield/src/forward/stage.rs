@@ -8,7 +8,9 @@ use linux_raw_sys::general::{
 use platform::{Access, Platform, Request};
 use zerocopy::IntoBytes;
 
-use super::{Header, MOST_ITEM_BYTES, Output, Outputs, Place, Staged, UNREACHABLE};
+use super::{
+    Header, MOST_ITEM_BYTES, Output, Outputs, Place, Staged, UNREACHABLE, buffers::is_reachable,
+};
 use crate::{
     descriptors::Descriptors,
     error::{Result, ensure, recover},
@@ -84,11 +86,11 @@ impl<P: Platform> Stager<'_, P> {
         let value = self.staged.args[index];
         match arg {
             Arg::Id => {
-                let id = self.identity.task_on_host(value as u32);
+                let id = self.identity.id_on_linux(value as u32);
                 self.request.set(index, id.into());
             }
             Arg::Clock => {
-                let clock = self.identity.clock_on_host(value as i32);
+                let clock = self.identity.clock_on_linux(value as i32);
                 self.request.set(index, clock as u64);
             }
             Arg::Mask => self.mask(value, self.staged.args[index + 1])?,
@@ -116,7 +118,7 @@ impl<P: Platform> Stager<'_, P> {
         call.number == Sysno::epoll_ctl && index == 3 && args[1] as u32 == EPOLL_CTL_DEL
     }
 
-    /// `None` if the host is to refuse it.
+    /// `None` if Linux is to refuse it.
     #[inline(always)]
     fn pointer(&mut self, address: u64, arg: Arg) -> Result<Option<usize>> {
         let (place, output): (Place, fn(Place) -> Output) = match arg {
@@ -175,6 +177,12 @@ impl<P: Platform> Stager<'_, P> {
                 let Some(length) = self.length(len, Access::WRITE) else {
                     return Ok(None);
                 };
+                // Linux refuses this before it takes an event off its list.
+                if matches!(arg, Arg::Filled(_, Content::Events))
+                    && !is_reachable(address, length as u64)
+                {
+                    return Ok(None);
+                }
                 return self.output(address, length, arg).map(Some);
             }
             Arg::Timeout => (self.copy(address, 16)?, Output::Timeout),
@@ -256,7 +264,7 @@ impl<P: Platform> Stager<'_, P> {
     fn capability_header(&mut self, address: u64) -> Result<usize> {
         let header = self.copy(address, 8)?;
         let [version, task] = self.request.value::<[u32; 2]>(header.at);
-        let ours = [version, self.identity.task_on_host(task)];
+        let ours = [version, self.identity.id_on_linux(task)];
         (self.request.bytes_mut(header.at, 8)).copy_from_slice(ours.as_bytes());
         let output = Output::Version(header.cut(4), version);
         self.staged.outputs.push(output);

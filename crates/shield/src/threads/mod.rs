@@ -3,6 +3,7 @@
 mod coherence;
 mod deliver;
 mod events;
+mod forbidden;
 mod futex;
 mod locks;
 mod position;
@@ -35,7 +36,7 @@ pub struct Threads {
     pub has_landlock: bool,
     /// When the runtime has a report to write, whatever the threads do.
     pub due: Option<u64>,
-    /// The host has refused some of the workers that the threads could need.
+    /// Linux has refused some of the workers that the threads could need.
     pub lacks_workers: bool,
     /// How many cores may run them, once there are several.
     pub most_cores: usize,
