@@ -16,6 +16,7 @@ const SHARED: u64 = 0x7700_0000_0000;
 const F_DUPFD: u64 = 0;
 const ENOENT: i64 = 2;
 const O_CREAT: u64 = 0o100;
+const PR_GET_NO_NEW_PRIVS: u64 = 39;
 const LARGEST_FILE: usize = 1 << 20;
 
 pub struct Host<'a> {
@@ -103,6 +104,10 @@ impl<'a> Host<'a> {
             (Sysno::getrlimit, _) => _ = put(&mut data[second_at..], [1024_u64; 2].as_bytes()),
             (Sysno::getcwd, _) => return put(&mut data[first_at..], b"/\0") as i64,
             (Sysno::getpid, _) => return 1234,
+            (Sysno::prctl, _) if fd == PR_GET_NO_NEW_PRIVS => return 1,
+            // A type, and a segment's size.
+            (Sysno::msgrcv, _) => _ = put(&mut data[second_at..], offset.max(1).as_bytes()),
+            (Sysno::shmctl, _) => _ = put(&mut data[third_at..], [1_u64; 7].as_bytes()),
             (Sysno::write, _) => return third as i64,
             (Sysno::dup2 | Sysno::dup3, _) => return second as i64,
             _ if opens(call) => return self.add(3, Vec::new()),

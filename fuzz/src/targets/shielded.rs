@@ -112,6 +112,28 @@ fn every_call(fd: u64, path: u64) -> Vec<Vec<u8>> {
     forwarded.chain(served).collect()
 }
 
+/// Served calls whose work begins only behind a structure.
+fn deeper_calls() -> Vec<Vec<u8>> {
+    const LOCK_PI: u64 = 6;
+    // It loads the call's number, stores it, and allows the call.
+    let filter = [3, DATA.start + 16, 0x20, 0x02, 0x7fff_0000 << 32 | 0x06];
+    let futexes = [0, BUFFER, 2, 0, BUFFER + 4, 2];
+    let with_filter = turn(Sysno::seccomp, &[1, 1, DATA.start], filter.as_bytes());
+    let copy = [1234, DATA.start, 1, DATA.start, 1];
+    vec![
+        [with_filter, turn(Sysno::getpid, &[], &[])].concat(),
+        turn(Sysno::futex, &[BUFFER, LOCK_PI], &[]),
+        turn(
+            Sysno::futex_requeue,
+            &[DATA.start, 0, 1, 1],
+            futexes.as_bytes(),
+        ),
+        turn(Sysno::vmsplice, &[1, DATA.start, 1], [BUFFER, 8].as_bytes()),
+        turn(Sysno::process_vm_readv, &copy, [BUFFER, 8].as_bytes()),
+        turn(Sysno::shmat, &[1], &[]),
+    ]
+}
+
 pub fn system_calls(input: &[u8]) -> bool {
     !converse(undefended(), None, input).is_empty()
 }
@@ -125,7 +147,8 @@ pub fn conversations() -> Vec<Vec<u8>> {
             conversation(0, &[&thread[..], call].concat()),
         ]
     };
-    every_call(1, PATHS_AT).iter().flat_map(both).collect()
+    let calls = [every_call(1, PATHS_AT), deeper_calls()].concat();
+    calls.iter().flat_map(both).collect()
 }
 
 /// Accepted if the first call opens a file.

@@ -78,7 +78,7 @@ pub fn between<P: Platform>(s: &mut Scheduler<P>, number: S, args: [u64; 6]) -> 
         if local.is_empty() { 0 } else { remote_count },
     )?;
     let identity = &s.threads.identity;
-    if !remote.is_empty() && identity.task_on_host(task as u32) != identity.pid {
+    if !remote.is_empty() && identity.id_on_linux(task as u32) != identity.pid {
         ensure(task as i32 > 0, Errno::ESRCH)?;
         own::simple(&mut s.space.platform, S::getpgid, [task])?;
         return Err(Errno::EPERM.into());
