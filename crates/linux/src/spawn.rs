@@ -129,8 +129,9 @@ pub fn end(exit: Exit) -> ! {
             // A core file would hold the program's secrets. A limit of zero does not stop a pipe.
             _ = sys::plain(Sysno::prctl, [PR_SET_DUMPABLE.into(), 0]);
             signals::expose(signal.into());
-            _ = sys::plain(Sysno::getpid, [])
-                .and_then(|pid| sys::plain(Sysno::kill, [pid, signal.into()]));
+            // To this very thread, or it could exit before another has taken the signal.
+            _ = sys::plain(Sysno::gettid, [])
+                .and_then(|id| sys::plain(Sysno::tkill, [id, signal.into()]));
             // Only the first process of a namespace survives that.
             sys::exit(128 + signal)
         }

@@ -359,6 +359,8 @@ fn no_other_call_gets_round_the_rules() {
         ("segment foreign", "EACCES"),
         ("semaphores own", "ok"),
         ("semaphores foreign", "EACCES"),
+        ("filter", "ok"),
+        ("read pinned", "EXDEV"),
     ]);
 }
 

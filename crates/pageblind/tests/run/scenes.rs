@@ -13,10 +13,11 @@ use crate::support::{Folder, Launch, PAGEBLIND, Running, forbid, group, is_thoro
 
 const NOBODY: u32 = 65534;
 /// Linux counts a proxy's CPU time and locked memory, not its enclave's. QEMU lets any base be written.
-/// There are no PID namespaces.
+/// There are no PID namespaces, and Linux does not see shared futexes.
 const NOT_ON_KERNEL: &[&str] = &[
     "a_base_must_be_an_address",
     "a_child_is_the_first_of_its_namespace",
+    "a_process_waits_for_two_shared_futexes",
     "timers_interrupt_pure_loops",
     "memory_is_locked_or_the_call_fails",
 ];

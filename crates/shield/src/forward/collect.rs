@@ -147,6 +147,7 @@ impl<P: Platform> Collector<'_, P> {
                 self.copy(place.field(16, 12))
             }
             Output::Version(place, asked) => self.copy_if_changed(place, asked),
+            Output::OwnSize(..) => Ok(()),
             Output::FdPair(place) => {
                 for fd in self.request.value::<[u32; 2]>(place.at) {
                     self.descriptors
@@ -189,10 +190,13 @@ impl<P: Platform> Collector<'_, P> {
         match (output, errno) {
             (Output::Timeout(_), E::EINTR | E::EBADF | E::EINVAL | E::EFAULT)
             | (Output::Polls(_), E::EINTR)
-            | (Output::Version(..), E::EINVAL | E::E2BIG)
+            | (Output::Version(..), E::EINVAL)
             | (Output::Prefix(_), E::EOVERFLOW)
             | (Output::ChildInfo(_), E::EINTR | E::EBADF | E::EINVAL | E::ECHILD | E::EAGAIN) => {
                 self.output(output, 0)
+            }
+            (&Output::OwnSize(place, given), E::E2BIG) => {
+                recover(self.copy_if_changed(place, given)).map(drop)
             }
             // The size that it would take, or the flags that are unknown.
             (&Output::Counted(place, header, _), E::EOVERFLOW | E::EBADR) => {

@@ -1,6 +1,6 @@
 //! Structures that say in a header how long they are.
 
-use abi::layout::PAGE_SIZE;
+use abi::{calls::Sysno, layout::PAGE_SIZE};
 use platform::Platform;
 use zerocopy::IntoBytes;
 
@@ -61,7 +61,9 @@ impl<P: Platform> Stager<'_, P> {
             _ => size.max(4) as usize,
         };
         let place = self.copy_with_size(address, length, size)?;
-        (self.staged.outputs).push(Output::Version(place.cut(4), size));
+        if self.staged.call.number == Sysno::sched_setattr {
+            (self.staged.outputs).push(Output::OwnSize(place.cut(4), size));
+        }
         Ok(Some(place.at))
     }
 

@@ -96,8 +96,10 @@ enum Output {
     Time(Place),
     Timeout(Place),
     ChildInfo(Place),
-    /// Of capabilities, or a structure's size, with the one that was asked for.
+    /// Of capabilities, with the one that was asked for.
     Version(Place, u32),
+    /// A structure's size, with the one that was given. Only its refusal replaces it.
+    OwnSize(Place, u32),
     FdPair(Place),
     /// A buffer, and the `socklen_t` that says how much of it counts and that was `asked`.
     Sized {

@@ -177,10 +177,10 @@ impl<P: Platform> Stager<'_, P> {
                 let Some(length) = self.length(len, Access::WRITE) else {
                     return Ok(None);
                 };
-                // Linux refuses this before it takes an event off its list.
-                if matches!(arg, Arg::Filled(_, Content::Events))
-                    && !is_reachable(address, length as u64)
-                {
+                // Linux refuses this before it takes an event off its list, or looks for mounts.
+                let is_checked_first = matches!(arg, Arg::Filled(_, Content::Events))
+                    || matches!(self.staged.call.number, Sysno::listmount | Sysno::statmount);
+                if is_checked_first && !is_reachable(address, length as u64) {
                     return Ok(None);
                 }
                 return self.output(address, length, arg).map(Some);

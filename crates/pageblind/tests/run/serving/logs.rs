@@ -60,6 +60,28 @@ fn the_log_has_the_calls_of_the_rule_set_with_their_paths_and_addresses() {
 }
 
 #[test]
+fn the_log_has_asynchronous_writes_and_what_a_filter_denies() {
+    for platform in PLATFORMS {
+        let monitor = Monitor::start(platform, &[]);
+        monitor.folder.compile("confined.c", &["-ldl"]);
+        let words = [
+            "./confined",
+            "write file",
+            "write-later text",
+            "filter",
+            "read denied",
+        ];
+        let manifest = manifest(&monitor.folder, &[], &words);
+        let mut client = monitor.client();
+        let enclave = create(&mut client, &manifest);
+        wait(&mut client, enclave);
+        let log = verified_log(&mut client, enclave);
+        assert_eq!([count(&log, "io_submit"), count(&log, "pwritev2")], [1, 1]);
+        assert!(log.iter().any(|record| record["text"] == json!(["denied"])));
+    }
+}
+
+#[test]
 fn a_template_whose_log_fills_fails_and_does_not_wait() {
     for platform in PLATFORMS {
         let monitor = Monitor::start(platform, &[]);
