@@ -7,7 +7,7 @@ public class Tally {
     static int tally(long seed) {
         var random = new Random(seed);
         int sum = 0;
-        for (int round = 0; round < 2000; round++) {
+        for (int round = 0; round < 1000; round++) {
             var counts = new TreeMap<String, Integer>();
             for (int draw = 0; draw < 10000; draw++) {
                 counts.merge(Integer.toString(random.nextInt(2000)), 1, Integer::sum);

@@ -41,8 +41,11 @@ impl Pager {
             self.thin_mappings(m)?;
         }
 
-        let own = &mut self.regions[region as usize];
-        let mut slots = own.find_all(pages.clone());
+        let own = &self.regions[region as usize];
+        let mut slots = match self.may_hold(&pages) {
+            true => own.find_all(pages.clone()),
+            false => Vec::new(),
+        };
         let present = slots.iter().fold(0_u64, |present, &slot| {
             present | 1 << (own.mapping(slot).page - start)
         });

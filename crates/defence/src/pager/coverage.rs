@@ -62,11 +62,14 @@ impl Pager {
             return;
         };
         tier.forget(pages);
-        let moved = Vec::from_iter(self.used.overlapping(pages).filter_map(|used| {
-            let place = |page: u64| Some(page.clamp(pages.start, pages.end) - pages.start + to?);
-            Some(place(used.start)?..place(used.end)?)
-        }));
-        self.used.remove(pages.clone());
-        self.used.extend(moved);
+        for set in [&mut self.used, &mut self.made] {
+            let moved = Vec::from_iter(set.overlapping(pages).filter_map(|part| {
+                let place =
+                    |page: u64| Some(page.clamp(pages.start, pages.end) - pages.start + to?);
+                Some(place(part.start)?..place(part.end)?)
+            }));
+            set.remove(pages.clone());
+            set.extend(moved);
+        }
     }
 }

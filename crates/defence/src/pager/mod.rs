@@ -57,6 +57,8 @@ pub struct Pager {
     pub outgrown: bool,
     /// With a hot tier, the pages that faults have mapped and that the program still has.
     used: RangeSet<u64>,
+    /// With a hot tier, the pages that exist. A search among all slots is spared for the others.
+    made: RangeSet<u64>,
     /// Whether pages were loaded since the last [`Self::settle`].
     unsettled: bool,
     thrashing: Thrashing,
@@ -81,6 +83,7 @@ impl Pager {
             strict: settings.strict,
             outgrown: false,
             used: RangeSet::new(),
+            made: RangeSet::new(),
             unsettled: false,
             thrashing: Thrashing::default(),
             serving: Serving::default(),
@@ -139,6 +142,7 @@ impl Pager {
     ) -> Result<Frame, Error> {
         check(page)?;
         let slot = self.admit(m, page, region)?;
+        self.note_made(page);
         self.unsettled = true;
         let region = &mut self.regions[region as usize];
         region.touch(slot);
@@ -179,6 +183,9 @@ impl Pager {
     }
 
     pub fn unmap_range(&mut self, m: &mut impl Machine, pages: Range<u64>) -> Result<(), Error> {
+        if !self.may_hold(&pages) {
+            return Ok(());
+        }
         for region in &mut self.regions {
             let slots = region.find_among(&region.mapped().to_vec(), clip(&pages));
             region.unmap(m, &slots)?;
@@ -187,7 +194,8 @@ impl Pager {
     }
 
     pub fn discard(&mut self, m: &mut impl Machine, pages: Range<u64>) -> Result<(), Error> {
-        for region in &mut self.regions {
+        let may_hold = self.may_hold(&pages);
+        for region in self.regions.iter_mut().filter(|_| may_hold) {
             let slots = region.find_all(clip(&pages));
             region.unmap(m, &slots)?;
             slots.into_iter().for_each(|slot| region.release(slot));
@@ -234,6 +242,11 @@ impl Pager {
         1 + u64::from(below(&mut self.rng, 2 * mean.min(1 << 30) as u32))
     }
 
+    /// False only if none of `pages` exists.
+    fn may_hold(&self, pages: &Range<u64>) -> bool {
+        self.tier.is_none() || self.made.overlaps(pages)
+    }
+
     fn held(&self) -> usize {
         self.regions.iter().map(|region| region.held().len()).sum()
     }
@@ -273,11 +286,18 @@ impl Pager {
             }
         } else if create {
             m.zero(frame);
+            self.note_made(page);
         } else {
             self.regions[region as usize].release(slot);
             return Ok(None);
         }
         Ok(Some(slot))
+    }
+
+    fn note_made(&mut self, page: u64) {
+        if self.tier.is_some() {
+            self.made.insert(page..page + 1);
+        }
     }
 
     fn note_page_in(&mut self, region: Region, slot: usize) {

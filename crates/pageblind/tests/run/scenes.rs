@@ -65,6 +65,13 @@ pub fn replies_are_exact() {
     play("replies", &[], |command| command);
 }
 
+#[test]
+fn a_signal_does_not_wait_for_the_faults_of_one_long_instruction() {
+    let folder = Folder::new();
+    folder.compile("filling.c", &[]);
+    assert_eq!(folder.compare(&[], &["./filling"]).success(), "1\n");
+}
+
 pub fn rare_instructions_are_exact() {
     play("instructions", &[], |command| command);
     if !platform::is_kernel() {

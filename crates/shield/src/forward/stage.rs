@@ -3,7 +3,7 @@
 use abi::calls::{Arg, Call, Content, Errno, Len, Sysno};
 use linux_raw_sys::general::{
     _LINUX_CAPABILITY_VERSION_1, _LINUX_CAPABILITY_VERSION_2, _LINUX_CAPABILITY_VERSION_3,
-    EPOLL_CTL_DEL, PATH_MAX,
+    EPOLL_CTL_DEL, F_SETOWN_EX, PATH_MAX,
 };
 use platform::{Access, Platform, Request};
 use zerocopy::IntoBytes;
@@ -148,6 +148,11 @@ impl<P: Platform> Stager<'_, P> {
                     self.descriptors
                         .event_data
                         .add(&mut self.space.platform, data);
+                }
+                let command = (self.staged.call.number, self.staged.args[1] as u32);
+                if command == (Sysno::fcntl, F_SETOWN_EX) && place.length == length {
+                    let id = self.identity.id_on_linux(self.request.value(place.at + 4));
+                    (self.request.bytes_mut(place.at + 4, 4)).copy_from_slice(id.as_bytes());
                 }
                 if matches!(arg, Arg::In(_)) {
                     return Ok(Some(place.at));

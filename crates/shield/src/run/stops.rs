@@ -10,7 +10,7 @@ use platform::{
 };
 use space::Refusal;
 
-use crate::{code::Entry, error::Result, serve, state::Shield, syscall::Detour};
+use crate::{code::Entry, error::Result, serve, state::Shield, syscall::Detour, threads::Position};
 
 /// What a system call takes from its thread's slice, so that a loop of them gives way too.
 const CALL_COST: u64 = 2000;
@@ -77,7 +77,7 @@ impl<P: Platform> Shield<P> {
                     if self.recording.is_on() {
                         self.scheduler().original_address(current)?;
                     }
-                    return Ok(Next::Again(Entry::Faulted));
+                    return self.go_on_after_fault();
                 }
                 Some(_) if !is_fresh => return Ok(Next::Retry),
                 Some(refusal) => trap = refused(trap, refusal),
@@ -92,6 +92,19 @@ impl<P: Platform> Shield<P> {
             _ => self.scheduler().force(trap)?,
         }
         Ok(Next::Turn)
+    }
+
+    /// One string instruction can fault for seconds on end, so signals get their chance here.
+    fn go_on_after_fault(&mut self) -> Result<Next> {
+        let (current, mut scheduler) = (self.process.threads.current, self.scheduler());
+        if let Position::Rewritten(entrance) = scheduler.threads.current().position {
+            scheduler.receive_signals()?;
+            if scheduler.handler_waits(current) && scheduler.code.origin(entrance.at).is_some() {
+                scheduler.original_address(current)?;
+                return Ok(Next::Turn);
+            }
+        }
+        Ok(Next::Again(Entry::Faulted))
     }
 
     /// The program jumped to where it has no code.

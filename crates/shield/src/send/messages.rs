@@ -4,7 +4,7 @@
 use abi::calls::Sysno;
 use linux_raw_sys::{
     general::UIO_MAXIOV,
-    net::{MSG_DONTWAIT, MSG_NOSIGNAL},
+    net::{MSG_DONTWAIT, MSG_EOR, MSG_NOSIGNAL},
 };
 use platform::{
     Cpu, Platform,
@@ -12,7 +12,7 @@ use platform::{
 };
 
 use crate::{
-    error::Result,
+    error::{Result, recover},
     forward::{MESSAGE_SIZE, Staged},
     memory::Space,
     step::Step,
@@ -31,15 +31,27 @@ pub fn first<P: Platform>(s: &mut Scheduler<P>, single: Sysno, args: [u64; 6]) -
     }
     Ok(match count as u32 {
         0 => Step::Return(0),
-        _ => Step::Forward(single, [fd, messages, flags & !WAIT_FOR_ONE, 0, 0, 0]),
+        _ => {
+            let flags = flags & !WAIT_FOR_ONE | own_flags(s.space, single, messages)?;
+            Step::Forward(single, [fd, messages, flags, 0, 0, 0])
+        }
     })
+}
+
+/// Unlike `sendmsg`, `sendmmsg` heeds one of each message's flags.
+fn own_flags<P: Platform>(space: &mut Space<P>, single: Sysno, message: u64) -> Result<u64> {
+    if single != Sysno::sendmsg {
+        return Ok(0);
+    }
+    let flags = recover(space.get::<u32>(message.wrapping_add(48)))?;
+    Ok((flags.unwrap_or(0) & MSG_EOR).into())
 }
 
 pub struct Batch {
     pub count: u64,
     most: u64,
-    /// The flags that keep a later message from waiting.
-    quietly: u32,
+    /// The call's, and those that keep a later message from waiting.
+    flags: u64,
 }
 
 impl Batch {
@@ -55,7 +67,7 @@ impl Batch {
         Some(Self {
             count: 0,
             most,
-            quietly,
+            flags: cpu.syscall_arguments()[3] & !WAIT_FOR_ONE | u64::from(quietly),
         })
     }
 
@@ -69,7 +81,10 @@ impl Batch {
         let mut args = moved.args;
         space.put(args[1] + MESSAGE_SIZE as u64, length as u32)?;
         self.count += 1;
-        (args[1], args[2]) = (args[1] + ITEM_SIZE, args[2] | u64::from(self.quietly));
+        args[1] += ITEM_SIZE;
+        if self.count < self.most {
+            args[2] = self.flags | own_flags(space, moved.call.number, args[1])?;
+        }
         // On a stream, a message after one that was cut short would leave a hole.
         let is_short = moved.call.number == Sysno::sendmsg
             && length < moved.capacity + u64::from(moved.has_more);
