@@ -7,19 +7,22 @@ use platform::Request;
 use crate::sys;
 
 /// The request must not be read or dropped before [`fill`], unless this fails.
-#[inline]
+#[inline(always)]
 pub fn open(request: &mut Request) -> Result<(), Errno> {
+    if request.holes().is_empty() {
+        return Ok(());
+    }
     protect(request, PROT_NONE).inspect_err(|_| fill(request))
 }
 
-#[inline]
+#[inline(always)]
 pub fn fill(request: &mut Request) {
-    if protect(request, sys::READ_WRITE).is_err() {
+    if !request.holes().is_empty() && protect(request, sys::READ_WRITE).is_err() {
         sys::abort(format_args!("out of memory"));
     }
 }
 
-#[inline]
+#[cold]
 fn protect(request: &mut Request, protection: u32) -> Result<(), Errno> {
     let base = sys::address_mut(request.data_mut());
     request.holes().iter().try_for_each(|hole| {

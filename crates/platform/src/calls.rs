@@ -17,7 +17,7 @@ pub trait Calls {
     /// Starts a call that [`Calls::complete`] hands back under the same `ticket`.
     fn submit(&mut self, ticket: u32, request: Request) -> Result<(), Errno>;
     fn complete(&mut self) -> Option<Completion>;
-    /// Makes sure that the host can have this many submitted calls under way.
+    /// Makes sure that Linux can have this many submitted calls under way.
     fn reserve_workers(&mut self, _count: u32) -> Result<(), Errno> {
         Ok(())
     }
@@ -27,14 +27,14 @@ pub trait Calls {
     fn wait(&mut self, nanoseconds: Option<u64>);
     /// The user, groups or capabilities changed: later calls must all run with the new ones.
     fn identity_changed(&mut self);
-    /// A host descriptor that the program must not reach.
+    /// A descriptor of Linux's that the program must not reach.
     fn own_descriptor(&self) -> Option<i32>;
     fn move_own_descriptor(&mut self) -> Result<(), Errno>;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
-    /// The host's raw reply, not yet checked.
+    /// Linux's raw reply, not yet checked.
     Replied(i64),
     /// A signal came first.
     NotStarted,

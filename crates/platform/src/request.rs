@@ -1,4 +1,4 @@
-//! One call for the host, with a private copy of everything it points to.
+//! One call for Linux, with a private copy of everything it points to.
 
 use alloc::vec::Vec;
 use core::ops::Range;
@@ -14,7 +14,7 @@ const KEPT_BYTES: usize = 16 << 20;
 #[repr(C, align(4096))]
 struct Block([u8; 4096]);
 
-/// Pointers are offsets into the data until [`Request::place`] says where the host sees it.
+/// Pointers are offsets into the data until [`Request::place`] says where Linux sees it.
 #[derive(Default)]
 pub struct Request {
     number: u32,
@@ -32,21 +32,24 @@ impl Request {
         self.number
     }
 
+    #[inline]
     pub fn data(&self) -> &[u8] {
         &self.blocks.as_bytes()[..self.used]
     }
 
+    #[inline]
     pub fn data_mut(&mut self) -> &mut [u8] {
         &mut self.blocks.as_mut_bytes()[..self.used]
     }
 
-    /// Whole pages of the data that stand for memory which the program lacks. The host must fault
-    /// there, and then answers as Linux would have answered the program.
+    /// Whole pages of the data that stand for memory which the program lacks. Linux must fault
+    /// there, and then answers as it would have answered the program.
+    #[inline]
     pub fn holes(&self) -> &[Range<usize>] {
         &self.holes
     }
 
-    /// The arguments, for a host that sees the data at `base`.
+    /// The arguments, for a Linux that sees the data at `base`.
     #[inline(always)]
     pub fn place(&mut self, base: u64) -> [u64; 6] {
         let data = self.blocks.as_mut_bytes();

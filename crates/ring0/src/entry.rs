@@ -49,6 +49,7 @@ pub struct Frame {
 }
 
 impl Frame {
+    #[inline]
     pub fn at(rip: u64, flags: u64) -> Self {
         Self {
             rip,
@@ -231,6 +232,7 @@ extern "C" fn own_fault(frame: &Frame) -> ! {
 
 /// Runs ring 3 from `frame` until the next exception or interrupt, which `frame` then describes.
 /// Other CPUs have the lock meanwhile.
+#[inline]
 pub fn enter(cpu: &mut Cpu, frame: &mut Frame, gs_base: u64) {
     // An address that is not canonical would fault in ring 0.
     let canonical = |address: u64| ((address << 16) as i64 >> 16) as u64;
@@ -251,6 +253,7 @@ pub fn faulted_address() -> u64 {
 ///
 /// # Safety
 /// One side must be memory that Rust may so read or write, and the other lie in the lower half.
+#[inline]
 pub unsafe fn copy(to: u64, from: u64, length: u64) -> bool {
     // SAFETY: the caller's promise.
     unsafe { pageblind_copy(to, from, length) }

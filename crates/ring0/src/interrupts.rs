@@ -34,6 +34,7 @@ pub(crate) fn connect_doorbell() {
     write(SERIAL + 1, 1);
 }
 
+#[inline]
 pub fn listener() -> usize {
     LISTENER.load(Relaxed)
 }
@@ -45,6 +46,7 @@ pub fn set_listener(cpu: usize) {
 }
 
 /// Has this CPU's timer fire, unless it is running.
+#[inline]
 pub fn wind_timer() {
     let runs = &cpus::own().timer_runs;
     if !runs.load(Relaxed) {

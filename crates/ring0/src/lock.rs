@@ -117,6 +117,7 @@ pub(crate) fn arrive() {
 }
 
 /// With no `looks` it halts.
+#[inline]
 fn rest(word: &AtomicU32, looks: u64) {
     cpus::own().is_poked.store(false, Relaxed);
     // SAFETY: it keeps the registers that a call must keep, and returns with the lock.
@@ -132,6 +133,7 @@ pub fn pass() {
 
 /// Gives the lock up until `word` is not zero, until a [`poke`], or for so many `looks`.
 /// The word must never move.
+#[inline]
 pub fn spin(word: &'static AtomicU32, looks: u64) {
     rest(word, looks.max(1));
 }

@@ -13,6 +13,7 @@ pub fn frame() -> u64 {
     page_floor(cpus::own().exit_code.load(Relaxed))
 }
 
+#[inline]
 fn rearm() -> bool {
     let address = DIRECT + cpus::own().exit_code.load(Relaxed);
     // SAFETY: the frame is set aside for this word.
@@ -26,6 +27,7 @@ fn rearm() -> bool {
 }
 
 /// Whether the host has taken an exit of its own since this was last asked.
+#[inline]
 pub fn take() -> bool {
     let earlier = &cpus::own().has_exited;
     let exited = rearm() | earlier.load(Relaxed);

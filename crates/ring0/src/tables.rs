@@ -34,6 +34,7 @@ pub const fn index(address: u64, level: u32) -> usize {
     (address / span(level) % 512) as usize
 }
 
+#[inline]
 pub fn table(frame: u64) -> &'static [Cell<u64>; 512] {
     // SAFETY: callers name only frames that are tables, and any bits are a valid word.
     unsafe { &*((DIRECT + frame) as *const _) }
@@ -54,15 +55,18 @@ impl Tree {
     }
 
     /// The entry for `address` at `level`, if the tables above it exist.
+    #[inline]
     pub fn find_at(self, address: u64, level: u32) -> Option<Slot> {
         self.make_with(address, level, |_| None)
     }
 
+    #[inline]
     pub fn find(self, address: u64) -> Option<Slot> {
         self.find_at(address, 1)
     }
 
     /// Zero where there is none.
+    #[inline]
     pub fn entry(self, address: u64) -> u64 {
         self.find(address).map_or(0, Cell::get)
     }

@@ -18,16 +18,19 @@ use crate::{
 static LOSSES: AtomicU64 = AtomicU64::new(0);
 
 /// Changes whenever this CPU's TLB may have lost its entries, and differs between CPUs.
+#[inline]
 pub fn last_loss() -> u64 {
     cpus::own().last_loss.load(Relaxed)
 }
 
+#[inline]
 pub(crate) fn note_loss() {
     let number = LOSSES.load(Relaxed) + 1;
     LOSSES.store(number, Relaxed);
     cpus::own().last_loss.store(number, Relaxed);
 }
 
+#[inline]
 pub fn root() -> u64 {
     let root;
     // SAFETY: it only reads the register.
@@ -73,6 +76,7 @@ pub fn withdraw_from_ring0() {
     cpus::others().for_each(|other| other.is_outdated.store(true, Relaxed));
 }
 
+#[inline]
 pub fn settle() {
     if cpus::own().is_stale.load(Relaxed) {
         // SAFETY: they are the present tables.

@@ -18,7 +18,7 @@ use super::{
     enclave,
     line::Line,
     seats::{Candidate, Doing},
-    table::{Awaited, State, TABLE, Table, current},
+    table::{Awaited, State, TABLE, Table, Task, current},
 };
 use crate::{
     memory::{
@@ -158,8 +158,10 @@ impl Table {
     }
 
     fn share_out(&mut self) {
-        if self.seats.count > 1 {
-            self.read_news();
+        self.read_news();
+        let is_waiting =
+            |task: &Task| task.state == State::Ready && task.cpu != Some(cpus::index());
+        if self.seats.count > 1 && self.tasks[..self.count].iter().any(is_waiting) {
             let wanted = self.seats.wanted(ready(&self.tasks[..self.count]));
             (0..self.seats.count)
                 .filter(|cpu| wanted >> cpu & 1 != 0)
@@ -193,6 +195,9 @@ impl Table {
     /// Has the doorbell ring for a halted CPU, unless another is about to look for news.
     fn listen(&mut self) {
         let header = shared::header();
+        let Some(halted) = self.seats.find(Doing::Halt) else {
+            return header.asleep.store(0, Relaxed);
+        };
         let looker = self
             .seats
             .find(Doing::Spin)
@@ -201,20 +206,19 @@ impl Table {
         let listener = [cpus::index(), interrupts::listener()]
             .into_iter()
             .find(has_halted);
-        match (looker, listener.or(self.seats.find(Doing::Halt))) {
-            (None, Some(cpu)) => {
-                interrupts::set_listener(cpu);
-                header.asleep.store(1, SeqCst);
-                if header.news.load(SeqCst) != 0 {
-                    self.poke(cpu);
-                }
-            }
-            _ => header.asleep.store(0, Relaxed),
+        let listener = listener.unwrap_or(halted);
+        if looker.is_some() {
+            return header.asleep.store(0, Relaxed);
+        }
+        interrupts::set_listener(listener);
+        header.asleep.store(1, SeqCst);
+        if header.news.load(SeqCst) != 0 {
+            self.poke(listener);
         }
     }
 }
 
-fn ready(tasks: &[super::table::Task]) -> impl Iterator<Item = Candidate> + Clone {
+fn ready(tasks: &[Task]) -> impl Iterator<Item = Candidate> + Clone {
     let ready = tasks.iter().enumerate();
     (ready.filter(|(_, task)| task.state == State::Ready)).map(|(number, task)| Candidate {
         number,

@@ -71,10 +71,14 @@ pub fn nginx_serves_https_and_reloads() {
 }
 
 pub fn lighttpd_serves_files() {
-    let seen = compare(Kind::Lighttpd, |site, _| {
+    let seen = compare(Kind::Lighttpd, |site, server| {
         site.load(1000, false);
         site.load(1000, true);
-        site.fetch("page")
+        let page = site.fetch("page");
+        // Its status is 1 if it is stopped before it has seen a connection end.
+        let sockets = format!("ss -Htnp src {}", site.address());
+        server.wait_until("closing", |_| !site.client(&sockets).contains("users:"));
+        page
     });
     assert_eq!(seen.as_bytes(), data::text(PAGE_BYTES));
 }

@@ -68,6 +68,7 @@ struct Place {
 }
 
 impl Place {
+    #[inline]
     fn cut(self, length: usize) -> Self {
         self.field(0, length)
     }

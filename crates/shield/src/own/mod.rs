@@ -22,6 +22,7 @@ pub enum Own<'a> {
 }
 
 /// Splits a raw reply into a value and an error number that Linux can give.
+#[inline]
 pub fn split_reply(call: Sysno, reply: i64) -> Result<u64> {
     // Linux adds numbers, and a FUSE server may give any below 512.
     // 512 to 516 ask for a restart and never leave the kernel; some later ones slip out.

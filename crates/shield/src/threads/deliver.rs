@@ -113,7 +113,16 @@ impl<P: Platform> Scheduler<'_, P> {
     }
 
     /// Runs the handlers that the current thread has waiting.
+    #[inline(always)]
     pub fn deliver_signals(&mut self) -> Result<()> {
+        let thread = self.threads.current();
+        match thread.pending.set() == 0 && !thread.interrupted && thread.saved_mask.is_none() {
+            true => Ok(()),
+            false => self.run_handlers(),
+        }
+    }
+
+    fn run_handlers(&mut self) -> Result<()> {
         loop {
             let thread = self.threads.current();
             let Some(info) = thread.pending.take(!thread.mask) else {

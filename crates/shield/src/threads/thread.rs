@@ -156,6 +156,7 @@ impl Thread {
     }
 
     /// Ends its system call.
+    #[inline]
     pub fn finish(&mut self, result: Result<u64, Errno>) {
         self.cpu.gpr[RAX] = result.unwrap_or_else(|errno| -i64::from(errno.into_raw()) as u64);
         self.state = State::Runnable;
