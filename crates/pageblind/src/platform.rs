@@ -37,7 +37,7 @@ impl Default for Vm {
 
 impl Vm {
     #[doc(hidden)]
-    pub fn on_host(&self) -> launcher::vm::Vm {
+    pub fn for_launcher(&self) -> launcher::vm::Vm {
         launcher::vm::Vm {
             memory: self.memory,
             allowance: self.balloon,

@@ -318,7 +318,9 @@ impl Run {
         let (arguments, environment) = (self.arguments.clone(), environment.collect());
         match &self.platform {
             Platform::Process => Launcher::new(&launch, arguments, environment),
-            Platform::Kernel(vm) => Launcher::in_vm(vm.on_host(), &launch, arguments, environment),
+            Platform::Kernel(vm) => {
+                Launcher::in_vm(vm.for_launcher(), &launch, arguments, environment)
+            }
         }
     }
 }

@@ -97,7 +97,7 @@ This page is made from the dispatch tables by
 ## Forwarded
 
 Arguments are copied to Linux, and the reply is checked against the request. Linux knows a
-process's threads as one, so credentials, priority, affinity and CPU clocks are the whole process's.
+process's threads as one, so credentials are the whole process's.
 It gets the parts of an `iovec` joined, which shows where Linux takes each part alone, as an `eventfd` does.
 Where a buffer runs out of the program's memory, the copy ends in pages that fault, so the error
 is Linux's own. `getsockopt` refuses the few options whose values hold pointers, and `SIOCETHTOOL` takes only

@@ -267,7 +267,7 @@ impl<'a, P: Cores> Visit<'a, P> {
         let threads = &shield.process.threads;
         let is_bound = |thread: &&_| threads.is_bound_to_first(thread);
         let bound = threads.without_core().filter(is_bound).count();
-        let needs_first = bound > 0 || threads.signals.host_mask.is_none();
+        let needs_first = bound > 0 || threads.signals.linux_mask.is_none();
         let coming = doings.iter().filter(|&&doing| doing == Doing::Wake).count();
         let mut wanted = (threads.without_core().count() - bound).saturating_sub(coming);
         for index in (0..threads.most_cores).filter(|&index| index != self.own.index) {
@@ -311,7 +311,7 @@ impl<P: Cores> Shield<P> {
                 self.sample_if_due()?;
                 // Another core may be running what has just been written.
                 self.scheduler().forget_written_code()?;
-                if self.process.threads.signals.host_mask.is_none() {
+                if self.process.threads.signals.linux_mask.is_none() {
                     self.scheduler().masks_changed()?;
                 }
                 match self.begin_turn()? {

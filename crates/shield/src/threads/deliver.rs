@@ -47,7 +47,7 @@ impl<P: Platform> Scheduler<'_, P> {
         if let Some(recorder) = &self.recording.0 {
             recorder.show_sender(&mut info);
         }
-        self.threads.signals.host_mask = None;
+        self.threads.signals.linux_mask = None;
         match self.addressee(&info) {
             Some(index) => self.signal_thread(index, info)?,
             // It came before the first core had heard of the mask.
@@ -78,10 +78,10 @@ impl<P: Platform> Scheduler<'_, P> {
             .list
             .iter()
             .fold(u64::MAX, |mask, thread| mask & thread.blocked());
-        if self.threads.signals.host_mask != Some(mask) {
+        if self.threads.signals.linux_mask != Some(mask) {
             // Linux signals the first core alone, which sees to it when it next comes.
             let is_first = self.threads.core == 0;
-            self.threads.signals.host_mask = is_first.then_some(mask);
+            self.threads.signals.linux_mask = is_first.then_some(mask);
             if is_first {
                 self.space.platform.block_signals(mask);
             }
@@ -180,7 +180,7 @@ impl<P: Platform> Scheduler<'_, P> {
     pub fn hold_signals(&mut self) -> Result<()> {
         self.space.platform.block_signals(u64::MAX);
         self.receive_caught()?;
-        self.threads.signals.host_mask = None;
+        self.threads.signals.linux_mask = None;
         Ok(())
     }
 

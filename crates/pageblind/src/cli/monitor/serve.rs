@@ -132,8 +132,8 @@ impl Options {
                 let why = "without Landlock (Linux 6.12), an enclave can signal and trace QEMU";
                 _ = writeln!(io::stderr(), "pageblind: {why}");
             }
-            let server =
-                VmServer::new(listener, vm.on_host(), limits, cache_dir, state).map_err(failed)?;
+            let server = VmServer::new(listener, vm.for_launcher(), limits, cache_dir, state)
+                .map_err(failed)?;
             announce(server.channel_key())?;
             return server.run().map_err(failed);
         }

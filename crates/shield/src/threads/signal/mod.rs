@@ -57,7 +57,7 @@ pub struct Signals {
     /// For no thread in particular, and blocked by all.
     pub pending: Queue,
     /// What Linux was last told to block.
-    pub host_mask: Option<u64>,
+    pub linux_mask: Option<u64>,
     /// The timers that signal one thread, and that thread.
     pub timer_threads: BTreeMap<u32, u32>,
     /// The signals that a `signalfd` was ever made for.
@@ -70,7 +70,7 @@ impl Signals {
         let mut signals = Self {
             actions,
             pending: Queue::default(),
-            host_mask: None,
+            linux_mask: None,
             timer_threads: BTreeMap::new(),
             read_from_files: 0,
         };
