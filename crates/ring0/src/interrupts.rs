@@ -6,7 +6,7 @@ use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use abi::vm::machine::RELAY_PORT;
 use x86_64::instructions::port::Port;
 
-use crate::{apic, cpus, sensor};
+use crate::{apic, cpus, sensor, tlb};
 
 const SERIAL: u16 = 0x3f8;
 const TIMER_NANOSECONDS: u32 = 55_000_000;
@@ -62,6 +62,8 @@ pub fn take() -> Interrupts {
     if own.interrupts.load(Relaxed) == 0 {
         return Interrupts::default();
     }
+    // Each is an exit, also one that needs nothing done.
+    tlb::note_loss();
     let bits = own.interrupts.swap(0, Relaxed);
     let [timer, doorbell] = [apic::TIMER, apic::DOORBELL].map(|vector| bits >> vector & 1 != 0);
     if timer {
