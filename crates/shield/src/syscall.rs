@@ -12,7 +12,7 @@ use crate::{
     forward::Staged,
     guard::Checker,
     send::{INTERRUPTED, Route, Sender, messages::Batch},
-    serve::{self, Caller, DECLINED_QUIETLY, Group, seccomp},
+    serve::{self, DECLINED_QUIETLY, Group, Progress, seccomp},
     state::{Shield, part},
     step::{Child, Step},
     threads::{CALL_ALLOWANCE, State},
@@ -38,10 +38,10 @@ impl<P: Platform> Shield<P> {
             recorder.begin_call(thread.id, number);
         }
         let denial = (thread.confinement.as_ref()).and_then(|_| seccomp::judge(thread));
-        let step = match Sysno::new(number as usize) {
-            call if let Some(denial) = denial => self.deny(call, &args, denial),
-            Some(number) => self.decide(number, args),
-            None => self.decline(&format!("system call {number}"), Errno::ENOSYS),
+        let step = match (Sysno::new(number as usize), denial) {
+            (call, Some(denial)) => self.deny(call, &args, denial),
+            (Some(number), None) => self.decide(number, args),
+            (None, None) => self.decline(&format!("system call {number}"), Errno::ENOSYS),
         };
         let detour = match step {
             Ok(step) => self.take(step),
@@ -69,7 +69,7 @@ impl<P: Platform> Shield<P> {
             Some(Group::Memory) => serve::memory(&mut self.mapper(), number, args),
             Some(Group::Threads) => serve::threads(&mut self.scheduler(), number, args),
             Some(Group::Processes) => serve::processes(&mut self.spawner(), number, args),
-            Some(Group::Compound) => serve::compound(self, number, args),
+            Some(Group::Compound) => self.compose(number, args),
             Some(Group::Partly) => {
                 let mut sender = part!(self => Sender { request, space, code, recording, random } { threads, descriptors });
                 serve::partly(
@@ -276,20 +276,31 @@ impl<P: Platform> Shield<P> {
         let note = format!("{what} is not supported; the program gets {name}");
         self.console.refuse(&mut self.space.platform, errno, note)
     }
-}
 
-impl<P: Platform> Caller<P> for Shield<P> {
-    fn sender(&mut self) -> Sender<'_, P> {
-        Shield::sender(self)
+    /// Makes the parts of a compound call, as its service asks for them.
+    #[cold]
+    fn compose(&mut self, number: Sysno, args: [u64; 6]) -> Result<Step> {
+        let mut progress = Progress::default();
+        loop {
+            match serve::compound(&mut self.sender(), &mut progress, number, args)? {
+                Step::Forward(part, args) if progress.is_last => {
+                    return self.decide_part(part, args);
+                }
+                Step::Forward(part, args) => {
+                    progress.made = Some((part, args, recover(self.make(part, args))?))
+                }
+                step => return Ok(step),
+            }
+        }
     }
 
     #[inline(never)]
-    fn plan(&mut self, number: Sysno, args: [u64; 6]) -> Result<Step> {
+    fn decide_part(&mut self, number: Sysno, args: [u64; 6]) -> Result<Step> {
         self.decide(number, args)
     }
 
     fn make(&mut self, number: Sysno, args: [u64; 6]) -> Result<u64> {
-        let (call, args) = match Caller::plan(self, number, args)? {
+        let (call, args) = match self.decide_part(number, args)? {
             Step::Return(value) => return Ok(value),
             Step::Forward(number, args) => (calls::find(number, &args).ok_or(Errno::EINVAL)?, args),
             _ => return Err(Errno::EINVAL.into()),

@@ -9,13 +9,14 @@ use abi::{
 };
 use linux_raw_sys::general::*;
 use platform::Platform;
-use zerocopy::{FromBytes, IntoBytes};
+use zerocopy::{FromBytes, IntoBytes, transmute};
 
-use super::{Caller, Mapper, signals};
+use super::{Mapper, Progress, progress::Reply, signals};
 use crate::{
     descriptors::Kind,
     error::{Result, ensure, recover},
     own::{NANOSECONDS, file},
+    send::Sender,
     step::Step,
     threads::{Context, Reader, Scheduler, State, Wait},
 };
@@ -119,101 +120,118 @@ pub fn get_events<P: Platform>(s: &mut Scheduler<P>, number: S, args: [u64; 6]) 
     signals::offer_pending(s)
 }
 
-pub fn submit<P: Platform>(s: &mut impl Caller<P>, [id, count, list, ..]: [u64; 6]) -> Result<u64> {
-    let is_known = s.sender().threads.contexts.contains_key(&id);
+pub fn submit<P: Platform>(
+    s: &mut Sender<P>,
+    progress: &mut Progress,
+    [id, count, list, ..]: [u64; 6],
+) -> Result<Step> {
+    let is_known = s.threads.contexts.contains_key(&id);
     ensure(is_known && count as i64 >= 0, Errno::EINVAL)?;
-    for done in 0..count {
-        if let Err(errno) = recover(submit_one(s, id, list.saturating_add(8 * done)))? {
-            return ensure(done > 0, errno).map(|()| done);
-        }
+    match recover(advance(s, progress, id, count, list))? {
+        Err(_) if progress.done > 0 => Ok(Step::Return(progress.done)),
+        step => Ok(step?),
     }
-    Ok(count)
 }
 
-fn submit_one<P: Platform>(s: &mut impl Caller<P>, id: u64, place: u64) -> Result<()> {
-    let sender = s.sender();
-    let address: u64 = sender.space.get(place)?;
-    let block: Block = sender.space.get(address)?;
+fn advance<P: Platform>(
+    s: &mut Sender<P>,
+    progress: &mut Progress,
+    id: u64,
+    count: u64,
+    list: u64,
+) -> Result<Step> {
+    if let Some(((number, mut args, reply), (block, address))) = progress.made.zip(progress.block) {
+        if reply == Err(Errno::ESPIPE) && args[3] != u64::MAX {
+            // To wait here would hold up all threads.
+            (args[3], args[5]) = (u64::MAX, args[5] | u64::from(RWF_NOWAIT));
+            return Ok(Step::Forward(number, args));
+        }
+        finish(s, id, &transmute!(block), address, reply)?;
+        progress.done += 1;
+    }
+    if progress.done == count {
+        return Ok(Step::Return(count));
+    }
+    let address: u64 = s.space.get(list.saturating_add(8 * progress.done))?;
+    let words: [u64; 8] = s.space.get(address)?;
+    progress.block = Some((words, address));
+    accept(s, id, &transmute!(words), address)
+}
+
+impl Block {
+    fn counter(&self) -> Option<i32> {
+        (self.flags & HAS_COUNTER != 0).then_some(self.counter as i32)
+    }
+}
+
+/// Gives the call that does the request's work.
+fn accept<P: Platform>(s: &mut Sender<P>, id: u64, block: &Block, address: u64) -> Result<Step> {
     ensure(
         block.reserved == 0 && block.length as i64 >= 0,
         Errno::EINVAL,
     )?;
-    let context = sender.threads.contexts.get(&id);
+    let context = s.threads.contexts.get(&id);
     ensure(
         context.is_some_and(|own| own.events.len() < own.capacity),
         Errno::EAGAIN,
     )?;
-    let counter = (block.flags & HAS_COUNTER != 0).then_some(block.counter as i32);
-    if let Some(fd) = counter {
-        check_counter(s, fd)?;
-    }
-    s.sender().space.put(address + 8, 0_u32)?;
+    block.counter().map_or(Ok(()), |fd| check_counter(s, fd))?;
+    s.space.put(address + 8, 0_u32)?;
 
-    let result = transfer(s, &block, address)?;
-    let result = result.unwrap_or_else(|errno| -i64::from(errno.into_raw()) as u64);
-    let mut sender = s.sender();
-    if let Some(context) = sender.threads.contexts.get_mut(&id) {
-        context.events.push_back([block.data, address, result, 0]);
-    }
-    if let Some(fd) = counter {
-        _ = recover(file::write_all(
-            &mut sender.space.platform,
-            fd,
-            1_u64.as_bytes(),
-        ))?;
-    }
-    sender.scheduler().offer_events(id)
-}
-
-/// The runtime writes to it, past the guard.
-fn check_counter<P: Platform>(s: &mut impl Caller<P>, fd: i32) -> Result<()> {
-    let s = s.sender();
-    if s.descriptors.kind(fd as u32) == Kind::Counter {
-        return Ok(());
-    }
-    file::status(&mut s.space.platform, fd)?;
-    let name = file::name(&mut s.space.platform, fd).unwrap_or_default();
-    ensure(name == b"anon_inode:[eventfd]", Errno::EINVAL)
-}
-
-/// The inner error is the event's, and the outer one refuses the request.
-fn transfer<P: Platform>(
-    s: &mut impl Caller<P>,
-    block: &Block,
-    address: u64,
-) -> Result<core::result::Result<u64, Errno>> {
     let (fd, flags) = (block.fd.into(), u64::from(block.transfer_flags));
     // A block's buffer and length lie as those of an `iovec` do.
     let own = (address + core::mem::offset_of!(Block, buffer) as u64, 1);
+    let is_bare = [block.buffer, block.length, block.offset, flags] == [0; 4];
     let (number, (list, count)) = match block.command {
         PREAD => (S::preadv2, own),
         PWRITE => (S::pwritev2, own),
         PREADV => (S::preadv2, (block.buffer, block.length)),
         PWRITEV => (S::pwritev2, (block.buffer, block.length)),
-        FSYNC | FDSYNC if [block.buffer, block.length, block.offset, flags] == [0; 4] => (
-            if block.command == FSYNC {
-                S::fsync
-            } else {
-                S::fdatasync
-            },
-            (0, 0),
-        ),
+        FSYNC if is_bare => (S::fsync, (0, 0)),
+        FDSYNC if is_bare => (S::fdatasync, (0, 0)),
         _ => return Err(Errno::EINVAL.into()),
     };
     ensure(
         block.offset as i64 >= 0 && count <= UIO_MAXIOV.into(),
         Errno::EINVAL,
     )?;
-    let mut result = recover(s.make(number, [fd, list, count, block.offset, 0, flags]))?;
-    if result == Err(Errno::ESPIPE) {
-        // To wait here would hold up all threads.
-        let flags = flags | u64::from(RWF_NOWAIT);
-        result = recover(s.make(number, [fd, list, count, u64::MAX, 0, flags]))?;
+    Ok(Step::Forward(
+        number,
+        [fd, list, count, block.offset, 0, flags],
+    ))
+}
+
+/// Some errors refuse the request, and the others are its event's.
+fn finish<P: Platform>(
+    s: &mut Sender<P>,
+    id: u64,
+    block: &Block,
+    address: u64,
+    reply: Reply,
+) -> Result<()> {
+    let result = match reply {
+        Err(errno @ (Errno::EBADF | Errno::EOPNOTSUPP)) => return Err(errno.into()),
+        Err(Errno::EISDIR) => return Err(Errno::EINVAL.into()),
+        Err(Errno::EINVAL) if matches!(block.command, FSYNC | FDSYNC) => {
+            return Err(Errno::EINVAL.into());
+        }
+        reply => reply.unwrap_or_else(|errno| -i64::from(errno.into_raw()) as u64),
+    };
+    if let Some(context) = s.threads.contexts.get_mut(&id) {
+        context.events.push_back([block.data, address, result, 0]);
     }
-    match result {
-        Err(errno @ (Errno::EBADF | Errno::EOPNOTSUPP)) => Err(errno.into()),
-        Err(Errno::EISDIR) => Err(Errno::EINVAL.into()),
-        Err(Errno::EINVAL) if matches!(block.command, FSYNC | FDSYNC) => Err(Errno::EINVAL.into()),
-        _ => Ok(result),
+    if let Some(fd) = block.counter() {
+        _ = recover(file::write_all(&mut s.space.platform, fd, 1_u64.as_bytes()))?;
     }
+    s.scheduler().offer_events(id)
+}
+
+/// The runtime writes to it, past the guard.
+fn check_counter<P: Platform>(s: &mut Sender<P>, fd: i32) -> Result<()> {
+    if s.descriptors.kind(fd as u32) == Kind::Counter {
+        return Ok(());
+    }
+    file::status(&mut s.space.platform, fd)?;
+    let name = file::name(&mut s.space.platform, fd).unwrap_or_default();
+    ensure(name == b"anon_inode:[eventfd]", Errno::EINVAL)
 }

@@ -12,6 +12,7 @@ mod locks;
 mod memory;
 mod own_memory;
 mod proc;
+mod progress;
 pub mod seccomp;
 mod settings;
 mod signals;
@@ -26,6 +27,8 @@ pub use memory::{Layout, Mapper};
 use platform::Platform;
 pub use spawn::Spawner;
 
+pub use progress::Progress;
+
 use crate::{
     descriptors::Kind,
     error::Result,
@@ -34,14 +37,6 @@ use crate::{
     step::Step,
     threads::Scheduler,
 };
-
-/// Makes calls for the current thread. Each passes the log and the guard, as its own would.
-pub trait Caller<P> {
-    fn sender(&mut self) -> Sender<'_, P>;
-    fn plan(&mut self, number: Sysno, args: [u64; 6]) -> Result<Step>;
-    /// For a call that does not wait for another thread.
-    fn make(&mut self, number: Sysno, args: [u64; 6]) -> Result<u64>;
-}
 
 /// Lists each call once, for the dispatch and for the compatibility page.
 macro_rules! served {
@@ -149,9 +144,9 @@ served! { |number, a|
         fork => s.fork_plain(false), "";
         vfork => s.fork_plain(true), "The parent's other threads wait too.";
     }
-    Compound, compound(s: &mut impl Caller<P>) {
-        io_submit => aio::submit(s, a), "Each request is done before the call returns. None waits for a pipe or a socket. No `IOCB_CMD_POLL`.";
-        vmsplice => transfers::vmsplice(s, a), "It copies.";
+    Compound, compound(s: &mut Sender<P>, progress: &mut Progress) {
+        io_submit => aio::submit(s, progress, a), "Each request is done before the call returns. None waits for a pipe or a socket. No `IOCB_CMD_POLL`.";
+        vmsplice => transfers::vmsplice(s, progress, a), "It copies.";
     }
     Partly, partly(s: &mut Sender<P>, layout: &Layout, files: &Files, cores: Option<usize>) {
         getrandom => threads::getrandom(s, a), "From the CPU, not the host.";

@@ -10,11 +10,12 @@ use linux_raw_sys::general::*;
 use platform::{MOST_TRANSFER, Platform};
 use zerocopy::IntoBytes;
 
-use super::Caller;
+use super::Progress;
 use crate::{
     error::{Result, ensure, recover},
     memory::Space,
     own::{self, Own, file},
+    send::Sender,
     step::Step,
     threads::Scheduler,
 };
@@ -35,35 +36,45 @@ fn parts<P: Platform>(space: &mut Space<P>, address: u64, count: u64) -> Result<
 
 /// A pipe would keep the pages of the request, and show what later calls put there.
 pub fn vmsplice<P: Platform>(
-    s: &mut impl Caller<P>,
+    s: &mut Sender<P>,
+    progress: &mut Progress,
     [fd, list, count, flags, ..]: [u64; 6],
 ) -> Result<Step> {
     const KNOWN: u32 = SPLICE_F_MOVE | SPLICE_F_NONBLOCK | SPLICE_F_MORE | SPLICE_F_GIFT;
     ensure(flags as u32 & !KNOWN == 0, Errno::EINVAL)?;
-    let writes = s.make(S::fcntl, [fd, F_GETFL.into(), 0, 0, 0, 0])? as u32 & O_ACCMODE != O_RDONLY;
-    let space = s.sender().space;
-    let Some([first, length]) = parts(space, list, count)?.pop() else {
+    let Some((made, _, reply)) = progress.made else {
+        return Ok(Step::Forward(S::fcntl, [fd, F_GETFL.into(), 0, 0, 0, 0]));
+    };
+    let value = match reply {
+        // Some pipes do not know `RWF_NOWAIT`.
+        Err(Errno::EAGAIN | Errno::EOPNOTSUPP) => 0,
+        Ok(moved) if made != S::fcntl => return Ok(Step::Return(moved)),
+        reply => reply?,
+    };
+    let Some([first, length]) = parts(s.space, list, count)?.pop() else {
         return Ok(Step::Return(0));
     };
-    let mode = file::status(&mut space.platform, fd as i32)?.mode;
-    ensure(mode & S_IFMT == S_IFIFO, Errno::EBADF)?;
-
-    let number = if writes { S::pwritev2 } else { S::preadv2 };
-    match recover(s.make(number, [fd, list, count, u64::MAX, 0, RWF_NOWAIT.into()]))? {
-        // Some pipes do not know that flag.
-        Err(Errno::EAGAIN | Errno::EOPNOTSUPP) => {}
-        moved => return Ok(Step::Return(moved?)),
+    if made == S::fcntl {
+        let mode = file::status(&mut s.space.platform, fd as i32)?.mode;
+        ensure(mode & S_IFMT == S_IFIFO, Errno::EBADF)?;
+        let writes = value as u32 & O_ACCMODE != O_RDONLY;
+        let number = if writes { S::pwritev2 } else { S::preadv2 };
+        return Ok(Step::Forward(
+            number,
+            [fd, list, count, u64::MAX, 0, RWF_NOWAIT.into()],
+        ));
     }
+    let writes = made == S::pwritev2;
     if flags as u32 & SPLICE_F_NONBLOCK != 0 {
         let mut poll = [fd as u32, if writes { POLLOUT } else { POLLIN }];
         let args = &mut [Own::InOut(poll.as_mut_bytes()), Own::Int(1), Own::Int(0)];
-        let ready = own::call(&mut s.sender().space.platform, S::poll, args, 1)?;
+        let ready = own::call(&mut s.space.platform, S::poll, args, 1)?;
         ensure(ready == 1, Errno::EAGAIN)?;
     }
     // It waits only for some room, where a longer `write` would wait for all.
     match writes {
-        true => s.plan(S::write, [fd, first, length.min(PAGE_SIZE), 0, 0, 0]),
-        false => s.plan(S::readv, [fd, list, count, 0, 0, 0]),
+        true => Ok(progress.end_with(S::write, [fd, first, length.min(PAGE_SIZE), 0, 0, 0])),
+        false => Ok(progress.end_with(S::readv, [fd, list, count, 0, 0, 0])),
     }
 }
 
