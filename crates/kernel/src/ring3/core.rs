@@ -66,6 +66,7 @@ impl Processor for Core {
             }
             // The shield can take over only at the next tick, and the way there must not show.
             self.settle();
+            self.exited |= sensor::take();
             if self.window.has_sensor && tlb::last_loss() != self.loss_seen {
                 self.window.set(HALT, 1);
                 self.repeat_last_round();

@@ -46,6 +46,8 @@ impl Core {
         for _ in 0..REPEATS {
             let loss = tlb::last_loss();
             self.touch_listed(round);
+            // The host's own exits upset a round too.
+            self.exited |= sensor::take();
             if tlb::last_loss() == loss {
                 break;
             }
