@@ -165,7 +165,18 @@ fn colours_keep_an_enclaves_table_index_from_the_kernels_partition() {
             .collect();
         share_right(&guesses, &secrets)
     };
-    let (mixed, coloured) = (counts(true), counts(false));
+    // The timer brings the kernel into rounds at random. What the enclave does is in every play.
+    let plays = [(); 3].map(|()| counts(false));
+    let quietest = |round: usize| {
+        plays
+            .iter()
+            .map(|play| play[round])
+            .min_by_key(|lines| lines.iter().sum::<i64>())
+    };
+    let (mixed, coloured) = (
+        counts(true),
+        Vec::from_iter((0..secrets.len()).flat_map(quietest)),
+    );
     let used: i64 = coloured.as_flattened().iter().sum();
     let (mixed, coloured) = (guess(&mixed), guess(&coloured));
     println!(
