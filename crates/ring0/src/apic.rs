@@ -29,13 +29,13 @@ fn write(register: u64, value: u64) {
 
 pub fn enable() {
     write(SWITCH, 0x100 | SPURIOUS);
-    // It counts nanoseconds, and fires once.
-    write(TIMER_DIVISOR, 0xb);
+    // It counts in steps of 32 ns, and fires once.
+    write(TIMER_DIVISOR, 0x8);
     write(TIMER_VECTOR, TIMER);
 }
 
-pub fn set_timer(nanoseconds: u32) {
-    write(TIMER_COUNT, nanoseconds.into());
+pub fn set_timer(milliseconds: u32) {
+    write(TIMER_COUNT, u64::from(milliseconds) * (1_000_000 / 32));
 }
 
 pub fn send(cpu: usize, command: u64) {

@@ -9,7 +9,6 @@ use x86_64::instructions::port::Port;
 use crate::{apic, cpus, sensor, tlb};
 
 const SERIAL: u16 = 0x3f8;
-const TIMER_NANOSECONDS: u32 = 55_000_000;
 
 /// The CPU that hears the doorbell.
 static LISTENER: AtomicUsize = AtomicUsize::new(0);
@@ -45,13 +44,13 @@ pub fn set_listener(cpu: usize) {
     }
 }
 
-/// Has this CPU's timer fire, unless it is running.
+/// Has this CPU's timer fire after so long, at most two minutes, unless it is running.
 #[inline]
-pub fn wind_timer() {
+pub fn wind_timer(milliseconds: u32) {
     let runs = &cpus::own().timer_runs;
     if !runs.load(Relaxed) {
         runs.store(true, Relaxed);
-        sensor::excuse(|| apic::set_timer(TIMER_NANOSECONDS));
+        sensor::excuse(|| apic::set_timer(milliseconds));
     }
 }
 
@@ -78,4 +77,10 @@ pub fn take() -> Interrupts {
 
 pub fn wake_relay() {
     sensor::excuse(|| write(RELAY_PORT, 0));
+}
+
+/// As [`wind_timer`], even if it is running.
+pub fn rewind_timer(milliseconds: u32) {
+    cpus::own().timer_runs.store(false, Relaxed);
+    wind_timer(milliseconds);
 }

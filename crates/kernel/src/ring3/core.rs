@@ -6,7 +6,7 @@ use abi::context::{COUNTING_REGISTER, TICK_BITS, slot};
 use platform::{Access, Cpu, Processor, Ran, SignalInfo, Stop, Trap};
 use ring0::{
     entry::{self, Frame, vector},
-    interrupts, sensor, tlb,
+    sensor, tlb,
 };
 
 use super::{
@@ -166,7 +166,7 @@ impl Core {
             if core::mem::replace(&mut self.is_overdue, true) {
                 self.give_way();
             }
-            interrupts::wind_timer();
+            task::wind_timer();
         }
         stopped
     }

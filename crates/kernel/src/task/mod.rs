@@ -29,6 +29,7 @@ use ring0::{context, global, tlb};
 use schedule::{bury, end_vm};
 pub use schedule::{
     demand, enter_ring3, give_way, let_others_work, rouse, run_next, share_out, sleep, start, wake,
+    wind_timer,
 };
 pub use table::{Awaited, current, owner, process};
 use table::{State, TABLE, Task};

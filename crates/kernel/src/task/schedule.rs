@@ -30,6 +30,8 @@ use crate::{
 
 /// How often to look for news before halting: about what waking up would take.
 const LOOKS: u64 = 30_000;
+/// In milliseconds.
+const TIMER: u32 = 55;
 /// What tenants must leave free, so that the monitor outlives one that fills memory.
 const MONITORS_FRAMES: u64 = 768;
 
@@ -37,6 +39,26 @@ const MONITORS_FRAMES: u64 = 768;
 pub fn start(cpus: usize) {
     let mut table = TABLE.get();
     (table.boot_space, table.seats.count) = (space::current(), cpus.clamp(1, MOST_CPUS));
+}
+
+/// Under the witness the guest runs some thousand times more slowly, and its timer must too.
+pub fn wind_timer() {
+    interrupts::wind_timer(if is_witnessed() { 1000 * TIMER } else { TIMER });
+}
+
+fn is_witnessed() -> bool {
+    shared::header().has_sensor.load(Relaxed) != 0
+}
+
+/// Under the witness a halt sometimes outlasts the doorbell, so there the timer ends it too.
+fn halt() {
+    if !is_witnessed() {
+        return lock::halt();
+    }
+    interrupts::rewind_timer(TIMER);
+    lock::halt();
+    interrupts::take();
+    interrupts::rewind_timer(1000 * TIMER);
 }
 
 /// It may return early.
@@ -111,7 +133,7 @@ fn switch_to(number: usize) -> ! {
 fn choose() -> usize {
     let (cpu, news) = (cpus::index(), &shared::header().news);
     // A witness would have to watch every look.
-    let mut may_spin = shared::header().has_sensor.load(Relaxed) == 0;
+    let mut may_spin = !is_witnessed();
     loop {
         bury_if_ended();
         interrupts::take();
@@ -131,11 +153,11 @@ fn choose() -> usize {
         drop(table);
         match (next, doing) {
             (Some(number), _) => {
-                interrupts::wind_timer();
+                wind_timer();
                 return number;
             }
             (None, Doing::Spin) => lock::spin(news, LOOKS),
-            (None, Doing::Halt) => lock::halt(),
+            (None, Doing::Halt) => halt(),
             _ => {}
         }
     }
