@@ -79,8 +79,3 @@ pub fn wake_relay() {
     sensor::excuse(|| write(RELAY_PORT, 0));
 }
 
-/// As [`wind_timer`], even if it is running.
-pub fn rewind_timer(milliseconds: u32) {
-    cpus::own().timer_runs.store(false, Relaxed);
-    wind_timer(milliseconds);
-}

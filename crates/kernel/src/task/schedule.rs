@@ -50,16 +50,6 @@ fn is_witnessed() -> bool {
     shared::header().has_sensor.load(Relaxed) != 0
 }
 
-/// Under the witness a halt sometimes outlasts the doorbell, so there the timer ends it too.
-fn halt() {
-    if !is_witnessed() {
-        return lock::halt();
-    }
-    interrupts::rewind_timer(TIMER);
-    lock::halt();
-    interrupts::take();
-    interrupts::rewind_timer(1000 * TIMER);
-}
 
 /// It may return early.
 pub fn sleep(awaited: Awaited) {
@@ -103,6 +93,7 @@ pub fn enter_ring3(cpu: &mut Cpu, frame: &mut Frame, gs_base: u64) -> bool {
 pub fn share_out() {
     let mut table = TABLE.get();
     if table.is_stirred {
+        table.read_news();
         table.share_out();
     }
 }
@@ -157,7 +148,7 @@ fn choose() -> usize {
                 return number;
             }
             (None, Doing::Spin) => lock::spin(news, LOOKS),
-            (None, Doing::Halt) => halt(),
+            (None, Doing::Halt) => lock::halt(),
             _ => {}
         }
     }
@@ -179,8 +170,8 @@ impl Table {
         Some(number)
     }
 
+    /// It reads no news: a task that those woke could be left on a CPU that has chosen to halt.
     fn share_out(&mut self) {
-        self.read_news();
         let is_waiting =
             |task: &Task| task.state == State::Ready && task.cpu != Some(cpus::index());
         if self.seats.count > 1 && self.tasks[..self.count].iter().any(is_waiting) {
