@@ -9,6 +9,8 @@ pub const GAP_CYCLES: u64 = 2_000;
 /// A confidential VM's exit is longer: one of SEV-SNP's was measured at 7,135 cycles. A shorter gap
 /// may be a *stall*, a few misses of the caches in a row.
 pub const LONG_GAP_CYCLES: u64 = 5_000;
+/// Where stalls pass freely, only those longer than this warn of long gaps to come.
+pub const WARNING_CYCLES: u64 = 3_500;
 /// So many long gaps in an idle loop, before it has run for so many cycles, are a *storm*.
 pub const STORM_GAPS: u32 = 4;
 pub const CALM_CYCLES: u64 = 2_000_000;
@@ -33,8 +35,11 @@ pub struct Pace {
     pub instructions: u32,
     /// Between two probes.
     pub readings: u32,
-    /// The cycles of the longest stay in the runtime that needs no refill, if the canary is whole.
+    /// The cycles of the longest lap in the runtime, or step of a refill, that calls for no further
+    /// refill if the canary is whole.
     pub stay: u64,
+    /// The cycles of the longest gap that needs only a probe, and lets the run go on.
+    pub passing: u64,
 }
 
 impl Pace {
@@ -43,6 +48,7 @@ impl Pace {
         instructions: 256,
         readings: 32,
         stay: GAP_CYCLES,
+        passing: GAP_CYCLES,
     };
 }
 
@@ -55,6 +61,8 @@ pub struct Timing {
     pub cycles: u64,
     /// The system calls that went to Linux between them.
     pub calls: u64,
+    /// Those of the spans that were gaps after all, and [passed](Pace::passing).
+    pub passed: u64,
     pub gap: Option<Gap>,
     /// Whether the canary has left the TLB.
     pub lost: bool,

@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicU64;
 use abi::settings::{ExitBudget, OnAlarm, Preset, Settings};
 use common::Mock;
 use pageblind_defence::{
-    sensor::{Gap, Timing, is_lost},
+    sensor::{GAP_CYCLES, Gap, LONG_GAP_CYCLES, Timing, is_lost},
     *,
 };
 
@@ -25,6 +25,7 @@ const fn ending(gap: Option<Gap>, lost: bool) -> Timing {
         spans: 2,
         cycles: 0,
         calls: 0,
+        passed: 0,
         gap,
         lost,
     }
@@ -177,6 +178,15 @@ fn a_program_that_overflows_the_tlb_stalls_freely_but_pays_for_exits() {
         run.span(1, 0, QUIET);
         assert_eq!(run.endures(10, 2, exit), endured);
     }
+}
+
+#[test]
+fn only_its_stalls_pass_without_a_stop() {
+    let mut run = Run::new(|_| ());
+    assert_eq!(run.1.pace.passing, GAP_CYCLES);
+    run.outgrow();
+    run.span(1, 0, QUIET);
+    assert!((GAP_CYCLES + 1..LONG_GAP_CYCLES).contains(&run.1.pace.passing));
 }
 
 #[test]

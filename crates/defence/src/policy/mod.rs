@@ -115,7 +115,7 @@ impl Policy {
             Reading::Exact { .. } => work.ticks.max(1),
             Reading::Timed(timing) => {
                 self.pacer.follow(work.instructions, &timing, verdict);
-                stats.gaps += u64::from(timing.gap.is_some());
+                stats.gaps += timing.passed + u64::from(timing.gap.is_some());
                 stats.own_gaps += u64::from(timing.gap == Some(Gap::Own));
                 1
             }

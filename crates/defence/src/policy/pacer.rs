@@ -1,7 +1,7 @@
 //! Sets the sensor's pace, and so how much a host sees for one exit.
 
 use super::verdict::Verdict;
-use crate::sensor::{GAP_CYCLES, Gap, LONG_GAP_CYCLES, Pace, Timing};
+use crate::sensor::{GAP_CYCLES, Gap, LONG_GAP_CYCLES, Pace, Timing, WARNING_CYCLES};
 
 /// What a span should take: far enough below a gap that few honest ones reach it.
 const SPAN_CYCLES: u64 = 1_200;
@@ -92,12 +92,17 @@ impl Pacer {
         self.span.grow(instructions);
         self.unprobed.grow(instructions);
         let span = u64::from(self.pace.instructions);
+        // A host gains nothing there by an exit that it could as well pass off as a stall.
+        let (stay, passing) = match verdict.stalls_freely {
+            true => (LONG_GAP_CYCLES, WARNING_CYCLES),
+            false => (GAP_CYCLES, GAP_CYCLES),
+        };
         match timing.gap {
             // The time stamp has missed a flush, so probes must do its work.
             None if verdict.exited => (self.unprobed).cut(span * u64::from(self.pace.readings), 4),
             Some(_) if verdict.exited => self.span.cut(span, 4),
             // A stall costs a refill, and shorter spans have fewer.
-            Some(Gap::Unexplained(_)) => self.span.cut(span, 7),
+            Some(Gap::Unexplained(cycles)) if cycles > passing => self.span.cut(span, 7),
             _ => {}
         }
         let fitting = self.speed.0.saturating_mul(SPAN_CYCLES) / self.speed.1.max(1);
@@ -109,11 +114,8 @@ impl Pacer {
         self.pace = Pace {
             instructions: span as u32,
             readings: (unprobed / span).clamp(1, Pace::FIRST.readings.into()) as u32,
-            // A host gains nothing there by an exit that it could as well pass off as a stall.
-            stay: match verdict.stalls_freely {
-                true => LONG_GAP_CYCLES,
-                false => GAP_CYCLES,
-            },
+            stay,
+            passing,
         };
     }
 }

@@ -104,7 +104,7 @@ impl Judge {
             waiting.min(instructions.saturating_mul(MOST_CREDIT)),
             timing.calls.saturating_mul(CALL_CREDIT),
             core::mem::take(&mut self.faults).saturating_mul(FAULT_CREDIT),
-            u64::from(is_likely) * STALL_CREDIT,
+            (timing.passed.saturating_add(is_likely.into())).saturating_mul(STALL_CREDIT),
         ];
         Verdict {
             stirred,

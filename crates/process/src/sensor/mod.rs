@@ -26,10 +26,10 @@ pub use storm::sleeps_in_storm;
 
 use crate::context::{get, set};
 
-/// A string instruction with this count may take as long as an exit.
-const SLOW_COUNT: u64 = 256;
 /// The instructions between two looks for a halt, where nothing else needs readings.
 const UNSENSED_SPAN: u32 = 8_192;
+/// The steps of a refill between two probes.
+const PROBED_STEPS: usize = 4;
 
 pub struct Sensor {
     is_on: bool,
@@ -122,6 +122,8 @@ impl Sensor {
     pub fn set_pace(&mut self, pace: Pace) {
         self.pace = pace;
         if self.canaries.is_some() {
+            end_lap();
+            set(PASSING, pace.passing);
             set(PROBE_EVERY, pace.readings.into());
             set(UNTIL_PROBE, get(UNTIL_PROBE).min(pace.readings.into()));
         }
@@ -146,6 +148,7 @@ impl Sensor {
         };
         set(CHARGED, head_start.wrapping_neg());
         set(SPANS, 0);
+        set(PASSED, 0);
         set(PROBING, 0);
         if !take(&mut self.follows_lap) {
             set(LAST, now());
@@ -165,6 +168,7 @@ impl Sensor {
         let cycles = cycles.saturating_sub(get(PROBING));
         self.timing.cycles = self.timing.cycles.saturating_add(cycles);
         self.timing.spans += get(SPANS) + 1;
+        self.timing.passed += get(PASSED);
         if trapped {
             // Linux took its time, and a string instruction goes on where it was.
             self.stirred = true;
@@ -192,6 +196,7 @@ impl Sensor {
     }
 
     pub fn take_timing(&mut self) -> Timing {
+        end_lap();
         take(&mut self.timing)
     }
 
@@ -206,7 +211,7 @@ impl Sensor {
         // Linux can flush in less than a gap, and a host can make any call look that short.
         let is_in_doubt = !stirred && (called || stay > GAP_CYCLES);
         match self.canaries.filter(|_| is_in_doubt) {
-            Some([_, spare]) => spare.is_lost() | (lap() > GAP_CYCLES),
+            Some([_, spare]) => spare.is_lost() | (lap() > self.pace.stay),
             None => stirred,
         }
     }
@@ -219,24 +224,27 @@ impl Sensor {
             return Timing::default();
         };
         self.is_cold = true;
-        let probe = || canaries.iter().all(|canary| canary.is_lost());
         canaries.iter().for_each(|canary| canary.load());
         lap();
         pageblind_reading_page();
-        let (mut longest, mut lost) = (0, false);
+        let (mut longest, mut was_lost, mut lost) = (0, false, false);
+        // A flush loses both, whichever comes next. One may be chance.
+        let mut probe = || {
+            for is_lost in canaries.map(|canary| canary.is_lost()) {
+                lost |= core::mem::replace(&mut was_lost, is_lost) && is_lost;
+            }
+            lap()
+        };
         for (step, ()) in steps.enumerate() {
             longest = longest.max(lap());
-            // A whole pass over a TLB that is short of room can push the canary out by itself.
-            if self.spoilt_passes > 1 && step % 8 == 7 {
-                lost |= probe();
-                longest = longest.max(lap());
+            // A whole pass would push the canaries out by itself.
+            if step % PROBED_STEPS == PROBED_STEPS - 1 {
+                longest = longest.max(probe());
             }
         }
-        lost |= probe();
-        canaries.iter().for_each(|canary| canary.load());
-        longest = longest.max(lap());
+        longest = longest.max(probe());
         let timing = Timing {
-            gap: (longest > GAP_CYCLES).then_some(Gap::Unexplained(longest)),
+            gap: (longest > self.pace.stay).then_some(Gap::Unexplained(longest)),
             lost,
             ..Timing::default()
         };

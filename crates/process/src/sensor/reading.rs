@@ -12,6 +12,8 @@ use crate::context::SENSOR_SLOTS;
 
 /// A pace of so few instructions fits in what a CPU runs out of order.
 const CLOSE: i64 = 512;
+/// A string instruction with this count may take as long as an exit.
+pub const SLOW_COUNT: u64 = 256;
 
 /// The time stamp at the last reading.
 pub const LAST: u32 = SENSOR_SLOTS;
@@ -41,6 +43,9 @@ pub const LONGEST: u32 = SENSOR_SLOTS + 136;
 pub const HALT: u32 = SENSOR_SLOTS + 144;
 /// The cycles of the longest lap so far of this stay in the runtime.
 pub const LONGEST_LAP: u32 = SENSOR_SLOTS + 152;
+/// The cycles of the longest gap that a probe alone follows, and how many such this run has had.
+pub const PASSING: u32 = SENSOR_SLOTS + 160;
+pub const PASSED: u32 = SENSOR_SLOTS + 168;
 
 global_asm!(
     r"
@@ -85,8 +90,8 @@ pageblind_on_reading:
     mov rax, rdx
     sub rax, gs:[{last}]
     cmp rax, gs:[{longest}]
-    ja 3f
-    mov gs:[{last}], rdx
+    ja 7f
+8:  mov gs:[{last}], rdx
     inc qword ptr gs:[{spans}]
     mov qword ptr gs:[{slow}], 0
     /* The counter starts again, in its register or in its slot. */
@@ -107,6 +112,14 @@ pageblind_on_reading:
     jz 4f
 2:  restore
     jmp qword ptr gs:[{resume}]
+
+7:  cmp rax, gs:[{passing}]
+    ja 3f
+    cmp qword ptr gs:[{slow}], {slow_count}
+    jae 3f
+    inc qword ptr gs:[{passed}]
+    mov qword ptr gs:[{until_probe}], 1
+    jmp 8b
 
 4:  mov rax, gs:[{probe_every}]
     mov gs:[{until_probe}], rax
@@ -144,6 +157,7 @@ pageblind_reading_page:
     until_probe = const UNTIL_PROBE, probe_every = const PROBE_EVERY, canary = const CANARY, spare = const SPARE,
     probing = const PROBING, lost = const LOST, leave = const LEAVE, saved = const SAVED, pages = const canary::PAGES,
     slow = const slot::SLOW, lent = const slot::LENT, counter = const slot::COUNTER, resume = const slot::RESUME,
+    passing = const PASSING, passed = const PASSED, slow_count = const SLOW_COUNT,
     close = const -(CLOSE << TICK_BITS),
     longest = const LONGEST, halt = const HALT, least_control = const LEAST_CONTROL_CYCLES, lost_ratio = const LOST_RATIO,
 );
