@@ -88,6 +88,11 @@ impl Defence {
         self.mechanisms.refill != Refill::Never
     }
 
+    /// Whether a fault may show the host which few pages it is among.
+    pub fn shows_chunks(&self) -> bool {
+        self.mechanisms.refill == Refill::HotTier
+    }
+
     /// Whether rewritten code must keep the access map.
     pub fn reads_access_map(&self) -> bool {
         matches!(self.mechanisms.refill, Refill::Recent(_))
@@ -123,6 +128,7 @@ impl Defence {
         if let Reading::Timed(timing) = reading {
             self.cold |= self.pager.follow_calls(m, timing.calls)?;
         }
+        self.cold |= self.pager.end_sweeps(m)?;
         if self.policy.take_due() | self.flushes_call_for_move() {
             m.begin_moving();
             self.pager.rerandomize(m)?;
@@ -177,6 +183,19 @@ impl Defence {
         self.cold = true;
         self.judge.faults += 1;
         self.pager.page_in(m, page, region, area)
+    }
+
+    /// Serves a read of untouched data without frames, if it continues a long sweep of `area`.
+    pub fn leave_blank(
+        &mut self,
+        m: &mut impl Machine,
+        page: u64,
+        area: Range<u64>,
+    ) -> Result<bool, Error> {
+        let is_served = self.pager.leave_blank(m, page, area)?;
+        self.cold |= is_served;
+        self.judge.faults += u64::from(is_served);
+        Ok(is_served)
     }
 
     /// The frame of `page`, unmapped, to read and write until the next call.

@@ -1,5 +1,7 @@
 //! All that the defence knows of the platform under it.
 
+use core::ops::Range;
+
 use oblivious::{Frame, OutOfMemory, PageOps};
 
 use crate::sensor::{Pace, Timing};
@@ -35,10 +37,22 @@ impl Reading {
 pub trait Machine: PageOps {
     /// The first of `count` consecutive zero frames. They are never freed.
     fn allocate(&mut self, count: u32) -> Result<Frame, OutOfMemory>;
-    /// Maps pages, each with the protection that the platform has on record.
-    fn map(&mut self, mappings: &[Mapping]) -> Result<(), OutOfMemory>;
+    /// Nothing needs what these unmapped frames hold, so their memory may serve others for now.
+    fn give_back(&mut self, _frames: &[Frame]) {}
+    /// Maps pages, each with the protection that the platform has on record. Other cores must
+    /// refill before they use one that `is_hot`.
+    fn map(&mut self, mappings: &[Mapping], is_hot: bool) -> Result<(), OutOfMemory>;
+    /// The same with zeros, for frames unused since they were allocated or given back.
+    fn map_new(&mut self, mappings: &[Mapping], is_hot: bool) -> Result<(), OutOfMemory> {
+        mappings.iter().for_each(|mapping| self.zero(mapping.frame));
+        self.map(mappings, is_hot)
+    }
     fn unmap(&mut self, mappings: &[Mapping]) -> Result<(), OutOfMemory>;
-    /// The most pages that can be mapped at once; at least 64.
+    /// Has unmapped `pages` read as zeros with no frames, or no longer. False if it cannot.
+    fn set_blank(&mut self, _pages: Range<u64>, _is_blank: bool) -> Result<bool, OutOfMemory> {
+        Ok(false)
+    }
+    /// The most runs of consecutive pages in consecutive frames that can be mapped; at least 64.
     fn mapping_limit(&self) -> usize;
     fn sense(&mut self) -> Reading;
     /// An exact sensor needs none. Any other starts at [`Pace::FIRST`].

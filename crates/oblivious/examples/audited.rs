@@ -44,7 +44,7 @@ impl Machine for Memory {
         Ok(Frame(first as u32))
     }
 
-    fn map(&mut self, mappings: &[Mapping]) -> Result<(), OutOfMemory> {
+    fn map(&mut self, mappings: &[Mapping], _: bool) -> Result<(), OutOfMemory> {
         black_box(mappings);
         Ok(())
     }

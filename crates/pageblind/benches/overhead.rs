@@ -6,16 +6,18 @@ mod common;
 
 use common::{
     Arguments, cost, heading, median, ratios,
-    support::{DEFENCES, Folder},
+    support::{DEFENCES, Folder, forbid},
     work::{PROGRAMS, prepare},
 };
 
 /// `full` without the sensor, and so without the refills that gaps call for.
 const UNSENSED: &str = "unsensed";
+/// `full` without `userfaultfd`, as in most containers.
+const CONFINED: &str = "confined";
 const PEERS: [&str; 2] = ["valgrind", "qemu"];
 
 fn main() {
-    let columns = [&DEFENCES[..], &[UNSENSED], &PEERS].concat();
+    let columns = [&DEFENCES[..], &[UNSENSED, CONFINED], &PEERS].concat();
     let arguments = Arguments::new(3, &[&PROGRAMS[..], &columns].concat());
     let programs = arguments.choose(&PROGRAMS, |name| name);
     let columns = arguments.choose(&columns, |name| name);
@@ -49,7 +51,7 @@ fn main() {
     println!("| geometric mean | | {} |", row(&means));
 
     let mean = |name| Some(&means[columns.iter().position(|&column| column == name)?]);
-    for (name, base) in [("pin", "none"), ("full", UNSENSED)] {
+    for (name, base) in [("pin", "none"), ("full", UNSENSED), (CONFINED, "full")] {
         if let Some((over, under)) = mean(name).zip(mean(base)) {
             let rounds = over.iter().zip(under).map(|(over, under)| over / under);
             println!("\n`{name}` over `{base}`: {}", ratios(rounds));
@@ -62,11 +64,15 @@ fn row(cells: &[Vec<f64>]) -> String {
 }
 
 fn seconds(folder: &Folder, column: &str, words: &[&str]) -> f64 {
-    let command = match column {
+    let mut command = match column {
         "valgrind" => folder.native(&[&["valgrind", "-q", "--tool=none"], words].concat()),
         "qemu" => folder.native(&[&["qemu-x86_64"], words].concat()),
         UNSENSED => folder.shielded(&["-q", "--insecure-no-sensor"], words),
+        CONFINED => folder.shielded(&["-q"], words),
         defence => folder.shielded(&["-q", "--defence", defence], words),
     };
+    if column == CONFINED {
+        forbid(&mut command, libc::SYS_userfaultfd);
+    }
     cost(command).seconds
 }

@@ -78,4 +78,3 @@ pub fn take() -> Interrupts {
 pub fn wake_relay() {
     sensor::excuse(|| write(RELAY_PORT, 0));
 }
-

@@ -7,13 +7,15 @@ use abi::layout::{PAGE_SIZE, page_floor};
 use platform::Access;
 
 use crate::{
-    Area, Backend, Services, Space,
+    Area, Backend, Owner, Services, Space,
     area::{Content, FileSpan},
     sums::Sums,
 };
 
 /// A file is copied in aligned chunks, so that a first touch shows the chunk and not the page.
 const FILE_CHUNK: u64 = 16 << 20;
+/// Where the fault that follows shows far less than this anyway.
+const SHOWN_FILE_CHUNK: u64 = 256 << 10;
 
 /// Why a fault is the program's own.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -48,8 +50,16 @@ impl<P: Backend, R: Services<P>> Space<P, R> {
         }
         match area.content {
             Content::Unread => {
-                let start = range.start + (address - range.start) / FILE_CHUNK * FILE_CHUNK;
-                let chunk = start..range.end.min(start + FILE_CHUNK);
+                let chunk = match self.defence.shows_chunks() {
+                    true => {
+                        let start = address / SHOWN_FILE_CHUNK * SHOWN_FILE_CHUNK;
+                        start.max(range.start)..range.end.min(start + SHOWN_FILE_CHUNK)
+                    }
+                    false => {
+                        let start = range.start + (address - range.start) / FILE_CHUNK * FILE_CHUNK;
+                        start..range.end.min(start + FILE_CHUNK)
+                    }
+                };
                 let end = self.read_file(chunk, area.clone())?;
                 self.settle()?;
                 if end <= address {
@@ -58,12 +68,11 @@ impl<P: Backend, R: Services<P>> Space<P, R> {
                 self.resolve(address, need)
             }
             Content::Ready if area.is_hidden() => {
-                let mapped = self.defence.page_in(
-                    &mut self.platform,
-                    address / PAGE_SIZE,
-                    area.region(),
-                    crate::pages(range),
-                )?;
+                let (page, pages) = (address / PAGE_SIZE, crate::pages(range));
+                let (defence, platform) = (&mut self.defence, &mut self.platform);
+                let may_be_blank = !need.write && area.owner == Owner::Program;
+                let mapped = may_be_blank && defence.leave_blank(platform, page, pages.clone())?
+                    || defence.page_in(platform, page, area.region(), pages)?;
                 Ok((!mapped).then_some(Refusal::Forbidden))
             }
             // Plain memory that allows the access faults only where its file has ended.

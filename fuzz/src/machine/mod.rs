@@ -272,7 +272,7 @@ impl Link for Fuzzed<'_> {
 #[rustfmt::skip]
 impl Machine for Fuzzed<'_> {
     fn allocate(&mut self, _: u32) -> Result<Frame, OutOfMemory> { unreachable!() }
-    fn map(&mut self, _: &[Mapping]) -> Result<(), OutOfMemory> { unreachable!() }
+    fn map(&mut self, _: &[Mapping], _: bool) -> Result<(), OutOfMemory> { unreachable!() }
     fn unmap(&mut self, _: &[Mapping]) -> Result<(), OutOfMemory> { unreachable!() }
     fn mapping_limit(&self) -> usize { usize::MAX }
     fn sense(&mut self) -> Reading { Reading::Exact { exited: false } }

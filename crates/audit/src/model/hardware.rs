@@ -511,7 +511,7 @@ impl Machine for Hardware {
         Ok(Frame(std::mem::replace(&mut self.allocated, end)))
     }
 
-    fn map(&mut self, mappings: &[Mapping]) -> Result<(), OutOfMemory> {
+    fn map(&mut self, mappings: &[Mapping], _: bool) -> Result<(), OutOfMemory> {
         for mapping in mappings {
             self.tables.map(mapping.page, number(mapping.frame));
         }

@@ -5,6 +5,8 @@
 use alloc::vec::Vec;
 use core::ops::Range;
 
+use rangemap::RangeSet;
+
 use super::{
     Pager, check, mapping_limit,
     tier::{self, Admission, CHUNK, Displaced},
@@ -28,48 +30,75 @@ impl Pager {
     ) -> Result<bool, Error> {
         check(page)?;
         self.note_need(page / CHUNK, &area);
+        if region == Region::Data && self.sweep_on(m, page, &area)? {
+            return Ok(true);
+        }
         let hot = self.make_place(m, page / CHUNK)?;
-        let roomy = self.resident_limit == usize::MAX && self.mapped() < mapping_limit(m) / 2;
-        let size = if !hot && roomy && region == Region::Data {
-            RESIDENT_CHUNK
-        } else {
-            CHUNK
+        let around = |size: u64| {
+            let start = page / size * size;
+            start.max(area.start)..(start + size).min(area.end)
         };
-        let start = page / size * size;
-        let pages = start.max(area.start)..(start + size).min(area.end);
-        while self.mapped() + size as usize > mapping_limit(m) {
+        let is_roomy = self.resident_limit == usize::MAX && self.runs() < mapping_limit(m) / 2;
+        let is_wide = !hot && is_roomy && region == Region::Data;
+        let pages = around(if is_wide { RESIDENT_CHUNK } else { CHUNK });
+        let is_sparse = self.is_large(region) && count(&self.made, &pages) < RESIDENT_CHUNK / 2;
+        let new = if is_sparse {
+            around(CHUNK)
+        } else {
+            pages.clone()
+        };
+        self.map_pages(m, region, pages, new, hot)
+    }
+
+    /// Maps those of `pages` that exist, and makes the missing data among `new`. False if there was
+    /// nothing to do.
+    pub(super) fn map_pages(
+        &mut self,
+        m: &mut impl Machine,
+        region: Region,
+        pages: Range<u64>,
+        new: Range<u64>,
+        hot: bool,
+    ) -> Result<bool, Error> {
+        let is_large = region == Region::Data && self.is_large(region);
+        while self.runs() + (pages.end - pages.start) as usize > mapping_limit(m) {
             self.thin_mappings(m)?;
         }
+        self.forget_blanks(m, &new)?;
 
         let own = &self.regions[region as usize];
         let mut slots = match self.may_hold(&pages) {
             true => own.find_all(pages.clone()),
             false => Vec::new(),
         };
-        let present = slots.iter().fold(0_u64, |present, &slot| {
-            present | 1 << (own.mapping(slot).page - start)
+        // Of a chunk. Only a large region has batches, and it goes by what was made.
+        let present = (slots.iter()).fold(0_u64, |present, &slot| {
+            present | 1 << (own.mapping(slot).page % RESIDENT_CHUNK)
         });
         slots.retain(|&slot| !own.mapped().contains(slot));
-        slots
-            .iter()
-            .for_each(|&slot| self.note_page_in(region, slot));
-        let mut end = start + u64::from(u64::BITS - present.leading_zeros());
-        for page in pages
-            .clone()
-            .filter(|page| present >> (page - start) & 1 == 0)
-        {
-            // Code that was never written has no `ret` for a refill to execute.
-            if let Some(slot) = self.bring(m, page, region, region == Region::Data)? {
-                self.note_page_in(region, slot);
-                slots.push(slot);
-                end = end.max(page + 1);
+        (slots.iter()).for_each(|&slot| self.note_page_in(region, slot));
+        let mut made = Vec::new();
+        if is_large {
+            for page in Vec::from_iter(self.made.gaps(&new)).into_iter().flatten() {
+                made.push(self.regions[region as usize].admit_in_order(m, page)?);
+            }
+            (made.iter()).for_each(|&slot| self.note_page_in(region, slot));
+            self.made.insert(new);
+        } else {
+            for page in new.filter(|page| present >> (page % RESIDENT_CHUNK) & 1 == 0) {
+                // Code that was never written has no `ret` for a refill to execute.
+                if let Some(slot) = self.bring(m, page, region, region == Region::Data)? {
+                    self.note_page_in(region, slot);
+                    slots.push(slot);
+                }
             }
         }
-        if pages.start < end {
-            self.used.insert(pages.start..end);
-        }
-        self.regions[region as usize].map(m, &slots, hot)?;
-        Ok(!slots.is_empty())
+        let exist = self.made.overlapping(&pages);
+        (self.used).extend(exist.map(|own| own.start.max(pages.start)..own.end.min(pages.end)));
+        let own = &mut self.regions[region as usize];
+        own.map(m, &slots, hot)?;
+        own.map_new(m, &made, hot)?;
+        Ok(slots.len() + made.len() > 0)
     }
 
     /// Whether `chunk` is hot now.
@@ -131,17 +160,23 @@ impl Pager {
     }
 
     /// Moves hot, resident and unmapped pages each among themselves, and maps them as they were.
+    ///
+    /// A page that has moved needs a mapping of its own. Where those are few, runs stay in place.
     pub(super) fn permute_tiers(&mut self, m: &mut impl Machine) -> Result<(), Error> {
-        for region in &mut self.regions {
-            let (mapped, unmapped): (Vec<_>, Vec<_>) = region
-                .touched()
-                .to_vec()
-                .into_iter()
-                .partition(|&slot| region.mapped().contains(slot));
+        for index in 0..self.regions.len() {
+            let room = (mapping_limit(m) / 2).saturating_sub(self.runs());
+            let region = &mut self.regions[index];
+            let may_stay = |&slot: &usize| region.is_in_run(slot) && !region.hot.contains(slot);
+            let (mut in_runs, mut moving): (Vec<_>, Vec<_>) =
+                region.touched().to_vec().into_iter().partition(may_stay);
+            in_runs.sort_unstable();
+            moving.extend(in_runs.into_iter().take(room));
+            self.stats.pages_permuted += moving.len() as u64;
+            let (mapped, unmapped): (Vec<_>, Vec<_>) =
+                (moving.into_iter()).partition(|&slot| region.mapped().contains(slot));
             let (hot, resident): (Vec<_>, Vec<_>) = mapped
                 .into_iter()
                 .partition(|&slot| region.hot.contains(slot));
-            self.stats.pages_permuted += region.touched().len() as u64;
             region.shuffle(m, &mut self.rng, &unmapped)?;
             for (slots, is_hot) in [(hot, true), (resident, false)] {
                 let moved = region.shuffle(m, &mut self.rng, &slots)?;
@@ -150,4 +185,10 @@ impl Pager {
         }
         Ok(())
     }
+}
+
+/// How many of `pages` are in `set`.
+fn count(set: &RangeSet<u64>, pages: &Range<u64>) -> u64 {
+    let missing = set.gaps(pages).map(|gap| gap.end - gap.start);
+    pages.end - pages.start - missing.sum::<u64>()
 }

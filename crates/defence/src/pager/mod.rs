@@ -11,9 +11,11 @@ mod hot;
 mod region;
 mod serving;
 mod set;
+mod sweeps;
 mod thrashing;
 mod tier;
 
+use alloc::vec::Vec;
 use core::ops::Range;
 
 use abi::{
@@ -31,11 +33,16 @@ use crate::report::{Error, Stats};
 use crate::tlb::{Tlb, Touch};
 use region::ActiveRegion;
 use serving::Serving;
+use sweeps::Sweeps;
 use thrashing::Thrashing;
 use tier::Tier;
 
 /// Slots that a region starts with.
 const FIRST_SLOTS: usize = 8_192;
+/// A region that holds more is twice as large as any hot tier.
+const LARGE: usize = 6_144;
+/// Mapped slots are thinned in at most so many groups, so that few runs are cut.
+const THINNED_GROUPS: usize = 4_096;
 /// The latest faults, whose pages stay mapped: one instruction can need this many.
 const PROTECTED_FAULTS: u64 = 40;
 /// Random draws in search of an unmapped victim, before a mapped one will do.
@@ -61,6 +68,7 @@ pub struct Pager {
     made: RangeSet<u64>,
     /// Whether pages were loaded since the last [`Self::settle`].
     unsettled: bool,
+    sweeps: Sweeps,
     thrashing: Thrashing,
     serving: Serving,
     pub stats: Stats,
@@ -85,6 +93,7 @@ impl Pager {
             used: RangeSet::new(),
             made: RangeSet::new(),
             unsettled: false,
+            sweeps: Sweeps::default(),
             thrashing: Thrashing::default(),
             serving: Serving::default(),
             stats: Stats::default(),
@@ -118,7 +127,7 @@ impl Pager {
         if self.regions[region as usize].mapped().contains(slot) {
             return Ok(false);
         }
-        while self.mapped() >= mapping_limit(m) {
+        while self.runs() >= mapping_limit(m) {
             self.thin_mappings(m)?;
         }
         self.note_page_in(region, slot);
@@ -146,7 +155,11 @@ impl Pager {
         region: Region,
     ) -> Result<Frame, Error> {
         check(page)?;
-        let slot = self.admit(m, page, region)?;
+        self.forget_blanks(m, &(page..page + 1))?;
+        let slot = match self.is_large(region) {
+            true => self.regions[region as usize].admit_in_order(m, page)?,
+            false => self.admit(m, page, region)?,
+        };
         self.note_made(page);
         self.unsettled = true;
         let region = &mut self.regions[region as usize];
@@ -180,7 +193,7 @@ impl Pager {
         for index in 0..self.regions.len() {
             let touched = self.regions[index].touched().to_vec();
             let slots = self.regions[index].shuffle(m, &mut self.rng, &touched)?;
-            let room = mapping_limit(m).saturating_sub(self.mapped());
+            let room = mapping_limit(m).saturating_sub(self.runs());
             self.stats.pages_permuted += slots.len() as u64;
             self.stats.page_outs += self.regions[index].remap(m, &slots, room)? as u64;
         }
@@ -188,22 +201,27 @@ impl Pager {
     }
 
     pub fn unmap_range(&mut self, m: &mut impl Machine, pages: Range<u64>) -> Result<(), Error> {
+        self.forget_blanks(m, &pages)?;
         if !self.may_hold(&pages) {
             return Ok(());
         }
         for region in &mut self.regions {
-            let slots = region.find_among(&region.mapped().to_vec(), clip(&pages));
+            let slots = match self.tier {
+                Some(_) => region.find_all(clip(&pages)),
+                None => region.find_among(&region.mapped().to_vec(), clip(&pages)),
+            };
             region.unmap(m, &slots)?;
         }
         Ok(())
     }
 
     pub fn discard(&mut self, m: &mut impl Machine, pages: Range<u64>) -> Result<(), Error> {
+        self.forget_blanks(m, &pages)?;
         let may_hold = self.may_hold(&pages);
         for region in self.regions.iter_mut().filter(|_| may_hold) {
             let slots = region.find_all(clip(&pages));
             region.unmap(m, &slots)?;
-            slots.into_iter().for_each(|slot| region.release(slot));
+            region.discard(m, &slots);
         }
         self.forget_use(&pages, None);
         self.pool.discard(clip(&pages));
@@ -263,12 +281,25 @@ impl Pager {
             .sum()
     }
 
+    fn runs(&self) -> usize {
+        self.regions.iter().map(ActiveRegion::runs).sum()
+    }
+
+    /// Whether new pages take slots in order. With a hot tier and no use for the ORAM, the host has
+    /// seen where each page was put, so chance would cost a large program much and hide little.
+    fn is_large(&self, region: Region) -> bool {
+        let keeps_all = self.resident_limit == usize::MAX && self.method != Rerandomize::Evict;
+        let held = self.regions[region as usize].held().len();
+        self.tier.is_some() && keeps_all && !self.strict && held > LARGE
+    }
+
     /// The slot of `page`, after making it resident.
     fn locate(&mut self, m: &mut impl Machine, page: u64, region: Region) -> Result<usize, Error> {
         check(page)?;
         if let Some(slot) = self.regions[region as usize].find(page) {
             return Ok(slot);
         }
+        self.forget_blanks(m, &(page..page + 1))?;
         self.bring(m, page, region, true)?
             .ok_or(Error::PageOutOfRange)
     }
@@ -363,9 +394,11 @@ impl Pager {
     fn thin_mappings(&mut self, m: &mut impl Machine) -> Result<(), Error> {
         for region in &mut self.regions {
             let mut slots = region.mapped().to_vec();
-            slots.retain(|&slot| {
-                below(&mut self.rng, 4) == 0 && !is_protected(region, slot, &self.stats)
-            });
+            slots.sort_unstable();
+            let groups = slots.chunks(slots.len().div_ceil(THINNED_GROUPS).max(1));
+            let chosen = groups.filter(|_| below(&mut self.rng, 4) == 0).flatten();
+            let is_free = |&slot: &usize| !is_protected(region, slot, &self.stats);
+            let slots = Vec::from_iter(chosen.copied().filter(is_free));
             region.unmap(m, &slots)?;
         }
         Ok(())

@@ -8,6 +8,7 @@ use core::ops::Range;
 
 use oblivious::{Frame, OutOfMemory, PageOps, Simd, Tag, VACANT, permute};
 use rand_core::CryptoRng;
+use rangemap::RangeSet;
 
 use super::ageing::Ageing;
 use super::hot::HotList;
@@ -21,6 +22,8 @@ struct Slot {
     aged_in: u64,
     /// The pager's count of faults when the page faulted in; or 0.
     faulted_at: u64,
+    /// It was filled in order, with the page and the frame after those of the slot before.
+    follows: bool,
 }
 
 #[derive(Default)]
@@ -29,12 +32,19 @@ pub struct ActiveRegion {
     /// The page in each slot, or `VACANT`.
     owners: Vec<u64>,
     slots: Vec<Slot>,
+    /// Vacant slots to draw from at random.
     free: SlotSet,
+    /// Vacant slots whose frames hold nothing.
+    spare: RangeSet<usize>,
+    /// The slot and the page that would follow the last that was filled in order.
+    next_in_order: Option<(usize, u64)>,
     held: SlotSet,
     /// Held slots that the host may have seen in use since they were last moved.
     touched: SlotSet,
     /// Touched slots that are mapped.
     mapped: SlotSet,
+    /// Mapped slots that follow a mapped one, and so need no mapping of their own.
+    joints: usize,
     /// Mapped slots that a refill touches.
     pub hot: HotList,
     ageing: Ageing,
@@ -60,6 +70,14 @@ impl ActiveRegion {
 
     pub fn mapped(&self) -> &SlotSet {
         &self.mapped
+    }
+
+    pub fn runs(&self) -> usize {
+        self.mapped.len() - self.joints
+    }
+
+    pub fn is_in_run(&self, slot: usize) -> bool {
+        self.slots[slot].follows || self.slots.get(slot + 1).is_some_and(|next| next.follows)
     }
 
     pub fn faulted_at(&self, slot: usize) -> u64 {
@@ -103,10 +121,26 @@ impl ActiveRegion {
         rng: &mut impl CryptoRng,
         page: u64,
     ) -> Result<usize, OutOfMemory> {
-        if self.free.len() <= (self.first_size / 2).max(self.held.len() / 16) {
-            self.grow(m)?;
+        while self.free.len() <= (self.first_size / 2).max(self.held.len() / 16) {
+            let slots = self.take_spare(m, self.growth())?;
+            slots.for_each(|slot| self.free.insert(slot));
         }
         Ok(self.occupy(rng, page))
+    }
+
+    /// Gives `page` the first spare slot. Not oblivious.
+    pub fn admit_in_order(
+        &mut self,
+        m: &mut impl Machine,
+        page: u64,
+    ) -> Result<usize, OutOfMemory> {
+        let slot = self.take_spare(m, 1)?.start;
+        let expected = self.next_in_order.replace((slot + 1, page + 1));
+        self.slots[slot].follows = expected == Some((slot, page))
+            && self.slots[slot - 1].frame.0 + 1 == self.slots[slot].frame.0;
+        self.held.insert(slot);
+        self.owners[slot] = page;
+        Ok(slot)
     }
 
     /// Frees a slot that is not mapped.
@@ -116,6 +150,22 @@ impl ActiveRegion {
         self.touched.remove(slot);
         self.held.remove(slot);
         self.free.insert(slot);
+        (self.slots[slot..].iter_mut().take(2)).for_each(|slot| slot.follows = false);
+        self.next_in_order = None;
+    }
+
+    /// Frees `slots`, and gives back the memory of those that random draws can do without.
+    pub fn discard(&mut self, m: &mut impl Machine, slots: &[usize]) {
+        let wanted = self.first_size.saturating_sub(self.free.len());
+        slots.iter().for_each(|&slot| self.release(slot));
+        let surplus = slots.get(wanted..).unwrap_or_default();
+        surplus.iter().for_each(|&slot| self.free.remove(slot));
+        for run in surplus.chunk_by(|a, b| a + 1 == *b) {
+            self.spare.insert(run[0]..run[0] + run.len());
+        }
+        m.give_back(&Vec::from_iter(
+            surplus.iter().map(|&slot| self.slots[slot].frame),
+        ));
     }
 
     pub fn touch(&mut self, slot: usize) {
@@ -138,33 +188,37 @@ impl ActiveRegion {
         hot: bool,
     ) -> Result<(), OutOfMemory> {
         if !slots.is_empty() {
-            m.map(
-                &slots
-                    .iter()
-                    .map(|&slot| self.mapping(slot))
-                    .collect::<Vec<_>>(),
-            )?;
+            m.map(&self.mappings(slots), hot)?;
         }
-        for &slot in slots {
-            self.touched.insert(slot);
-            self.mapped.insert(slot);
-            if hot {
-                self.hot.insert(slot, self.owners[slot]);
-            }
+        self.note_mapped(slots, hot);
+        Ok(())
+    }
+
+    /// The same with zeros, for slots that were just admitted in order.
+    pub fn map_new(
+        &mut self,
+        m: &mut impl Machine,
+        slots: &[usize],
+        hot: bool,
+    ) -> Result<(), OutOfMemory> {
+        if !slots.is_empty() {
+            m.map_new(&self.mappings(slots), hot)?;
         }
+        self.note_mapped(slots, hot);
         Ok(())
     }
 
     /// Unmaps those of `slots` that are mapped. They stay touched.
     pub fn unmap(&mut self, m: &mut impl Machine, slots: &[usize]) -> Result<(), OutOfMemory> {
-        let mapped = slots.iter().filter(|&&slot| self.mapped.contains(slot));
-        let mappings: Vec<_> = mapped.map(|&slot| self.mapping(slot)).collect();
-        if !mappings.is_empty() {
-            m.unmap(&mappings)?;
-            for &slot in slots {
-                self.mapped.remove(slot);
-                self.hot.remove(slot);
-            }
+        let mut slots = slots.to_vec();
+        slots.retain(|&slot| self.mapped.contains(slot));
+        if !slots.is_empty() {
+            m.unmap(&self.mappings(&slots))?;
+        }
+        for slot in slots {
+            self.joints -= self.joints_at(slot);
+            self.mapped.remove(slot);
+            self.hot.remove(slot);
         }
         Ok(())
     }
@@ -237,12 +291,53 @@ impl ActiveRegion {
         slot
     }
 
-    fn grow(&mut self, m: &mut impl Machine) -> Result<(), OutOfMemory> {
-        let before = self.slots.len();
-        let added = match before {
+    fn mappings(&self, slots: &[usize]) -> Vec<Mapping> {
+        slots.iter().map(|&slot| self.mapping(slot)).collect()
+    }
+
+    fn note_mapped(&mut self, slots: &[usize], hot: bool) {
+        for &slot in slots {
+            self.touched.insert(slot);
+            self.mapped.insert(slot);
+            self.joints += self.joints_at(slot);
+            if hot {
+                self.hot.insert(slot, self.owners[slot]);
+            }
+        }
+    }
+
+    /// How many mapped neighbours are in one run with `slot`.
+    fn joints_at(&self, slot: usize) -> usize {
+        let follows = |slot: usize| self.slots.get(slot).is_some_and(|slot| slot.follows);
+        usize::from(follows(slot) && self.mapped.contains(slot - 1))
+            + usize::from(follows(slot + 1) && self.mapped.contains(slot + 1))
+    }
+
+    fn growth(&self) -> usize {
+        match self.slots.len() {
             0 => self.first_size,
-            _ => before.div_ceil(128) * 8,
+            slots => slots.div_ceil(128) * 8,
+        }
+    }
+
+    /// The first spare slots: at least one, and at most `most`.
+    fn take_spare(
+        &mut self,
+        m: &mut impl Machine,
+        most: usize,
+    ) -> Result<Range<usize>, OutOfMemory> {
+        let first = match self.spare.first() {
+            Some(slots) => slots.clone(),
+            None => self.grow(m)?,
         };
+        let taken = first.start..first.end.min(first.start + most);
+        self.spare.remove(taken.clone());
+        Ok(taken)
+    }
+
+    /// Gives the new slots.
+    fn grow(&mut self, m: &mut impl Machine) -> Result<Range<usize>, OutOfMemory> {
+        let (before, added) = (self.slots.len(), self.growth());
         self.owners.try_reserve_exact(added)?;
         self.slots.try_reserve_exact(added)?;
         for set in [
@@ -254,16 +349,14 @@ impl ActiveRegion {
             set.grow(before + added)?;
         }
         let first = m.allocate(added as u32)?;
-        for index in 0..added {
-            let frame = Frame(first.0 + index as u32);
-            self.slots.push(Slot {
-                frame,
-                aged_in: 0,
-                faulted_at: 0,
-            });
-            self.owners.push(VACANT);
-            self.free.insert(before + index);
-        }
-        Ok(())
+        self.slots.extend((0..added as u32).map(|index| Slot {
+            frame: Frame(first.0 + index),
+            aged_in: 0,
+            faulted_at: 0,
+            follows: false,
+        }));
+        self.owners.resize(before + added, VACANT);
+        self.spare.insert(before..before + added);
+        Ok(before..before + added)
     }
 }

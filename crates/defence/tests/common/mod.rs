@@ -1,7 +1,8 @@
 //! A machine that enforces its side of the contract.
 #![allow(dead_code)]
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::ops::Range;
 
 use abi::access_map::ENTRIES;
 use abi::settings::{Preset, Settings};
@@ -13,6 +14,9 @@ pub struct Mock {
     frames: Vec<Option<Box<Page>>>,
     is_mapped: Vec<bool>,
     pub mapped: HashMap<u64, Frame>,
+    /// Mapped pages that continue the one before, in pages and in frames.
+    joints: usize,
+    pub blank: HashSet<u64>,
     pub limit: usize,
     pub frame_limit: usize,
     pub reading: Reading,
@@ -32,6 +36,8 @@ impl Mock {
             frames: Vec::new(),
             is_mapped: Vec::new(),
             mapped: HashMap::new(),
+            joints: 0,
+            blank: HashSet::new(),
             limit: 50_000,
             frame_limit: usize::MAX,
             reading: Reading::Exact { exited: false },
@@ -46,6 +52,16 @@ impl Mock {
 
     pub fn allocated(&self) -> usize {
         self.frames.len()
+    }
+
+    /// The frames that take memory.
+    pub fn backed(&self) -> usize {
+        self.frames.iter().flatten().count()
+    }
+
+    fn joints_at(&self, Mapping { page, frame }: Mapping) -> usize {
+        let holds = |page, frame| usize::from(self.mapped.get(&page) == Some(&Frame(frame)));
+        holds(page.wrapping_sub(1), frame.0.wrapping_sub(1)) + holds(page + 1, frame.0 + 1)
     }
 
     /// The page as the program sees it, after a fault if need be.
@@ -92,7 +108,7 @@ impl Machine for Mock {
         Ok(Frame(first as u32))
     }
 
-    fn map(&mut self, mappings: &[Mapping]) -> Result<(), OutOfMemory> {
+    fn map(&mut self, mappings: &[Mapping], _: bool) -> Result<(), OutOfMemory> {
         for &Mapping { page, frame } in mappings {
             assert!(
                 self.frames[frame.0 as usize].is_some(),
@@ -103,15 +119,44 @@ impl Machine for Mock {
                 true
             ));
             assert_eq!(self.mapped.insert(page, frame), None);
+            assert!(!self.blank.contains(&page));
+            self.joints += self.joints_at(Mapping { page, frame });
         }
-        assert!(self.mapped.len() <= self.limit);
+        assert!(self.mapped.len() - self.joints <= self.limit);
         Ok(())
+    }
+
+    fn map_new(&mut self, mappings: &[Mapping], is_hot: bool) -> Result<(), OutOfMemory> {
+        for mapping in mappings {
+            assert!(self.frames[mapping.frame.0 as usize].is_none(), "not new");
+            self.page(mapping.frame);
+        }
+        self.map(mappings, is_hot)
+    }
+
+    fn give_back(&mut self, frames: &[Frame]) {
+        for frame in frames {
+            assert!(!self.is_mapped[frame.0 as usize]);
+            self.frames[frame.0 as usize] = None;
+        }
+    }
+
+    fn set_blank(&mut self, pages: Range<u64>, is_blank: bool) -> Result<bool, OutOfMemory> {
+        for page in pages {
+            assert!(!self.mapped.contains_key(&page));
+            match is_blank {
+                true => _ = self.blank.insert(page),
+                false => assert!(self.blank.remove(&page)),
+            }
+        }
+        Ok(true)
     }
 
     fn unmap(&mut self, mappings: &[Mapping]) -> Result<(), OutOfMemory> {
         for &Mapping { page, frame } in mappings {
             assert_eq!(self.mapped.remove(&page), Some(frame));
             self.is_mapped[frame.0 as usize] = false;
+            self.joints -= self.joints_at(Mapping { page, frame });
         }
         Ok(())
     }

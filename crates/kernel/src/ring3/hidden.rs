@@ -119,7 +119,7 @@ impl Machine for Ring3 {
     }
 
     /// Other cores halt, since they must refill before they use a new hot page.
-    fn map(&mut self, mappings: &[Mapping]) -> Result<(), OutOfMemory> {
+    fn map(&mut self, mappings: &[Mapping], _: bool) -> Result<(), OutOfMemory> {
         self.change(|pages| pages.map(mappings))
     }
 

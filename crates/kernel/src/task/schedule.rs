@@ -50,7 +50,6 @@ fn is_witnessed() -> bool {
     shared::header().has_sensor.load(Relaxed) != 0
 }
 
-
 /// It may return early.
 pub fn sleep(awaited: Awaited) {
     TABLE.get().current().state = State::Asleep(awaited);

@@ -117,6 +117,7 @@ list! {
     }
     memory {
         random_memory_calls_leave_the_same_bytes,
+        a_large_program_keeps_its_bytes,
         misuse_gets_the_same_errors,
         untouched_allocations_cost_nothing
             except "it asks Linux how much is backed",

@@ -45,6 +45,24 @@ pub fn random_memory_calls_leave_the_same_bytes() {
     .assert_like(&native, "without userfaultfd");
 }
 
+pub fn a_large_program_keeps_its_bytes() {
+    let folder = Folder::new();
+    let words = ["./large", if platform::is_kernel() { "30" } else { "200" }];
+    let native = folder.compile("large.c", &[]).compare(&["-q"], &words);
+    assert_eq!(native.success(), "whole\n");
+    if platform::is_kernel() {
+        return;
+    }
+    let restless = ["-q", "--rerandomize-every", "200k", "--stats", "stats"];
+    folder.compare(&restless, &words);
+    assert!(folder.count("rerandomizations") > 1);
+    for options in [&restless[..1], &restless] {
+        let mut command = folder.shielded(options, &words);
+        let ended = forbid(&mut command, libc::SYS_userfaultfd).end();
+        ended.assert_like(&native, "without userfaultfd");
+    }
+}
+
 pub fn misuse_gets_the_same_errors() {
     assert!(
         folder()

@@ -1,11 +1,8 @@
-//! Frames as pages of a memfd, with one mapping for each that is in use.
+//! Frames as pages of a memfd, with one mapping for each run of them that is in use.
 
 use core::ops::Range;
 
-use abi::{
-    calls::{Errno, Sysno},
-    layout::PAGE_SIZE,
-};
+use abi::calls::{Errno, Sysno};
 use defence::Mapping;
 use linux::{
     descriptor,
@@ -15,7 +12,7 @@ use linux_raw_sys::general::{
     MAP_FIXED, MAP_POPULATE, MAP_SHARED, MFD_CLOEXEC, RLIMIT_FSIZE, SEEK_DATA, SEEK_HOLE,
 };
 
-use super::{Hidden, home, protection};
+use super::{Hidden, Run, protection, runs};
 
 /// Well below Linux's default of 65,530 mappings a process.
 pub const MAPPING_LIMIT: usize = 50_000;
@@ -35,21 +32,17 @@ pub fn add_homes(homes: Range<u64>) -> Result<(), Errno> {
 }
 
 pub fn map(hidden: &Hidden, mappings: &[Mapping]) -> Result<(), Errno> {
-    mappings.iter().try_for_each(|mapping| {
-        let at = mapping.page * PAGE_SIZE;
-        show(
-            at..at + PAGE_SIZE,
-            home(mapping.frame),
-            protection(*hidden.get(&at).ok_or(Errno::EFAULT)?),
-            MAP_POPULATE,
-        )
+    runs(hidden, mappings).try_for_each(|Run { at, home }| {
+        let access = *hidden.get(&at.start).ok_or(Errno::EFAULT)?;
+        show(at, home, protection(access), MAP_POPULATE)
     })
 }
 
-pub fn unmap(mappings: &[Mapping]) -> Result<(), Errno> {
-    mappings.iter().try_for_each(|mapping| {
-        super::unmap(&(mapping.page * PAGE_SIZE..(mapping.page + 1) * PAGE_SIZE))
-    })
+pub fn clear(homes: &Range<u64>) -> Result<(), Errno> {
+    const PUNCH_HOLE_AND_KEEP_SIZE: u64 = 3;
+    let (offset, length) = (homes.start - FRAMES.start, homes.end - homes.start);
+    let words = [descriptor::word(), PUNCH_HOLE_AND_KEEP_SIZE, offset, length];
+    sys::plain(Sysno::fallocate, words).map(drop)
 }
 
 /// A new memfd with the frames as they are now. Those never touched stay holes.

@@ -5,6 +5,7 @@
 mod aliased;
 mod moved;
 
+use alloc::vec::Vec;
 use core::ops::Range;
 
 use abi::{
@@ -13,13 +14,19 @@ use abi::{
 };
 use defence::{Frame, Mapping};
 use linux::sys::{self, FRAMES};
-use linux_raw_sys::general::{PROT_EXEC, PROT_READ, PROT_WRITE};
+use linux_raw_sys::general::*;
 use moved::Moved;
 use platform::Access;
 use rangemap::RangeMap;
 
 /// The program's hidden memory, and what each part allows.
 type Hidden = RangeMap<u64, Access>;
+
+/// Consecutive pages with one protection, in consecutive frames.
+struct Run {
+    at: Range<u64>,
+    home: u64,
+}
 
 enum Method {
     Moved(Moved),
@@ -63,6 +70,26 @@ impl Frames {
         }
     }
 
+    pub fn give_back(&mut self, frames: &[Frame]) {
+        for run in frames.chunk_by(|a, b| a.0 + 1 == b.0) {
+            let homes = home(run[0])..home(run[0]) + run.len() as u64 * PAGE_SIZE;
+            let cleared = match self.method {
+                Some(Method::Moved(_)) => advise(&homes, MADV_DONTNEED_LOCKED),
+                _ => aliased::clear(&homes),
+            };
+            // Whoever gets them next counts on zeros.
+            if let Err(errno) = cleared {
+                sys::abort(format_args!("cannot give memory back: {errno}"));
+            }
+        }
+    }
+
+    /// Whether mapping these makes memory writable for a while that the program has not made so.
+    pub fn must_open(&self, mappings: &[Mapping]) -> bool {
+        let is_closed = |run: Run| self.hidden.get(&run.at.start) != Some(&Access::WRITE);
+        matches!(self.method, Some(Method::Moved(_))) && runs(&self.hidden, mappings).any(is_closed)
+    }
+
     pub fn map(&mut self, mappings: &[Mapping]) -> Result<(), Errno> {
         match &mut self.method {
             Some(Method::Moved(moved)) => moved.map(&self.hidden, mappings),
@@ -70,10 +97,31 @@ impl Frames {
         }
     }
 
+    pub fn map_new(&mut self, mappings: &[Mapping]) -> Result<(), Errno> {
+        match &mut self.method {
+            Some(Method::Moved(moved)) => moved.map_new(&self.hidden, mappings),
+            _ => aliased::map(&self.hidden, mappings),
+        }
+    }
+
+    /// Blank memory is Linux's own, and only readable.
+    pub fn set_blank(&mut self, range: Range<u64>, is_blank: bool) -> Result<(), Errno> {
+        self.reprotect();
+        if is_blank {
+            create(&range, Access::READ)?;
+            // It only spares the program Linux's faults.
+            return advise(&range, MADV_POPULATE_READ).or(Ok(()));
+        }
+        let cut = |own: &Range<u64>| own.start.max(range.start)..own.end.min(range.end);
+        let parts = self.hidden.overlapping(&range);
+        let parts = Vec::from_iter(parts.map(|(own, &access)| (cut(own), access)));
+        (parts.into_iter()).try_for_each(|(part, access)| self.create(part, access))
+    }
+
     pub fn unmap(&mut self, mappings: &[Mapping]) -> Result<(), Errno> {
         match &mut self.method {
             Some(Method::Moved(moved)) => moved.unmap(&self.hidden, mappings),
-            _ => aliased::unmap(mappings),
+            _ => runs(&self.hidden, mappings).try_for_each(|run| unmap(&run.at)),
         }
     }
 
@@ -149,6 +197,18 @@ pub fn home(frame: Frame) -> u64 {
     FRAMES.start + u64::from(frame.0) * PAGE_SIZE
 }
 
+/// It looks at two pages only if their frames are neighbours, which those drawn by chance seldom are.
+fn runs(hidden: &Hidden, mappings: &[Mapping]) -> impl Iterator<Item = Run> {
+    let access = |mapping: &Mapping| hidden.get(&(mapping.page * PAGE_SIZE));
+    let follows = move |a: &Mapping, b: &Mapping| {
+        a.frame.0 + 1 == b.frame.0 && a.page + 1 == b.page && access(a) == access(b)
+    };
+    mappings.chunk_by(follows).map(|run| Run {
+        at: run[0].page * PAGE_SIZE..(run[0].page + run.len() as u64) * PAGE_SIZE,
+        home: home(run[0].frame),
+    })
+}
+
 pub fn protection(access: Access) -> u64 {
     let bit = |allowed: bool, bit: u32| if allowed { u64::from(bit) } else { 0 };
     bit(access.read, PROT_READ) | bit(access.write, PROT_WRITE) | bit(access.execute, PROT_EXEC)
@@ -168,4 +228,30 @@ fn protect(range: &Range<u64>, access: Access) -> Result<(), Errno> {
 pub fn unmap(range: &Range<u64>) -> Result<(), Errno> {
     // SAFETY: the range is the program's.
     unsafe { sys::raw(Sysno::munmap, [range.start, range.end - range.start]) }.map(drop)
+}
+
+fn create(range: &Range<u64>, access: Access) -> Result<(), Errno> {
+    let flags = (sys::PRIVATE_ZEROS | MAP_FIXED).into();
+    // SAFETY: the range is the program's, or homes that have no frames yet.
+    unsafe {
+        sys::raw(
+            Sysno::mmap,
+            [
+                range.start,
+                range.end - range.start,
+                protection(access),
+                flags,
+                u64::MAX,
+                0,
+            ],
+        )
+    }?;
+    sys::keep_pages_small(range);
+    Ok(())
+}
+
+fn advise(range: &Range<u64>, advice: u32) -> Result<(), Errno> {
+    let words = [range.start, range.end - range.start, advice.into()];
+    // SAFETY: it changes no byte, or only those of frames that the pager has given back.
+    unsafe { sys::raw(Sysno::madvise, words) }.map(drop)
 }

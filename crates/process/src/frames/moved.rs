@@ -16,41 +16,54 @@ use linux::{
     sys::{self, PRIVATE_ZEROS, abort, address_mut},
 };
 use linux_raw_sys::general::{
-    MADV_POPULATE_WRITE, MAP_FIXED, O_CLOEXEC, UFFD_FEATURE_MOVE, UFFD_FEATURE_SIGBUS,
+    MADV_POPULATE_WRITE, O_CLOEXEC, PROT_READ, UFFD_FEATURE_MOVE, UFFD_FEATURE_SIGBUS,
     UFFD_USER_MODE_ONLY,
 };
 use platform::Access;
 
-use super::{Hidden, home, protect, protection};
+use super::{Hidden, Run, advise, create, protect, runs};
 
 const API_VERSION: u64 = 0xaa;
 const UFFDIO_API: u64 = 0xc018_aa3f;
 const UFFDIO_REGISTER: u64 = 0xc020_aa00;
+const UFFDIO_COPY: u64 = 0xc028_aa03;
 const UFFDIO_MOVE: u64 = 0xc028_aa05;
 const MISSING_PAGES_FAULT: u64 = 1;
 /// Registers a range as a place to move to, and leaves its first touches to Linux.
 const WRITE_PROTECTED_PAGES_FAULT: u64 = 2;
 const DONT_WAKE: u64 = 1;
+const ZEROS: u64 = 256 * PAGE_SIZE;
 
 #[derive(Default)]
 pub struct Moved {
     /// Memory that is writable for now, with its true protection.
     opened: Vec<(Range<u64>, Access)>,
+    /// The address of [`ZEROS`] bytes to copy from, once they are needed.
+    zeros: u64,
 }
 
 impl Moved {
     pub fn map(&mut self, hidden: &Hidden, mappings: &[Mapping]) -> Result<(), Errno> {
         self.open_for(hidden, mappings)?;
-        mappings
-            .iter()
-            .try_for_each(|mapping| move_page(home(mapping.frame), mapping.page * PAGE_SIZE))
+        runs(hidden, mappings)
+            .try_for_each(|Run { at, home }| fill(UFFDIO_MOVE, at.start, home, at.end - at.start))
+    }
+
+    /// These frames come to be at their pages, which takes no move and no flush of any TLB.
+    pub fn map_new(&mut self, hidden: &Hidden, mappings: &[Mapping]) -> Result<(), Errno> {
+        if self.zeros == 0 {
+            self.zeros = sys::map_own(ZEROS, PROT_READ, PRIVATE_ZEROS, -1, 0)?;
+        }
+        let parts = mappings.chunks((ZEROS / PAGE_SIZE) as usize);
+        (parts.flat_map(|part| runs(hidden, part))).try_for_each(|Run { at, .. }| {
+            fill(UFFDIO_COPY, at.start, self.zeros, at.end - at.start)
+        })
     }
 
     pub fn unmap(&mut self, hidden: &Hidden, mappings: &[Mapping]) -> Result<(), Errno> {
         self.open_for(hidden, mappings)?;
-        mappings
-            .iter()
-            .try_for_each(|mapping| move_page(mapping.page * PAGE_SIZE, home(mapping.frame)))
+        runs(hidden, mappings)
+            .try_for_each(|Run { at, home }| fill(UFFDIO_MOVE, home, at.start, at.end - at.start))
     }
 
     #[inline]
@@ -119,26 +132,6 @@ pub fn reserve(range: &Range<u64>, access: Access) -> Result<(), Errno> {
     register(range, MISSING_PAGES_FAULT)
 }
 
-fn create(range: &Range<u64>, access: Access) -> Result<(), Errno> {
-    let flags = (PRIVATE_ZEROS | MAP_FIXED).into();
-    // SAFETY: the range is the program's, or homes that have no frames yet.
-    unsafe {
-        sys::raw(
-            Sysno::mmap,
-            [
-                range.start,
-                range.end - range.start,
-                protection(access),
-                flags,
-                u64::MAX,
-                0,
-            ],
-        )
-    }?;
-    sys::keep_pages_small(range);
-    Ok(())
-}
-
 fn register(range: &Range<u64>, mode: u64) -> Result<(), Errno> {
     control(
         UFFDIO_REGISTER,
@@ -146,23 +139,26 @@ fn register(range: &Range<u64>, mode: u64) -> Result<(), Errno> {
     )
 }
 
-fn move_page(from: u64, to: u64) -> Result<(), Errno> {
-    for _ in 0..1000 {
-        match control(UFFDIO_MOVE, &mut [to, from, PAGE_SIZE, DONT_WAKE, 0]) {
-            Err(Errno::EAGAIN | Errno::EINTR) => {}
-            Err(Errno::EBUSY) => {
-                // SAFETY: it changes no byte. The page is shared since a fork, and this copies it.
-                unsafe {
-                    sys::raw(
-                        Sysno::madvise,
-                        [from, PAGE_SIZE, MADV_POPULATE_WRITE.into()],
-                    )
-                }?;
-            }
-            moved => return moved,
+/// Moves or copies pages to where there are none.
+fn fill(command: u64, to: u64, from: u64, length: u64) -> Result<(), Errno> {
+    let (mut done, mut step, mut tries) = (0, length, 0);
+    while done < length {
+        let mut request = [to + done, from + done, step, DONT_WAKE, 0];
+        let result = control(command, &mut request);
+        let made = (request[4] as i64).clamp(0, step as i64) as u64;
+        (done, tries) = (done + made, tries + 1);
+        match result {
+            _ if made > 0 => (step, tries) = (length - done, 0),
+            _ if tries > 1000 => return Err(Errno::EBUSY),
+            Ok(()) | Err(Errno::EAGAIN | Errno::EINTR) => {}
+            // A page is shared since a fork, and this copies it.
+            Err(Errno::EBUSY) => advise(&(from + done..from + done + step), MADV_POPULATE_WRITE)?,
+            // One request cannot span two of Linux's mappings.
+            Err(_) if step > PAGE_SIZE => step = step / 2 / PAGE_SIZE * PAGE_SIZE,
+            Err(errno) => return Err(errno),
         }
     }
-    Err(Errno::EBUSY)
+    Ok(())
 }
 
 fn control(command: u64, argument: &mut [u64]) -> Result<(), Errno> {

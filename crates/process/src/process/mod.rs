@@ -3,9 +3,13 @@
 mod memory;
 
 use alloc::vec::Vec;
-use core::sync::atomic::AtomicU64;
+use core::{ops::Range, sync::atomic::AtomicU64};
 
-use abi::{calls::Errno, layout::CODE, tlb::TlbRoom};
+use abi::{
+    calls::Errno,
+    layout::{CODE, PAGE_SIZE},
+    tlb::TlbRoom,
+};
 use defence::{
     Frame, Machine, Mapping, OutOfMemory, Page, PageMemory, Reading, Tlb, Touch, Use, sensor::Pace,
 };
@@ -95,14 +99,34 @@ impl Machine for Process {
         self.frames.allocate(count).map_err(|_| OutOfMemory)
     }
 
-    fn map(&mut self, mappings: &[Mapping]) -> Result<(), OutOfMemory> {
-        self.seats.halt();
+    fn give_back(&mut self, frames: &[Frame]) {
+        self.frames.give_back(frames);
+    }
+
+    fn map(&mut self, mappings: &[Mapping], is_hot: bool) -> Result<(), OutOfMemory> {
+        if is_hot || self.frames.must_open(mappings) {
+            self.seats.halt();
+        }
         self.frames.map(mappings).map_err(|_| OutOfMemory)
+    }
+
+    fn map_new(&mut self, mappings: &[Mapping], is_hot: bool) -> Result<(), OutOfMemory> {
+        if is_hot {
+            self.seats.halt();
+        }
+        self.frames.map_new(mappings).map_err(|_| OutOfMemory)
     }
 
     fn unmap(&mut self, mappings: &[Mapping]) -> Result<(), OutOfMemory> {
         self.seats.halt();
         self.frames.unmap(mappings).map_err(|_| OutOfMemory)
+    }
+
+    fn set_blank(&mut self, pages: Range<u64>, is_blank: bool) -> Result<bool, OutOfMemory> {
+        self.seats.halt();
+        let range = pages.start * PAGE_SIZE..pages.end * PAGE_SIZE;
+        let done = self.frames.set_blank(range, is_blank);
+        done.map(|()| true).map_err(|_| OutOfMemory)
     }
 
     fn mapping_limit(&self) -> usize {

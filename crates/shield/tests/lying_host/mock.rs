@@ -286,7 +286,7 @@ impl Processes for Mock {
 #[rustfmt::skip]
 impl Machine for Mock {
     fn allocate(&mut self, _: u32) -> Result<Frame, OutOfMemory> { unreachable!() }
-    fn map(&mut self, _: &[Mapping]) -> Result<(), OutOfMemory> { unreachable!() }
+    fn map(&mut self, _: &[Mapping], _: bool) -> Result<(), OutOfMemory> { unreachable!() }
     fn unmap(&mut self, _: &[Mapping]) -> Result<(), OutOfMemory> { unreachable!() }
     fn mapping_limit(&self) -> usize { usize::MAX }
     fn sense(&mut self) -> Reading { Reading::Exact { exited: false } }
