@@ -62,6 +62,11 @@ impl Clock {
         cycles * u64::from(!self.hides_time)
     }
 
+    /// What a refill's step makes of one of the observer's exits.
+    pub fn gap_in_pass(&self) -> Option<Gap> {
+        (!self.hides_time && EXIT_CYCLES > self.pace.stay).then_some(Gap::Unexplained(EXIT_CYCLES))
+    }
+
     pub fn delay(&mut self, cycles: u64) {
         self.delay += cycles;
     }
@@ -86,6 +91,10 @@ impl Clock {
         match cycles > GAP_CYCLES {
             false => self.timing.cycles += cycles,
             true if self.is_own => self.timing.gap = Some(Gap::Own),
+            true if self.probing && cycles <= self.pace.passing => {
+                self.timing.passed += 1;
+                self.timing.cycles += cycles;
+            }
             true => self.timing.gap = Some(Gap::Unexplained(cycles)),
         }
         self.unprobed += 1;

@@ -5,7 +5,7 @@ use std::ops::Range;
 use abi::{layout::PAGE_SIZE, vm::machine::COLOURS};
 use defence::{
     Choice, Frame, Machine, Mapping, Mask, OutOfMemory, PageOps, Reading, Touch, Use,
-    sensor::{Gap, Pace, Timing},
+    sensor::{Pace, Timing},
 };
 use observe::{Cache, Host, Kind, Move, Passes, Tlb, Walk};
 use platform::Access;
@@ -304,7 +304,7 @@ impl Hardware {
         match self.sensor {
             Sensor::Exact => Reading::Exact { exited: exits > 0 },
             Sensor::Timestamp => Reading::Timed(Timing {
-                gap: (exits > 0 && !self.clock.hides_time).then_some(Gap::Unexplained(EXIT_CYCLES)),
+                gap: self.clock.gap_in_pass().filter(|_| exits > 0),
                 lost: self.clock.probe(),
                 ..Timing::default()
             }),
