@@ -88,9 +88,9 @@ impl Defence {
         self.mechanisms.refill != Refill::Never
     }
 
-    /// Whether a fault may show the host which few pages it is among.
+    /// Whether a fault shows the host which few pages it is among.
     pub fn shows_chunks(&self) -> bool {
-        self.mechanisms.refill == Refill::HotTier
+        self.pager.shows_chunks()
     }
 
     /// Whether rewritten code must keep the access map.

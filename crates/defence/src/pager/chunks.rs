@@ -60,7 +60,7 @@ impl Pager {
         new: Range<u64>,
         hot: bool,
     ) -> Result<bool, Error> {
-        let is_large = region == Region::Data && self.is_large(region);
+        let is_large = self.is_large(region);
         while self.runs() + (pages.end - pages.start) as usize > mapping_limit(m) {
             self.thin_mappings(m)?;
         }
@@ -71,18 +71,28 @@ impl Pager {
             true => own.find_all(pages.clone()),
             false => Vec::new(),
         };
-        // Of a chunk. Only a large region has batches, and it goes by what was made.
+        // Of a chunk. Only a pager that goes by what was made has batches.
         let present = (slots.iter()).fold(0_u64, |present, &slot| {
             present | 1 << (own.mapping(slot).page % RESIDENT_CHUNK)
         });
         slots.retain(|&slot| !own.mapped().contains(slot));
         (slots.iter()).for_each(|&slot| self.note_page_in(region, slot));
         let mut made = Vec::new();
-        if is_large {
+        if region == Region::Data && self.shows_chunks() {
             for page in Vec::from_iter(self.made.gaps(&new)).into_iter().flatten() {
-                made.push(self.regions[region as usize].admit_in_order(m, page)?);
+                let own = &mut self.regions[region as usize];
+                let slot = match is_large {
+                    true => own.admit_in_order(m, page)?,
+                    false => own.admit(m, &mut self.rng, page)?,
+                };
+                if own.is_worn(slot) {
+                    m.zero(own.mapping(slot).frame);
+                    slots.push(slot);
+                } else {
+                    made.push(slot);
+                }
+                self.note_page_in(region, slot);
             }
-            (made.iter()).for_each(|&slot| self.note_page_in(region, slot));
             self.made.insert(new);
         } else {
             for page in new.filter(|page| present >> (page % RESIDENT_CHUNK) & 1 == 0) {

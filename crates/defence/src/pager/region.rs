@@ -24,6 +24,8 @@ struct Slot {
     faulted_at: u64,
     /// It was filled in order, with the page and the frame after those of the slot before.
     follows: bool,
+    /// It has been released since its frame was allocated or given back.
+    is_worn: bool,
 }
 
 #[derive(Default)]
@@ -78,6 +80,10 @@ impl ActiveRegion {
 
     pub fn is_in_run(&self, slot: usize) -> bool {
         self.slots[slot].follows || self.slots.get(slot + 1).is_some_and(|next| next.follows)
+    }
+
+    pub fn is_worn(&self, slot: usize) -> bool {
+        self.slots[slot].is_worn
     }
 
     pub fn faulted_at(&self, slot: usize) -> u64 {
@@ -151,6 +157,7 @@ impl ActiveRegion {
         self.held.remove(slot);
         self.free.insert(slot);
         (self.slots[slot..].iter_mut().take(2)).for_each(|slot| slot.follows = false);
+        self.slots[slot].is_worn = true;
         self.next_in_order = None;
     }
 
@@ -159,7 +166,10 @@ impl ActiveRegion {
         let wanted = self.first_size.saturating_sub(self.free.len());
         slots.iter().for_each(|&slot| self.release(slot));
         let surplus = slots.get(wanted..).unwrap_or_default();
-        surplus.iter().for_each(|&slot| self.free.remove(slot));
+        for &slot in surplus {
+            self.free.remove(slot);
+            self.slots[slot].is_worn = false;
+        }
         for run in surplus.chunk_by(|a, b| a + 1 == *b) {
             self.spare.insert(run[0]..run[0] + run.len());
         }
@@ -194,7 +204,7 @@ impl ActiveRegion {
         Ok(())
     }
 
-    /// The same with zeros, for slots that were just admitted in order.
+    /// The same with zeros, for slots that were just admitted and are not worn.
     pub fn map_new(
         &mut self,
         m: &mut impl Machine,
@@ -354,6 +364,7 @@ impl ActiveRegion {
             aged_in: 0,
             faulted_at: 0,
             follows: false,
+            is_worn: false,
         }));
         self.owners.resize(before + added, VACANT);
         self.spare.insert(before..before + added);

@@ -86,20 +86,20 @@ impl Frames {
 
     /// Whether mapping these makes memory writable for a while that the program has not made so.
     pub fn must_open(&self, mappings: &[Mapping]) -> bool {
-        let is_closed = |run: Run| self.hidden.get(&run.at.start) != Some(&Access::WRITE);
-        matches!(self.method, Some(Method::Moved(_))) && runs(&self.hidden, mappings).any(is_closed)
+        matches!(self.method, Some(Method::Moved(_)))
+            && runs(&self.hidden, mappings).any(|run| is_closed(&self.hidden, &run.at))
     }
 
-    pub fn map(&mut self, mappings: &[Mapping]) -> Result<(), Errno> {
+    pub fn map(&mut self, mappings: &[Mapping], is_hot: bool) -> Result<(), Errno> {
         match &mut self.method {
-            Some(Method::Moved(moved)) => moved.map(&self.hidden, mappings),
+            Some(Method::Moved(moved)) => moved.map(&self.hidden, mappings, is_hot),
             _ => aliased::map(&self.hidden, mappings),
         }
     }
 
     pub fn map_new(&mut self, mappings: &[Mapping]) -> Result<(), Errno> {
         match &mut self.method {
-            Some(Method::Moved(moved)) => moved.map_new(&self.hidden, mappings),
+            Some(Method::Moved(moved)) => moved.map_new(mappings),
             _ => aliased::map(&self.hidden, mappings),
         }
     }
@@ -209,6 +209,16 @@ fn runs(hidden: &Hidden, mappings: &[Mapping]) -> impl Iterator<Item = Run> {
     })
 }
 
+/// The addresses of consecutive pages, whatever their frames.
+fn stretches(mappings: &[Mapping]) -> impl Iterator<Item = Range<u64>> {
+    (mappings.chunk_by(|a, b| a.page + 1 == b.page))
+        .map(|own| own[0].page * PAGE_SIZE..(own[0].page + own.len() as u64) * PAGE_SIZE)
+}
+
+fn is_closed(hidden: &Hidden, run: &Range<u64>) -> bool {
+    !hidden.get(&run.start).is_some_and(|access| access.write)
+}
+
 pub fn protection(access: Access) -> u64 {
     let bit = |allowed: bool, bit: u32| if allowed { u64::from(bit) } else { 0 };
     bit(access.read, PROT_READ) | bit(access.write, PROT_WRITE) | bit(access.execute, PROT_EXEC)
@@ -252,6 +262,6 @@ fn create(range: &Range<u64>, access: Access) -> Result<(), Errno> {
 
 fn advise(range: &Range<u64>, advice: u32) -> Result<(), Errno> {
     let words = [range.start, range.end - range.start, advice.into()];
-    // SAFETY: it changes no byte, or only those of frames that the pager has given back.
+    // SAFETY: it changes no byte, or only those of copies and of frames that were given back.
     unsafe { sys::raw(Sysno::madvise, words) }.map(drop)
 }

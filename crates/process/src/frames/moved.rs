@@ -1,7 +1,8 @@
 //! Frames as anonymous pages, which `UFFDIO_MOVE` (Linux 6.8) takes from home and back.
 //!
-//! A page that is away faults with `SIGBUS`. Linux moves pages only between writable mappings,
-//! so other memory is made writable for a move and protected again before the program runs.
+//! A page that is away faults with `SIGBUS`. Linux moves pages only between writable mappings. So a
+//! hot page that is not writable is a copy of its frame, which stays at home. Others are made
+//! writable for a move, and protected again before the program runs.
 
 use alloc::vec::Vec;
 use core::ops::Range;
@@ -16,12 +17,13 @@ use linux::{
     sys::{self, PRIVATE_ZEROS, abort, address_mut},
 };
 use linux_raw_sys::general::{
-    MADV_POPULATE_WRITE, O_CLOEXEC, PROT_READ, UFFD_FEATURE_MOVE, UFFD_FEATURE_SIGBUS,
-    UFFD_USER_MODE_ONLY,
+    MADV_DONTNEED_LOCKED, MADV_POPULATE_WRITE, O_CLOEXEC, PROT_READ, UFFD_FEATURE_MOVE,
+    UFFD_FEATURE_SIGBUS, UFFD_USER_MODE_ONLY,
 };
 use platform::Access;
+use rangemap::RangeSet;
 
-use super::{Hidden, Run, advise, create, protect, runs};
+use super::{Hidden, Run, advise, create, is_closed, protect, runs, stretches};
 
 const API_VERSION: u64 = 0xaa;
 const UFFDIO_API: u64 = 0xc018_aa3f;
@@ -40,29 +42,46 @@ pub struct Moved {
     opened: Vec<(Range<u64>, Access)>,
     /// The address of [`ZEROS`] bytes to copy from, once they are needed.
     zeros: u64,
+    copies: RangeSet<u64>,
 }
 
 impl Moved {
-    pub fn map(&mut self, hidden: &Hidden, mappings: &[Mapping]) -> Result<(), Errno> {
-        self.open_for(hidden, mappings)?;
-        runs(hidden, mappings)
-            .try_for_each(|Run { at, home }| fill(UFFDIO_MOVE, at.start, home, at.end - at.start))
+    pub fn map(
+        &mut self,
+        hidden: &Hidden,
+        mappings: &[Mapping],
+        is_hot: bool,
+    ) -> Result<(), Errno> {
+        if !is_hot {
+            self.open_for(hidden, mappings)?;
+        }
+        runs(hidden, mappings).try_for_each(|Run { at, home }| {
+            let is_copy = is_hot && is_closed(hidden, &at);
+            self.copies.extend(is_copy.then(|| at.clone()));
+            let command = if is_copy { UFFDIO_COPY } else { UFFDIO_MOVE };
+            fill(command, at.start, home, at.end - at.start)
+        })
     }
 
     /// These frames come to be at their pages, which takes no move and no flush of any TLB.
-    pub fn map_new(&mut self, hidden: &Hidden, mappings: &[Mapping]) -> Result<(), Errno> {
+    pub fn map_new(&mut self, mappings: &[Mapping]) -> Result<(), Errno> {
         if self.zeros == 0 {
             self.zeros = sys::map_own(ZEROS, PROT_READ, PRIVATE_ZEROS, -1, 0)?;
         }
         let parts = mappings.chunks((ZEROS / PAGE_SIZE) as usize);
-        (parts.flat_map(|part| runs(hidden, part))).try_for_each(|Run { at, .. }| {
-            fill(UFFDIO_COPY, at.start, self.zeros, at.end - at.start)
-        })
+        (parts.flat_map(stretches))
+            .try_for_each(|at| fill(UFFDIO_COPY, at.start, self.zeros, at.end - at.start))
     }
 
     pub fn unmap(&mut self, hidden: &Hidden, mappings: &[Mapping]) -> Result<(), Errno> {
-        self.open_for(hidden, mappings)?;
-        runs(hidden, mappings)
+        let is_copy = |mapping: &&Mapping| self.copies.contains(&(mapping.page * PAGE_SIZE));
+        let (copied, moved): (Vec<_>, Vec<_>) = mappings.iter().partition(is_copy);
+        for at in stretches(&copied) {
+            advise(&at, MADV_DONTNEED_LOCKED)?;
+            self.copies.remove(at);
+        }
+        self.open_for(hidden, &moved)?;
+        runs(hidden, &moved)
             .try_for_each(|Run { at, home }| fill(UFFDIO_MOVE, home, at.start, at.end - at.start))
     }
 

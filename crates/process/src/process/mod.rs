@@ -107,7 +107,7 @@ impl Machine for Process {
         if is_hot || self.frames.must_open(mappings) {
             self.seats.halt();
         }
-        self.frames.map(mappings).map_err(|_| OutOfMemory)
+        self.frames.map(mappings, is_hot).map_err(|_| OutOfMemory)
     }
 
     fn map_new(&mut self, mappings: &[Mapping], is_hot: bool) -> Result<(), OutOfMemory> {
