@@ -1,4 +1,4 @@
-//! Memory that the processes of one owner share: anonymous, or a file's.
+//! Memory that the processes of one owner share: anonymous, a file's, or a System V segment's.
 
 use ring0::global::Global;
 
@@ -24,6 +24,8 @@ struct Record {
     pages: Tree,
     name: Name,
     is_named: bool,
+    /// The enclave for which it stays while no process has it.
+    keeper: Option<u64>,
     /// A bit for each process that has it, since a process may end without dropping anything.
     holders: [u64; MOST_TASKS / 64],
 }
@@ -36,6 +38,7 @@ const FREE: Record = Record {
         inode: 0,
     },
     is_named: false,
+    keeper: None,
     holders: [0; _],
 };
 
@@ -48,20 +51,7 @@ impl Object {
     /// The one that has this name, or else a new one.
     pub fn open(name: Option<Name>, process: usize) -> Option<Self> {
         let mut records = RECORDS.get();
-        let known = |record: &Record| record.is_named && Some(record.name) == name;
-        let index = match records.iter().position(known) {
-            Some(index) => index,
-            None => {
-                let index = records.iter().position(|record| record.pages.0 == 0)?;
-                records[index] = Record {
-                    pages: Tree::new(Partition::Enclaves)?,
-                    name: name.unwrap_or(FREE.name),
-                    is_named: name.is_some(),
-                    ..FREE
-                };
-                index
-            }
-        };
+        let index = find_or_make(&mut records, name)?;
         records[index].holders[process / 64] |= 1 << (process % 64);
         Some(Self(index))
     }
@@ -79,13 +69,74 @@ impl Object {
 impl Record {
     fn let_go(&mut self, process: usize) {
         self.holders[process / 64] &= !(1 << (process % 64));
-        if self.holders.iter().all(|&word| word == 0) {
+        self.free_if_unused();
+    }
+
+    fn stop_keeping(&mut self) {
+        self.keeper = None;
+        self.free_if_unused();
+    }
+
+    fn is_called(&self, name: Name) -> bool {
+        self.is_named && self.name == name
+    }
+
+    fn free_if_unused(&mut self) {
+        if self.keeper.is_none() && self.holders.iter().all(|&word| word == 0) {
             self.pages
                 .clear(LOWER_HALF, Partition::Enclaves, &mut frames::give_back);
             frames::give_back(self.pages.0);
             *self = FREE;
         }
     }
+}
+
+fn find_or_make(records: &mut [Record; MOST], name: Option<Name>) -> Option<usize> {
+    let known = |record: &Record| name.is_some_and(|name| record.is_called(name));
+    records.iter().position(known).or_else(|| {
+        let index = records.iter().position(|record| record.pages.0 == 0)?;
+        records[index] = Record {
+            pages: Tree::new(Partition::Enclaves)?,
+            name: name.unwrap_or(FREE.name),
+            is_named: name.is_some(),
+            ..FREE
+        };
+        Some(index)
+    })
+}
+
+fn with_named(name: Name, work: impl FnOnce(&mut Record)) -> bool {
+    let mut records = RECORDS.get();
+    let found = records.iter_mut().find(|record| record.is_called(name));
+    found.map(work).is_some()
+}
+
+pub fn exists(name: Name) -> bool {
+    with_named(name, |_| ())
+}
+
+/// Has the object of this name stay for an enclave, if there is room for it.
+pub fn keep(name: Name, enclave: u64) -> bool {
+    let mut records = RECORDS.get();
+    let index = find_or_make(&mut records, Some(name));
+    (index.map(|index| records[index].keeper = Some(enclave))).is_some()
+}
+
+pub fn stop_keeping(name: Name) {
+    with_named(name, Record::stop_keeping);
+}
+
+/// Whatever has had this name is left to those who have it open.
+pub fn free_name(name: Name) {
+    with_named(name, |record| {
+        record.is_named = false;
+        record.stop_keeping();
+    });
+}
+
+pub fn stop_keeping_for(enclave: u64) {
+    let is_kept = |record: &&mut Record| record.keeper == Some(enclave);
+    (RECORDS.get().iter_mut().filter(is_kept)).for_each(Record::stop_keeping);
 }
 
 fn for_each_of(process: usize, work: impl FnMut(&mut Record)) {

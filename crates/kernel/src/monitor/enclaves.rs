@@ -20,7 +20,7 @@ use trust::{
 };
 
 use crate::{
-    memory::space,
+    memory::{objects, space},
     post::{self, Letter, Place},
     proxy::{self, Proxy},
     ring3,
@@ -206,6 +206,7 @@ impl Enclaves {
         let lines = Vec::from_iter(enclave::lines(number));
         let proxies = Vec::from_iter(lines.iter().map(|line| line.channel().pid.load(SeqCst)));
         lines.into_iter().for_each(enclave::doom);
+        objects::stop_keeping_for(number);
         monitor.ended(number, end);
         // A proxy that waits in a call would not notice that its task has ended.
         for pid in proxies.into_iter().filter(|&pid| pid as i32 > 0) {

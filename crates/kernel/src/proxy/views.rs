@@ -42,7 +42,6 @@ impl Proxy {
         self.map(fd, offset, length, protection, MAP_SHARED)
     }
 
-    /// The same for a System V segment.
     pub fn attach_view(&mut self, id: u32, length: u64, is_writable: bool) -> Result<View, Errno> {
         let flags = if is_writable { 0 } else { SHM_RDONLY };
         let handle = self.plain(Sysno::shmat, [id.into(), 0, flags.into()])?;

@@ -9,6 +9,7 @@ mod hidden;
 mod lower;
 mod pages;
 mod refill;
+mod segments;
 mod source;
 mod spawn;
 mod traits;

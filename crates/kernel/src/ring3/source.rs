@@ -5,6 +5,7 @@ use core::cell::Cell;
 use abi::calls::Errno;
 use platform::View;
 
+use super::segments;
 use crate::{
     layout::LOWER_HALF,
     memory::objects::{Name, Object},
@@ -15,6 +16,8 @@ use crate::{
 /// A file's pages, or pages that processes share, or both.
 pub struct Source {
     pub view: Cell<Option<View>>,
+    /// Of a System V segment, so that Linux counts it. Nothing is copied from it or to it.
+    attachment: Option<View>,
     /// Where the view starts in its file.
     pub offset: u64,
     pub object: Option<Object>,
@@ -30,6 +33,7 @@ impl Source {
     ) -> Result<Self, Errno> {
         let mut source = Self {
             view: Cell::new(None),
+            attachment: None,
             offset: file.map_or(0, |(_, offset)| offset),
             object: None,
             may_write: true,
@@ -70,24 +74,15 @@ impl Source {
         Ok(source)
     }
 
-    /// A System V segment is as a file on a device of its own.
     pub fn attach(id: u32, creator: u32, length: u64, write: bool) -> Result<Self, Errno> {
-        let view = proxy::with(|proxy| proxy.attach_view(id, length, write))?;
-        let name = Name {
-            owner: task::owner(),
-            device: u64::MAX,
-            inode: u64::from(creator) << 32 | u64::from(id),
-        };
-        let source = Self {
-            view: Cell::new(Some(view)),
+        let mut source = Self {
+            view: Cell::new(None),
+            attachment: Some(proxy::with(|proxy| proxy.attach_view(id, length, write))?),
             offset: 0,
-            object: Object::open(Some(name), task::process()),
+            object: None,
             may_write: write,
         };
-        if source.object.is_none() {
-            source.close_view();
-            return Err(Errno::ENOMEM);
-        }
+        source.object = Some(segments::open(id, creator).inspect_err(|_| source.close_view())?);
         Ok(source)
     }
 
@@ -103,7 +98,7 @@ impl Source {
     }
 
     pub fn close_view(&self) {
-        if let Some(view) = self.view.take() {
+        if let Some(view) = self.view.take().or(self.attachment) {
             proxy::with(|proxy| proxy.close_view(view));
         }
     }

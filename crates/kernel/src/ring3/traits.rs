@@ -12,11 +12,11 @@ use abi::{
     vm::orders::Order,
 };
 use defence::{Reading, Tlb, Touch, Use};
-use linux_raw_sys::general::{__WCLONE, WNOHANG};
+use linux_raw_sys::general::{__WCLONE, CLONE_VFORK, WNOHANG};
 use platform::*;
 use ring0::features;
 
-use super::{Ring3, futex, pages, spawn};
+use super::{Ring3, futex, pages, segments, spawn};
 use crate::{proxy, task};
 
 impl Tlb for Ring3 {
@@ -137,7 +137,10 @@ impl Calls for Ring3 {
     const MOST_BYTES: u64 = proxy::MOST_BYTES;
 
     fn call(&mut self, request: &mut Request, interruptible: bool) -> Outcome {
-        futex::call(request, interruptible)
+        match segments::is_concerned(request) {
+            true => segments::call(request),
+            false => futex::call(request, interruptible),
+        }
     }
 
     fn submit(&mut self, ticket: u32, mut request: Request) -> Result<(), Errno> {
@@ -206,6 +209,10 @@ impl Processes for Ring3 {
     const HAS_PID_NAMESPACES: bool = false;
 
     fn fork(&mut self, flags: u32) -> Result<u32, Errno> {
+        // A proxy that waits for its child would not tell of it.
+        if flags & CLONE_VFORK != 0 {
+            return Err(Errno::EINVAL);
+        }
         self.fork_process(flags, None)
     }
 

@@ -101,6 +101,26 @@ fn shared_zeros_stay_inside() {
 }
 
 #[test]
+fn a_segment_stays_inside_and_one_from_outside_is_refused() {
+    let folder = folder();
+    let (running, vm) = vm::start(&folder, "", &[], &["./enclave", "share_a_segment"]);
+    let id = String::from_utf8(running.stdout()).unwrap();
+    // SAFETY: the segment is the program's, and has a page. It goes when this process ends.
+    let on_linux = unsafe {
+        let id = id.trim().parse().expect(&id);
+        let page = libc::shmat(id, std::ptr::null(), libc::SHM_RDONLY);
+        assert_eq!(libc::shmctl(id, libc::IPC_RMID, std::ptr::null_mut()), 0);
+        *page.cast::<[u8; 4096]>()
+    };
+    assert!(on_linux == [0; 4096] && !vm.shows(MARKER));
+
+    let mut other = folder.shielded(&[], &["./enclave", "attach_a_given_segment"]);
+    let ended = other.env("SEGMENT", id).end();
+    ended.assert_refused(0, "made outside");
+    assert!(ended.text().ends_with("EACCES\n"));
+}
+
+#[test]
 fn a_hundred_run_at_once() {
     folder().compare(&[], &["./enclave", "a_hundred"]).success();
 }

@@ -12,7 +12,7 @@ use zerocopy::IntoBytes;
 
 use super::Mapper;
 use crate::{
-    error::{Error, Result, ensure},
+    error::{Error, Result, ensure, recover},
     memory::Space,
     own::{self, Own},
     step::Step,
@@ -74,8 +74,14 @@ impl<P: Platform> Mapper<'_, P> {
             creator: status[CREATOR] as u32,
         };
         self.scheduler().forget_code(&range)?;
-        self.space.attach(range, access, segment)?;
-        Ok(start)
+        match recover(self.space.attach(range.clone(), access, segment))? {
+            Err(Errno::EREMOTE) => {
+                let why = "a System V segment that was made outside would show Linux its contents; share a file instead";
+                (self.console).refuse(&mut self.space.platform, Errno::EACCES, why.into())?
+            }
+            attached => attached?,
+        }
+        self.forget_lock(range).map(|()| start)
     }
 
     /// Whatever is left of the segment that was attached there.
