@@ -3,7 +3,7 @@
 use core::sync::atomic::{AtomicI32, Ordering::Relaxed};
 
 use abi::calls::{Errno, Sysno};
-use linux_raw_sys::general::F_DUPFD_CLOEXEC;
+use linux_raw_sys::general::{F_DUPFD_CLOEXEC, F_SETFD, FD_CLOEXEC};
 
 use crate::sys;
 
@@ -27,12 +27,20 @@ pub fn adopt(fd: u64) -> Result<(), Errno> {
     let mut lowest = [1000, 200, 50, 10, 0].into_iter();
     let moved = lowest
         .find_map(|lowest| sys::plain(Sysno::fcntl, [fd, F_DUPFD_CLOEXEC.into(), lowest]).ok());
-    let moved = moved.ok_or(Errno::EMFILE)?;
-    if word() != fd {
-        _ = sys::plain(Sysno::close, [fd]);
-    }
+    let kept = match (moved, word() == fd) {
+        (None, true) => return Err(Errno::EMFILE),
+        // It has the last free number.
+        (None, false) => {
+            sys::plain(Sysno::fcntl, [fd, F_SETFD.into(), FD_CLOEXEC.into()]).map(|_| fd)?
+        }
+        (Some(moved), true) => moved,
+        (Some(moved), false) => {
+            _ = sys::plain(Sysno::close, [fd]);
+            moved
+        }
+    };
     close();
-    set(Some(moved as i32));
+    set(Some(kept as i32));
     Ok(())
 }
 

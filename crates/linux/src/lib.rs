@@ -12,6 +12,8 @@ mod heap;
 pub mod highway;
 pub mod holes;
 mod long_string;
+mod memory_file;
+mod own_file;
 pub mod signals;
 pub mod spawn;
 pub mod sys;

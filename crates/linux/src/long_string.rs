@@ -6,37 +6,18 @@ use abi::{
     calls::{Errno, Sysno},
     launch::{IN_FILE, MOST_IN_FILE},
 };
-use linux_raw_sys::general::RLIMIT_FSIZE;
 
-use crate::sys::{self, address, address_mut};
+use crate::{
+    memory_file,
+    sys::{self, address_mut},
+};
 
 /// Gives the file, which stays open across an `execve`, and the string that names it.
 pub fn store(string: &[u8]) -> Result<(u64, Vec<u8>), Errno> {
-    // Linux counts the file against the limit on file sizes, which is meant for the program.
-    let mut limit = [0_u64; 2];
-    // SAFETY: it reads or writes one limit.
-    let exchange = |call, limit: &mut [u64; 2]| unsafe {
-        sys::raw(call, [RLIMIT_FSIZE.into(), address_mut(limit)])
-    };
-    exchange(Sysno::getrlimit, &mut limit)?;
-    if string.len() > MOST_IN_FILE || string.len() as u64 > limit[1] {
+    if string.len() > MOST_IN_FILE {
         return Err(Errno::E2BIG);
     }
-    // SAFETY: it reads the name.
-    let fd = unsafe { sys::raw(Sysno::memfd_create, [address(c"pageblind"), 0]) }?;
-    let is_limited = limit[0] < string.len() as u64;
-    if is_limited {
-        _ = exchange(Sysno::setrlimit, &mut [limit[1]; 2]);
-    }
-    // SAFETY: it reads the string.
-    let written = unsafe { sys::raw(Sysno::write, [fd, address(string), string.len() as u64]) };
-    if is_limited {
-        _ = exchange(Sysno::setrlimit, &mut limit);
-    }
-    if written != Ok(string.len() as u64) {
-        _ = sys::plain(Sysno::close, [fd]);
-        return Err(Errno::ENOMEM);
-    }
+    let fd = memory_file::with(string, 0)?;
     Ok((fd, format!("{IN_FILE}{fd},{}", string.len()).into()))
 }
 

@@ -17,7 +17,7 @@ use linux_raw_sys::{
 use platform::Exit;
 
 use crate::{
-    descriptor, long_string,
+    descriptor, long_string, own_file,
     signals::{self, CAUGHT},
     sys::{self, address},
 };
@@ -111,13 +111,8 @@ impl Exec {
 
     fn start(&self, argument_count: usize) -> Errno {
         let (argv, envp) = self.pointers.split_at(argument_count + 1);
-        // SAFETY: it reads a string and two null-ended lists of strings.
-        let failure = unsafe {
-            sys::raw(
-                Sysno::execve,
-                [address(c"/proc/self/exe"), address(argv), address(envp)],
-            )
-        };
+        // SAFETY: `lay_out` has made both lists.
+        let failure = unsafe { own_file::execute(argv, envp) };
         failure.err().unwrap_or(Errno::EINVAL)
     }
 }

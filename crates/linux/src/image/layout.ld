@@ -8,7 +8,7 @@ SECTIONS {
     . = ALIGN(4096);
     .text : { *(.text .text.*) }
     . = ALIGN(4096);
-    .data : { *(.data .data.*) }
+    .data : { *(.data .data.*) pageblind_file_end = .; }
     .bss : { *(.bss .bss.*) }
     /DISCARD/ : { *(.eh_frame .eh_frame_hdr .gcc_except_table* .note.*) }
 }
