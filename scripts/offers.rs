@@ -4,6 +4,9 @@
 use std::{env, ffi::c_long, fs, path::PathBuf, thread::available_parallelism};
 
 const LANDLOCK_CREATE_RULESET: c_long = 444;
+const CAP_IPC_LOCK: u32 = 14;
+const CAP_SYS_ADMIN: u32 = 21;
+const CAP_SYS_NICE: u32 = 23;
 
 unsafe extern "C" {
     fn syscall(number: c_long, ...) -> c_long;
@@ -33,7 +36,14 @@ fn main() {
         // Another process's memory, which `UFFDIO_MOVE` pages.
         (
             "may_advise",
-            has_capability(&read("/proc/self/status")) && release >= vec![6, 8],
+            has_capability(CAP_SYS_NICE) && release >= vec![6, 8],
+        ),
+        (
+            "may_lock",
+            geteuid() == 0
+                && [CAP_IPC_LOCK, CAP_SYS_ADMIN]
+                    .into_iter()
+                    .all(has_capability),
         ),
         ("real_reports", reports.is_dir()),
         ("root", geteuid() == 0),
@@ -52,9 +62,9 @@ fn main() {
     println!("cargo::rerun-if-env-changed=PAGEBLIND_SNP_DATA");
 }
 
-fn has_capability(status: &str) -> bool {
-    const CAP_SYS_NICE: u32 = 23;
+fn has_capability(number: u32) -> bool {
+    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
     let bits = status.lines().find_map(|line| line.strip_prefix("CapEff:"));
     let bits = bits.and_then(|bits| u64::from_str_radix(bits.trim(), 16).ok());
-    bits.is_some_and(|bits| bits >> CAP_SYS_NICE & 1 != 0)
+    bits.is_some_and(|bits| bits >> number & 1 != 0)
 }

@@ -25,12 +25,12 @@ pub struct Process {
     pub borrows_memory: bool,
 }
 
-/// What the program has locked, where that takes a lock on all memory.
+/// What the program has locked.
 #[derive(Default)]
 pub struct Locked {
     pub ranges: RangeSet<u64>,
-    /// Linux has refused that lock, has no swap, and only counts the ranges against its limit.
-    pub is_only_charged: bool,
+    /// All memory is locked. Or else there is no swap, and Linux only counts the hidden ranges.
+    pub is_whole: bool,
 }
 
 /// The last change of user, groups or capabilities that Linux has made.

@@ -111,6 +111,7 @@ impl<P: Platform> Shield<P> {
             let mut sender = part!(self => Sender { request, space, code, recording, random } { threads, descriptors });
             let value =
                 serve::change_credentials(&mut sender, &mut self.process.last_change, staged)?;
+            self.mapper().review_locks()?;
             return Ok(self.finish(Ok(value)));
         }
         self.stage(&mut staged)?;
