@@ -29,11 +29,13 @@ int main(int count, char **words) {
         memcpy(call, (long[]){SYS_read, zero, (long)buffer, sizeof buffer}, sizeof call);
     if (!strcmp(words[1], "write"))
         memcpy(call, (long[]){SYS_write, zero, (long)buffer, sizeof buffer}, sizeof call);
-    if (!strcmp(words[1], "flock")) {
-        // It may wait, so with another thread it goes over the Highway.
-        memcpy(call, (long[]){SYS_flock, zero, LOCK_UN, 0}, sizeof call);
+    if (!strcmp(words[1], "flock"))
+        memcpy(call, (long[]){SYS_flock, zero, LOCK_SH, 0}, sizeof call);
+    if (!strcmp(words[1], "fsync"))
+        memcpy(call, (long[]){SYS_fsync, syscall(SYS_memfd_create, "", 0), 0, 0}, sizeof call);
+    // These may wait, which matters only with another thread.
+    if (*call == SYS_flock || *call == SYS_fsync)
         pthread_create(&(pthread_t){0}, 0, wait_for_ever, 0);
-    }
     double best = 1e18;
     for (int burst = 0; burst < BURSTS; burst++) {
         double started = now();

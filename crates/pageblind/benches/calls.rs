@@ -9,11 +9,12 @@ use common::{
     support::{Folder, Launch},
 };
 
-const CALLS: [(&str, &str); 4] = [
+const CALLS: [(&str, &str); 5] = [
     ("getppid", "direct"),
     ("read", "direct, 64 bytes"),
     ("write", "direct, 64 bytes"),
-    ("flock", "Highway"),
+    ("flock", "direct, with a look at each mapped file"),
+    ("fsync", "Highway"),
 ];
 
 fn main() {

@@ -69,6 +69,7 @@ impl<P: Platform> Sender<'_, P> {
             (S::open, _) if truncates(args[1]) => value,
             (S::openat, _) if truncates(args[2]) => value,
             (S::wait4, _) if value != 0 => return self.follow_all(),
+            (S::flock, _) if args[1] as u32 & LOCK_UN != 0 => return Ok(()),
             (S::waitid | S::flock | S::truncate, _) => return self.follow_all(),
             (S::fcntl, _) if matches!(args[1] as u32, F_SETLKW | F_OFD_SETLKW) => {
                 return self.follow_all();

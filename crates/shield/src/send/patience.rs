@@ -1,8 +1,8 @@
 //! Whether a forwarded call can be made directly, or could hold up something else.
 
-use abi::calls::{Blocks, Sysno};
+use abi::calls::{Blocks, Errno, Sysno};
 use linux_raw_sys::{
-    general::{AT_FDCWD, F_GETFL, O_NONBLOCK, POLLIN, POLLOUT},
+    general::{AT_FDCWD, F_GETFL, LOCK_NB, O_NONBLOCK, POLLIN, POLLOUT},
     net::MSG_DONTWAIT,
 };
 use platform::{Outcome, Platform};
@@ -49,6 +49,10 @@ impl<P: Platform> Sender<'_, P> {
             let outcome = match (self.free_until(), staged.call.blocks) {
                 (Some(FOR_EVER), _) => Some(self.space.platform.call(self.request, true)),
                 (until, Blocks::Millis(index)) => match self.wait_a_while(staged, index, until)? {
+                    None => self.without_worker(staged)?,
+                    made => made,
+                },
+                _ if staged.call.number == Sysno::flock => match self.try_lock(staged) {
                     None => self.without_worker(staged)?,
                     made => made,
                 },
@@ -139,6 +143,16 @@ impl<P: Platform> Sender<'_, P> {
         let rest = timeout.map_or(u64::MAX, |timeout| timeout - first);
         self.request.set(index, rest);
         Ok((outcome != Outcome::Replied(0) || rest == 0).then_some(outcome))
+    }
+
+    /// `None` if the lock must be waited for.
+    #[inline(never)]
+    fn try_lock(&mut self, staged: &Staged) -> Option<Outcome> {
+        let (asked, taken) = (staged.args[1], -i64::from(Errno::EAGAIN.into_raw()));
+        self.request.set(1, asked | u64::from(LOCK_NB));
+        let outcome = self.space.platform.call(self.request, true);
+        self.request.set(1, asked);
+        (outcome != Outcome::Replied(taken) || asked as u32 & LOCK_NB != 0).then_some(outcome)
     }
 
     fn may_wait(&mut self, staged: &Staged) -> Result<bool> {

@@ -42,6 +42,7 @@ pub fn sigaction<P: Platform>(
                 .list
                 .iter_mut()
                 .for_each(|thread| thread.pending.discard(signal));
+            s.masks_changed()?;
         }
     }
     s.space.put_unless_null(old, before)
@@ -67,7 +68,7 @@ pub fn sigprocmask<P: Platform>(
 }
 
 pub fn sigpending<P: Platform>(s: &mut Scheduler<P>, [address, size, ..]: [u64; 6]) -> Result<()> {
-    ensure(size == SET_SIZE, Errno::EINVAL)?;
+    ensure(size <= SET_SIZE, Errno::EINVAL)?;
     let mut on_linux = 0_u64;
     own::call(
         &mut s.space.platform,
@@ -77,8 +78,8 @@ pub fn sigpending<P: Platform>(s: &mut Scheduler<P>, [address, size, ..]: [u64; 
     )?;
     let shared = on_linux | s.threads.signals.pending.set();
     let thread = s.threads.current();
-    s.space
-        .put(address, (shared | thread.pending.set()) & thread.mask)
+    let pending = (shared | thread.pending.set()) & thread.mask;
+    s.space.write(address, &pending.as_bytes()[..size as usize])
 }
 
 pub fn sigsuspend<P: Platform>(s: &mut Scheduler<P>, [mask, size, ..]: [u64; 6]) -> Result<Step> {

@@ -10,7 +10,7 @@ use linux_raw_sys::general::{
 use platform::{Exit, Platform, SignalInfo, Trap};
 
 use super::{
-    Position, Scheduler, State, Wait,
+    Position, Scheduler, State, Threads, Wait,
     signal::{
         Action, Effect, UNBLOCKABLE, bit,
         frame::{self, Interrupted},
@@ -22,11 +22,19 @@ use crate::{
 };
 use zerocopy::IntoBytes;
 
+/// So many signals in a row may never end, and then no handler would run.
+const FLOOD: u32 = 16;
+
 impl<P: Platform> Scheduler<'_, P> {
     /// Takes what Linux has caught.
     #[inline(always)]
     pub fn receive_signals(&mut self) -> Result<()> {
+        let mut count = 0;
         while let Some(info) = self.space.platform.take_signal() {
+            count += 1;
+            if count > FLOOD {
+                self.threads.signals.flooding |= bit(info.signal as u8);
+            }
             self.receive(info)?;
             self.receive_caught()?;
             self.masks_changed()?;
@@ -73,11 +81,15 @@ impl<P: Platform> Scheduler<'_, P> {
                 self.signal_thread(index, info)?;
             }
         }
-        let mask = self
-            .threads
-            .list
+        let Threads { list, signals, .. } = self.threads;
+        if signals.flooding != 0 {
+            let waiting = list.iter().map(|thread| thread.pending.set());
+            signals.flooding &= waiting.fold(signals.pending.set(), |all, set| all | set);
+        }
+        let blocked = list
             .iter()
-            .fold(u64::MAX, |mask, thread| mask & thread.blocked());
+            .fold(u64::MAX, |all, thread| all & thread.blocked());
+        let mask = blocked | signals.flooding;
         if self.threads.signals.linux_mask != Some(mask) {
             // Linux signals the first core alone, which sees to it when it next comes.
             let is_first = self.threads.core == 0;

@@ -62,6 +62,8 @@ pub struct Signals {
     pub timer_threads: BTreeMap<u32, u32>,
     /// The signals that a `signalfd` was ever made for.
     pub read_from_files: u64,
+    /// Those that came faster than they were taken. Linux blocks them until none waits here.
+    pub flooding: u64,
 }
 
 impl Signals {
@@ -73,6 +75,7 @@ impl Signals {
             linux_mask: None,
             timer_threads: BTreeMap::new(),
             read_from_files: 0,
+            flooding: 0,
         };
         for signal in (1..=COUNT).filter(|&signal| bit(signal) & UNBLOCKABLE == 0) {
             let handler = if ignored & bit(signal) != 0 {
