@@ -125,7 +125,7 @@ The shield runs `seccomp` filters itself, on the program's calls and never on th
 - Filters do not see the calls that natively stay in the vDSO: `gettimeofday`, `time`, `getcpu`, and `clock_gettime`
   and `clock_getres` for its clocks.
 
-Landlock, namespaces and mounts are Linux's to enforce, and bind the runtime too: `execve` needs `/proc`, and a cache
+Landlock, namespaces and mounts are Linux's to enforce, and bind the runtime too: a cache
 that is out of reach is not used. Landlock's right to execute is checked only on Linux 6.14 and later. `kernel` has no
 PID namespaces. A [manifest](manifest.md#confinement) and private folders refuse most of these.
 
@@ -134,7 +134,8 @@ PID namespaces. A [manifest](manifest.md#confinement) and private folders refuse
 A test makes each forwarded call and command natively and shielded, on the same seeded arguments, good
 and bad. It compares the results and the 8 KiB around each buffer. Of times, ids and the like it compares
 only which words were written, and it ignores what a call leaves in a buffer at which it faults.
-It needs user namespaces. This runs it for an hour, under each defence and on both platforms:
+Another spoils the arguments of each call that is served inside, one at a time, and compares the errors.
+The first needs user namespaces. This runs it for an hour, under each defence and on both platforms:
 
     TABLE_SECONDS=3600 scripts/test --test run -- --ignored --nocapture agrees_with_linux_for_long
 

@@ -131,7 +131,43 @@ fn deeper_calls() -> Vec<Vec<u8>> {
         turn(Sysno::vmsplice, &[1, DATA.start, 1], [BUFFER, 8].as_bytes()),
         turn(Sysno::process_vm_readv, &copy, [BUFFER, 8].as_bytes()),
         turn(Sysno::shmat, &[1], &[]),
+        turn(Sysno::futex_waitv, &[DATA.start, 2], futexes.as_bytes()),
+        turn(
+            Sysno::clone3,
+            &[DATA.start, 88],
+            [0x1000, BUFFER].as_bytes(),
+        ),
+        [Sysno::mlock, Sysno::setuid, Sysno::munlock]
+            .map(|call| turn(call, &[BUFFER, 8], &[]))
+            .concat(),
+        turn(
+            Sysno::setsockopt,
+            &[1, 1, 26, DATA.start, 16],
+            [1, BUFFER].as_bytes(),
+        ),
+        transfer(),
     ]
+}
+
+/// A read by AIO, from its context to its event.
+fn transfer() -> Vec<u8> {
+    // A context's id is where a new page would go.
+    let page = turn(Sysno::mmap, &[0, 0x1000, 3, 0x22], &[]);
+    let id = converse(undefended(), None, &conversation(200, &page))[1] as u64;
+    let list = [DATA.start + 8, 0, 0, 1 << 32, BUFFER, 8, 0, 0, 0];
+    let turns = [
+        turn(Sysno::io_setup, &[1, DATA.start], &[0; 8]),
+        turn(Sysno::io_submit, &[id, 1, DATA.start], list.as_bytes()),
+        turn(Sysno::io_getevents, &[id, 1, 1, BUFFER], &[]),
+        turn(Sysno::io_destroy, &[id], &[]),
+    ];
+    let results = converse(undefended(), None, &conversation(200, &turns.concat()));
+    assert_eq!(
+        results[1..4],
+        [0, 1, 1],
+        "the seed no longer reaches an event"
+    );
+    turns.concat()
 }
 
 pub fn system_calls(input: &[u8]) -> bool {

@@ -44,6 +44,7 @@ mod more {
 
 const INT: Len = Fixed(4);
 const LOCK: Len = Fixed(32);
+const TERMIO: Len = Fixed(18);
 const TERMIOS: Len = Fixed(36);
 const TERMIOS2: Len = Fixed(44);
 const INTERFACE: Len = Fixed(40);
@@ -74,6 +75,13 @@ pub const CALLS: &[Call] = &[
     fcntl!(F_SETPIPE_SZ, [Int], Unsigned),
     fcntl!(F_GET_SEALS, [], Small),
     fcntl!(F_ADD_SEALS, [Int], Zero),
+    fcntl!(F_GET_RW_HINT, [Out(Fixed(8))], Zero),
+    fcntl!(F_SET_RW_HINT, [In(Fixed(8))], Zero),
+    ioctl!(TCGETA, [Out(TERMIO)]),
+    ioctl!(TCSETA, [In(TERMIO)]),
+    ioctl!(TCSETAW, [In(TERMIO)]).blocks(Maybe),
+    ioctl!(TCSETAF, [In(TERMIO)]).blocks(Maybe),
+    ioctl!(TIOCGLCKTRMIOS, [Out(TERMIOS)]),
     ioctl!(TCGETS, [Out(TERMIOS)]),
     ioctl!(TCSETS, [In(TERMIOS)]),
     ioctl!(TCSETSW, [In(TERMIOS)]).blocks(Maybe),
@@ -96,6 +104,9 @@ pub const CALLS: &[Call] = &[
     ioctl!(TIOCNXCL, []),
     ioctl!(TIOCGETD, [Out(INT)]),
     ioctl!(TIOCPKT, [In(INT)]),
+    ioctl!(TIOCGPKT, [Out(INT)]),
+    ioctl!(TIOCGPTLCK, [Out(INT)]),
+    ioctl!(TIOCGEXCL, [Out(INT)]),
     ioctl!(TIOCGPTN, [Out(INT)]),
     ioctl!(TIOCSPTLCK, [In(INT)]),
     ioctl!(TIOCGPTPEER, [Int], NewFd),
@@ -134,6 +145,9 @@ pub const CALLS: &[Call] = &[
     ioctl!(FS_IOC_FSGETXATTR, [Out(Fixed(28))]),
     ioctl!(FIGETBSZ, [Out(INT)]),
     ioctl!(NS_GET_NSTYPE, [], Small),
+    ioctl!(NS_GET_USERNS, [], NewFd),
+    ioctl!(NS_GET_PARENT, [], NewFd),
+    ioctl!(NS_GET_OWNER_UID, [Out(INT)]),
     prctl!(PR_SET_PDEATHSIG, [Int], Zero),
     prctl!(PR_GET_PDEATHSIG, [Out(INT)], Zero),
     prctl!(PR_SET_DUMPABLE, [Int], Zero),

@@ -97,6 +97,8 @@ pub enum Arg {
     Ethtool,
     /// A `sigevent`, which may point to a cookie.
     Notice,
+    /// A `sock_fprog`, which points to a socket's filter.
+    Filter,
     /// An `xattr_args`, which points to a value. Its size is next.
     SendAttribute,
     ReceiveAttribute,

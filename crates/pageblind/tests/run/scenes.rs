@@ -9,13 +9,16 @@ use std::{
     process::Command,
 };
 
-use crate::support::{Folder, Launch, PAGEBLIND, Running, forbid, group, is_thorough, platform};
+use crate::support::{
+    Folder, Launch, PAGEBLIND, Running, fixture_path, forbid, group, is_thorough, platform,
+};
 
 const NOBODY: u32 = 65534;
 /// Linux counts a proxy's CPU time and locked memory, not its enclave's. QEMU lets any base be written.
-/// There are no PID namespaces, and Linux does not see shared futexes.
+/// There are no PID namespaces, Linux does not see shared futexes, and a proxy cannot wait in `clone`.
 const NOT_ON_KERNEL: &[&str] = &[
     "a_base_must_be_an_address",
+    "a_parent_waits_for_a_child_with_its_own_memory",
     "a_child_is_the_first_of_its_namespace",
     "a_process_waits_for_two_shared_futexes",
     "timers_interrupt_pure_loops",
@@ -74,6 +77,20 @@ pub fn futexes_are_exact() {
 
 pub fn transfers_are_exact() {
     play("transfers", &[], |command| command);
+}
+
+pub fn bad_arguments_get_linuxs_errors() {
+    let source = fs::read_to_string(fixture_path("arguments.c")).unwrap();
+    for (call, _) in shield::SERVED {
+        let tries = [format!("TRY({call},"), format!("begin(\"{call}\")")];
+        assert!(tries.iter().any(|text| source.contains(text)), "{call}");
+    }
+    // It forks for each call, which is cheapest so. No error depends on the defence but memory's.
+    play("arguments", &["--defence", "none"], |command| command);
+    if !platform::is_kernel() {
+        let folder = Folder::new();
+        (folder.compile("arguments.c", &[])).compare(&[], &["./arguments", "mappings"]);
+    }
 }
 
 pub fn regions_are_exact() {

@@ -15,6 +15,7 @@ mod stage;
 use alloc::vec::Vec;
 
 use abi::calls::{Call, Content};
+pub use buffers::is_reachable;
 use headers::Header;
 pub use message::{CONTROL_LENGTH, MESSAGE_SIZE, descriptors};
 use sizes::Form;

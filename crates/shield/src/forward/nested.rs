@@ -13,6 +13,7 @@ use crate::error::{Result, recover};
 
 /// What `mq_notify` has Linux send back over a netlink socket.
 const COOKIE: usize = 32;
+const MOST_INSTRUCTIONS: u64 = 4096;
 const ATTRIBUTE_ARGUMENTS: u64 = 16;
 
 /// Of the answer to a question in `<linux/ethtool.h>`, if it has a fixed one.
@@ -60,6 +61,21 @@ impl<P: Platform> Stager<'_, P> {
             self.set_word(answer.cut(4), question);
             self.staged.outputs.push(Output::Whole(answer));
             self.request.point_within(at + 16, answer.at);
+        }
+        Ok(Some(at))
+    }
+
+    #[cold]
+    pub fn filter(&mut self, address: u64) -> Result<Option<usize>> {
+        let Ok([count, code]) = recover(self.space.get::<[u64; 2]>(address))? else {
+            return Ok(None);
+        };
+        let count = count & 0xffff;
+        let at = self.request.push([count, 0].as_bytes())?;
+        // Linux refuses a longer one unread.
+        if code != 0 && count <= MOST_INSTRUCTIONS {
+            let code = self.copy(code, 8 * count as usize)?;
+            self.request.point_within(at + 8, code.at);
         }
         Ok(Some(at))
     }

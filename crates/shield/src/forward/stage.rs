@@ -8,9 +8,7 @@ use linux_raw_sys::general::{
 use platform::{Access, Platform, Request};
 use zerocopy::IntoBytes;
 
-use super::{
-    Header, MOST_ITEM_BYTES, Output, Outputs, Place, Staged, UNREACHABLE, buffers::is_reachable,
-};
+use super::{Header, MOST_ITEM_BYTES, Output, Outputs, Place, Staged, UNREACHABLE, is_reachable};
 use crate::{
     descriptors::Descriptors,
     error::{Result, ensure, recover},
@@ -152,6 +150,7 @@ impl<P: Platform> Stager<'_, P> {
             Arg::Extents => return self.counted(address, &Header::EXTENTS),
             Arg::Interfaces => return self.interfaces(address),
             Arg::Ethtool => return self.ethtool(address),
+            Arg::Filter => return self.filter(address),
             Arg::Notice => return self.notice(address),
             Arg::SendAttribute | Arg::ReceiveAttribute => {
                 return self.attribute(address, arg == Arg::SendAttribute);

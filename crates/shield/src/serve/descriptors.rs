@@ -1,7 +1,7 @@
 //! Forwarded calls that need a hand: they could reach the platform's own descriptor, or hold
 //! more than the table can describe.
 
-use abi::calls::{Errno, Sysno};
+use abi::calls::{Arg, Blocks, Call, Errno, Reply, Sysno};
 use linux_raw_sys::net::{SO_ATTACH_FILTER, SO_ATTACH_REUSEPORT_CBPF, SO_ZEROCOPY, SOL_SOCKET};
 use platform::Platform;
 use rangemap::RangeSet;
@@ -21,6 +21,16 @@ const XDP_UMEM_REG: (u32, u32) = (283, 4);
 const IP: u32 = 0;
 const IPV6: u32 = 41;
 const RDS: u32 = 276;
+
+/// Linux refuses any other, and follows no pointer then.
+const FILTER_SIZE: u32 = 16;
+const ATTACH_FILTER: Call = Call {
+    number: Sysno::setsockopt,
+    command: None,
+    args: &[Arg::Fd, Arg::Int, Arg::Int, Arg::Filter, Arg::Int],
+    reply: Reply::Zero,
+    blocks: Blocks::Never,
+};
 
 pub fn duplicate<P: Platform>(s: &mut Sender<P>, number: Sysno, args: [u64; 6]) -> Result<Step> {
     if s.space.platform.own_descriptor() == Some(args[1] as i32) && args[0] as i32 != args[1] as i32
@@ -47,20 +57,19 @@ pub fn close_range<P: Platform>(s: &mut Sender<P>, files: &Files, args: [u64; 6]
 }
 
 pub fn setsockopt(args: [u64; 6]) -> Result<Step> {
-    // With these Linux would use memory that is not the request, or after the reply.
-    let reaches_out = matches!(
-        (args[1] as u32, args[2] as u32),
-        (
-                SOL_SOCKET,
-                SO_ATTACH_FILTER | SO_ATTACH_REUSEPORT_CBPF | SO_ZEROCOPY
-            ) | PACKET_FANOUT_DATA
-                | PACKET_TX_RING
-                | XDP_UMEM_REG
-                // Netfilter's tables and their counters, and regions for remote access.
-                | (IP, 64 | 96 | 128 | 129)
-                | (IPV6, 64)
-                | (RDS, 2 | 7)
-    );
-    ensure(!reaches_out, Errno::ENOPROTOOPT)?;
-    Ok(Step::Forward(Sysno::setsockopt, args))
+    match (args[1] as u32, args[2] as u32) {
+        (SOL_SOCKET, SO_ATTACH_FILTER | SO_ATTACH_REUSEPORT_CBPF) if args[4] as u32 == FILTER_SIZE => {
+            Ok(Step::ForwardAs(&ATTACH_FILTER, args))
+        }
+        // With these Linux would use memory that is not the request, or after the reply.
+        (SOL_SOCKET, SO_ZEROCOPY)
+        | PACKET_FANOUT_DATA
+        | PACKET_TX_RING
+        | XDP_UMEM_REG
+        // Netfilter's tables and their counters, and regions for remote access.
+        | (IP, 64 | 96 | 128 | 129)
+        | (IPV6, 64)
+        | (RDS, 2 | 7) => Err(Errno::ENOPROTOOPT.into()),
+        _ => Ok(Step::Forward(Sysno::setsockopt, args)),
+    }
 }

@@ -56,6 +56,7 @@ impl<P: Platform> Spawner<'_, P> {
             file::status(&mut self.space.platform, directory)?;
             path = format!("/proc/self/fd/{directory}").into();
         } else if directory != AT_FDCWD && !path.is_empty() && !path.starts_with(b"/") {
+            file::status(&mut self.space.platform, directory)?;
             path = [format!("/proc/self/fd/{directory}/").as_bytes(), &path].concat();
         }
         let (arguments, environment) = (self.strings(arguments)?, self.strings(environment)?);

@@ -3,10 +3,12 @@
 use abi::calls::{Arg, Blocks, Call, Errno, Len, Reply, Sysno};
 use linux_raw_sys::general::*;
 use platform::Platform;
+use space::{Area, Placement};
 
 use super::locks;
 use crate::{
     error::{Result, ensure},
+    forward::is_reachable,
     step::Step,
     threads::{Scheduler, State, Wait},
 };
@@ -37,7 +39,18 @@ pub fn futex<P: Platform>(s: &mut Scheduler<P>, args: [u64; 6]) -> Result<Step> 
     let [address, operation, value, timeout, other, last] = args;
     let (operation, value, last) = (operation as u32, value as u32, last as u32);
     let command = operation & !(FUTEX_PRIVATE_FLAG | FUTEX_CLOCK_REALTIME);
-    ensure(address % 4 == 0, Errno::EINVAL)?;
+    let has_clocks = matches!(
+        command,
+        FUTEX_WAIT_BITSET | FUTEX_WAIT_REQUEUE_PI | FUTEX_LOCK_PI2
+    );
+    ensure(
+        has_clocks || operation & FUTEX_CLOCK_REALTIME == 0,
+        Errno::ENOSYS,
+    )?;
+    if command == FUTEX_UNLOCK_PI {
+        s.space.get::<u32>(address)?;
+    }
+    check_place(s, address, operation)?;
     let is_shared = operation & FUTEX_PRIVATE_FLAG == 0 && s.is_shared(address);
     if matches!(command, FUTEX_LOCK_PI..=FUTEX_TRYLOCK_PI | FUTEX_WAIT_REQUEUE_PI..=FUTEX_LOCK_PI2)
     {
@@ -87,10 +100,8 @@ pub fn futex<P: Platform>(s: &mut Scheduler<P>, args: [u64; 6]) -> Result<Step> 
         }
         FUTEX_WAKE | FUTEX_WAKE_BITSET => s.wake(address, bits, most),
         FUTEX_REQUEUE | FUTEX_CMP_REQUEUE => {
-            ensure(
-                value as i32 >= 0 && timeout as i32 >= 0 && other % 4 == 0,
-                Errno::EINVAL,
-            )?;
+            ensure(value as i32 >= 0 && timeout as i32 >= 0, Errno::EINVAL)?;
+            check_place(s, other, operation)?;
             ensure(
                 command == FUTEX_REQUEUE || s.space.get::<u32>(address)? == last,
                 Errno::EAGAIN,
@@ -99,6 +110,7 @@ pub fn futex<P: Platform>(s: &mut Scheduler<P>, args: [u64; 6]) -> Result<Step> 
                 + s.requeue(address, other, timeout as u32 as usize)
         }
         FUTEX_WAKE_OP => {
+            check_place(s, other, operation)?;
             s.space.platform.halt_others();
             let old = s.space.get(other)?;
             let (new, wakes_other) = wake_operation(last, old).ok_or(Errno::ENOSYS)?;
@@ -113,6 +125,18 @@ pub fn futex<P: Platform>(s: &mut Scheduler<P>, args: [u64; 6]) -> Result<Step> 
         _ => return Err(Errno::ENOSYS.into()),
     };
     Ok(Step::Return(woken as u64))
+}
+
+/// A futex that is not private must be in memory that somebody could change.
+fn check_place<P: Platform>(s: &Scheduler<P>, address: u64, operation: u32) -> Result<()> {
+    ensure(address.is_multiple_of(4), Errno::EINVAL)?;
+    let may_change = |area: &Area| {
+        let is_others = area.file.is_some() || area.placement == Placement::Shared;
+        area.access.write || area.access.read && is_others
+    };
+    let is_private = operation & FUTEX_PRIVATE_FLAG != 0;
+    let exists = is_private || s.space.area(address).is_some_and(may_change);
+    ensure(is_reachable(address, 4) && exists, Errno::EFAULT)
 }
 
 /// The word's new value under `FUTEX_WAKE_OP`, and whether its waiters wake.

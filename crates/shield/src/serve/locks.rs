@@ -27,8 +27,6 @@ pub fn futex<P: Platform>(
     [address, operation, value, timeout, other, last]: [u64; 6],
 ) -> Result<Step> {
     let asks_real_time = operation as u32 & FUTEX_CLOCK_REALTIME != 0;
-    let has_clocks = matches!(command, FUTEX_LOCK_PI2 | FUTEX_WAIT_REQUEUE_PI);
-    ensure(has_clocks || !asks_real_time, Errno::ENOSYS)?;
     let clock = match asks_real_time || command == FUTEX_LOCK_PI {
         true => CLOCK_REALTIME,
         false => CLOCK_MONOTONIC,

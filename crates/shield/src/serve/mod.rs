@@ -85,12 +85,12 @@ served! { |number, a|
         msync => s.change(number, a, Mapper::msync), "";
         mincore => s.mincore(a), "A first touch may bring in a whole chunk. A file's page counts once the program has read it in.";
         mseal => s.mseal(a), "";
-        shmat => s.shmat(a), "As a shared mapping of a file: not hidden. No `SHM_REMAP` or `SHM_EXEC` under a manifest or with private folders.";
+        shmat => s.shmat(a), "As a shared mapping: not hidden from the host. On `kernel`, [only among enclaves](kernel.md#what-differs-from-linux). No `SHM_REMAP` or `SHM_EXEC` under a manifest or with private folders.";
         shmget => memory::shmget(a), "No huge pages.";
         shmdt => s.shmdt(a[0]), "";
         io_setup => aio::setup(s, a), "The id points to no ring.";
         io_destroy => aio::destroy(s, a[0]), "";
-        mlock => s.mlock(a[0], a[1], 0), "A hidden page may move to any frame, so it locks all memory. Where the limit forbids that, it works only on a machine without swap.";
+        mlock => s.mlock(a[0], a[1], 0), "A hidden page may move to any frame, so it locks all memory, which takes `CAP_IPC_LOCK` or no limit. Without those it fails for hidden pages if the machine has swap then, and else only counts them. A program that gives the right up on a machine with swap ends with 125.";
         mlock2 => s.mlock(a[0], a[1], a[2] as u32), "As `mlock`.";
         munlock => s.munlock(a), "Hidden memory is unlocked when the last lock goes.";
         mlockall => s.mlockall(a), "Later mappings are locked too, as they are first touched.";
@@ -134,10 +134,10 @@ served! { |number, a|
         arch_prctl => threads::arch_prctl(s, a), "The bases of `%fs` and `%gs`.";
         prctl => threads::prctl(s, a), "Thread names and `seccomp` filters are kept inside.";
         sendmmsg => messages::first(s, Sysno::sendmsg, a), "It waits for the first message only.";
-        recvmmsg => messages::first(s, Sysno::recvmsg, a), "It waits for the first message only, as with `MSG_WAITFORONE`.";
+        recvmmsg => messages::first(s, Sysno::recvmsg, a), "It waits for the first message only, as with `MSG_WAITFORONE`, and leaves the timeout as it was.";
     }
     Processes, processes(s: &mut Spawner<P>) {
-        clone => s.clone_plain(a), "Only a thread shares descriptors or handlers, and only a thread or a `vfork` child shares memory. `CLONE_VFORK` needs `CLONE_VM`.";
+        clone => s.clone_plain(a), "Only a thread shares descriptors or handlers, and only a thread or a `vfork` child shares memory. On `kernel`, `CLONE_VFORK` needs `CLONE_VM`.";
         clone3 => s.clone3(a), "As `clone`. No chosen ids, control group or time namespace.";
         execve => s.execve(a), "Set-user-ID bits and file capabilities have no effect.";
         execveat => s.execveat(a), "As `execve`.";
@@ -153,7 +153,7 @@ served! { |number, a|
         dup2 => descriptors::duplicate(s, number, a), "";
         dup3 => descriptors::duplicate(s, number, a), "";
         close_range => descriptors::close_range(s, files, a), "";
-        setsockopt => descriptors::setsockopt(a), "No socket filters, netfilter tables, `SO_ZEROCOPY` or `PACKET_TX_RING`, and no memory for XDP or RDS.";
+        setsockopt => descriptors::setsockopt(a), "No netfilter tables, `PACKET_FANOUT_DATA`, `SO_ZEROCOPY` or `PACKET_TX_RING`, and no memory for XDP or RDS.";
         getdents64 => proc::getdents64(s, files, a), "`/proc/self/fd` leaves out pageblind's own descriptor, and `task` lists the program's threads.";
         open => proc::open(s, layout, cores, number, 0, a), "`/proc/self/{exe,maps,auxv,mem,task}` describe the program. `mem` takes no `iovec`.";
         openat => proc::open(s, layout, cores, number, 1, a), "As `open`.";

@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 use abi::{
     calls::{Errno, Sysno},
     launch::Launch,
-    layout::PROGRAM,
+    layout::{PAGE_SIZE, PROGRAM},
 };
 use linux_raw_sys::general::*;
 use platform::Request;
@@ -113,15 +113,11 @@ impl<P: Platform> Spawner<'_, P> {
     }
 
     pub fn clone3(&mut self, [address, size, ..]: [u64; 6]) -> Result<Step> {
-        let mut fields = [0_u64; 11];
+        ensure(size <= PAGE_SIZE, Errno::E2BIG)?;
         ensure(size >= CLONE_ARGS_SIZE_VER0.into(), Errno::EINVAL)?;
-        self.space.read(
-            address,
-            fields
-                .as_mut_bytes()
-                .get_mut(..size as usize)
-                .ok_or(Errno::E2BIG)?,
-        )?;
+        let mut given = [0_u64; PAGE_SIZE as usize / 8];
+        (self.space).read(address, &mut given.as_mut_bytes()[..size as usize])?;
+        ensure(given[11..].iter().all(|&word| word == 0), Errno::E2BIG)?;
         let [
             flags,
             pidfd,
@@ -133,8 +129,8 @@ impl<P: Platform> Spawner<'_, P> {
             tls,
             _,
             chosen_ids,
-            _,
-        ] = fields;
+            ..,
+        ] = given;
         let clears_handlers = flags & CLONE_CLEAR_SIGHAND != 0;
         let is_sibling = flags as u32 & (CLONE_THREAD | CLONE_PARENT) != 0;
         ensure(
@@ -142,6 +138,12 @@ impl<P: Platform> Spawner<'_, P> {
             Errno::EINVAL,
         )?;
         ensure(!is_sibling || exit_signal == 0, Errno::EINVAL)?;
+        let known = u64::from(!(CLONE_DETACHED | CSIGNAL) | CLONE_NEWTIME);
+        ensure(
+            flags & !(known | CLONE_CLEAR_SIGHAND | CLONE_INTO_CGROUP) == 0
+                && (stack == 0) == (stack_size == 0),
+            Errno::EINVAL,
+        )?;
         // Callers take ENOSYS as the sign to fall back on plain `clone`.
         let flags = u32::try_from(flags & !CLONE_CLEAR_SIGHAND)
             .ok()
@@ -198,7 +200,7 @@ impl<P: Platform> Spawner<'_, P> {
         let id = match child.flags & !EXTRAS {
             THREAD => self.spawn_thread(child)?,
             own if own & !Child::FOR_LINUX == VFORK => return Ok(Step::Lend(child.into())),
-            own if own & !Child::FOR_LINUX == 0 => self.fork(child)?,
+            own if own & !(Child::FOR_LINUX | CLONE_VFORK) == 0 => self.fork(child)?,
             _ => return Err(Errno::EINVAL.into()),
         };
         self.announce(&child, id).map(Step::Return)
@@ -280,7 +282,7 @@ impl<P: Platform> Spawner<'_, P> {
         let insecure_seed = self.random.next_insecure_seed();
         let forked = match child.enclave {
             Some(token) => self.space.platform.fork_enclave(token),
-            None => self.space.platform.fork(child.linux_flags()),
+            None => (self.space.platform).fork(child.linux_flags() | child.flags & CLONE_VFORK),
         };
         if forked == Ok(0) {
             *self.random = Random::new(insecure_seed);

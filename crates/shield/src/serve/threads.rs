@@ -2,7 +2,7 @@
 
 use abi::calls::{Errno, Sysno};
 use linux_raw_sys::{general::*, prctl};
-use platform::{Exit, Platform};
+use platform::{Access, Exit, Platform};
 use rand_core::Rng;
 
 use super::seccomp;
@@ -86,13 +86,11 @@ pub fn clock_nanosleep<P: Platform>(
     [clock, flags, time, left, ..]: [u64; 6],
 ) -> Result<Step> {
     let clock = clock as u32;
-    ensure(
-        matches!(
-            clock,
-            CLOCK_REALTIME | CLOCK_MONOTONIC | CLOCK_BOOTTIME | CLOCK_TAI
-        ),
-        Errno::EINVAL,
-    )?;
+    match clock {
+        CLOCK_REALTIME | CLOCK_MONOTONIC | CLOCK_BOOTTIME | CLOCK_TAI => {}
+        CLOCK_THREAD_CPUTIME_ID..=CLOCK_MONOTONIC_COARSE => return Err(Errno::EOPNOTSUPP.into()),
+        _ => return Err(Errno::EINVAL.into()),
+    }
     let absolute = flags as u32 & TIMER_ABSTIME != 0;
     let deadline = s
         .deadline(time, absolute.then_some(clock))?
@@ -164,10 +162,15 @@ pub fn getrandom<P: Platform>(
     [address, length, flags, ..]: [u64; 6],
 ) -> Result<u64> {
     ensure(
-        flags as u32 & !(GRND_NONBLOCK | GRND_RANDOM | GRND_INSECURE) == 0,
+        matches!(
+            flags as u32 & !GRND_NONBLOCK,
+            0 | GRND_RANDOM | GRND_INSECURE
+        ),
         Errno::EINVAL,
     )?;
-    let length = length.min(MOST_RANDOM_BYTES);
+    let wanted = length.min(MOST_RANDOM_BYTES);
+    let length = s.space.extent(address, wanted, Access::WRITE);
+    ensure(length > 0 || wanted == 0, Errno::EFAULT)?;
     let mut stream = s.random.stream(&mut s.space.platform);
     let mut buffer = [0; 1024];
     for done in (0..length).step_by(buffer.len()) {

@@ -51,7 +51,7 @@ pub fn vmsplice<P: Platform>(
         Ok(moved) if made != S::fcntl => return Ok(Step::Return(moved)),
         reply => reply?,
     };
-    let Some([first, length]) = parts(s.space, list, count)?.pop() else {
+    let Some([first, length]) = parts(s.space, list, count & 0xffff_ffff)?.pop() else {
         return Ok(Step::Return(0));
     };
     if made == S::fcntl {
@@ -82,7 +82,7 @@ pub fn vmsplice<P: Platform>(
 pub fn between<P: Platform>(s: &mut Scheduler<P>, number: S, args: [u64; 6]) -> Result<u64> {
     let [task, local, local_count, remote, remote_count, flags] = args;
     ensure(flags == 0, Errno::EINVAL)?;
-    let local = parts(s.space, local, local_count)?;
+    let local = parts(s.space, local, local_count & 0xffff_ffff)?;
     let remote = parts(
         s.space,
         remote,

@@ -18,6 +18,8 @@ pub const SECRET: u8 = 0x5e;
 const ROOM: u64 = 0x1000;
 pub const CONTROL_SIZE: u64 = 32;
 const LINK_QUESTION: u32 = 0xa;
+const LOCK_NB: u64 = 4;
+const EAGAIN: i64 = 11;
 const SIGEV_THREAD: u64 = 2;
 const CAPABILITY_VERSION: u32 = 0x2008_0522;
 
@@ -109,6 +111,10 @@ impl Case {
                 self.input(at, [1, 0, buffer].as_bytes());
                 self.input(buffer, LINK_QUESTION.as_bytes());
                 self.output(buffer, 8);
+            }
+            Arg::Filter => {
+                self.input(at, [N, buffer].as_bytes());
+                self.input(buffer, &[1; 8 * N as usize]);
             }
             Arg::Notice => {
                 self.input(at, [buffer, SIGEV_THREAD << 32 | FD].as_bytes());
@@ -213,10 +219,16 @@ impl Case {
             lie(&mut answer);
             // With threads the shield first asks without waiting. The lie is for the Highway.
             let asks_first = matches!(call.blocks, abi::calls::Blocks::Millis(at) if args[at] == 0);
-            if asks_first { 0 } else { answer.reply }
+            let tries_first = call.number == Sysno::flock && args[1] & LOCK_NB != 0;
+            match (asks_first, tries_first) {
+                (true, _) => 0,
+                (_, true) => -EAGAIN,
+                _ => answer.reply,
+            }
         };
         let (exit, data, seen) = play(Script {
             call: call.number,
+            asked: call.number,
             args: self.args,
             times,
             threaded: self.threaded,

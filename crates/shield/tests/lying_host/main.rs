@@ -2,6 +2,7 @@
 
 mod case;
 mod mock;
+mod served;
 
 use abi::{
     calls::{self, Arg, Blocks, Content, Reply, Sysno},
@@ -244,6 +245,7 @@ fn only_a_call_that_can_wait_fails_by_a_signal() {
     ] {
         let (.., seen) = mock::play(mock::Script {
             call,
+            asked: call,
             args: [5, 1, 0, 0, 0, 0],
             times: 1,
             threaded: false,

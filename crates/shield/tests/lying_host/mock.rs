@@ -33,6 +33,8 @@ pub type Host = Box<dyn FnMut([u64; 6], &mut [u8]) -> i64>;
 
 pub struct Script {
     pub call: Sysno,
+    /// What the host answers for it: itself, or a call that the shield serves it with.
+    pub asked: Sysno,
     pub args: [u64; 6],
     pub times: usize,
     /// With a second thread, a call that may wait goes over the Highway.
@@ -125,7 +127,7 @@ impl Mock {
         let (number, args) = (Sysno::from(request.number()), request.place(SHARED));
         let (data, mut script) = (request.data_mut(), self.script.borrow_mut());
         let at = |index: usize| (args[index] - SHARED) as usize;
-        if self.in_call && number == script.call && !is_console(number, args) {
+        if self.in_call && number == script.asked && !is_console(number, args) {
             return (script.host)(args, data);
         }
         // What the shield asks for itself.
@@ -192,7 +194,13 @@ impl Processor for Mock {
         } else if script.call == Sysno::semctl && !self.is_prepared {
             self.is_prepared = true;
             (Sysno::semget, [0, script.args[1], 0, 0, 0, 0])
+        } else if script.call == Sysno::io_submit && !self.is_prepared {
+            self.is_prepared = true;
+            (Sysno::io_setup, [1, DATA.start, 0, 0, 0, 0])
         } else if script.seen.results.len() < script.times {
+            if script.call == Sysno::io_submit {
+                script.args[0] = u64::from_le_bytes(*script.data.first_chunk().unwrap());
+            }
             self.in_call = true;
             cpu.gpr[RCX] = ENTRY + 2;
             (script.call, script.args)

@@ -45,8 +45,12 @@ impl<P: Platform> Mapper<'_, P> {
         let is_fixed = area.is_sealed && !area.access.write && !shared && area.file.is_none();
         ensure(!is_fixed || !DISCARDS.contains(&advice), Errno::EPERM)?;
         match (advice, area.on_fork) {
+            (MADV_GUARD_INSTALL | MADV_DONTNEED | MADV_FREE | MADV_REMOVE, _)
+                if self.locked.ranges.overlaps(&range) =>
+            {
+                Err(Errno::EINVAL.into())
+            }
             (MADV_GUARD_INSTALL, _) => {
-                ensure(!self.locked.ranges.overlaps(&range), Errno::EINVAL)?;
                 self.scheduler().forget_code(&range)?;
                 self.space.reset(&range)?;
                 self.space.set_guard(&range, true)
@@ -91,8 +95,12 @@ impl<P: Platform> Mapper<'_, P> {
                 && flags & (MS_ASYNC | MS_SYNC) != MS_ASYNC | MS_SYNC,
             Errno::EINVAL,
         )?;
-        let range = Self::range(address, length)?;
+        ensure(address.is_multiple_of(PAGE_SIZE), Errno::EINVAL)?;
+        let length = super::wrapping_ceil(length);
+        let range = Self::range(address, length).map_err(|_| Errno::ENOMEM)?;
         if !range.is_empty() {
+            let is_locked = self.locked.ranges.overlaps(&range);
+            ensure(flags & MS_INVALIDATE == 0 || !is_locked, Errno::EBUSY)?;
             self.space.advise_shared(&range, Advice::Sync(flags))?;
         }
         self.mapped_range(address, length).map(drop)

@@ -134,10 +134,9 @@ impl<P: Platform> Mapper<'_, P> {
         mapped: Mapped,
     ) -> Result<u64> {
         let (all_flags, flags, access) = (flags, flags as u32, access(protection));
-        ensure(
-            length > 0 && offset.is_multiple_of(PAGE_SIZE),
-            Errno::EINVAL,
-        )?;
+        ensure(offset.is_multiple_of(PAGE_SIZE), Errno::EINVAL)?;
+        ensure(flags & MAP_ANONYMOUS != 0 || fd as i32 >= 0, Errno::EBADF)?;
+        ensure(length > 0, Errno::EINVAL)?;
         ensure(
             matches!(
                 flags & MAP_TYPE,
@@ -207,6 +206,7 @@ impl<P: Platform> Mapper<'_, P> {
             Mapped::Part(copy) => space.map_copy(all, access, copy, 0)?,
             Mapped::Zeros => space.map(all, private)?,
         }
+        self.forget_lock(range.clone())?;
         if let Some(file) = file.filter(|_| access.execute && !access.write && !shared) {
             let pinned = match mapped {
                 Mapped::Pinned(pinned) => Some(pinned),
@@ -230,6 +230,11 @@ impl<P: Platform> Mapper<'_, P> {
 
     pub fn munmap(&mut self, [address, length, ..]: [u64; 6]) -> Result<()> {
         let range = Self::range(address, length)?;
+        // Nothing is ever mapped at the lowest addresses.
+        let range = range.start.max(PROGRAM.start)..range.end;
+        if length > 0 && range.is_empty() {
+            return Ok(());
+        }
         ensure(length > 0 && Space::<P>::is_programs(&range), Errno::EINVAL)?;
         self.unmap(range)
     }
@@ -275,19 +280,25 @@ impl<P: Platform> Mapper<'_, P> {
             flags as u32 & MREMAP_FIXED != 0,
         );
         let known = flags & !u64::from(MREMAP_MAYMOVE | MREMAP_FIXED) == 0;
+        let fits = |length| (1..1 << 47).contains(&length);
         ensure(
-            known && (may_move || !fixed) && old_length > 0 && new_length > 0,
+            known && (may_move || !fixed) && fits(old_length) && fits(new_length),
             Errno::EINVAL,
         )?;
-        let old = Self::range(address, old_length)?;
+        ensure(address.is_multiple_of(PAGE_SIZE), Errno::EINVAL)?;
+        ensure(address < PROGRAM.end, Errno::EFAULT)?;
+        let (old, in_place) = (
+            Self::range(address, old_length)?,
+            Self::range(address, new_length)?,
+        );
+        // What is cut off may have holes.
+        let kept = address..old.end.min(in_place.end);
         ensure(
-            Space::<P>::is_programs(&old) && self.space.is_mapped(&old),
+            Space::<P>::is_programs(&old) && self.space.is_mapped(&kept),
             Errno::EFAULT,
         )?;
         ensure(!self.space.is_sealed(&old), Errno::EPERM)?;
-        let in_place = Self::range(address, new_length)?;
         let length = in_place.end - address;
-        let kept = address..old.end.min(in_place.end);
         if length > old_length {
             self.ensure_could_fit(length - old_length)?;
         }
@@ -391,6 +402,11 @@ impl<P: Platform> Mapper<'_, P> {
                 .filter(|_| address.is_multiple_of(PAGE_SIZE))
                 .ok_or(Errno::EINVAL)?)
     }
+}
+
+/// Where Linux does not check, the longest lengths come to none.
+fn wrapping_ceil(length: u64) -> u64 {
+    page_ceil(length).unwrap_or(0)
 }
 
 /// On x86-64, whatever can be written or executed can be read.
