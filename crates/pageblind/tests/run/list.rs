@@ -2,7 +2,7 @@
 //!
 //! Tests start in the order of their names, so `process` has filled the cache for `kernel`.
 
-/// `except` gives the cause for which a test cannot run on `kernel`.
+/// `except` gives the cause for which a test cannot run on `kernel`. `slow` is slow only there.
 macro_rules! list {
     ($($file:ident { $($(#[$need:meta])? $name:ident $($mark:ident $($cause:literal)?)?,)* })*) => {
         mod in_process {$(
@@ -24,6 +24,9 @@ macro_rules! list {
 
 macro_rules! on_kernel {
     ($(#[$need:meta])? $file:ident $name:ident except $cause:literal) => {};
+    ($file:ident $name:ident slow) => {
+        on_kernel!(#[ignore = "slow"] $file $name);
+    };
     ($(#[$need:meta])? $file:ident $name:ident) => {
         #[test]
         $(#[$need])?
@@ -76,6 +79,8 @@ list! {
         futexes_are_exact,
         transfers_are_exact,
         #[cfg_attr(not(linux_6_15), ignore = "needs Linux 6.15, to compare with")]
+        bad_arguments_get_linuxs_errors,
+        #[cfg_attr(not(linux_6_15), ignore = "needs Linux 6.15, to compare with")]
         regions_are_exact,
         #[cfg_attr(not(linux_6_15), ignore = "needs Linux 6.15, to compare with")]
         plain_regions_are_exact,
@@ -102,6 +107,13 @@ list! {
         memcached_serves_from_four_threads,
         an_idle_server_uses_no_cpu
             except "proxies wake once a second; `vm::an_idle_vm_sleeps` stands in",
+    }
+    services {
+        postgres_keeps_its_books_under_pgbench slow,
+        mariadb_writes_and_reads_with_aio slow,
+        php_workers_share_what_their_jit_makes slow,
+        sshd_takes_a_login_in_its_sandbox slow,
+        java_lists_its_network_interfaces slow,
     }
     cores {
         no_write_or_wake_up_is_lost_while_pages_move,

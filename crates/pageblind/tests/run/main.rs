@@ -26,6 +26,7 @@ mod runtimes;
 mod scenes;
 mod sensor;
 mod servers;
+mod services;
 mod serving;
 mod starting;
 mod stats;
