@@ -114,11 +114,17 @@ pub fn set_attributes<P: Platform>(s: &mut Sender<P>, args: [u64; 6]) -> Result<
     let is_sound =
         |[size, ..]: &[u32; 12]| matches!(*size, 0 | FIRST_SIZE..=4096) && flags as u32 == 0;
     let given = given.filter(|given| has_own && is_sound(given));
-    let Some([_, policy, low, high, nice, ..]) =
+    let Some([size, policy, low, high, nice, ..]) =
         given.filter(|_| subject(s, S::sched_setattr, args).is_some())
     else {
         return Ok(Step::Forward(S::sched_setattr, args));
     };
+    let mut rest = vec![0; size.saturating_sub(FIRST_SIZE) as usize];
+    let read = recover(s.space.read(address + u64::from(FIRST_SIZE), &mut rest))?;
+    // Linux knows two more fields, and refuses the call if it cannot ignore what follows.
+    if read.is_err() || rest.iter().skip(8).any(|&byte| byte != 0) {
+        return Ok(Step::Forward(S::sched_setattr, args));
+    }
     let is_known = low & !SCHED_FLAG_RESET_ON_FORK == 0 && high == 0;
     ensure(is_known && policy < SCHED_RESET_ON_FORK, Errno::EINVAL)?;
     let marked = policy | (low * SCHED_RESET_ON_FORK);
