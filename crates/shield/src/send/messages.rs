@@ -79,7 +79,7 @@ impl Batch {
         length: u64,
     ) -> Result<Option<Staged>> {
         let mut args = moved.args;
-        space.put(args[1] + MESSAGE_SIZE as u64, length as u32)?;
+        space.put(args[1].saturating_add(MESSAGE_SIZE as u64), length as u32)?;
         self.count += 1;
         args[1] += ITEM_SIZE;
         if self.count < self.most {
