@@ -1,5 +1,7 @@
 fn main() {
-    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../linux/src/image/layout.ld");
+    // Asked at each run, since a target folder may be copied to another tree.
+    let own = std::env::var("CARGO_MANIFEST_DIR").expect("cargo sets it");
+    let script = &format!("{own}/../linux/src/image/layout.ld");
     for argument in [
         "-nostartfiles",
         "-nostdlib",

@@ -4,25 +4,38 @@ use core::ops::Range;
 
 pub const PAGE_SIZE: u64 = 4096;
 
-/// Every address that a program can map.
-pub const PROGRAM: Range<u64> = 0x1_0000..0x7000_0000_0000;
+/// Every address that a program can map, with [`CODE`] and [`TABLE`] in between. It takes in the
+/// heap of ThreadSanitizer, whose place is fixed.
+pub const PROGRAM: Range<u64> = 0x1_0000..0x7c10_0000_0000;
 
-/// Where programs and libraries load, so that rewritten code names them with 32 bits.
-pub const NEAR: Range<u64> = PROGRAM.start..CODE.start;
+/// The same without those two.
+pub const PROGRAM_PARTS: [Range<u64>; 3] = [
+    PROGRAM.start..CODE.start,
+    CODE.end..TABLE.start,
+    TABLE.end..PROGRAM.end,
+];
 
-/// All rewritten code.
-pub const CODE: Range<u64> = 0x5000_0000..TABLE.start;
+/// The end of the addresses that Linux lets a process have.
+pub const USER_END: u64 = (1 << 47) - PAGE_SIZE;
+
+/// Where programs and libraries load, so that rewritten code names them with 32 bits, and no two
+/// of them share an entry of the table.
+pub const NEAR: Range<u64> = PROGRAM.start..TABLE.end - TABLE.start;
+
+/// All rewritten code. It ends below AddressSanitizer's shadow.
+pub const CODE: Range<u64> = 0x5000_0000..0x7ff0_0000;
 
 /// The end of that room holds no code. It is memory that a process shares with its forks.
 pub const FAMILY: Range<u64> = CODE.end - (1 << 20)..CODE.end;
 
 /// The lookup table: for each four bytes of original code, the 32-bit address of the first
-/// landing pad to try, or zero. Addresses 4 GiB apart share an entry.
-pub const TABLE: Range<u64> = 0x7fff_f000..0x1_7fff_f000;
+/// landing pad to try, or zero. Addresses 1 GiB apart share an entry. It lies in a gap that
+/// AddressSanitizer leaves unused.
+pub const TABLE: Range<u64> = 0xbfff_f000..0xffff_f000;
 
 /// The address of the lookup table's entry for an original address.
 pub const fn table_entry(original: u64) -> u64 {
-    TABLE.start + (original & 0xffff_fffc)
+    TABLE.start + (original & 0x3fff_fffc)
 }
 
 /// Every page of rewritten code holds a `ret` here, so that a refill can execute the page.

@@ -2,6 +2,7 @@
 
 use core::{
     fmt::{self, Write},
+    num::NonZero,
     ops::Range,
     sync::atomic::{AtomicU64, Ordering::Relaxed},
 };
@@ -12,14 +13,15 @@ use abi::{
     status,
 };
 use linux_raw_sys::general::{
-    MADV_NOHUGEPAGE, MAP_ANONYMOUS, MAP_FIXED_NOREPLACE, MAP_NORESERVE, MAP_PRIVATE, PROT_READ,
-    PROT_WRITE,
+    MADV_NOHUGEPAGE, MAP_ANONYMOUS, MAP_FIXED_NOREPLACE, MAP_NORESERVE, MAP_PRIVATE, O_CLOEXEC,
+    PROT_READ, PROT_WRITE, RLIMIT_AS,
 };
+use platform::Shortage;
 
 /// The pager's frames.
-pub const FRAMES: Range<u64> = 0x7200_0000_0000..0x7300_0000_0000;
+pub const FRAMES: Range<u64> = 0x7c30_0000_0000..0x7d30_0000_0000;
 /// The runtime's heap, stacks and views of files.
-const OWN: Range<u64> = 0x7300_0000_0000..0x7800_0000_0000;
+const OWN: Range<u64> = 0x7d30_0000_0000..0x7ff0_0000_0000;
 
 pub const HUGE_PAGE: u64 = 2 << 20;
 
@@ -27,6 +29,8 @@ pub const READ_WRITE: u32 = PROT_READ | PROT_WRITE;
 pub const PRIVATE_ZEROS: u32 = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
 
 static NEXT_OWN: AtomicU64 = AtomicU64::new(OWN.start);
+/// The length of the last mapping for which Linux had no room, or zero.
+static REFUSED: AtomicU64 = AtomicU64::new(0);
 
 /// # Safety
 /// Pointers among the arguments must suit the call, and it must not change memory that Rust uses.
@@ -34,7 +38,36 @@ pub unsafe fn raw<const N: usize>(number: Sysno, arguments: [u64; N]) -> Result<
     let [a, b, c, d, e, f] =
         core::array::from_fn(|index| arguments.get(index).map_or(0, |&value| value as usize));
     // SAFETY: the caller's promise.
-    unsafe { syscalls::syscall6(number, a, b, c, d, e, f) }.map(|value| value as u64)
+    let reply = unsafe { syscalls::syscall6(number, a, b, c, d, e, f) };
+    if number == Sysno::mmap && reply == Err(Errno::ENOMEM) {
+        REFUSED.store(b as u64, Relaxed);
+    }
+    reply.map(|value| value as u64)
+}
+
+/// Whether the limit on address space is why Linux last refused a mapping. It tells once.
+pub fn take_shortage() -> Option<Shortage> {
+    let refused = NonZero::new(REFUSED.swap(0, Relaxed))?.get();
+    let (mut limits, mut text) = ([0_u64; 2], [0; 24]);
+    // SAFETY: they write the two limits, read the name, and write at most `text`.
+    unsafe {
+        raw(
+            Sysno::getrlimit,
+            [RLIMIT_AS.into(), address_mut(&mut limits)],
+        )
+        .ok()?;
+        let fd = raw(
+            Sysno::open,
+            [address(c"/proc/self/statm"), O_CLOEXEC.into()],
+        )
+        .ok()?;
+        _ = raw(Sysno::read, [fd, address_mut(&mut text), text.len() as u64]);
+        _ = plain(Sysno::close, [fd]);
+    }
+    let pages = str::from_utf8(&text).ok()?.split(' ').next()?;
+    let used = pages.parse::<u64>().ok()?.saturating_mul(PAGE_SIZE);
+    let (limit, need) = (limits[0], used.saturating_add(refused));
+    (need > limit).then_some(Shortage { limit, need })
 }
 
 /// A call that takes no pointer and changes no memory.
@@ -122,7 +155,10 @@ pub fn exit(status: u8) -> ! {
 
 /// Ends the process with one line, without the heap.
 pub fn abort(message: fmt::Arguments) -> ! {
-    say(message);
+    match take_shortage() {
+        Some(shortage) => say(format_args!("{message}; {shortage}")),
+        None => say(message),
+    }
     exit(status::FAILED)
 }
 

@@ -1,6 +1,6 @@
 //! The program's address space, and views of files.
 
-use core::{ops::Range, sync::atomic::AtomicU64};
+use core::{fmt, ops::Range, sync::atomic::AtomicU64};
 
 use abi::calls::Errno;
 
@@ -31,6 +31,27 @@ pub trait Memory {
     /// Moves or resizes plain memory.
     fn relocate(&mut self, from: Range<u64>, to: Range<u64>) -> Result<(), Errno>;
     fn advise(&mut self, range: Range<u64>, advice: Advice) -> Result<(), Errno>;
+    /// Whether the limit on address space is why memory was last refused. It tells once.
+    fn take_shortage(&mut self) -> Option<Shortage> {
+        None
+    }
+}
+
+/// Bytes of address space.
+#[derive(Clone, Copy)]
+pub struct Shortage {
+    pub limit: u64,
+    pub need: u64,
+}
+
+impl fmt::Display for Shortage {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let (limit, need) = (self.limit >> 10, self.need >> 10);
+        write!(
+            f,
+            "the limit on address space (ulimit -v) is {limit} KiB, and the program and pageblind need at least {need} KiB"
+        )
+    }
 }
 
 /// Files as the runtime reads them.

@@ -2,14 +2,20 @@
 //!
 //! Servers ask the time at every request, and a real system call would often cost a refill too.
 
+use core::ops::Range;
+
 use abi::calls::Sysno;
 use linux_raw_sys::auxvec::AT_SYSINFO_EHDR;
 use object::{LittleEndian as LE, Object, ObjectSymbol, elf::FileHeader64, read::elf::ElfFile64};
 
 type Function = unsafe extern "C" fn(u64, u64) -> i32;
 
+/// The vDSO and its data lie within this distance of its start.
+const REACH: u64 = 1 << 20;
+
 #[derive(Default)]
 pub struct Clocks {
+    base: u64,
     clock_gettime: Option<Function>,
     gettimeofday: Option<Function>,
 }
@@ -41,9 +47,17 @@ impl Clocks {
             Some(unsafe { core::mem::transmute::<u64, Function>(base + symbol.address()) })
         };
         Some(Self {
+            base,
             clock_gettime: function("__vdso_clock_gettime"),
             gettimeofday: function("__vdso_gettimeofday"),
         })
+    }
+
+    /// Linux may have put the vDSO among the program's addresses, which is about to replace `range`.
+    pub fn give_way(&mut self, range: &Range<u64>) {
+        if (range.start.saturating_sub(REACH)..range.end + REACH).contains(&self.base) {
+            *self = Self::default();
+        }
     }
 
     /// The reply to a call, if it is one that needs no kernel.

@@ -103,6 +103,7 @@ fn start<P: Platform>(mut platform: P, mut boot: Boot, run: fn(Shield<P>) -> Exi
             heap,
             stack: stack.range,
             auxv: stack.auxv,
+            is_short: false,
         },
         exec_strings: Default::default(),
         process,
@@ -159,7 +160,7 @@ fn defend(platform: &mut impl Platform, launch: &Launch, seed: [u8; 32]) -> Resu
 fn fail(console: &Console, platform: &mut impl Platform, error: Error) -> Exit {
     let end = error.into_end();
     if let Some(message) = &end.message {
-        console.error(platform, message);
+        console.last_words(platform, message);
     }
     end.exit
 }

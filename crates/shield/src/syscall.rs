@@ -65,6 +65,11 @@ impl<P: Platform> Shield<P> {
         if is_guarded && let Some(step) = self.checker().judge(number, &mut args)? {
             return Ok(step);
         }
+        if let Some(own) = self.process.threads.inspector
+            && let Some(step) = serve::inspector::call(&mut self.scheduler(), own, number, args)?
+        {
+            return Ok(step);
+        }
         match serve::group(number) {
             Some(Group::Memory) => serve::memory(&mut self.mapper(), number, args),
             Some(Group::Threads) => serve::threads(&mut self.scheduler(), number, args),

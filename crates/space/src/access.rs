@@ -170,6 +170,7 @@ impl<P: Backend, R: Services<P>> Space<P, R> {
 
     /// Writes to rewritten code or the lookup table, which the program cannot.
     pub fn patch(&mut self, mut address: u64, mut bytes: &[u8]) -> Result<(), R::Error> {
+        self.claim(&(address..address + bytes.len() as u64))?;
         let area = self.areas.get(&address).ok_or(Errno::EFAULT)?.clone();
         if !area.is_hidden() {
             let range =
@@ -204,6 +205,7 @@ impl<P: Backend, R: Services<P>> Space<P, R> {
         if !area.is_hidden() {
             return self.patch(address, bytes);
         }
+        self.claim(&(address..address + bytes.len() as u64))?;
         let addresses = (address..).step_by(PAGE);
         addresses
             .zip(bytes.chunks_exact(PAGE))
@@ -215,6 +217,7 @@ impl<P: Backend, R: Services<P>> Space<P, R> {
         if self.defence.hides_pages() {
             Ok(self.defence.discard(&mut self.platform, pages(&range))?)
         } else {
+            self.claim(&range)?;
             Ok(self.platform.advise(range, Advice::Reset)?)
         }
     }

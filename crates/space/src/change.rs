@@ -126,6 +126,7 @@ impl<P: Backend, R: Services<P>> Space<P, R> {
         let area = Area::new(Access::WRITE, Placement::Shared, Owner::Table);
         (self.platform).create(FAMILY, area.access, backing(area.placement, None))?;
         self.areas.insert(FAMILY, area);
+        self.claimed.insert(FAMILY);
         Ok(())
     }
 

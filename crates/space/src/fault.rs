@@ -28,6 +28,10 @@ pub enum Refusal {
 impl<P: Backend, R: Services<P>> Space<P, R> {
     /// Makes a faulting access possible, or says why it is not.
     pub fn resolve(&mut self, address: u64, need: Access) -> Result<Option<Refusal>, R::Error> {
+        // Plain memory is there then.
+        if self.claim(&(address..address.saturating_add(1)))? && !self.defence.hides_pages() {
+            return Ok(None);
+        }
         let Some((range, area)) = self.areas.get_key_value(&address) else {
             return match self.grow_to(address)? {
                 // Plain memory is there now, and hidden memory faults once more.

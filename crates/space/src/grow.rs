@@ -2,10 +2,10 @@
 
 use core::ops::Range;
 
-use abi::layout::{PAGE_SIZE, PROGRAM, TABLE, page_floor};
+use abi::layout::{PAGE_SIZE, PROGRAM, page_floor};
 use platform::Access;
 
-use crate::{Backend, NewMapping, Services, Space};
+use crate::{Backend, NewMapping, Owner, Services, Space};
 
 /// What Linux keeps free below a stack.
 pub const GUARD_GAP: u64 = 1 << 20;
@@ -43,7 +43,7 @@ impl<P: Backend, R: Services<P>> Space<P, R> {
         let floor = match self.areas.overlapping(&below).next_back() {
             None => PROGRAM.start,
             Some((range, lower)) if lower.grows_down || lower.access == Access::NONE => range.end,
-            Some((range, _)) if range.end == TABLE.end => range.end,
+            Some((range, lower)) if lower.owner != Owner::Program => range.end,
             Some((range, _)) => range.end + GUARD_GAP,
         };
         let limit = R::stack_limit(&mut self.platform)?;

@@ -15,17 +15,14 @@ mod fault;
 mod follow;
 mod grow;
 mod needs;
+mod own;
 mod place;
 mod sums;
 
 use alloc::{sync::Arc, vec::Vec};
 use core::ops::Range;
 
-use abi::{
-    calls::Errno,
-    layout::{CODE, PAGE_SIZE, TABLE},
-    trace::Tag,
-};
+use abi::{calls::Errno, layout::PAGE_SIZE, trace::Tag};
 use area::MappedFile;
 pub use area::{Area, OnFork, Owner, Placement};
 pub use change::{NewMapping, Segment};
@@ -36,9 +33,9 @@ pub use follow::WHOLE_FILE;
 pub use needs::*;
 pub use place::Zone;
 use place::Zones;
-use platform::{Access, Backing};
+use platform::Backing;
 use rand_core::Rng;
-use rangemap::RangeMap;
+use rangemap::{RangeMap, RangeSet};
 
 /// The address space, with the platform and the defence that realise it.
 pub struct Space<P, R: Runtime> {
@@ -51,6 +48,8 @@ pub struct Space<P, R: Runtime> {
     /// Instructions that have run since what others can change was last compared.
     pub allowance: u64,
     areas: RangeMap<u64, Area>,
+    /// The parts of the rewritten code's and the table's areas that the platform knows of.
+    claimed: RangeSet<u64>,
     zones: Zones,
     /// Each mapping of a file of Linux's. Its view is closed once no area shows it.
     files: Vec<Arc<MappedFile>>,
@@ -72,6 +71,7 @@ impl<P: Backend, R: Services<P>> Space<P, R> {
             checked_paths: Vec::new(),
             allowance: 0,
             areas: RangeMap::new(),
+            claimed: RangeSet::new(),
             zones: Zones::new(random),
             files: Vec::new(),
             has_volatile: false,
@@ -79,20 +79,6 @@ impl<P: Backend, R: Services<P>> Space<P, R> {
             unsettled: false,
             written_code: Vec::new(),
         }
-    }
-
-    /// Makes room for rewritten code and its lookup table.
-    pub fn reserve_own_areas(&mut self) -> Result<(), R::Error> {
-        for (range, access, owner) in [
-            (CODE, Access::EXECUTE, Owner::Code),
-            (TABLE, Access::READ, Owner::Table),
-        ] {
-            let area = Area::new(access, self.private_placement(), owner);
-            self.platform
-                .create(range.clone(), access, backing(area.placement, None))?;
-            self.areas.insert(range, area);
-        }
-        Ok(())
     }
 
     /// Adds to the trace, if there is one.

@@ -4,7 +4,7 @@ use core::{cell::Cell, ops::Range};
 
 use abi::{
     calls::Errno,
-    layout::{CODE, NEAR, PAGE_SIZE, PROGRAM, TABLE},
+    layout::{NEAR, PAGE_SIZE, PROGRAM_PARTS, TABLE},
 };
 use rand_core::Rng;
 
@@ -15,6 +15,9 @@ const FEW_AREAS: usize = 16_000;
 const USUAL_AREAS: usize = 65_530;
 /// Of that limit, what is kept for the runtime.
 const OWN_AREAS: usize = 512;
+/// Stacks, the heap and mappings lie below this, where all sanitizers accept a program's memory.
+const TOP: u64 = 0x5680_0000_0000;
+const HEAP_SPREAD: u64 = 1 << 36;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Zone {
@@ -39,11 +42,15 @@ impl Zones {
     pub fn new(random: &mut impl Rng) -> Self {
         let mut below =
             |top: u64, spread: u64| top - random.next_u64() % (spread / PAGE_SIZE) * PAGE_SIZE;
+        let near_top = below(NEAR.end, 3 << 28);
+        let stack_top = below(TOP - PAGE_SIZE, 1 << 34);
+        let far_top = below(TOP - (1 << 38), 1 << 40);
+        let heap_top = far_top.next_multiple_of(HEAP_SPREAD) + HEAP_SPREAD;
         Self {
-            near_top: below(NEAR.end, 1 << 30),
-            stack_top: below(PROGRAM.end - PAGE_SIZE, 1 << 34),
-            far_top: below(PROGRAM.end - (1 << 36), 1 << 40),
-            heap_start: below(0x5600_0000_0000, 1 << 40),
+            near_top,
+            stack_top,
+            far_top,
+            heap_start: below(heap_top, HEAP_SPREAD),
             far_filled: Cell::new(None),
             most_areas: None,
         }
@@ -58,8 +65,7 @@ impl Zones {
 impl<P: Backend, R: Services<P>> Space<P, R> {
     /// Whether the program may name `range` in a memory call.
     pub fn is_programs(range: &Range<u64>) -> bool {
-        let clear_of_ours = range.end <= CODE.start || range.start >= TABLE.end;
-        range.start >= PROGRAM.start && range.end <= PROGRAM.end && clear_of_ours
+        (PROGRAM_PARTS.iter()).any(|part| part.start <= range.start && range.end <= part.end)
     }
 
     pub fn heap_start(&self) -> u64 {

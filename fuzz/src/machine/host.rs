@@ -12,7 +12,7 @@ use zerocopy::IntoBytes;
 use crate::input::Input;
 
 /// Where the host sees a request's bytes.
-const SHARED: u64 = 0x7700_0000_0000;
+const SHARED: u64 = 0x7d00_0000_0000;
 const F_DUPFD: u64 = 0;
 const ENOENT: i64 = 2;
 const O_CREAT: u64 = 0o100;

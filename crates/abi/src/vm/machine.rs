@@ -51,4 +51,4 @@ pub const DIRECT: u64 = 0xffff_8000_0000_0000;
 /// The region that the host shares, in every address space.
 pub const REGION: u64 = 0xffff_8080_0000_0000;
 /// The kernel's own pages in ring 3: the ways back, the refill's loop, and [`crate::context`].
-pub const WINDOW: u64 = 0x7100_0000_0000;
+pub const WINDOW: u64 = 0x7c20_0000_0000;

@@ -212,5 +212,5 @@ fn is_executed(chunk: u64) -> bool {
 
 /// Rewritten code or its lookup table: either shows the program's path.
 pub fn is_code(chunk: u64) -> bool {
-    (CODE.start..TABLE.end).contains(&(chunk * CHUNK * PAGE_SIZE))
+    is_executed(chunk) || TABLE.contains(&(chunk * CHUNK * PAGE_SIZE))
 }

@@ -1,7 +1,7 @@
 /* Above every address that a program can map. */
 ENTRY(_start)
 SECTIONS {
-    . = 0x710000000000 + SIZEOF_HEADERS;
+    . = 0x7c2000000000 + SIZEOF_HEADERS;
     .rodata : { *(.rodata .rodata.* .data.rel.ro .data.rel.ro.*) }
     .windows ALIGN(8) : { pageblind_windows = .; KEEP(*(.windows)) pageblind_windows_end = .; }
     .got : { *(.got .got.*) }

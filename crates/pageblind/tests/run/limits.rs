@@ -1,4 +1,4 @@
-//! Limits on file sizes and locked memory, which Linux applies to pageblind's own too.
+//! Limits on file sizes, address space and locked memory, which Linux applies to pageblind's own too.
 
 use crate::support::{Ended, Folder, Launch, PAGEBLIND, forbid};
 
@@ -18,6 +18,42 @@ fn a_soft_limit_is_the_programs_alone() {
 fn a_hard_limit_that_is_too_low_is_named() {
     under("-f 1").assert_refused(125, "pageblind's runtime");
     under("-f 4000").assert_refused(125, "without userfaultfd");
+}
+
+fn within(kib: u32, defence: &str, program: &str) -> Ended {
+    let script = format!("ulimit -v {kib}; exec $0 run --defence {defence} -- {program}");
+    Folder::new()
+        .native(&["bash", "-c", &script, PAGEBLIND])
+        .end()
+}
+
+#[test]
+fn a_small_program_needs_little_address_space() {
+    for defence in ["none", "full"] {
+        assert_eq!(within(200_000, defence, "perl -e 'print 7'").success(), "7");
+    }
+}
+
+#[test]
+fn a_refusal_of_address_space_names_the_limit_and_the_need() {
+    let need = |ended: &Ended, limit: u32| {
+        let (_, rest) = (ended.stderr)
+            .split_once(&format!("(ulimit -v) is {limit} KiB, "))
+            .expect(&ended.stderr);
+        let need = rest.split(' ').find_map(|word| word.parse::<u32>().ok());
+        assert!(need.unwrap() > limit);
+    };
+    let ended = within(80_000, "full", "true");
+    assert!(!ended.status.success());
+    need(&ended, 80_000);
+
+    // Natively the first would fit, and the second would not.
+    let map = |kib: u32| format!("perl -e 'print syscall(9, 0, {kib} << 10, 0, 34, -1, 0)'");
+    let ended = within(500_000, "none", &map(475_000));
+    assert_eq!(ended.success(), "-1");
+    need(&ended, 500_000);
+    let ended = within(500_000, "none", &map(500_000));
+    assert_eq!((&*ended.success(), &*ended.stderr), ("-1", ""));
 }
 
 /// In a user namespace no privilege lifts the limit, and a made-up `/proc/meminfo` says what swap there is.

@@ -49,6 +49,8 @@ list! {
         python3,
         static_busybox,
         exceptions_across_a_library,
+        address_sanitizer,
+        thread_sanitizer,
         strict_gives_the_same_output,
         failures_pass_through,
         each_kind_of_executable,

@@ -1,6 +1,8 @@
 //! Debian's own programs give what they give natively, however they are defended.
 
-use crate::support::{Folder, Launch, data, forbid, is_thorough, platform};
+use std::process::Command;
+
+use crate::support::{Ended, Folder, Launch, data, forbid, is_thorough, platform};
 
 const CRAMPED: [&str; 3] = ["--quiet", "--resident", "1MiB"];
 const EVICTING: [&str; 4] = ["--rerandomize", "evict", "--rerandomize-every", "100000"];
@@ -215,4 +217,52 @@ pub fn code_that_the_rewriter_missed_is_translated_and_counted() {
     assert!(folder.count("translated_on_demand") > 0);
     folder.compare(&["--stats", "stats"], &["gzip", "-n"]);
     assert_eq!(folder.count("translated_on_demand"), 0);
+}
+
+/// Each fault gets the report that it gets natively, and a correct run none.
+fn check_sanitizer(sanitizer: &str, faults: &[(&str, &str)]) {
+    let folder = Folder::new();
+    folder.compile("sanitized.c", &[sanitizer, "-pthread"]);
+    let summary = |ended: &Ended| {
+        let line = ended
+            .stderr
+            .lines()
+            .find(|line| line.starts_with("SUMMARY"));
+        // The place that follows has an address.
+        line.map(|line| line.split(" (").next().unwrap().to_owned())
+    };
+    for &(fault, report) in faults {
+        let run = |mut command: Command| {
+            // Reading debugging symbols, and waiting for threads, would take most of the time.
+            let options = "symbolize=0 atexit_sleep_ms=0";
+            command.envs(["ASAN_OPTIONS", "TSAN_OPTIONS"].map(|name| (name, options)));
+            let ended = command.end();
+            (ended.status, summary(&ended), ended.stdout)
+        };
+        let words = ["./sanitized", fault];
+        // Linux may scatter mappings further than the sanitizer allows for.
+        let native = run(folder.native(&[&["setarch", "-R"], &words[..]].concat()));
+        assert_eq!(native.0.success(), report.is_empty());
+        assert!(native.1.as_deref().unwrap_or_default().contains(report));
+        let others = ["none", "blur", "shuffle"].into_iter();
+        let others =
+            others.filter(|&defence| is_thorough() || defence == "none" && fault.is_empty());
+        for defence in others.chain(["full"]) {
+            let shielded = run(folder.shielded(&["--defence", defence], &words));
+            assert_eq!(shielded, native, "{defence} {fault}");
+        }
+    }
+}
+
+pub fn address_sanitizer() {
+    let faults = [
+        ("", ""),
+        ("overflow", "heap-buffer-overflow"),
+        ("leak", "123 byte(s) leaked in 1 "),
+    ];
+    check_sanitizer("-fsanitize=address", &faults);
+}
+
+pub fn thread_sanitizer() {
+    check_sanitizer("-fsanitize=thread", &[("", ""), ("race", "data race")]);
 }

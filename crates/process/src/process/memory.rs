@@ -12,7 +12,7 @@ use abi::{
 };
 use linux::{copy, sys};
 use linux_raw_sys::general::*;
-use platform::{Access, Advice, Backing, Memory, View, Views};
+use platform::{Access, Advice, Backing, Memory, Shortage, View, Views};
 
 use super::Process;
 use crate::frames;
@@ -88,6 +88,7 @@ impl Memory for Process {
     fn create(&mut self, range: Range<u64>, access: Access, backing: Backing) -> Result<(), Errno> {
         self.seats.halt();
         let [start, length] = programs(&range)?;
+        self.clocks.give_way(&range);
         let (shared, file) = match backing {
             Backing::Plain { shared, file } => (shared, file),
             Backing::Hidden => {
@@ -141,6 +142,7 @@ impl Memory for Process {
     fn release(&mut self, range: Range<u64>) -> Result<(), Errno> {
         self.seats.halt();
         programs(&range)?;
+        self.clocks.give_way(&range);
         self.private.set(range.clone(), None);
         self.frames.forget(range.clone());
         frames::unmap(&range)
@@ -149,6 +151,7 @@ impl Memory for Process {
     fn relocate(&mut self, from: Range<u64>, to: Range<u64>) -> Result<(), Errno> {
         self.seats.halt();
         let ([old, old_length], [new, new_length]) = (programs(&from)?, programs(&to)?);
+        self.clocks.give_way(&to);
         let flags = if old == new {
             0
         } else {
@@ -194,6 +197,10 @@ impl Memory for Process {
         };
         // SAFETY: the range is the program's.
         unsafe { sys::raw(number, [start, length, argument.into()]) }.map(drop)
+    }
+
+    fn take_shortage(&mut self) -> Option<Shortage> {
+        sys::take_shortage()
     }
 }
 

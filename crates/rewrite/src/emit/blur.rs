@@ -12,7 +12,7 @@ use crate::accesses::Address;
 use crate::image::Relocation;
 use crate::program::Pad;
 use crate::script::{Operand, Role, Step};
-use crate::x86::{self, R9, RAX};
+use crate::x86;
 
 /// Upper bounds on a note without its address, and on a note of a code page.
 const ENTERING_SIZE: usize = 20;
@@ -55,10 +55,12 @@ impl Emitter<'_> {
         }
     }
 
-    /// Notes the lookup table's entry whose offset is in `rax`.
+    /// Notes the lookup table's entry whose index is in `rax`.
     pub(super) fn note_lookup(&mut self) {
         if self.options.blur && !self.options.trace {
-            x86::lea(self.out.code(), R9, Some(RAX), None, TABLE.start as i32);
+            // lea r9d, [rax * 4 + TABLE]
+            self.out.put(&[0x44, 0x8d, 0x0c, 0x85]);
+            self.out.put(&(TABLE.start as u32).to_le_bytes());
             self.enter_in_map();
         }
     }

@@ -206,11 +206,12 @@ impl Emitter<'_> {
         self.lend(false);
         self.out.store(slot::TARGET, RAX);
         self.trace_lookup();
-        // rorx rax, rax, 2; lea eax, [rax * 4]; mov eax, [rax + TABLE]
-        self.out.put(&[0xc4, 0xe3, 0xfb, 0xf0, 0xc0, 0x02]);
+        // lea eax, [rax * 4]; rorx eax, eax, 4. The sum below drops the two bits that went round.
         self.out.put(&[0x8d, 0x04, 0x85, 0, 0, 0, 0]);
+        self.out.put(&[0xc4, 0xe3, 0x7b, 0xf0, 0xc0, 0x04]);
         self.note_lookup();
-        self.out.put(&[0x8b, 0x80]);
+        // mov eax, [eax * 4 + TABLE]
+        self.out.put(&[0x67, 0x8b, 0x04, 0x85]);
         self.out.put(&(TABLE.start as u32).to_le_bytes());
     }
 }

@@ -29,10 +29,8 @@ pub fn map<P: Platform>(
     } else if Space::<P>::is_programs(&wanted) && space.is_free(&wanted) {
         wanted.start
     } else {
-        let why = format!(
-            "it must load at {wanted:#x?}, and pageblind keeps {:#x}..{:#x}",
-            CODE.start, TABLE.end
-        );
+        let why =
+            format!("it must load at {wanted:#x?}, and pageblind keeps {CODE:#x?} and {TABLE:#x?}");
         return Err(Failure::new(Errno::ENOMEM, why));
     };
     let bias = start.wrapping_sub(wanted.start);

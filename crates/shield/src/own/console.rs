@@ -41,6 +41,14 @@ impl Console {
         self.write(platform, &format!("pageblind: {}\n", printable(message)));
     }
 
+    /// The same for why the run ends, with the limit that has caused it, if one has.
+    pub fn last_words(&self, platform: &mut impl Platform, message: &str) {
+        match platform.take_shortage() {
+            Some(shortage) => self.error(platform, &format!("{message}; {shortage}")),
+            None => self.error(platform, message),
+        }
+    }
+
     /// One line, the first time only.
     pub fn note(&mut self, platform: &mut impl Platform, message: String) {
         if !self.quiet {

@@ -260,7 +260,7 @@ impl<P: Platform> Shield<P> {
             .checker()
             .end_with_files(error.into_end(), borrows_memory);
         if let Some(message) = &end.message {
-            self.console.error(&mut self.space.platform, message);
+            self.console.last_words(&mut self.space.platform, message);
         }
         // Other processes may wait for the mutexes that die here.
         for index in 0..self.process.threads.list.len() {

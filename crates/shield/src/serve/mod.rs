@@ -8,6 +8,7 @@ mod descriptors;
 mod exec;
 mod futex;
 mod futex2;
+pub mod inspector;
 mod locks;
 mod memory;
 mod own_memory;
@@ -137,7 +138,7 @@ served! { |number, a|
         recvmmsg => messages::first(s, Sysno::recvmsg, a), "It waits for the first message only, as with `MSG_WAITFORONE`.";
     }
     Processes, processes(s: &mut Spawner<P>) {
-        clone => s.clone_plain(a), "Only a thread shares descriptors or handlers, and only a thread or a `vfork` child shares memory. `CLONE_VFORK` needs `CLONE_VM`.";
+        clone => s.clone_plain(a), "Only a thread shares descriptors or handlers, and only a thread or a `vfork` child shares memory. `CLONE_VFORK` needs `CLONE_VM`. The child that LeakSanitizer makes runs as a thread, and may stop the others and read their registers by `ptrace`.";
         clone3 => s.clone3(a), "As `clone`. No chosen ids, control group or time namespace.";
         execve => s.execve(a), "Set-user-ID bits and file capabilities have no effect.";
         execveat => s.execveat(a), "As `execve`.";
@@ -191,6 +192,7 @@ pub fn made_up<P: Platform>(
     match (s.descriptors.kind(args[0] as u32), number) {
         (Kind::OwnMemory, _) => own_memory::call(s, is_guarded, number, args),
         (Kind::ThreadName(id), Sysno::write) => thread_files::rename(s, id, args).map(Some),
+        (Kind::ThreadList, Sysno::getdents) => thread_files::list(s, number, args).map(Some),
         _ => Ok(None),
     }
 }

@@ -88,7 +88,7 @@ pub fn readlink<P: Platform>(
 /// Programs take what is listed in `/proc/s/fd` for their own.
 pub fn getdents64<P: Platform>(s: &mut Sender<P>, files: &Files, args: [u64; 6]) -> Result<u64> {
     if s.descriptors.kind(args[0] as u32) == Kind::ThreadList {
-        return thread_files::list(s, args);
+        return thread_files::list(s, Sysno::getdents64, args);
     }
     let length = s.forward_now(Sysno::getdents64, args)?;
     let own = s.space.platform.own_descriptor().into_iter();

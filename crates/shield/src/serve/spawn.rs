@@ -32,13 +32,14 @@ use crate::{
     send::Sender,
     stats::{Reporter, Tally},
     step::{Child, Step},
-    threads::{Cpus, Scheduler, Thread, Threads, signal::COUNT},
+    threads::{Cpus, Inspector, Scheduler, Thread, Threads, signal::COUNT},
 };
 
 const MOST_THREADS: usize = 1 << 15;
 /// What threads must share, since Linux sees them as one.
 const THREAD: u32 = CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_SIGHAND | CLONE_THREAD;
 const VFORK: u32 = CLONE_VM | CLONE_VFORK;
+const INSPECTOR: u32 = CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_UNTRACED;
 /// What any kind of child may ask for.
 const EXTRAS: u32 = CLONE_SETTLS
     | CLONE_PIDFD
@@ -182,6 +183,12 @@ impl<P: Platform> Spawner<'_, P> {
             child.exit_signal <= COUNT && !(child.asks(CLONE_SETTLS) && child.tls >= PROGRAM.end),
             Errno::EINVAL,
         )?;
+        if child.flags == INSPECTOR && child.exit_signal == 0 {
+            ensure(self.process.threads.inspector.is_none(), Errno::EAGAIN)?;
+            let id = self.spawn_thread(child)?;
+            self.process.threads.inspector = Some(Inspector { id, status: None });
+            return Ok(Step::Return(id.into()));
+        }
         if child.asks(CLONE_PIDFD) {
             self.try_pidfd(&child)?;
         }

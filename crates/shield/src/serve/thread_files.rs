@@ -18,18 +18,26 @@ use crate::{
     threads::thread,
 };
 
-/// Of a directory entry, before its name.
+/// Of a directory entry, besides its name.
 const HEAD: usize = 19;
 /// The nanoseconds of a tick in `stat`.
 const TICK: u64 = 10_000_000;
 
-/// `getdents64`. Linux keeps the position, which counts entries.
-pub fn list<P: Platform>(s: &mut Sender<P>, [fd, to, room, ..]: [u64; 6]) -> Result<u64> {
+/// `getdents64` or `getdents`. Linux keeps the position, which counts entries.
+pub fn list<P: Platform>(
+    s: &mut Sender<P>,
+    number: Sysno,
+    [fd, to, room, ..]: [u64; 6],
+) -> Result<u64> {
     let mut seek = |distance: u64, whence: u32| {
         let args = &mut [fd, distance, whence.into()].map(Own::Int);
         own::call(&mut s.space.platform, Sysno::lseek, args, i64::MAX as u64)
     };
-    let ids = s.threads.living().map(|thread| thread.id.to_string());
+    let inspector = s.threads.inspector.map(|inspector| inspector.id);
+    let ids = s.threads.living().map(|thread| thread.id);
+    let ids = ids
+        .filter(|&id| Some(id) != inspector)
+        .map(|id| id.to_string());
     let names = [".".into(), "..".into()].into_iter().chain(ids);
     let (mut position, mut entries) = (seek(0, SEEK_CUR)?, Vec::new());
     for name in names.skip(position as usize) {
@@ -40,16 +48,18 @@ pub fn list<P: Platform>(s: &mut Sender<P>, [fd, to, room, ..]: [u64; 6]) -> Res
             break;
         }
         position += 1;
-        // As its inode, and as the place of the next.
-        entries.extend([position.to_le_bytes(); 2].as_flattened());
+        // An inode, and the place of the next. Readers take inode 1 for a thread that has gone.
         entries.extend(
-            (length as u16)
-                .to_le_bytes()
-                .into_iter()
-                .chain([DT_DIR as u8])
-                .chain(name.bytes()),
+            [position + 1, position]
+                .map(u64::to_le_bytes)
+                .as_flattened(),
         );
-        entries.resize(end, 0);
+        entries.extend((length as u16).to_le_bytes());
+        // The older call has the type last.
+        let (kind, is_old) = (DT_DIR as u8, number == Sysno::getdents);
+        entries.extend((!is_old).then_some(kind).into_iter().chain(name.bytes()));
+        entries.resize(end - 1, 0);
+        entries.push(if is_old { kind } else { 0 });
     }
     seek(position, SEEK_SET)?;
     s.space.write(to, &entries)?;

@@ -1,6 +1,9 @@
 //! Calls about the calling thread.
 
-use abi::calls::{Errno, Sysno};
+use abi::{
+    calls::{Errno, Sysno},
+    layout::USER_END,
+};
 use linux_raw_sys::{general::*, prctl};
 use platform::{Exit, Platform};
 use rand_core::Rng;
@@ -17,8 +20,6 @@ use crate::{
 const ARCH_GET_FS: u32 = 0x1003;
 const ARCH_SET_GS: u32 = 0x1001;
 const ARCH_GET_GS: u32 = 0x1004;
-/// Of the addresses that Linux lets a program have.
-const USER_END: u64 = (1 << 47) - 4096;
 const ROBUST_HEAD_SIZE: u64 = 24;
 /// The most that Linux gives in one call.
 const MOST_RANDOM_BYTES: u64 = (32 << 20) - 1;

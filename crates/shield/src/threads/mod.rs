@@ -34,6 +34,7 @@ pub struct Threads {
     /// The commands of `membarrier` that have registered it.
     pub barriers: u32,
     pub has_landlock: bool,
+    pub inspector: Option<Inspector>,
     /// When the runtime has a report to write, whatever the threads do.
     pub due: Option<u64>,
     /// Linux has refused some of the workers that the threads could need.
@@ -59,6 +60,14 @@ pub struct Threads {
     pub slice: u64,
 }
 
+/// A thread that the program takes for a child, and that may hold the others.
+#[derive(Clone, Copy)]
+pub struct Inspector {
+    pub id: u32,
+    /// Once it has ended.
+    pub status: Option<u8>,
+}
+
 /// The threads, and what it takes to move them and to give them signals.
 pub struct Scheduler<'a, P> {
     pub threads: &'a mut Threads,
@@ -77,6 +86,7 @@ impl Threads {
             contexts: BTreeMap::new(),
             barriers: 0,
             has_landlock: false,
+            inspector: None,
             due: None,
             lacks_workers: false,
             most_cores: 1,

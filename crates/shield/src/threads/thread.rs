@@ -21,6 +21,8 @@ pub struct Thread {
     pub cpu: Box<Cpu>,
     pub position: Position,
     pub state: State,
+    /// The inspector has stopped it.
+    pub is_held: bool,
     /// A signal cut its call short: the call fails, or starts again if the handler asks for that.
     pub interrupted: bool,
 
@@ -130,6 +132,7 @@ impl Thread {
             cpu: Box::new(cpu),
             position,
             state: State::Runnable,
+            is_held: false,
             interrupted: false,
             mask,
             saved_mask: None,
@@ -151,7 +154,7 @@ impl Thread {
     }
 
     pub fn is_runnable(&self) -> bool {
-        matches!(self.state, State::Runnable)
+        matches!(self.state, State::Runnable) && !self.is_held
     }
 
     /// Takes its state back from a core that has stopped. Gives that core's slots.

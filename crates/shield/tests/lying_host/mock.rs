@@ -15,7 +15,7 @@ use zerocopy::IntoBytes;
 /// The program's data, where its file puts it.
 pub const DATA: Range<u64> = 0x60_0000..0x60_8000;
 /// Where the host sees a request's bytes.
-pub const SHARED: u64 = 0x7700_0000_0000;
+pub const SHARED: u64 = 0x7d00_0000_0000;
 const ENTRY: u64 = 0x40_0100;
 const PROGRAM_FD: i64 = 3;
 const RAX: usize = 0;

@@ -33,6 +33,11 @@ fn pages(address: u64, length: u64) -> Range<u64> {
 
 impl<P: Platform> Mapper<'_, P> {
     pub fn mmap(&mut self, args: [u64; 6]) -> Result<u64> {
+        let mapped = recover(self.map_if_allowed(args))?;
+        Ok(mapped.inspect_err(|_| self.explain_shortage(args[1]))?)
+    }
+
+    fn map_if_allowed(&mut self, args: [u64; 6]) -> Result<u64> {
         if !self.guard.is_active() {
             return self.map(args, Mapped::AsAsked);
         }

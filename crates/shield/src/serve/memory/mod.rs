@@ -5,12 +5,12 @@ mod guarded;
 mod locks;
 mod segments;
 
-use alloc::{sync::Arc, vec::Vec};
+use alloc::{format, sync::Arc, vec::Vec};
 use core::ops::Range;
 
 use abi::{
     calls::Errno,
-    layout::{PAGE_SIZE, PROGRAM, page_ceil, page_floor},
+    layout::{PAGE_SIZE, PROGRAM, PROGRAM_PARTS, USER_END, page_ceil, page_floor},
 };
 use linux_raw_sys::{auxvec::AT_BASE, general::*};
 use platform::{Access, Platform, cpu::RCX};
@@ -70,6 +70,8 @@ pub struct Layout {
     pub heap: Range<u64>,
     pub stack: Range<u64>,
     pub auxv: Vec<[u64; 2]>,
+    /// The user has heard that address space ran out.
+    pub is_short: bool,
 }
 
 pub struct Mapper<'a, P> {
@@ -106,7 +108,7 @@ impl<P: Platform> Mapper<'_, P> {
         } else if new < old {
             recover(self.unmap(new..old))?
         } else if new > old {
-            recover(self.grow_heap(old..new))?
+            recover(self.grow_heap(old..new))?.inspect_err(|_| self.explain_shortage(new - old))
         } else {
             Ok(())
         };
@@ -170,7 +172,11 @@ impl<P: Platform> Mapper<'_, P> {
 
         let start = if flags & (MAP_FIXED | MAP_FIXED_NOREPLACE) != 0 {
             let range = Self::range(address, length)?;
-            ensure(Space::<P>::is_programs(&range), Errno::ENOMEM)?;
+            if !Space::<P>::is_programs(&range) {
+                let is_fence = access == Access::NONE && file.is_none() && !shared;
+                ensure(is_fence && flags & MAP_FIXED_NOREPLACE == 0, Errno::ENOMEM)?;
+                return self.fence(range, all_flags);
+            }
             ensure(
                 flags & MAP_FIXED_NOREPLACE == 0 || self.space.is_free(&range),
                 Errno::EEXIST,
@@ -226,6 +232,33 @@ impl<P: Platform> Mapper<'_, P> {
             self.populate(&(start..start + length))?;
         }
         Ok(start)
+    }
+
+    /// Sanitizers keep vast ranges from all use. What is pageblind's there is kept from it already.
+    fn fence(&mut self, range: Range<u64>, flags: u64) -> Result<u64> {
+        ensure(
+            range.start >= PROGRAM.start && range.end <= USER_END,
+            Errno::ENOMEM,
+        )?;
+        for part in PROGRAM_PARTS {
+            let (start, end) = (part.start.max(range.start), part.end.min(range.end));
+            if start < end {
+                self.map([start, end - start, 0, flags, 0, 0], Mapped::Zeros)?;
+            }
+        }
+        Ok(range.start)
+    }
+
+    /// Says so if `length` more bytes were refused that the program alone could have had.
+    fn explain_shortage(&mut self, length: u64) {
+        if let Some(shortage) = self.space.platform.take_shortage()
+            && let own = self.space.areas().map(|(range, _)| range.end - range.start)
+            && own.sum::<u64>().saturating_add(length) <= shortage.limit
+            && !core::mem::replace(&mut self.layout.is_short, true)
+        {
+            let hint = format!("the program gets no more memory: {shortage}");
+            self.console.hint(&mut self.space.platform, &hint);
+        }
     }
 
     pub fn munmap(&mut self, [address, length, ..]: [u64; 6]) -> Result<()> {
