@@ -255,6 +255,11 @@ impl Defence {
         self.flushes_when_due = None;
     }
 
+    /// If a first touch shows the host its chunk in any case, the pages of one.
+    pub fn shown_chunk(&self) -> Option<u64> {
+        self.pager.shown_chunk()
+    }
+
     pub fn stats(&self) -> Stats {
         self.pager.stats.clone()
     }

@@ -17,9 +17,10 @@ const PREFIX: &str = "core-";
 const RUNTIME_ID: &str = env!("RUNTIME_ID");
 /// Another build's folder goes when nothing was added to it for this long.
 const KEPT: Duration = Duration::from_secs(30 * 24 * 60 * 60);
-/// Of one build's entries. Files that are small stay, and so those that are no entries.
+/// Of one build's entries and shortcuts, which are named by hashes. Other small files stay.
 const MOST_BYTES: u64 = 4 << 30;
 const SMALL: u64 = 4096;
+const HASH_DIGITS: usize = 64;
 /// A file with the time that its folder had when that was last trimmed.
 const TRIMMED: &str = "trimmed";
 
@@ -78,8 +79,11 @@ fn trim(folder: &Path, changed: SystemTime) -> io::Result<()> {
     entries.sort_by_key(|(status, _)| Reverse(status.atime().max(status.mtime())));
     let mut total = 0_u64;
     for (status, path) in entries {
-        total = total.saturating_add(status.len());
-        if total > MOST_BYTES && status.len() > SMALL {
+        total = total.saturating_add(status.len().max(SMALL));
+        let is_hashed = path
+            .file_name()
+            .is_some_and(|name| name.len() > HASH_DIGITS);
+        if total > MOST_BYTES && (is_hashed || status.len() > SMALL) {
             fs::remove_file(path)?;
         }
     }

@@ -14,7 +14,8 @@ use crate::sys;
 
 /// Larger blocks have a mapping of their own, which starts as zeros and goes back to Linux.
 const LARGE: usize = 256 << 10;
-const GROWTH: usize = 4 << 20;
+/// The allocator writes both ends of it at once.
+const GROWTH: usize = HUGE_PAGE;
 const HUGE_PAGE: usize = sys::HUGE_PAGE as usize;
 
 pub struct Heap(Mutex<Talc<Manual, DefaultBinning>>);

@@ -1,5 +1,6 @@
 //! The program's address space, and views of files.
 
+use alloc::boxed::Box;
 use core::{fmt, ops::Range, sync::atomic::AtomicU64};
 
 use abi::calls::Errno;
@@ -54,6 +55,8 @@ impl fmt::Display for Shortage {
     }
 }
 
+pub type Bytes = Box<dyn AsRef<[u8]> + Send + Sync>;
+
 /// Files as the runtime reads them.
 pub trait Views {
     /// Part of a file that stays readable after its descriptor is closed.
@@ -65,6 +68,10 @@ pub trait Views {
     /// False past the end of the file or the view.
     fn read_view(&mut self, view: View, offset: u64, bytes: &mut [u8]) -> bool;
     fn close_view(&mut self, view: View);
+    /// The start of a trusted file that nothing writes or cuts, where that needs no copy.
+    fn lend(&mut self, _fd: i32, _length: u64) -> Option<Bytes> {
+        None
+    }
     /// Maps [`abi::trace::WORDS`] for good, aligned to a chunk: a file's, or else private ones.
     fn map_trace(&mut self, _fd: Option<i32>) -> Result<&'static [AtomicU64], Errno> {
         Err(Errno::ENOSYS)

@@ -75,8 +75,9 @@ fn start<P: Platform>(mut platform: P, mut boot: Boot, run: fn(Shield<P>) -> Exi
     let mut secrets = random.stream(&mut platform);
     let mut space = Space::new(platform, defence, &mut layout);
     space.trace = trace;
+    let directory = boot.launch.cache_dir.clone();
     let mut code = Code::new(
-        boot.launch.cache_dir.clone().map(Cache::new),
+        directory.map(|directory| Cache::new(&mut space.platform, directory)),
         record::probes(&boot.launch),
         layout.next_u64(),
     );

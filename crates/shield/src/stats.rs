@@ -178,7 +178,8 @@ impl<P: Platform> Reporter<'_, P> {
         );
         let areas = self.space.areas().filter(|(_, area)| area.access.read);
         let usable: u64 = areas.map(|(range, _)| range.end - range.start).sum();
-        let mut gauges = match serde_json::to_value(self.space.defence.gauges(usable / PAGE_SIZE)) {
+        let pages = usable / PAGE_SIZE + self.space.deferred_pages();
+        let mut gauges = match serde_json::to_value(self.space.defence.gauges(pages)) {
             Ok(Value::Object(gauges)) => gauges,
             _ => Map::new(),
         };

@@ -1,7 +1,6 @@
 //! Reading and writing the program's memory.
 
 use alloc::vec::Vec;
-use core::ops::Range;
 
 use abi::{
     calls::Errno,
@@ -11,7 +10,7 @@ use abi::{
 use platform::{Access, Advice};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::{Backend, Placement, Services, Space, ensure, pages};
+use crate::{Backend, Placement, Services, Space, ensure};
 
 const PAGE: usize = PAGE_SIZE as usize;
 const PATH_MAX: usize = 4096;
@@ -187,6 +186,7 @@ impl<P: Backend, R: Services<P>> Space<P, R> {
         while !bytes.is_empty() {
             let offset = address as usize % PAGE;
             let (part, rest) = bytes.split_at(bytes.len().min(PAGE - offset));
+            self.load_chunk(address)?;
             let frame =
                 self.defence
                     .open(&mut self.platform, address / PAGE_SIZE, area.region())?;
@@ -197,28 +197,5 @@ impl<P: Backend, R: Services<P>> Space<P, R> {
             bytes = rest;
         }
         Ok(())
-    }
-
-    /// Fills whole pages of rewritten code or of the lookup table that are clear.
-    pub fn install(&mut self, address: u64, bytes: &[u8]) -> Result<(), R::Error> {
-        let area = self.areas.get(&address).ok_or(Errno::EFAULT)?.clone();
-        if !area.is_hidden() {
-            return self.patch(address, bytes);
-        }
-        self.claim(&(address..address + bytes.len() as u64))?;
-        let addresses = (address..).step_by(PAGE);
-        addresses
-            .zip(bytes.chunks_exact(PAGE))
-            .try_for_each(|(at, page)| self.load_page(at, &area, page))
-    }
-
-    /// Zeroes whole pages of rewritten code or of the lookup table.
-    pub fn clear(&mut self, range: Range<u64>) -> Result<(), R::Error> {
-        if self.defence.hides_pages() {
-            Ok(self.defence.discard(&mut self.platform, pages(&range))?)
-        } else {
-            self.claim(&range)?;
-            Ok(self.platform.advise(range, Advice::Reset)?)
-        }
     }
 }

@@ -32,6 +32,7 @@ impl<P: Backend, R: Services<P>> Space<P, R> {
         if self.claim(&(address..address.saturating_add(1)))? && !self.defence.hides_pages() {
             return Ok(None);
         }
+        let loaded = self.load_chunk(address)?;
         let Some((range, area)) = self.areas.get_key_value(&address) else {
             return match self.grow_to(address)? {
                 // Plain memory is there now, and hidden memory faults once more.
@@ -39,6 +40,7 @@ impl<P: Backend, R: Services<P>> Space<P, R> {
                 false => Ok(Some(Refusal::Unmapped)),
             };
         };
+        let range = loaded.as_ref().unwrap_or(range);
         if area.is_guard && area.access.allows(need) {
             return Ok(Some(Refusal::Unmapped));
         }

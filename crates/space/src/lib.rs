@@ -31,6 +31,8 @@ use defence::Defence;
 pub use fault::Refusal;
 pub use follow::WHOLE_FILE;
 pub use needs::*;
+pub use own::Contents;
+use own::Deferred;
 pub use place::Zone;
 use place::Zones;
 use platform::Backing;
@@ -50,6 +52,7 @@ pub struct Space<P, R: Runtime> {
     areas: RangeMap<u64, Area>,
     /// The parts of the rewritten code's and the table's areas that the platform knows of.
     claimed: RangeSet<u64>,
+    deferred: RangeMap<u64, Deferred>,
     zones: Zones,
     /// Each mapping of a file of Linux's. Its view is closed once no area shows it.
     files: Vec<Arc<MappedFile>>,
@@ -72,6 +75,7 @@ impl<P: Backend, R: Services<P>> Space<P, R> {
             allowance: 0,
             areas: RangeMap::new(),
             claimed: RangeSet::new(),
+            deferred: RangeMap::new(),
             zones: Zones::new(random),
             files: Vec::new(),
             has_volatile: false,

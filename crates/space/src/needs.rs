@@ -1,6 +1,7 @@
 //! What an address space needs from the machine under it, and from the runtime around it.
 
 use alloc::vec::Vec;
+use core::ops::Range;
 
 use abi::{calls::Errno, launch::FileId, trace::Tag};
 use defence::{Frame, Machine, PageMemory};
@@ -14,6 +15,8 @@ impl<P: Machine + Fill + Memory + Views> Backend for P {}
 pub trait Fill {
     /// Has `write` change one of the pager's frames. Frames without contents need not call it.
     fn fill(&mut self, frame: Frame, write: impl FnOnce(&mut [u8]));
+    /// The stored form of these pages of rewritten code is about to be read, which a host can see.
+    fn consult(&mut self, _range: Range<u64>) {}
 }
 
 impl<P: PageMemory> Fill for P {

@@ -1,18 +1,27 @@
 //! Makes each recorded change to memory again, by the call that the shield made.
 
-use std::ops::Range;
+use std::{ops::Range, sync::Arc};
 
 use abi::{
     calls::Errno,
     layout::{CODE, PAGE_SIZE, PROGRAM, TABLE},
 };
-use space::NewMapping;
+use space::{Contents, NewMapping};
 
 use super::memory::{Error, Space};
 use crate::record::Rare;
 
 /// Rewritten code and its lookup table.
 const OWN: Range<u64> = CODE.start..TABLE.end;
+
+/// The bytes of rewritten code, which the model has no use for.
+struct Unknown;
+
+impl Contents for Unknown {
+    fn write(&self, _: u64, _: &mut [u8]) -> Result<(), Errno> {
+        Ok(())
+    }
+}
 
 /// What a recording leaves out.
 #[derive(Default)]
@@ -58,9 +67,7 @@ impl Changes {
                 space.reserve_own_areas()
             }
             Rare::Fork => space.unmap_all_hidden(),
-            Rare::Install(ref range) => {
-                space.install(range.start, self.contents(&pages(range, OWN)?))
-            }
+            Rare::Install(ref range) => space.install(pages(range, OWN)?, Arc::new(Unknown)),
             Rare::Patch(ref range) => space.patch(range.start, self.contents(&bytes(range, OWN)?)),
             Rare::Clear(ref range) => space.clear(pages(range, OWN)?),
             Rare::Watch(ref range) => space.watch(&pages(range, PROGRAM)?),

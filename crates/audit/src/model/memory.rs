@@ -12,9 +12,13 @@ use super::{
     hardware::{Absent, Hardware},
     tables::Rights,
 };
+use crate::record::CONTEXT_BASE;
 
 /// The most pages of one area that the model pins. The rest are backed on demand.
 const MOST_PINNED: usize = 1 << 20;
+
+/// Each page of rewritten code is stored this much higher, in the runtime's own memory.
+const STORED_CODE: u64 = CONTEXT_BASE + (1 << 32);
 
 pub type Space = space::Space<Hardware, Replayed>;
 
@@ -108,6 +112,11 @@ impl Services<Hardware> for Replayed {
 impl Fill for Hardware {
     fn fill(&mut self, frame: Frame, _: impl FnOnce(&mut [u8])) {
         self.write(frame);
+    }
+
+    fn consult(&mut self, range: Range<u64>) {
+        let length = (range.end - range.start) as usize;
+        _ = self.reach(STORED_CODE + range.start, length, Kind::Read);
     }
 }
 

@@ -7,6 +7,7 @@ use core::ops::Range;
 
 use abi::{
     layout::{PAGE_SIZE, TABLE},
+    settings::Rerandomize,
     tlb::{SETS, TlbRoom},
 };
 
@@ -20,6 +21,12 @@ impl Pager {
     pub fn hot(&self) -> usize {
         let hot = self.regions.iter().map(|region| region.hot.slots().len());
         hot.sum()
+    }
+
+    /// The pages of a chunk, unless the ORAM may hide which chunk a first touch is in.
+    pub fn shown_chunk(&self) -> Option<u64> {
+        let keeps_all = self.resident_limit == usize::MAX && self.method != Rerandomize::Evict;
+        (self.tier.is_some() && keeps_all && !self.strict).then_some(tier::CHUNK)
     }
 
     pub fn used(&self) -> u64 {

@@ -20,7 +20,8 @@ fn entries(folder: &Folder) -> Vec<PathBuf> {
             .map(|entry| entry.unwrap().path())
     };
     let mut entries: Vec<_> = inside(folder.path("cache")).flat_map(inside).collect();
-    entries.retain(|entry| !entry.ends_with("tlb") && !entry.ends_with("trimmed"));
+    let others = ["/tlb", "/trimmed", "-shortcut"];
+    entries.retain(|entry| !(others.iter()).any(|end| entry.to_str().unwrap().ends_with(end)));
     entries.sort();
     entries
 }
@@ -92,6 +93,51 @@ fn a_changed_program_is_rewritten() {
         folder.compare(&OPTIONS, &["./program"]);
         assert!(folder.count("modules_rewritten") > 0);
     }
+}
+
+/// A store to a page that is dirty already leaves the file's times as they are.
+#[test]
+fn so_is_one_that_changes_behind_its_times() {
+    let script = format!(
+        "import mmap, os, subprocess
+def run(path):
+    print(subprocess.run(['{PAGEBLIND}', 'run', '--cache-dir=cache', '--', 'env',
+        'LD_PRELOAD=' + path, 'true']).returncode, end=' ')
+with open('library', 'r+b') as file:
+    memory = mmap.mmap(file.fileno(), 0)
+at = memory.find(b'\\xbf\\x2a\\0\\0\\0') + 1
+for status in [40, 40, 40, 41, 41, 42]:
+    memory[at] = status
+    run('./library')"
+    );
+    let folder = Folder::new();
+    let source = "void _exit(int); __attribute__((constructor)) void first(void) { _exit(42); }";
+    folder.write("library.c", source);
+    let build = ["gcc", "-shared", "-fPIC", "-o", "library", "library.c"];
+    folder.native(&build).end().success();
+    let statuses = folder.native(&["python3", "-c", &script]).end().success();
+    assert_eq!(statuses, "40 40 40 41 41 42 ");
+}
+
+#[test]
+fn a_second_start_reads_only_the_code_of_each_file() {
+    let folder = Folder::new();
+    let bytes_read = || {
+        let words = [
+            &["strace", "-o", "calls", "-e", "pread64", PAGEBLIND, "run"],
+            &OPTIONS[..2],
+            &["--", "true"],
+        ];
+        folder.native(&words.concat()).end().success();
+        let calls = fs::read_to_string(folder.path("calls")).unwrap();
+        let counts = calls
+            .lines()
+            .flat_map(|line| line.rsplit("= ").next()?.parse::<u64>().ok());
+        counts.sum::<u64>()
+    };
+    let [_, _, read] = [(); 3].map(|()| bytes_read());
+    let libc = fs::metadata("/lib/x86_64-linux-gnu/libc.so.6").unwrap();
+    assert!(read > 0 && read < libc.len(), "{read}");
 }
 
 #[test]
@@ -178,14 +224,14 @@ fn a_full_disk_gets_one_hint_a_run_and_no_cut_entry() {
     let run = format!("{PAGEBLIND} run --cache-dir small -- sh -c '/bin/echo 1; /bin/echo 2'");
     let script = format!(
         "mkdir small; mount -t tmpfs -o size=1M,mode=700 none small; {run}; {run}
-         df --output=avail small | tail -1"
+         {PAGEBLIND} run --cache-dir roomy -- sh -c /bin/echo > /dev/null
+         cd small; for entry in */*-[0-9]*; do cmp $entry ../roomy/$entry; done"
     );
     let ended = folder
         .native(&["unshare", "--mount", "sh", "-ec", &script])
         .end();
-    let (text, lines) = (ended.text(), ended.steady_stderr());
-    let free = text.strip_prefix("1\n2\n1\n2\n").unwrap().trim();
-    assert!(free.parse::<u32>().unwrap() > 0);
+    assert_eq!(ended.success(), "1\n2\n1\n2\n");
+    let lines = ended.steady_stderr();
     assert!(
         lines.len() == 2 && lines.iter().all(|line| line.contains("disk is full")),
         "{lines:?}"

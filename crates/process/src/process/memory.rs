@@ -1,5 +1,6 @@
 //! The program's mappings, and the runtime's views of files.
 
+use alloc::boxed::Box;
 use core::{ops::Range, sync::atomic::AtomicU64};
 
 use abi::{
@@ -12,7 +13,7 @@ use abi::{
 };
 use linux::{copy, sys};
 use linux_raw_sys::general::*;
-use platform::{Access, Advice, Backing, Memory, Shortage, View, Views};
+use platform::{Access, Advice, Backing, Bytes, Memory, Shortage, View, Views};
 
 use super::Process;
 use crate::frames;
@@ -204,6 +205,22 @@ impl Memory for Process {
     }
 }
 
+struct Loan(View);
+
+impl AsRef<[u8]> for Loan {
+    fn as_ref(&self) -> &[u8] {
+        // SAFETY: it is mapped until `self` goes, from a file that stays as it is.
+        unsafe { core::slice::from_raw_parts(self.0.handle as *const u8, self.0.length as usize) }
+    }
+}
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        // SAFETY: `lend` mapped it, and nothing borrows from it any more.
+        _ = unsafe { sys::raw(Sysno::munmap, [self.0.handle, self.0.length]) };
+    }
+}
+
 impl Views for Process {
     fn open_view(&mut self, fd: i32, offset: u64, length: u64) -> Result<View, Errno> {
         sys::map_own(length, PROT_READ, MAP_PRIVATE, fd, offset)
@@ -228,6 +245,10 @@ impl Views for Process {
     fn close_view(&mut self, view: View) {
         // SAFETY: `open_view` mapped it, and nothing borrows from it.
         _ = unsafe { sys::raw(Sysno::munmap, [view.handle, view.length]) };
+    }
+
+    fn lend(&mut self, fd: i32, length: u64) -> Option<Bytes> {
+        Some(Box::new(Loan(self.open_view(fd, 0, length).ok()?)))
     }
 
     fn map_trace(&mut self, fd: Option<i32>) -> Result<&'static [AtomicU64], Errno> {

@@ -170,8 +170,15 @@ impl<'a> Image<'a> {
     /// For each four-byte granule with pads, ascending: an unbiased original address in it, and
     /// the offset of the first pad of its chain.
     pub fn entries(&self) -> impl Iterator<Item = (u64, u32)> + use<'a> {
+        self.entries_from(0)
+    }
+
+    /// The same from an unbiased original address on.
+    pub fn entries_from(&self, start: u64) -> impl Iterator<Item = (u64, u32)> + use<'a> {
         let image = *self;
-        (self.entries.iter())
+        let first =
+            (self.entries).partition_point(|entry| self.original(entry.source.get()) < start);
+        (self.entries[first..].iter())
             .map(move |entry| (image.original(entry.source.get()), entry.pad.get()))
     }
 

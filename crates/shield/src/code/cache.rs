@@ -1,60 +1,93 @@
 //! Rewritten segments on disk, by the hash of their file.
 //!
-//! An entry is a checksum and an image. The checksum is keyed with the entry's name, so an entry
-//! that is cut short, damaged or misplaced fails it and is made again. That is all the locking
-//! there is: concurrent runs write the same bytes.
+//! An entry is a checksum, a sum of the original code, and an image. The checksum is keyed with the
+//! entry's name, so an entry that is cut short, damaged or misplaced fails it and is made again.
+//! That is all the locking there is: concurrent runs write the same bytes.
+//!
+//! A shortcut leads from a file's inode to an entry that was found whole in this boot. It spares the
+//! hash and the checksum while neither file's times change. Times can miss a write, so the original
+//! code is still compared with its sum: the rest of the file only gave the rewriter hints.
 
-use alloc::{format, vec, vec::Vec};
+use alloc::{boxed::Box, format, vec, vec::Vec};
+use core::{hash::Hasher as _, ops::Range};
 
 use abi::{
     calls::{Errno, Sysno},
     launch::FULL_MARK,
+    layout::PAGE_SIZE,
 };
 use blake3::{Hash, Hasher};
 use linux_raw_sys::general::{
     O_CREAT, O_EXCL, O_NOFOLLOW, O_NONBLOCK, O_RDONLY, O_WRONLY, RLIMIT_FSIZE,
 };
-use platform::Platform;
-use rewrite::Options;
+use platform::{Bytes, Platform};
+use rewrite::{Image, Options};
 use twox_hash::XxHash64;
+use zerocopy::IntoBytes;
 
 use crate::{
     error::{Result, ensure, recover},
-    own::{self, Console, Own, file},
+    own::{
+        self, Console, Own,
+        file::{self, Status},
+    },
 };
 
-const CHECKSUM_SIZE: usize = 8;
+const SUM_SIZE: usize = 8;
+const HEAD_SIZE: usize = 2 * SUM_SIZE;
+const READING: u32 = O_RDONLY | O_NOFOLLOW | O_NONBLOCK;
 const LARGEST_ENTRY: u64 = 2 << 30;
 const WRITABLE_BY_OTHERS: u32 = 0o022;
 
 pub struct Cache {
     directory: Vec<u8>,
+    /// A crash can damage an entry and leave its times.
+    boot: Option<Vec<u8>>,
+}
+
+/// An executable segment of an open file.
+pub struct Segment {
+    pub fd: i32,
+    pub status: Status,
+    pub offset: u64,
+    pub options: Options,
+}
+
+pub struct Entry {
+    /// At least the head.
+    bytes: Bytes,
+    status: Status,
+}
+
+/// Its image.
+impl AsRef<[u8]> for Entry {
+    fn as_ref(&self) -> &[u8] {
+        &(*self.bytes).as_ref()[HEAD_SIZE..]
+    }
+}
+
+impl Entry {
+    fn is_whole(&self, key: Hash) -> bool {
+        let (stored, rest) = (*self.bytes).as_ref().split_at(SUM_SIZE);
+        stored == checksum(key, &[rest])
+    }
+
+    fn stands_for(&self, platform: &mut impl Platform, segment: &Segment) -> Result<bool> {
+        let mut sum = XxHash64::default();
+        let range = source(self.as_ref(), segment.offset, segment.status.size);
+        read_in_chunks(platform, segment.fd, range, |chunk| sum.write(chunk))?;
+        Ok((*self.bytes).as_ref()[SUM_SIZE..HEAD_SIZE] == sum.finish().to_le_bytes())
+    }
 }
 
 impl Cache {
-    pub fn new(directory: Vec<u8>) -> Self {
-        Self { directory }
+    pub fn new(platform: &mut impl Platform, directory: Vec<u8>) -> Self {
+        let boot = file::read_small(platform, b"/proc/sys/kernel/random/boot_id").ok();
+        Self { directory, boot }
     }
 
     pub fn key(elf: &[u8], segment_offset: u64, options: Options) -> Hash {
         hasher(segment_offset, options).update(elf).finalize()
-    }
-
-    /// The same key, without holding the file in memory.
-    pub fn key_of_file(
-        platform: &mut impl Platform,
-        fd: i32,
-        size: u64,
-        segment_offset: u64,
-        options: Options,
-    ) -> Result<Hash> {
-        let mut hasher = hasher(segment_offset, options);
-        let mut chunk = vec![0; file::CHUNK];
-        for offset in (0..size).step_by(file::CHUNK) {
-            let count = file::read_at(platform, fd, offset, &mut chunk)?;
-            hasher.update(&chunk[..count]);
-        }
-        Ok(hasher.finalize())
     }
 
     /// What a manifest pins. It stands for the file, the segment, the probes and the image.
@@ -62,9 +95,52 @@ impl Cache {
         blake3::keyed_hash(key.as_bytes(), image)
     }
 
-    pub fn load(&self, platform: &mut impl Platform, key: Hash) -> Result<Option<Vec<u8>>> {
-        let flags = O_RDONLY | O_NOFOLLOW | O_NONBLOCK;
-        let image = file::with(platform, &self.path(key), flags, 0, |platform, fd| {
+    /// The entry for a file that no manifest pins. Its image is read as it is used.
+    pub fn find<P: Platform>(&self, platform: &mut P, segment: &Segment) -> Result<Option<Entry>> {
+        let mut hasher = hasher(segment.offset, segment.options);
+        let name = hasher
+            .clone()
+            .update(segment.status.version()[..2].as_bytes())
+            .finalize();
+        let path = [&self.directory, format!("/{name}-shortcut").as_bytes()].concat();
+        let mut stored = [[0; 32]; 2];
+        let read = |platform: &mut P, fd| file::read_at(platform, fd, 0, stored.as_mut_bytes());
+        if recover(file::with(platform, &path, READING, 0, read))?.is_ok()
+            && let Some(entry) = self.open(platform, stored[0].into(), true)?
+            && self.shortcut(segment, stored[0].into(), &entry) == Some(stored)
+            && entry.stands_for(platform, segment)?
+        {
+            return Ok(Some(entry));
+        }
+
+        let all = 0..segment.status.size;
+        read_in_chunks(platform, segment.fd, all, |chunk| _ = hasher.update(chunk))?;
+        let key = hasher.finalize();
+        let entry = self.open(platform, key, true)?;
+        let entry = entry.filter(|entry| entry.is_whole(key));
+        if let Some(shortcut) =
+            (entry.as_ref()).and_then(|entry| self.shortcut(segment, key, entry))
+            && may_write(platform, size_of_val(&shortcut))?
+        {
+            remove(platform, &path)?;
+            _ = recover(create(platform, &path, &[shortcut.as_bytes()]))?;
+        }
+        Ok(entry)
+    }
+
+    /// An entry in the runtime's own memory, where the host cannot change it.
+    pub fn copy(&self, platform: &mut impl Platform, key: Hash) -> Result<Option<Entry>> {
+        let entry = self.open(platform, key, false)?;
+        Ok(entry.filter(|entry| entry.is_whole(key)))
+    }
+
+    fn open(
+        &self,
+        platform: &mut impl Platform,
+        key: Hash,
+        may_borrow: bool,
+    ) -> Result<Option<Entry>> {
+        let entry = file::with(platform, &self.path(key), READING, 0, |platform, fd| {
             let status = file::status(platform, fd)?;
             let owned =
                 status.owner == 0 || status.owner == own::simple(platform, Sysno::geteuid, [])?;
@@ -73,12 +149,21 @@ impl Cache {
                 trusted && status.is_regular() && status.size <= LARGEST_ENTRY,
                 Errno::EPERM,
             )?;
-            let stored = file::read(platform, fd, 0, CHECKSUM_SIZE)?;
-            let image = file::read(platform, fd, CHECKSUM_SIZE as u64, status.size as usize)?;
-            ensure(stored == checksum(key, &image), Errno::EIO)?;
-            Ok(image)
+            let bytes = match may_borrow.then(|| platform.lend(fd, status.size)) {
+                Some(Some(bytes)) => bytes,
+                _ => Box::new(file::read(platform, fd, 0, status.size as usize)?),
+            };
+            ensure((*bytes).as_ref().len() >= HEAD_SIZE, Errno::EIO)?;
+            Ok(Entry { bytes, status })
         });
-        Ok(recover(image)?.ok())
+        Ok(recover(entry)?.ok())
+    }
+
+    /// The key, and a hash of all that must stay the same.
+    fn shortcut(&self, segment: &Segment, key: Hash, entry: &Entry) -> Option<[[u8; 32]; 2]> {
+        let versions = [segment.status.version(), entry.status.version()];
+        let state = [versions.as_bytes(), self.boot.as_ref()?].concat();
+        Some([key, blake3::keyed_hash(key.as_bytes(), &state)].map(Into::into))
     }
 
     /// A cache that cannot be written only costs time.
@@ -87,15 +172,22 @@ impl Cache {
         platform: &mut impl Platform,
         console: &Console,
         key: Hash,
+        (elf, offset): (&[u8], u64),
         image: &[u8],
     ) -> Result<()> {
-        // Passing the limit would send the program a SIGXFSZ.
-        if own::limit(platform, RLIMIT_FSIZE)? < (CHECKSUM_SIZE + image.len()) as u64 {
+        if !may_write(platform, HEAD_SIZE + image.len())? {
             return Ok(());
         }
         let path = self.path(key);
         remove(platform, &path)?;
-        let stored = create(platform, &path, &[&checksum(key, image), image]);
+        let range = source(image, offset, elf.len() as u64);
+        let sum =
+            XxHash64::oneshot(0, &elf[range.start as usize..range.end as usize]).to_le_bytes();
+        let stored = create(
+            platform,
+            &path,
+            &[&checksum(key, &[&sum, image]), &sum, image],
+        );
         if let Err(Errno::ENOSPC | Errno::EDQUOT) = recover(stored)? {
             remove(platform, &path)?;
             let mark = [&self.directory, &b"/"[..], FULL_MARK.as_bytes()].concat();
@@ -141,8 +233,39 @@ fn remove(platform: &mut impl Platform, path: &[u8]) -> Result<()> {
 }
 
 /// Against accidents only: whoever can write an entry could compute any checksum.
-fn checksum(key: Hash, image: &[u8]) -> [u8; CHECKSUM_SIZE] {
-    XxHash64::oneshot(XxHash64::oneshot(0, key.as_bytes()), image).to_le_bytes()
+fn checksum(key: Hash, parts: &[&[u8]]) -> [u8; SUM_SIZE] {
+    let mut sum = XxHash64::with_seed(XxHash64::oneshot(0, key.as_bytes()));
+    parts.iter().for_each(|part| sum.write(part));
+    sum.finish().to_le_bytes()
+}
+
+/// The part of a file of `size` bytes that holds an image's original code, which starts in the page
+/// at `offset`.
+fn source(image: &[u8], offset: u64, size: u64) -> Range<u64> {
+    let code = Image::parse(image).map_or(0..0, |image| image.source());
+    let length = code.end.wrapping_sub(code.start) + PAGE_SIZE;
+    offset.min(size)..offset.saturating_add(length).min(size)
+}
+
+/// Without holding it all in memory.
+fn read_in_chunks(
+    platform: &mut impl Platform,
+    fd: i32,
+    range: Range<u64>,
+    mut take: impl FnMut(&[u8]),
+) -> Result<()> {
+    let mut buffer = vec![0; file::CHUNK];
+    for offset in range.clone().step_by(file::CHUNK) {
+        let chunk = &mut buffer[..file::CHUNK.min((range.end - offset) as usize)];
+        let count = file::read_at(platform, fd, offset, chunk)?;
+        take(&chunk[..count]);
+    }
+    Ok(())
+}
+
+/// Passing the limit would send the program a SIGXFSZ.
+fn may_write(platform: &mut impl Platform, length: usize) -> Result<bool> {
+    Ok(own::limit(platform, RLIMIT_FSIZE)? >= length as u64)
 }
 
 fn hasher(segment_offset: u64, options: Options) -> Hasher {

@@ -1,6 +1,7 @@
 //! Code translated on demand: targets that the rewriter missed, and code made at run time.
 
 use alloc::{
+    boxed::Box,
     collections::{BTreeMap, BTreeSet},
     vec::Vec,
 };
@@ -85,7 +86,7 @@ impl Fragments {
         around.failure.map_or(Ok(()), Err)?;
         let Ok(bytes) = bytes else { return Ok(None) };
 
-        let unit = Unit::new(bytes, 0, at, self.production_next)?;
+        let unit = Unit::new(Box::new(bytes), 0, at, self.production_next)?;
         space.record(Tag::Translation, &[original]);
         unit.record(space)?;
         let production = u64::from(unit.production.start)..unit.production.end.into();

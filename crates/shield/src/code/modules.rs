@@ -1,17 +1,17 @@
 //! Executable segments of files, each rewritten whole.
 
-use alloc::{format, string::String, vec::Vec};
+use alloc::{boxed::Box, format, string::String, sync::Arc, vec::Vec};
 use core::ops::Range;
 
 use abi::{
     layout::{NEAR, PAGE_SIZE, page_floor, table_entry},
     trace::Tag,
 };
-use platform::Platform;
+use platform::{Bytes, Platform};
 use rangemap::RangeSet;
 use rewrite::{Entrance, Image, Options, Origin};
 
-use super::{Cache, Counts, pinned, unit::Unit};
+use super::{Cache, Counts, cache::Segment, pinned, unit::Unit};
 use crate::{
     error::Result,
     memory::Space,
@@ -30,7 +30,7 @@ pub struct Modules {
     room: Range<u64>,
     /// Where the search for a place begins, so that code addresses differ between runs.
     random_start: u64,
-    units: Vec<Unit>,
+    units: Vec<Arc<Unit>>,
 }
 
 impl Modules {
@@ -73,7 +73,7 @@ impl Modules {
         let Some(bytes) = bytes else {
             return Ok(());
         };
-        let Ok(image) = Image::parse(&bytes) else {
+        let Ok(image) = Image::parse((*bytes).as_ref()) else {
             return Ok(());
         };
         let bias = range.start.wrapping_sub(page_floor(image.source().start));
@@ -82,14 +82,16 @@ impl Modules {
         let Some((at, production_at)) = at.zip(production_at) else {
             return Ok(());
         };
-        let unit = Unit::new(bytes, bias, at, production_at)?;
+        let unit = Arc::new(Unit::new(bytes, bias, at, production_at)?);
         if unit.source.is_empty() || unit.source.end > range.end {
             return Ok(());
         }
 
         let table = table_pages(&unit);
+        unit.check_place()?;
         space.clear(table.clone())?;
-        unit.install(space, table.clone())?;
+        space.install(unit.code.start.into()..unit.code.end.into(), unit.clone())?;
+        space.install(table.clone(), unit.clone())?;
         if self.options.trace {
             let path = file::name(&mut space.platform, fd).unwrap_or_default();
             space.record_with(
@@ -132,7 +134,11 @@ impl Modules {
 
     fn find_room(&self, length: u32, place: fn(&Unit) -> &Range<u32>) -> Option<u32> {
         let length = u64::from(length);
-        let used = self.units.iter().map(place).filter(|code| !code.is_empty());
+        let used = self
+            .units
+            .iter()
+            .map(|unit| place(unit))
+            .filter(|code| !code.is_empty());
         let used: RangeSet<u64> = used
             .map(|code| code.start.into()..code.end.into())
             .collect();
@@ -151,17 +157,25 @@ impl Modules {
         counts: &mut Counts,
         fd: i32,
         offset: u64,
-    ) -> Result<Option<Vec<u8>>> {
-        let size = file::status(platform, fd)?.size;
+    ) -> Result<Option<Bytes>> {
+        let (status, options) = (file::status(platform, fd)?, self.options);
+        let (size, segment) = (
+            status.size,
+            Segment {
+                fd,
+                status,
+                offset,
+                options,
+            },
+        );
         if size > LARGEST_FILE || file::read(platform, fd, 0, 4)? != object::elf::ELFMAG {
             return Ok(None);
         }
-        if let Some(cache) = &self.cache {
-            let key = Cache::key_of_file(platform, fd, size, offset, self.options)?;
-            if let Some(image) = cache.load(platform, key)? {
-                counts.modules_cached += 1;
-                return Ok(Some(image));
-            }
+        if let Some(cache) = &self.cache
+            && let Some(entry) = cache.find(platform, &segment)?
+        {
+            counts.modules_cached += 1;
+            return Ok(Some(Box::new(entry)));
         }
         let elf = file::read(platform, fd, 0, size as usize)?;
         let Some(image) = rewrite_with_progress(platform, console, fd, &elf, offset, self.options)
@@ -171,14 +185,10 @@ impl Modules {
         counts.modules_rewritten += 1;
         if let Some(cache) = &self.cache {
             // Keyed by the bytes that were rewritten, in case the file changed meanwhile.
-            cache.store(
-                platform,
-                console,
-                Cache::key(&elf, offset, self.options),
-                &image,
-            )?;
+            let key = Cache::key(&elf, offset, options);
+            cache.store(platform, console, key, (&elf, offset), &image)?;
         }
-        Ok(Some(image))
+        Ok(Some(Box::new(image)))
     }
 }
 
@@ -212,6 +222,6 @@ fn rewrite_with_progress(
 
 /// The table has a page for each page of original code.
 fn table_pages(unit: &Unit) -> Range<u64> {
-    table_entry(page_floor(unit.source.start))
-        ..table_entry(unit.source.end.next_multiple_of(PAGE_SIZE))
+    let [first, last] = [unit.source.start, unit.source.end - 1].map(page_floor);
+    table_entry(first)..table_entry(last) + PAGE_SIZE
 }

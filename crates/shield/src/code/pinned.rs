@@ -1,9 +1,9 @@
 //! The rewritten code of a pinned file. The cache is believed only as far as the manifest pins it.
 
-use alloc::{format, vec::Vec};
+use alloc::{boxed::Box, format};
 
 use abi::manifest::Digest;
-use platform::Platform;
+use platform::{Bytes, Platform};
 use rewrite::{Image, Options};
 
 use super::{Cache, Counts};
@@ -17,18 +17,18 @@ pub fn obtain(
     cache: Option<&Cache>,
     options: Options,
     (file, offset): (&Pinned, u64),
-) -> Result<Option<Vec<u8>>> {
+) -> Result<Option<Bytes>> {
     let key = Cache::key(&file.copy.bytes, offset, options);
     let digest = |image: &[u8]| Digest(Cache::digest(key, image).into());
     let cache = cache.filter(|_| file.may_be_cached());
     if let Some(cache) = cache
-        && let Some(image) = cache.load(platform, key)?
+        && let Some(entry) = cache.copy(platform, key)?
         // A stale pin may be for a format that would be left to translation on demand.
-        && Image::parse(&image).is_ok()
-        && file.accepts(platform, digest(&image))?
+        && Image::parse(entry.as_ref()).is_ok()
+        && file.accepts(platform, digest(entry.as_ref()))?
     {
         counts.modules_cached += 1;
-        return Ok(Some(image));
+        return Ok(Some(Box::new(entry)));
     }
     let Ok(image) = rewrite::rewrite_segment(&file.copy.bytes, offset, options, &mut |_, _| ())
     else {
@@ -36,7 +36,10 @@ pub fn obtain(
     };
     counts.modules_rewritten += 1;
     if file.accepts(platform, digest(&image))? {
-        cache.map_or(Ok(()), |cache| cache.store(platform, console, key, &image))?;
+        let source = (&file.copy.bytes[..], offset);
+        cache.map_or(Ok(()), |cache| {
+            cache.store(platform, console, key, source, &image)
+        })?;
     } else if file.may_be_cached() {
         let hint = format!(
             "the manifest pins the code of {} as another defence or version rewrites it, \
@@ -45,5 +48,5 @@ pub fn obtain(
         );
         console.hint(platform, &hint);
     }
-    Ok(Some(image))
+    Ok(Some(Box::new(image)))
 }

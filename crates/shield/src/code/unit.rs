@@ -4,22 +4,21 @@ use alloc::{format, vec, vec::Vec};
 use core::ops::Range;
 
 use abi::{
-    layout::{PAGE_SIZE, page_floor, table_entry},
+    calls::Errno,
+    layout::{PAGE_SIZE, TABLE, page_floor},
     trace::Tag,
 };
-use platform::Platform;
+use platform::{Bytes, Platform};
 use rewrite::{Entrance, Image, Origin};
+use space::Contents;
 
 use crate::{
     error::{Error, Result},
     memory::Space,
 };
 
-/// Bytes that are installed at a time: fresh memory is dear, so one small buffer serves for all.
-const PART: usize = 128 << 10;
-
 pub struct Unit {
-    bytes: Vec<u8>,
+    bytes: Bytes,
     bias: u64,
     /// Where the rewritten code is.
     pub code: Range<u32>,
@@ -30,8 +29,8 @@ pub struct Unit {
 }
 
 impl Unit {
-    pub fn new(bytes: Vec<u8>, bias: u64, at: u32, production_at: u32) -> Result<Self> {
-        let image = Image::parse(&bytes).map_err(broken)?;
+    pub fn new(bytes: Bytes, bias: u64, at: u32, production_at: u32) -> Result<Self> {
+        let image = Image::parse((*bytes).as_ref()).map_err(broken)?;
         let source = image.source().start.wrapping_add(bias)..image.source().end.wrapping_add(bias);
         Ok(Self {
             code: at..at.saturating_add(image.code_len()),
@@ -59,7 +58,13 @@ impl Unit {
     }
 
     pub fn image(&self) -> Result<Image<'_>> {
-        Image::parse(&self.bytes).map_err(broken)
+        Image::parse((*self.bytes).as_ref()).map_err(broken)
+    }
+
+    /// Fails unless the code can run at its place.
+    pub fn check_place(&self) -> Result<()> {
+        let image = self.image()?;
+        (image.link_part(self.bias, self.code.start, 0, &mut [])).map_err(broken)
     }
 
     pub fn linked(&self) -> Result<Vec<u8>> {
@@ -68,31 +73,6 @@ impl Unit {
             .link(self.bias, self.code.start, &mut code)
             .map_err(broken)?;
         Ok(code)
-    }
-
-    /// Fills the pages of a segment's code, and `table` with its entries.
-    pub fn install<P: Platform>(&self, space: &mut Space<P>, table: Range<u64>) -> Result<()> {
-        let (image, mut buffer) = (self.image()?, vec![0; PART]);
-        for at in self.code.clone().step_by(PART) {
-            let part = &mut buffer[..PART.min((self.code.end - at) as usize)];
-            image
-                .link_part(self.bias, self.code.start, at - self.code.start, part)
-                .map_err(broken)?;
-            space.install(at.into(), part)?;
-        }
-        let mut entries = self.entries()?.peekable();
-        for at in table.clone().step_by(PART) {
-            let part = &mut buffer[..PART.min((table.end - at) as usize)];
-            part.fill(0);
-            let (fields, _) = part.as_chunks_mut();
-            let index = |original| table_entry(original).wrapping_sub(at) as usize / 4;
-            while let Some((original, pad)) = entries.next_if(|entry| index(entry.0) < fields.len())
-            {
-                fields[index(original)] = pad.to_le_bytes();
-            }
-            space.install(at, part)?;
-        }
-        Ok(())
     }
 
     /// Each original address that has a landing pad, and that pad.
@@ -123,6 +103,27 @@ impl Unit {
             address: origin.address.wrapping_add(self.bias),
             ..origin
         })
+    }
+}
+
+/// A segment's code, and its part of the table.
+impl Contents for Unit {
+    fn write(&self, address: u64, pages: &mut [u8]) -> core::result::Result<(), Errno> {
+        let image = self.image().map_err(|_| Errno::EIO)?;
+        let Some(original) = address.checked_sub(TABLE.start) else {
+            let offset = (address as u32).wrapping_sub(self.code.start);
+            let linked = image.link_part(self.bias, self.code.start, offset, pages);
+            return linked.map_err(|_| Errno::EIO);
+        };
+        pages.fill(0);
+        let (fields, start) = (pages.as_chunks_mut().0, original.wrapping_sub(self.bias));
+        for (original, pad) in image.entries_from(start) {
+            match fields.get_mut(original.wrapping_sub(start) as usize / 4) {
+                Some(field) => *field = self.code.start.wrapping_add(pad).to_le_bytes(),
+                None => break,
+            }
+        }
+        Ok(())
     }
 }
 

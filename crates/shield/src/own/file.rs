@@ -24,6 +24,7 @@ pub struct Status {
     pub owner: u32,
     pub size: u64,
     modified: [u64; 2],
+    changed: [u64; 2],
 }
 
 impl Status {
@@ -37,6 +38,7 @@ impl Status {
             owner: (stat[3] >> 32) as u32,
             size: stat[6],
             modified: [stat[11], stat[12]],
+            changed: [stat[13], stat[14]],
         }
     }
 
@@ -53,6 +55,12 @@ impl Status {
     /// Changes with the file's contents.
     pub fn stamp(&self) -> [u64; 3] {
         [self.size, self.modified[0], self.modified[1]]
+    }
+
+    /// Names one state of one file, as far as its times can.
+    pub fn version(&self) -> [u64; 7] {
+        let ([size, a, b], [c, d]) = (self.stamp(), self.changed);
+        [self.id.device, self.id.inode, size, a, b, c, d]
     }
 
     pub fn is_regular(&self) -> bool {
