@@ -3,9 +3,10 @@
 use alloc::{vec, vec::Vec};
 
 use abi::layout::CODE;
+use iced_x86::InstructionInfoFactory;
 
 use crate::bits::Bits;
-use crate::decode::{Kind, Text};
+use crate::decode::{Kind, Reader, Text};
 use crate::emit::{self, Placement};
 use crate::program::{Pad, Program};
 use crate::ticks::Plan;
@@ -77,6 +78,27 @@ pub fn rewrite_fragment(
         .iter()
         .map(|node| node.offset + u32::from(node.len));
     Ok(draft.serialize(entry, ends.max().unwrap_or(0)))
+}
+
+/// How many of these bytes can run before any could change, or a change could be known of: up to
+/// the end of the first instruction that uses memory or does not simply go on.
+///
+/// `None` if there is no such instruction, or if it could lead back.
+pub fn straight_length(bytes: &[u8]) -> Option<usize> {
+    let text = Text { base: 0, bytes };
+    let (mut reader, mut factory, mut end) = (Reader::new(text), InstructionInfoFactory::new(), 0);
+    loop {
+        let instruction = reader.at(end)?;
+        let kind = Kind::of(&instruction);
+        end += instruction.len();
+        if kind.has_target() && instruction.near_branch_target() < end as u64 {
+            return None;
+        }
+        let goes_on = matches!(kind, Kind::Plain | Kind::Relative | Kind::Nop);
+        if !goes_on || !factory.info(&instruction).used_memory().is_empty() {
+            return Some(end);
+        }
+    }
 }
 
 /// One stand-in instruction at `entry` that goes on at `place`.

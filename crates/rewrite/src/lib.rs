@@ -36,7 +36,7 @@ mod x86;
 
 pub use error::Error;
 pub use forbidden::{Far, Forbidden, examine};
-pub use fragment::{FRAGMENT_WINDOW, Surroundings, rewrite_fragment};
+pub use fragment::{FRAGMENT_WINDOW, Surroundings, rewrite_fragment, straight_length};
 pub use image::{Entrance, FORMAT_VERSION, Image, Origin, Retired};
 pub use options::Options;
 pub use segment::rewrite_segment;

@@ -186,13 +186,17 @@ impl<P: Backend, R: Services<P>> Space<P, R> {
         while !bytes.is_empty() {
             let offset = address as usize % PAGE;
             let (part, rest) = bytes.split_at(bytes.len().min(PAGE - offset));
-            self.load_chunk(address)?;
+            let is_shown = self.load_chunk(address)?.is_some();
             let frame =
                 self.defence
                     .open(&mut self.platform, address / PAGE_SIZE, area.region())?;
             (self.platform).fill(frame, |page| {
                 page[offset..][..part.len()].copy_from_slice(part)
             });
+            // It is about to be used, and a fault would cost a refill.
+            if is_shown {
+                self.resolve(address, Access::READ)?;
+            }
             address += part.len() as u64;
             bytes = rest;
         }

@@ -55,6 +55,8 @@ list! {
         failures_pass_through,
         each_kind_of_executable,
         code_that_the_rewriter_missed_is_translated_and_counted,
+        data_beside_generated_code_costs_no_translation_for_each_write,
+        a_new_library_leaves_generated_code_translated,
     }
     runtimes {
         bash_runs_pipelines_subshells_and_traps,

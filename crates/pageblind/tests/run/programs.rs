@@ -266,3 +266,35 @@ pub fn address_sanitizer() {
 pub fn thread_sanitizer() {
     check_sanitizer("-fsanitize=thread", &[("", ""), ("race", "data race")]);
 }
+
+pub fn data_beside_generated_code_costs_no_translation_for_each_write() {
+    let folder = Folder::new();
+    folder.compile("code.c", &["-DROUNDS=2000"]);
+    for defence in ["none", "full"] {
+        folder.compare(&["--defence", defence, "--stats", "stats"], &["./code"]);
+        assert!(folder.count("translated_on_demand") < 500, "{defence}");
+    }
+}
+
+pub fn a_new_library_leaves_generated_code_translated() {
+    let source = r#"#include <dlfcn.h>
+        #include <string.h>
+        #include <sys/mman.h>
+        int main(int count, char **names) {
+            char *page = mmap((void *)0x200000001000, 4096, 7, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+            int sum = 0;
+            memcpy(page, "\xb8\1\0\0\0\xc3", 6);
+            for (int index = 0; index < count; index++)
+                sum += (!index || dlopen(names[index], RTLD_NOW)) * ((int (*)(void))page)();
+            return sum != count;
+        }"#;
+    let folder = Folder::new();
+    folder.write("loads.c", source);
+    folder
+        .native(&["gcc", "-o", "loads", "loads.c"])
+        .end()
+        .success();
+    let words = ["./loads", "libz.so.1", "libbz2.so.1.0", "liblzma.so.5"];
+    folder.compare(&["--stats", "stats"], &words).success();
+    assert_eq!(folder.count("translated_on_demand"), 1);
+}

@@ -5,7 +5,7 @@ use alloc::{
     collections::{BTreeMap, BTreeSet},
     vec::Vec,
 };
-use core::ops::Range;
+use core::ops::{Range, RangeInclusive};
 
 use abi::{
     layout::{PAGE_SIZE, REFILL_RET_OFFSET, page_floor, table_entry},
@@ -69,11 +69,11 @@ impl Fragments {
     ) -> Result<Option<Entrance>> {
         // Until its pages are watched, a store could change what is being translated.
         space.platform.halt_others();
-        let (at, watched) = (self.next as u32, how != Entry::Unwatched);
-        let window = if watched {
-            0..u64::MAX
-        } else {
-            original..original.saturating_add(LONGEST_INSTRUCTION)
+        let at = self.next as u32;
+        let window = match how {
+            Entry::Unwatched => original..original.saturating_add(LONGEST_INSTRUCTION),
+            Entry::Straight(length) => original..original.saturating_add(length.into()),
+            _ => 0..u64::MAX,
         };
         let mut around = Around {
             space,
@@ -102,20 +102,22 @@ impl Fragments {
             space.patch(ret, &[RET])?;
         }
         self.next = end.next_multiple_of(16);
-        if !watched {
+        if how == Entry::Unwatched {
             self.unwatched = Some(unit);
             return Ok(entry);
         }
 
         let pads = unit
             .entries()?
-            .filter(|_| how != Entry::Checked)
+            .filter(|_| !matches!(how, Entry::Checked | Entry::Straight(_)))
             .map(|(original, pad)| (table_entry(original), pad));
         entries::write(space, &pads.collect(), |slot, before| {
             self.replaced_entries.entry(slot).or_insert(before);
         })?;
         let pages = source_pages(&unit);
-        space.watch(&pages)?;
+        if !matches!(how, Entry::Straight(_)) {
+            space.watch(&pages)?;
+        }
         self.by_page
             .extend(pages.step_by(PAGE_SIZE as usize).map(|page| (page, at)));
         self.units.insert(at, unit);
@@ -163,6 +165,16 @@ impl Fragments {
 
     pub fn covers(&self, range: &Range<u64>) -> bool {
         self.made_from(range).next().is_some()
+    }
+
+    /// Whether any has taken one of these entries of the table.
+    pub fn has_used(&self, entries: RangeInclusive<u64>) -> bool {
+        self.replaced_entries.range(entries).next().is_some()
+    }
+
+    /// The original bytes of each that was made from these pages.
+    pub fn sources(&self, pages: &Range<u64>) -> impl Iterator<Item = Range<u64>> {
+        (self.made_from(pages)).filter_map(|at| Some(self.units.get(&at)?.source.clone()))
     }
 
     pub fn translated(&self, original: u64) -> Option<Entrance> {

@@ -2,6 +2,7 @@
 //!
 //! Whoever calls a method that drops code must first move every thread out of it.
 
+mod busy;
 mod cache;
 mod entering;
 mod entries;
@@ -13,7 +14,9 @@ mod unit;
 
 use core::ops::Range;
 
-use abi::layout::{CODE, FAMILY};
+use abi::layout::{CODE, FAMILY, NEAR, PAGE_SIZE, table_entry};
+use busy::Busy;
+pub use busy::Found;
 pub use cache::Cache;
 pub use entering::run_from;
 use foreign::Foreign;
@@ -48,12 +51,15 @@ pub enum Entry {
     Unwatched,
     /// Another process can change it, so it gets no landing pad, and each entry comes here first.
     Checked,
+    /// The same for a busy page, which stays unwatched. At most so many bytes are translated.
+    Straight(u16),
 }
 
 pub struct Code {
     modules: Modules,
     fragments: Fragments,
     pub foreign: Foreign,
+    pub busy: Busy,
     pub counts: Counts,
 }
 
@@ -63,6 +69,7 @@ impl Code {
             modules: Modules::new(cache, options, CODE.start..FRAGMENTS_START, random),
             fragments: Fragments::new(FRAGMENTS_START..FAMILY.start),
             foreign: Foreign::new(),
+            busy: Busy::default(),
             counts: Counts::default(),
         }
     }
@@ -71,7 +78,8 @@ impl Code {
         self.modules.options.has_probes()
     }
 
-    /// Rewrites a file's executable segment, just mapped at `range`. Drops all fragments.
+    /// Rewrites a file's executable segment, just mapped at `range`. Drops all fragments if one
+    /// has used its part of the table.
     pub fn add_module<P: Platform>(
         &mut self,
         space: &mut Space<P>,
@@ -80,7 +88,12 @@ impl Code {
         (fd, offset): (i32, u64),
         pinned: Option<&Pinned>,
     ) -> Result<()> {
-        self.fragments.drop_all(space)?;
+        if range.end > NEAR.end {
+            return Ok(());
+        }
+        if (self.fragments).has_used(table_entry(range.start)..=table_entry(range.end - 1)) {
+            self.fragments.drop_all(space)?;
+        }
         self.modules.add(
             space,
             console,
@@ -98,7 +111,7 @@ impl Code {
         original: u64,
         entry: Entry,
     ) -> Result<Option<Entrance>> {
-        if matches!(entry, Entry::Direct | Entry::Faulted | Entry::Checked)
+        if !matches!(entry, Entry::Missed | Entry::Unwatched)
             && let Some(at) = self
                 .modules
                 .translated(original)
@@ -127,8 +140,15 @@ impl Code {
         self.modules.covers(range) || self.fragments.covers(range)
     }
 
+    /// For a busy `page`, which now holds `bytes`.
+    pub fn compare(&mut self, page: u64, bytes: &[u8]) -> Found {
+        let range = page..page + PAGE_SIZE;
+        (self.busy).compare(page, bytes, self.fragments.sources(&range))
+    }
+
     /// Drops all that was translated from `range`.
     pub fn forget<P: Platform>(&mut self, space: &mut Space<P>, range: &Range<u64>) -> Result<()> {
+        self.busy.forget(range);
         if self.modules.covers(range) {
             // Fragments jump into modules, and chain to their landing pads.
             self.fragments.drop_all(space)?;

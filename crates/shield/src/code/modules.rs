@@ -4,7 +4,7 @@ use alloc::{boxed::Box, format, string::String, sync::Arc, vec::Vec};
 use core::ops::Range;
 
 use abi::{
-    layout::{NEAR, PAGE_SIZE, page_floor, table_entry},
+    layout::{PAGE_SIZE, page_floor, table_entry},
     trace::Tag,
 };
 use platform::{Bytes, Platform};
@@ -55,9 +55,6 @@ impl Modules {
         (fd, offset): (i32, u64),
         pinned: Option<&Pinned>,
     ) -> Result<()> {
-        if range.end > NEAR.end {
-            return Ok(());
-        }
         let (platform, cache) = (&mut space.platform, self.cache.as_ref());
         let bytes = match pinned {
             Some(file) => pinned::obtain(

@@ -4,10 +4,13 @@ use alloc::vec::Vec;
 
 use abi::layout::{PAGE_SIZE, PROGRAM, page_floor};
 use platform::Platform;
-use rewrite::FRAGMENT_WINDOW;
+use rewrite::{FRAGMENT_WINDOW, straight_length};
 
 use super::Scheduler;
-use crate::{code::Entry, error::Result};
+use crate::{
+    code::{Entry, Found},
+    error::{Result, recover},
+};
 
 /// The instructions that pay for comparing one page.
 const PAGE_COST: u64 = 100_000;
@@ -56,6 +59,11 @@ impl<P: Platform> Scheduler<'_, P> {
         while is_foreign && let Some(range) = self.space.take_written_code() {
             self.forget_code(&range)?;
         }
+        if self.code.busy.has(page_floor(address))
+            && let Some(length) = self.check_busy(address, !is_foreign)?
+        {
+            return Ok(Entry::Straight(length));
+        }
         // A look at a file costs far more than one at shared memory.
         let is_file = self
             .space
@@ -65,6 +73,35 @@ impl<P: Platform> Scheduler<'_, P> {
         let is_checked =
             is_foreign && entry != Entry::Unwatched && self.code.foreign.take_checks(checks);
         Ok(if is_checked { Entry::Checked } else { entry })
+    }
+
+    /// How much may run from `address`, if its page stays busy.
+    #[cold]
+    fn check_busy(&mut self, address: u64, may_stay: bool) -> Result<Option<u16>> {
+        let (page, mut bytes) = (page_floor(address), [0; PAGE_SIZE as usize]);
+        let range = page..page + PAGE_SIZE;
+        if self.code.has_module(&range) {
+            return Ok(None);
+        }
+        // Until it is translated, a store could part the code from its copy.
+        self.space.platform.halt_others();
+        let runs = (self.space.area(page)).is_some_and(|area| area.access.execute);
+        let stays = may_stay && runs && recover(self.space.read(page, &mut bytes))?.is_ok();
+        let length = stays.then(|| straight_length(&bytes[(address - page) as usize..]));
+        let length = length.flatten().map(|length| length as u16);
+        match length.map(|_| self.code.compare(page, &bytes)) {
+            Some(Found::Same) => {}
+            Some(Found::Changed) => {
+                self.forget_code(&range)?;
+                self.code.compare(page, &bytes);
+            }
+            Some(Found::Calm) | None => {
+                self.forget_code(&range)?;
+                self.code.busy.calm(page);
+                return Ok(None);
+            }
+        }
+        Ok(length)
     }
 
     fn compare(&mut self, page: u64) -> Result<()> {
@@ -81,7 +118,10 @@ impl<P: Platform> Scheduler<'_, P> {
     pub fn forget_written_code(&mut self) -> Result<bool> {
         let mut was_translated = false;
         while let Some(range) = self.space.take_written_code() {
-            was_translated |= self.code.covers(&range);
+            if self.code.covers(&range) {
+                was_translated = true;
+                self.code.busy.count_fault(range.start);
+            }
             self.forget_code(&range)?;
         }
         Ok(was_translated)
