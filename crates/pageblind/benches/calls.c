@@ -29,6 +29,7 @@ int main(int count, char **words) {
         memcpy(call, (long[]){SYS_read, zero, (long)buffer, sizeof buffer}, sizeof call);
     if (!strcmp(words[1], "write"))
         memcpy(call, (long[]){SYS_write, zero, (long)buffer, sizeof buffer}, sizeof call);
+    int is_clock = !strcmp(words[1], "clock_gettime");
     if (!strcmp(words[1], "flock")) {
         // It may wait, so with another thread it goes over the Highway.
         memcpy(call, (long[]){SYS_flock, zero, LOCK_UN, 0}, sizeof call);
@@ -38,7 +39,7 @@ int main(int count, char **words) {
     for (int burst = 0; burst < BURSTS; burst++) {
         double started = now();
         for (int i = 0; i < CALLS; i++)
-            if (syscall(call[0], call[1], call[2], call[3]) < 0)
+            if ((is_clock ? now() : syscall(call[0], call[1], call[2], call[3])) < 0)
                 return 1;
         double each = (now() - started) / CALLS;
         if (each < best)

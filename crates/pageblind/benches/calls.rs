@@ -9,7 +9,8 @@ use common::{
     support::{Folder, Launch},
 };
 
-const CALLS: [(&str, &str); 4] = [
+const CALLS: [(&str, &str); 5] = [
+    ("clock_gettime", "without a stop"),
     ("getppid", "direct"),
     ("read", "direct, 64 bytes"),
     ("write", "direct, 64 bytes"),

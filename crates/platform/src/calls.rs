@@ -25,6 +25,8 @@ pub trait Calls {
     fn cancel(&mut self, ticket: u32);
     /// Sleeps until a completion, a signal, or the time is up.
     fn wait(&mut self, nanoseconds: Option<u64>);
+    /// Whether the platform may answer a call for the time of one of Linux's own clocks, with no stop.
+    fn answer_clocks(&mut self, _may: bool) {}
     /// The user, groups or capabilities changed: later calls must all run with the new ones.
     fn identity_changed(&mut self);
     /// A descriptor of Linux's that the program must not reach.

@@ -8,6 +8,8 @@ use abi::calls::Sysno;
 use linux_raw_sys::auxvec::AT_SYSINFO_EHDR;
 use object::{LittleEndian as LE, Object, ObjectSymbol, elf::FileHeader64, read::elf::ElfFile64};
 
+use crate::gate;
+
 type Function = unsafe extern "C" fn(u64, u64) -> i32;
 
 /// The vDSO and its data lie within this distance of its start.
@@ -57,7 +59,15 @@ impl Clocks {
     pub fn give_way(&mut self, range: &Range<u64>) {
         if (range.start.saturating_sub(REACH)..range.end + REACH).contains(&self.base) {
             *self = Self::default();
+            self.open_gate(false);
         }
+    }
+
+    /// Whether the program reads the usual clocks without a stop.
+    pub fn open_gate(&self, is_open: bool) {
+        let function = self.clock_gettime.filter(|_| is_open);
+        // SAFETY: the vDSO stays until `give_way`, which comes while no core runs the program.
+        unsafe { gate::read_clocks_by(function.map_or(0, |function| function as usize as u64)) };
     }
 
     /// The reply to a call, if it is one that needs no kernel.

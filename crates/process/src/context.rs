@@ -8,6 +8,10 @@ use abi::context::slot;
 pub const SWITCH_SLOTS: u32 = slot::END;
 pub const SENSOR_SLOTS: u32 = slot::END + 136;
 
+/// Two of the switch's, which the gate uses too.
+pub const RUNTIME_STACK: u32 = SWITCH_SLOTS;
+pub const SPARE: u32 = SWITCH_SLOTS + 40;
+
 #[inline(always)]
 pub fn get(offset: u32) -> u64 {
     let value;

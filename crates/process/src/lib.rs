@@ -14,6 +14,7 @@ mod cores;
 mod entropy;
 mod frames;
 mod futex;
+mod gate;
 mod link;
 mod process;
 mod sensor;

@@ -18,17 +18,17 @@ use linux::sys;
 use platform::{Cpu, Ran, Stop, Trap, VECTOR_FEATURES};
 
 use crate::{
-    context::{SWITCH_SLOTS, get, set},
+    context::{RUNTIME_STACK, SPARE, SWITCH_SLOTS, get, set},
+    gate::pageblind_on_call,
     sensor::Sensor,
 };
 
 /// The platform's own slots.
-const RUNTIME_STACK: u32 = SWITCH_SLOTS;
 const RUNTIME_RESUME: u32 = SWITCH_SLOTS + 8;
 const CPU: u32 = SWITCH_SLOTS + 16;
 const FEATURES: u32 = SWITCH_SLOTS + 24;
 const REASON: u32 = SWITCH_SLOTS + 32;
-const SAVED_RDI: u32 = SWITCH_SLOTS + 40;
+const SAVED_RDI: u32 = SPARE;
 const RUNTIME_MXCSR: u32 = SWITCH_SLOTS + 48;
 /// Five slots: a [`Trap`]'s fields, in order.
 const TRAP: u32 = SWITCH_SLOTS + 56;
@@ -55,13 +55,15 @@ const MISS: u64 = 2;
 const TRAPPED: u64 = 3;
 /// A lookup met an empty entry of the table, and so faulted.
 const EMPTY_ENTRY: u64 = 4;
+/// The gate could not store the time.
+const FAULTED_CALL: u64 = 5;
 
 // `xsave` and `xrstor` take about as long as a system call. Where the slow parts are unused, as they
 // mostly are, plain moves read and write the same image.
 global_asm!(
     r"
     .globl pageblind_enter, pageblind_on_tick, pageblind_on_syscall, pageblind_on_miss, pageblind_on_trap
-    .globl pageblind_on_empty_entry
+    .globl pageblind_on_empty_entry, pageblind_on_faulted_call
     .p2align 5
 pageblind_enter:
     mov gs:[{runtime_stack}], rsp
@@ -119,6 +121,9 @@ pageblind_on_miss:
     jmp 2f
 pageblind_on_empty_entry:
     mov qword ptr gs:[{reason}], {empty_entry}
+    jmp 2f
+pageblind_on_faulted_call:
+    mov qword ptr gs:[{reason}], {faulted_call}
     jmp 2f
 pageblind_on_trap:
     mov qword ptr gs:[{reason}], {trapped}
@@ -201,12 +206,11 @@ pageblind_on_syscall:
     quick_header = const QUICK_HEADER, quick_entry = const QUICK_ENTRY, masks_at = const MASKS_AT,
     high_at = const HIGH_AT, slow_parts = const SLOW_PARTS, avx = const AVX, wide_parts = const WIDE_PARTS,
     tick = const TICK, syscall = const SYSCALL, miss = const MISS, trapped = const TRAPPED,
-    empty_entry = const EMPTY_ENTRY,
+    empty_entry = const EMPTY_ENTRY, faulted_call = const FAULTED_CALL,
 );
 
 unsafe extern "C" {
     safe static pageblind_on_tick: u8;
-    safe static pageblind_on_syscall: u8;
     safe static pageblind_on_miss: u8;
     safe static pageblind_on_trap: u8;
     safe static pageblind_on_empty_entry: u8;
@@ -242,7 +246,7 @@ impl Switch {
         set(RUNTIME_MXCSR, 0x1f80);
         prepare_quick_way(enabled);
         set(slot::ON_TICK, sys::address(&pageblind_on_tick));
-        set(slot::ON_SYSCALL, sys::address(&pageblind_on_syscall));
+        set(slot::ON_SYSCALL, sys::address(&pageblind_on_call));
         set(slot::ON_MISS, sys::address(&pageblind_on_miss));
     }
 
@@ -283,7 +287,7 @@ impl Switch {
 
         let stop = match get(REASON) {
             TICK => Stop::Tick,
-            SYSCALL => Stop::Syscall,
+            SYSCALL | FAULTED_CALL => Stop::Syscall,
             MISS | EMPTY_ENTRY => Stop::Miss(get(slot::TARGET)),
             _ => {
                 let [signal, code, address, vector, error] =

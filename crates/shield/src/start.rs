@@ -129,6 +129,9 @@ fn make_ready<P: Platform>(shield: &mut Shield<P>) -> Result<()> {
     if shield.space.platform.link().is_some() {
         shield.enclave = Some(Enclave::new(&shield.launch)?.into());
     }
+    // A log and a recording must have every call.
+    let is_unobserved = shield.enclave.is_none() && !shield.recording.is_on();
+    shield.space.platform.answer_clocks(is_unobserved);
     shield
         .agent()
         .map_or(Ok(()), |mut agent| agent.join_monitor())?;

@@ -57,6 +57,7 @@ list! {
         code_that_the_rewriter_missed_is_translated_and_counted,
         data_beside_generated_code_costs_no_translation_for_each_write,
         a_new_library_leaves_generated_code_translated,
+        the_usual_clocks_need_no_stop,
     }
     runtimes {
         bash_runs_pipelines_subshells_and_traps,

@@ -298,3 +298,13 @@ pub fn a_new_library_leaves_generated_code_translated() {
     folder.compare(&["--stats", "stats"], &words).success();
     assert_eq!(folder.count("translated_on_demand"), 1);
 }
+
+pub fn the_usual_clocks_need_no_stop() {
+    let folder = Folder::new();
+    folder.compile("clocks.c", &[]);
+    for defence in ["none", "blur", "full"] {
+        let native = folder.compare(&["--defence", defence, "--stats", "stats"], &["./clocks"]);
+        assert!(!native.success().contains("failed"));
+        assert!(platform::is_kernel() || folder.count("system_calls") < 400);
+    }
+}

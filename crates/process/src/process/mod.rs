@@ -28,6 +28,7 @@ use crate::{
     entropy,
     frames::{self, Frames},
     futex::Futex,
+    gate,
     link::Segment,
     switch,
     touch::{self, Private},
@@ -77,7 +78,7 @@ impl Process {
 fn recover(rip: u64, trap: Trap) -> Option<u64> {
     match CODE.contains(&rip) || rip == 0 {
         true => Some(switch::leave_after_trap(rip, trap)),
-        false => touch::recovery(rip),
+        false => touch::recovery(rip).or_else(|| gate::recovery(rip)),
     }
 }
 
@@ -253,6 +254,10 @@ impl Calls for Process {
         } else {
             self.highway.wait(nanoseconds)
         }
+    }
+
+    fn answer_clocks(&mut self, may: bool) {
+        self.clocks.open_gate(may);
     }
 
     fn identity_changed(&mut self) {

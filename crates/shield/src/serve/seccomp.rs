@@ -57,6 +57,7 @@ pub fn seccomp<P: Platform>(
             let own = &mut s.threads.current().confinement;
             ensure(own.is_none(), Errno::EINVAL)?;
             *own = Some(Confinement::Strict);
+            s.space.platform.answer_clocks(false);
             Ok(0)
         }
         (SET_MODE_FILTER, flags) if flags & !(TSYNC | LOGS | SPEC_ALLOW | TSYNC_ESRCH) == 0 => {
