@@ -13,6 +13,8 @@ pub enum Error {
     SegmentTooLarge,
     /// The rewritten code would not fit the region for code.
     ImageTooLarge,
+    /// Some rewritten code is longer than the rewriter had reckoned.
+    Overrun,
     /// There are no executable bytes at this address.
     NoCode(u64),
     /// The bytes are not an image of this format version.
@@ -34,6 +36,7 @@ impl fmt::Display for Error {
                 MAX_SEGMENT_SIZE >> 20
             ),
             Self::ImageTooLarge => f.write_str("rewritten code is too large"),
+            Self::Overrun => f.write_str("rewritten code has overrun its room"),
             Self::NoCode(address) => write!(f, "no executable bytes at {address:#x}"),
             Self::BadImage => f.write_str("rewritten image is damaged or of another version"),
             Self::BadPlacement => f.write_str("rewritten image cannot be linked at this address"),

@@ -8,6 +8,7 @@ use alloc::{vec, vec::Vec};
 use abi::context::slot;
 use abi::layout::{PAGE_SIZE, REFILL_RET_OFFSET};
 
+use crate::Error;
 use crate::image::{Draft, Place, Relocation, State};
 use crate::x86::{self, R11, RAX};
 
@@ -74,6 +75,8 @@ pub struct Assembler {
     pub draft: Draft,
     /// For the places that are marked from here on.
     pub is_swapped: bool,
+    /// A bound on a size has not held.
+    pub has_overrun: bool,
     labels: Vec<u32>,
     fixups: Vec<(u32, Field, Destination)>,
     /// The stubs that this page owes, with the end of the branch to each.
@@ -91,6 +94,7 @@ impl Assembler {
                 ..Draft::default()
             },
             is_swapped: false,
+            has_overrun: false,
             labels: vec![UNBOUND; labels],
             fixups: Vec::new(),
             island: Vec::new(),
@@ -227,7 +231,7 @@ impl Assembler {
 
     pub fn end_page(&mut self) {
         self.write_island();
-        debug_assert!(self.draft.code.len() <= self.page_end);
+        self.has_overrun |= self.draft.code.len() > self.page_end;
         self.draft.code.resize(self.page_end, x86::INT3);
         self.put(&[x86::RET]);
         self.page_end += PAGE_SIZE as usize;
@@ -274,7 +278,10 @@ impl Assembler {
         self.island_size = 0;
     }
 
-    pub fn finish(mut self) -> Draft {
+    pub fn finish(mut self) -> Result<Draft, Error> {
+        if self.has_overrun {
+            return Err(Error::Overrun);
+        }
         for &(at, field, to) in &self.fixups {
             let to = match to {
                 Destination::Label(label) => self.labels[label as usize],
@@ -283,15 +290,16 @@ impl Assembler {
                 }
                 Destination::Offset(offset) | Destination::Absolute(offset) => offset,
             };
-            debug_assert_ne!(to, UNBOUND);
             let (value, len) = match field {
                 Field::Short => (to.wrapping_sub(at + 1), 1),
                 Field::Near => (to.wrapping_sub(at + 4), 4),
                 Field::Address => (to, 4),
             };
-            debug_assert!(len == 4 || i8::try_from(value as i32).is_ok());
+            if to == UNBOUND || len == 1 && i8::try_from(value as i32).is_err() {
+                return Err(Error::Overrun);
+            }
             self.draft.code[at as usize..][..len].copy_from_slice(&value.to_le_bytes()[..len]);
         }
-        self.draft
+        Ok(self.draft)
     }
 }

@@ -115,7 +115,7 @@ pub fn emit(
         emitter.all().map(|()| emitter)
     };
     if !options.trace {
-        return Ok(write(at, options, None)?.out.finish());
+        return write(at, options, None)?.out.finish();
     }
     let untraced = Options {
         trace: false,
@@ -132,7 +132,7 @@ pub fn emit(
             .tracer
             .script
             .serialize(program.text.base, production_len),
-        ..traced.out.finish()
+        ..traced.out.finish()?
     })
 }
 

@@ -74,9 +74,9 @@ impl Emitter<'_> {
         let address = self.target_address(node);
         self.jump(node.target, address);
         self.close_block();
-        let code = self.out.code();
-        debug_assert!(code.len() - start < 128);
-        code[start - 1] = (code.len() - start) as u8;
+        let distance = self.out.here() as usize - start;
+        self.out.has_overrun |= distance >= 128;
+        self.out.code()[start - 1] = distance as u8;
     }
 
     /// Whether a two-byte branch written now surely reaches `target`.
