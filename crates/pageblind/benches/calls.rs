@@ -9,7 +9,8 @@ use common::{
     support::{Folder, Launch},
 };
 
-const CALLS: [(&str, &str); 5] = [
+const CALLS: [(&str, &str); 6] = [
+    ("clock_gettime", "without a stop"),
     ("getppid", "direct"),
     ("read", "direct, 64 bytes"),
     ("write", "direct, 64 bytes"),

@@ -1,6 +1,7 @@
 //! The program's address space, and views of files.
 
-use core::{ops::Range, sync::atomic::AtomicU64};
+use alloc::boxed::Box;
+use core::{fmt, ops::Range, sync::atomic::AtomicU64};
 
 use abi::calls::Errno;
 
@@ -31,7 +32,30 @@ pub trait Memory {
     /// Moves or resizes plain memory.
     fn relocate(&mut self, from: Range<u64>, to: Range<u64>) -> Result<(), Errno>;
     fn advise(&mut self, range: Range<u64>, advice: Advice) -> Result<(), Errno>;
+    /// Whether the limit on address space is why memory was last refused. It tells once.
+    fn take_shortage(&mut self) -> Option<Shortage> {
+        None
+    }
 }
+
+/// Bytes of address space.
+#[derive(Clone, Copy)]
+pub struct Shortage {
+    pub limit: u64,
+    pub need: u64,
+}
+
+impl fmt::Display for Shortage {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let (limit, need) = (self.limit >> 10, self.need >> 10);
+        write!(
+            f,
+            "the limit on address space (ulimit -v) is {limit} KiB, and the program and pageblind need at least {need} KiB"
+        )
+    }
+}
+
+pub type Bytes = Box<dyn AsRef<[u8]> + Send + Sync>;
 
 /// Files as the runtime reads them.
 pub trait Views {
@@ -44,6 +68,10 @@ pub trait Views {
     /// False past the end of the file or the view.
     fn read_view(&mut self, view: View, offset: u64, bytes: &mut [u8]) -> bool;
     fn close_view(&mut self, view: View);
+    /// The start of a trusted file that nothing writes or cuts, where that needs no copy.
+    fn lend(&mut self, _fd: i32, _length: u64) -> Option<Bytes> {
+        None
+    }
     /// Maps [`abi::trace::WORDS`] for good, aligned to a chunk: a file's, or else private ones.
     fn map_trace(&mut self, _fd: Option<i32>) -> Result<&'static [AtomicU64], Errno> {
         Err(Errno::ENOSYS)

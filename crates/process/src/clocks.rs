@@ -2,14 +2,22 @@
 //!
 //! Servers ask the time at every request, and a real system call would often cost a refill too.
 
+use core::ops::Range;
+
 use abi::calls::Sysno;
 use linux_raw_sys::auxvec::AT_SYSINFO_EHDR;
 use object::{LittleEndian as LE, Object, ObjectSymbol, elf::FileHeader64, read::elf::ElfFile64};
 
+use crate::gate;
+
 type Function = unsafe extern "C" fn(u64, u64) -> i32;
+
+/// The vDSO and its data lie within this distance of its start.
+const REACH: u64 = 1 << 20;
 
 #[derive(Default)]
 pub struct Clocks {
+    base: u64,
     clock_gettime: Option<Function>,
     gettimeofday: Option<Function>,
 }
@@ -41,9 +49,25 @@ impl Clocks {
             Some(unsafe { core::mem::transmute::<u64, Function>(base + symbol.address()) })
         };
         Some(Self {
+            base,
             clock_gettime: function("__vdso_clock_gettime"),
             gettimeofday: function("__vdso_gettimeofday"),
         })
+    }
+
+    /// Linux may have put the vDSO among the program's addresses, which is about to replace `range`.
+    pub fn give_way(&mut self, range: &Range<u64>) {
+        if (range.start.saturating_sub(REACH)..range.end + REACH).contains(&self.base) {
+            *self = Self::default();
+            self.open_gate(false);
+        }
+    }
+
+    /// Whether the program reads the usual clocks without a stop.
+    pub fn open_gate(&self, is_open: bool) {
+        let function = self.clock_gettime.filter(|_| is_open);
+        // SAFETY: the vDSO stays until `give_way`, which comes while no core runs the program.
+        unsafe { gate::read_clocks_by(function.map_or(0, |function| function as usize as u64)) };
     }
 
     /// The reply to a call, if it is one that needs no kernel.

@@ -75,8 +75,9 @@ fn start<P: Platform>(mut platform: P, mut boot: Boot, run: fn(Shield<P>) -> Exi
     let mut secrets = random.stream(&mut platform);
     let mut space = Space::new(platform, defence, &mut layout);
     space.trace = trace;
+    let directory = boot.launch.cache_dir.clone();
     let mut code = Code::new(
-        boot.launch.cache_dir.clone().map(Cache::new),
+        directory.map(|directory| Cache::new(&mut space.platform, directory)),
         record::probes(&boot.launch),
         layout.next_u64(),
     );
@@ -103,6 +104,7 @@ fn start<P: Platform>(mut platform: P, mut boot: Boot, run: fn(Shield<P>) -> Exi
             heap,
             stack: stack.range,
             auxv: stack.auxv,
+            is_short: false,
         },
         exec_strings: Default::default(),
         process,
@@ -127,6 +129,9 @@ fn make_ready<P: Platform>(shield: &mut Shield<P>) -> Result<()> {
     if shield.space.platform.link().is_some() {
         shield.enclave = Some(Enclave::new(&shield.launch)?.into());
     }
+    // A log and a recording must have every call.
+    let is_unobserved = shield.enclave.is_none() && !shield.recording.is_on();
+    shield.space.platform.answer_clocks(is_unobserved);
     shield
         .agent()
         .map_or(Ok(()), |mut agent| agent.join_monitor())?;
@@ -159,7 +164,7 @@ fn defend(platform: &mut impl Platform, launch: &Launch, seed: [u8; 32]) -> Resu
 fn fail(console: &Console, platform: &mut impl Platform, error: Error) -> Exit {
     let end = error.into_end();
     if let Some(message) = &end.message {
-        console.error(platform, message);
+        console.last_words(platform, message);
     }
     end.exit
 }

@@ -28,6 +28,11 @@ pub enum Refusal {
 impl<P: Backend, R: Services<P>> Space<P, R> {
     /// Makes a faulting access possible, or says why it is not.
     pub fn resolve(&mut self, address: u64, need: Access) -> Result<Option<Refusal>, R::Error> {
+        // Plain memory is there then.
+        if self.claim(&(address..address.saturating_add(1)))? && !self.defence.hides_pages() {
+            return Ok(None);
+        }
+        let loaded = self.load_chunk(address)?;
         let Some((range, area)) = self.areas.get_key_value(&address) else {
             return match self.grow_to(address)? {
                 // Plain memory is there now, and hidden memory faults once more.
@@ -35,6 +40,7 @@ impl<P: Backend, R: Services<P>> Space<P, R> {
                 false => Ok(Some(Refusal::Unmapped)),
             };
         };
+        let range = loaded.as_ref().unwrap_or(range);
         if area.is_guard && area.access.allows(need) {
             return Ok(Some(Refusal::Unmapped));
         }

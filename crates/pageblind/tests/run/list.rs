@@ -52,10 +52,15 @@ list! {
         python3,
         static_busybox,
         exceptions_across_a_library,
+        address_sanitizer,
+        thread_sanitizer,
         strict_gives_the_same_output,
         failures_pass_through,
         each_kind_of_executable,
         code_that_the_rewriter_missed_is_translated_and_counted,
+        data_beside_generated_code_costs_no_translation_for_each_write,
+        a_new_library_leaves_generated_code_translated,
+        the_usual_clocks_need_no_stop,
     }
     runtimes {
         bash_runs_pipelines_subshells_and_traps,

@@ -1,6 +1,8 @@
 //! Debian's own programs give what they give natively, however they are defended.
 
-use crate::support::{Folder, Launch, data, forbid, is_thorough, platform};
+use std::process::Command;
+
+use crate::support::{Ended, Folder, Launch, data, forbid, is_thorough, platform};
 
 const CRAMPED: [&str; 3] = ["--quiet", "--resident", "1MiB"];
 const EVICTING: [&str; 4] = ["--rerandomize", "evict", "--rerandomize-every", "100000"];
@@ -215,4 +217,94 @@ pub fn code_that_the_rewriter_missed_is_translated_and_counted() {
     assert!(folder.count("translated_on_demand") > 0);
     folder.compare(&["--stats", "stats"], &["gzip", "-n"]);
     assert_eq!(folder.count("translated_on_demand"), 0);
+}
+
+/// Each fault gets the report that it gets natively, and a correct run none.
+fn check_sanitizer(sanitizer: &str, faults: &[(&str, &str)]) {
+    let folder = Folder::new();
+    folder.compile("sanitized.c", &[sanitizer, "-pthread"]);
+    let summary = |ended: &Ended| {
+        let line = ended
+            .stderr
+            .lines()
+            .find(|line| line.starts_with("SUMMARY"));
+        // The place that follows has an address.
+        line.map(|line| line.split(" (").next().unwrap().to_owned())
+    };
+    for &(fault, report) in faults {
+        let run = |mut command: Command| {
+            // Reading debugging symbols, and waiting for threads, would take most of the time.
+            let options = "symbolize=0 atexit_sleep_ms=0";
+            command.envs(["ASAN_OPTIONS", "TSAN_OPTIONS"].map(|name| (name, options)));
+            let ended = command.end();
+            (ended.status, summary(&ended), ended.stdout)
+        };
+        let words = ["./sanitized", fault];
+        // Linux may scatter mappings further than the sanitizer allows for.
+        let native = run(folder.native(&[&["setarch", "-R"], &words[..]].concat()));
+        assert_eq!(native.0.success(), report.is_empty());
+        assert!(native.1.as_deref().unwrap_or_default().contains(report));
+        let others = ["none", "blur", "shuffle"].into_iter();
+        let others =
+            others.filter(|&defence| is_thorough() || defence == "none" && fault.is_empty());
+        for defence in others.chain(["full"]) {
+            let shielded = run(folder.shielded(&["--defence", defence], &words));
+            assert_eq!(shielded, native, "{defence} {fault}");
+        }
+    }
+}
+
+pub fn address_sanitizer() {
+    let faults = [
+        ("", ""),
+        ("overflow", "heap-buffer-overflow"),
+        ("leak", "123 byte(s) leaked in 1 "),
+    ];
+    check_sanitizer("-fsanitize=address", &faults);
+}
+
+pub fn thread_sanitizer() {
+    check_sanitizer("-fsanitize=thread", &[("", ""), ("race", "data race")]);
+}
+
+pub fn data_beside_generated_code_costs_no_translation_for_each_write() {
+    let folder = Folder::new();
+    folder.compile("code.c", &["-DROUNDS=2000"]);
+    for defence in ["none", "full"] {
+        folder.compare(&["--defence", defence, "--stats", "stats"], &["./code"]);
+        assert!(folder.count("translated_on_demand") < 500, "{defence}");
+    }
+}
+
+pub fn a_new_library_leaves_generated_code_translated() {
+    let source = r#"#include <dlfcn.h>
+        #include <string.h>
+        #include <sys/mman.h>
+        int main(int count, char **names) {
+            char *page = mmap((void *)0x200000001000, 4096, 7, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+            int sum = 0;
+            memcpy(page, "\xb8\1\0\0\0\xc3", 6);
+            for (int index = 0; index < count; index++)
+                sum += (!index || dlopen(names[index], RTLD_NOW)) * ((int (*)(void))page)();
+            return sum != count;
+        }"#;
+    let folder = Folder::new();
+    folder.write("loads.c", source);
+    folder
+        .native(&["gcc", "-o", "loads", "loads.c"])
+        .end()
+        .success();
+    let words = ["./loads", "libz.so.1", "libbz2.so.1.0", "liblzma.so.5"];
+    folder.compare(&["--stats", "stats"], &words).success();
+    assert_eq!(folder.count("translated_on_demand"), 1);
+}
+
+pub fn the_usual_clocks_need_no_stop() {
+    let folder = Folder::new();
+    folder.compile("clocks.c", &[]);
+    for defence in ["none", "blur", "full"] {
+        let native = folder.compare(&["--defence", defence, "--stats", "stats"], &["./clocks"]);
+        assert!(!native.success().contains("failed"));
+        assert!(platform::is_kernel() || folder.count("system_calls") < 400);
+    }
 }

@@ -1,5 +1,6 @@
 //! The program's mappings, and the runtime's views of files.
 
+use alloc::boxed::Box;
 use core::{ops::Range, sync::atomic::AtomicU64};
 
 use abi::{
@@ -12,7 +13,7 @@ use abi::{
 };
 use linux::{copy, sys};
 use linux_raw_sys::general::*;
-use platform::{Access, Advice, Backing, Memory, View, Views};
+use platform::{Access, Advice, Backing, Bytes, Memory, Shortage, View, Views};
 
 use super::Process;
 use crate::frames;
@@ -88,6 +89,7 @@ impl Memory for Process {
     fn create(&mut self, range: Range<u64>, access: Access, backing: Backing) -> Result<(), Errno> {
         self.seats.halt();
         let [start, length] = programs(&range)?;
+        self.clocks.give_way(&range);
         let (shared, file) = match backing {
             Backing::Plain { shared, file } => (shared, file),
             Backing::Hidden => {
@@ -141,6 +143,7 @@ impl Memory for Process {
     fn release(&mut self, range: Range<u64>) -> Result<(), Errno> {
         self.seats.halt();
         programs(&range)?;
+        self.clocks.give_way(&range);
         self.private.set(range.clone(), None);
         self.frames.forget(range.clone());
         frames::unmap(&range)
@@ -149,6 +152,7 @@ impl Memory for Process {
     fn relocate(&mut self, from: Range<u64>, to: Range<u64>) -> Result<(), Errno> {
         self.seats.halt();
         let ([old, old_length], [new, new_length]) = (programs(&from)?, programs(&to)?);
+        self.clocks.give_way(&to);
         let flags = if old == new {
             0
         } else {
@@ -195,6 +199,26 @@ impl Memory for Process {
         // SAFETY: the range is the program's.
         unsafe { sys::raw(number, [start, length, argument.into()]) }.map(drop)
     }
+
+    fn take_shortage(&mut self) -> Option<Shortage> {
+        sys::take_shortage()
+    }
+}
+
+struct Loan(View);
+
+impl AsRef<[u8]> for Loan {
+    fn as_ref(&self) -> &[u8] {
+        // SAFETY: it is mapped until `self` goes, from a file that stays as it is.
+        unsafe { core::slice::from_raw_parts(self.0.handle as *const u8, self.0.length as usize) }
+    }
+}
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        // SAFETY: `lend` mapped it, and nothing borrows from it any more.
+        _ = unsafe { sys::raw(Sysno::munmap, [self.0.handle, self.0.length]) };
+    }
 }
 
 impl Views for Process {
@@ -221,6 +245,10 @@ impl Views for Process {
     fn close_view(&mut self, view: View) {
         // SAFETY: `open_view` mapped it, and nothing borrows from it.
         _ = unsafe { sys::raw(Sysno::munmap, [view.handle, view.length]) };
+    }
+
+    fn lend(&mut self, fd: i32, length: u64) -> Option<Bytes> {
+        Some(Box::new(Loan(self.open_view(fd, 0, length).ok()?)))
     }
 
     fn map_trace(&mut self, fd: Option<i32>) -> Result<&'static [AtomicU64], Errno> {
