@@ -139,6 +139,8 @@ pub struct Record {
     /// The reader's descriptor for it. `None` in a child process, whose trace goes nowhere.
     pub ring: Option<i32>,
     pub fixed_time: bool,
+    /// Whether calls are described in the trace.
+    pub details: bool,
     /// Nanoseconds of the made-up clock.
     pub worked: u64,
     pub rested: u64,

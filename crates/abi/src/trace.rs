@@ -6,7 +6,7 @@
 //! at [`next_record`].
 
 /// Changes with anything in this file.
-pub const VERSION: u64 = 2;
+pub const VERSION: u64 = 3;
 
 /// A chunk is full once a position has this bit. The rest of it is room to reach the next tick.
 pub const FULL: u64 = 1 << 15;
@@ -92,6 +92,15 @@ tags! {
     Clear,
     /// Start, end.
     Watch,
+    /// With a path: the start, end and file offset of code that is left to be translated on demand.
+    Segment,
+    /// With a path, perhaps: a call starts. Its number and six arguments, then the device, inode and
+    /// mode of each descriptor among them. Only with `details`, as is the next.
+    Request,
+    /// The same, for a call of which Linux's outputs are about to be copied.
+    Reply,
+    /// With original code that is about to be translated: its address.
+    Code,
 }
 
 impl Tag {

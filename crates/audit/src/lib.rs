@@ -12,6 +12,7 @@ pub mod recover;
 pub mod report;
 mod secrets;
 mod sites;
+pub mod taint;
 mod target;
 pub mod trace;
 pub mod witness;

@@ -7,7 +7,7 @@ use std::{
     io::{Read, Write},
     os::unix::{
         ffi::{OsStrExt, OsStringExt},
-        fs::{OpenOptionsExt, PermissionsExt},
+        fs::{MetadataExt, OpenOptionsExt, PermissionsExt},
     },
     path::{Path, PathBuf},
     time::SystemTime,
@@ -17,7 +17,7 @@ use rand_chacha::ChaCha12Rng;
 use rand_core::{Rng, SeedableRng};
 use tempfile::TempDir;
 
-use crate::{Error, Result, Target, witness::Cue};
+use crate::{Error, Result, Target, record, witness::Cue};
 
 /// All secrets are held in memory.
 const MOST_BYTES: u64 = 256 << 20;
@@ -84,15 +84,19 @@ impl Secret {
     }
 }
 
-/// Leaves out repeats, and fails unless two secrets are left.
-pub(crate) fn distinct(secrets: &[Secret]) -> Result<Vec<&Secret>> {
+/// Leaves out repeats, and fails unless enough are left: two, if they are to be `compared`.
+pub(crate) fn distinct(secrets: &[Secret], compared: bool) -> Result<Vec<&Secret>> {
     let mut known = HashSet::new();
     let fresh = |secret: &&Secret| known.insert((secret.bytes.clone(), secret.randomness));
     let distinct: Vec<_> = secrets.iter().filter(fresh).collect();
     match (secrets.len(), distinct.len()) {
+        (0, _) if !compared => Err(Error::new(
+            "--taint needs a secret; give one with --secret FILE or --random-secrets 1 --size BYTES",
+        )),
+        _ if !compared => Ok(distinct),
         (count @ 0..2, _) => Err(Error::new(format!(
             "an audit compares at least two secrets, and got {count}; \
-             give more with --secret FILE or --random-secrets N --size BYTES"
+             give more with --secret FILE or --random-secrets N --size BYTES, or follow one with --taint"
         ))),
         (count, 1) => Err(Error::new(format!(
             "all {count} secrets are identical, so there is nothing to tell apart"
@@ -167,6 +171,17 @@ impl Stage {
             (None, Some(input)) if *input == self.path => Cue::Input,
             (None, _) => Cue::Path(self.path.as_os_str().as_bytes().into()),
         }
+    }
+
+    /// Where the secret that was set last comes from: its file, and all sockets if a client has it.
+    pub fn sources(&self) -> Result<Vec<record::File>> {
+        let file =
+            fs::metadata(&self.path).map_err(|error| Error::file("find", &self.path, error))?;
+        let (device, number) = (file.dev(), file.ino());
+        let sockets = self.target.client.iter().map(|_| record::File::Socket);
+        Ok(sockets
+            .chain([record::File::Inode { device, number }])
+            .collect())
     }
 
     /// The target that runs on `secret`, until the next call. `draw` varies its randomness.

@@ -36,6 +36,12 @@ impl Target {
         target
     }
 
+    /// The same, with the events that name files and mappings.
+    pub(crate) fn with_details(mut self) -> Self {
+        self.subject.details = true;
+        self
+    }
+
     pub fn start(&self) -> Result<Run<'_>> {
         let recording = Recording::start(&self.subject).map_err(|error| self.failed(error))?;
         Ok(Run {

@@ -4,7 +4,10 @@
 
 use alloc::{boxed::Box, format};
 
-use abi::calls::{self, Call, Errno, Sysno};
+use abi::{
+    calls::{self, Call, Errno, Sysno},
+    trace::Tag,
+};
 use platform::{Outcome, Platform, cpu::RAX};
 
 use crate::{
@@ -36,6 +39,7 @@ impl<P: Platform> Shield<P> {
         self.space.earn(CALL_ALLOWANCE);
         if let Some(recorder) = &mut self.recording.0 {
             recorder.begin_call(thread.id, number);
+            recorder.describe(&mut self.space, Tag::Request, number, &args);
         }
         let denial = (thread.confinement.as_ref()).and_then(|_| seccomp::judge(thread));
         let step = match (Sysno::new(number as usize), denial) {

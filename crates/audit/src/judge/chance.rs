@@ -47,7 +47,7 @@ impl Judge<'_> {
 
         let plain;
         (self.report.addresses, plain) = self.test_sites(&tally);
-        let hidden = match plain.keys().any(|site| site.cause == Cause::Code) {
+        let hidden = match plain.has(Cause::Code) {
             true => self.test_behind_branches(&tally)?,
             false => Sites::default(),
         };
@@ -76,10 +76,7 @@ impl Judge<'_> {
         }
         let (verdict, p) = self.test(&columns);
         let significant = sites.into_iter().zip(p).filter(|(_, p)| *p <= SIGNIFICANCE);
-        (
-            verdict,
-            significant.map(|(site, _)| (site, Vec::new())).collect(),
-        )
+        (verdict, significant.map(|(site, _)| site).collect())
     }
 
     /// Tests the code that only some secrets reach, among those secrets.

@@ -8,7 +8,7 @@ use super::Judge;
 use crate::{
     Result,
     report::Verdict,
-    sites::{Diff, Gaps, Outline, Sites, Spool, Steps, findings},
+    sites::{Diff, Gaps, Granularity, Outline, Sites, Spool, Steps, findings},
 };
 
 /// Observers start this many instructions before runs first differ, as a host would that has
@@ -38,6 +38,11 @@ impl Judge<'_> {
         outlines[0].first_calls.clear();
         self.check_coverage(&outlines);
         self.report.addresses = verdict(outlines.iter().map(|outline| outline.addresses));
+        let finer = Granularity::ALL[1..].iter().enumerate();
+        for (index, granularity) in finer.skip(self.audit.granularity as usize) {
+            let differs = verdict(outlines.iter().map(|outline| outline.finer[index])).leaks;
+            self.report.finer.insert(granularity.name(), differs);
+        }
         drop(spool);
         let hidden = match self.report.addresses.leaks {
             true => self.compare_behind_branches(open)?,
@@ -123,7 +128,7 @@ impl Judge<'_> {
     }
 
     fn record(&mut self, secret: usize) -> Result<(Spool, Outline)> {
-        let target = self.prepare("recording", secret, 0)?;
+        let target = self.prepare("recording", secret, 0)?.with_details();
         let recorded = Steps::start(&target, &mut self.program, self.audit.granularity)
             .and_then(|mut steps| Ok((Spool::of(&mut steps)?, steps.finish()?)));
         self.blame(secret, recorded)
@@ -136,7 +141,7 @@ impl Judge<'_> {
         gaps: &mut Gaps,
         diff: &mut Diff,
     ) -> Result<Outline> {
-        let target = self.prepare("comparing", secret, 0)?;
+        let target = self.prepare("comparing", secret, 0)?.with_details();
         let granularity = self.audit.granularity;
         let outline =
             Steps::start(&target, &mut self.program, granularity).and_then(|mut steps| {

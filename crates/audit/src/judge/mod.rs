@@ -6,6 +6,7 @@ mod features;
 mod lanes;
 mod observers;
 mod statistics;
+mod tainted;
 mod witnessed;
 
 use crate::{
@@ -14,6 +15,7 @@ use crate::{
     report::{Cell, Report, Setup},
     secrets::{self, Stage},
     sites::{Granularity, Outline, Program, Scope, Sites, findings},
+    taint::Public,
     witness::{Cue, Witness},
 };
 
@@ -28,6 +30,8 @@ pub struct Audit {
     pub granularity: Granularity,
     /// Gives every run its own randomness, and compares distributions.
     pub fresh_random: bool,
+    /// Follows the secret's bytes, with these declarations, and compares no runs.
+    pub taint: Option<Vec<Public>>,
     /// Runs in each class of a statistical test: from 2 to [`Self::MOST_RUNS`].
     pub runs: usize,
     /// Keeps plots of the traces, for the HTML report.
@@ -44,7 +48,7 @@ impl Audit {
             return Err(crate::Error::new("--runs must be from 2 to 64"));
         }
         self.check_machine()?;
-        let secrets = secrets::distinct(&self.secrets)?;
+        let secrets = secrets::distinct(&self.secrets, self.taint.is_none())?;
         let mut judge = Judge {
             audit: self,
             stage: Stage::new(&self.target, &secrets)?,
@@ -59,7 +63,9 @@ impl Audit {
                 "Secrets that repeat an earlier one were left out: {repeats}."
             ));
         }
-        if self.fresh_random {
+        if let Some(public) = &self.taint {
+            judge.follow_taint(public)?;
+        } else if self.fresh_random {
             judge.compare_distributions()?;
         } else {
             judge.compare_runs()?;

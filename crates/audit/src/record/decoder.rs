@@ -2,15 +2,24 @@
 
 use std::{
     ffi::OsString,
-    mem,
+    fs, mem,
     os::unix::ffi::OsStringExt,
+    path::{Path, PathBuf},
     sync::atomic::{AtomicU64, Ordering::Relaxed},
 };
 
-use abi::trace::{BLOCK_WORDS, CHUNK, Tag, next_record};
+use abi::{
+    layout::page_floor,
+    trace::{BLOCK_WORDS, CHUNK, Tag, next_record},
+};
 use launcher::Ring;
+use object::{Object, ObjectSegment, ReadCache};
+use rewrite::script::Step;
+use rustix::fs::FileType;
 
-use super::{Access, Error, Event, Forwarded, Rare, endings::Endings, library::Library};
+use super::{
+    Access, Call, Detail, Error, Event, File, Forwarded, Rare, endings::Endings, library::Library,
+};
 
 const UNKNOWN_CODE: Error = Error::Damaged("it names code that has no script");
 const BAD_RECORD: Error = Error::Damaged("a record is cut short or unknown");
@@ -36,11 +45,19 @@ pub struct Decoder {
     bytes: Vec<u8>,
     words: Vec<u64>,
     released: u64,
+    details: bool,
     /// Set with each [`Event::Rare`].
     pub gave_rare: bool,
 }
 
 impl Decoder {
+    pub fn new(details: bool) -> Self {
+        Self {
+            details,
+            ..Self::default()
+        }
+    }
+
     /// Adds events until there are about `limit`, or all that is `written` has been read.
     pub fn decode(
         &mut self,
@@ -119,6 +136,11 @@ impl Decoder {
         if let Some(step) = block.ending {
             self.endings.apply(step, words, trap, events);
         }
+        // A string has elements to come, and goes on where it stopped.
+        if trap.is_some() && self.details && !matches!(block.ending, Some(Step::Repeat { .. })) {
+            self.gave_rare = true;
+            events.push(Event::Rare(Rare::Detail(Detail::Fault).into()));
+        }
         Ok(())
     }
 
@@ -169,6 +191,26 @@ impl Decoder {
                 bias,
                 code: start..end,
             },
+            (Tag::Segment, &[start, end, offset]) => {
+                let path = PathBuf::from(OsString::from_vec(mem::take(&mut self.bytes)));
+                let bias = start.wrapping_sub(address_of(&path, offset).unwrap_or(offset));
+                let code = start..end;
+                Rare::Module { path, bias, code }
+            }
+            (Tag::Code, &[address]) => {
+                let bytes = mem::take(&mut self.bytes);
+                if !self.details {
+                    return Ok(());
+                }
+                Rare::Detail(Detail::Code { address, bytes })
+            }
+            (Tag::Request | Tag::Reply, words) => {
+                let call = call(words, mem::take(&mut self.bytes)).ok_or(BAD_RECORD)?;
+                Rare::Detail(match tag {
+                    Tag::Request => Detail::Request(call),
+                    _ => Detail::Reply(call),
+                })
+            }
             (Tag::Exec, []) => {
                 self.library = Library::default();
                 Rare::Exec
@@ -179,6 +221,36 @@ impl Decoder {
         events.push(Event::Rare(Box::new(rare)));
         Ok(())
     }
+}
+
+fn call(words: &[u64], path: Vec<u8>) -> Option<Call> {
+    let ([number, args @ ..], files) = words.split_first_chunk::<7>()?;
+    let file = |&[device, number, mode]: &[u64; 3]| match FileType::from_raw_mode(mode as u32) {
+        FileType::Socket => File::Socket,
+        _ => File::Inode { device, number },
+    };
+    Some(Call {
+        number: *number as u32,
+        args: *args,
+        files: files.as_chunks().0.iter().map(file).collect(),
+        path: OsString::from_vec(path).into(),
+    })
+}
+
+/// The address that an ELF file gives to the page of code at `offset`.
+fn address_of(path: &Path, offset: u64) -> Option<u64> {
+    path.is_file().then_some(())?;
+    let bytes = ReadCache::new(fs::File::open(path).ok()?);
+    let file = object::File::parse(&bytes).ok()?;
+    let holds = |segment: &object::Segment<_>| {
+        let (start, size) = segment.file_range();
+        (page_floor(start)..start.saturating_add(size)).contains(&offset)
+    };
+    // Two segments may share a page of the file.
+    let holding = file.segments().filter(holds);
+    let segment = holding.max_by_key(|segment| segment.permissions().executable())?;
+    let moved = segment.address().wrapping_sub(segment.file_range().0);
+    Some(offset.wrapping_add(moved))
 }
 
 fn rare(tag: Tag, words: &[u64]) -> Option<Rare> {

@@ -2,6 +2,7 @@
 
 use std::{ops::Range, path::PathBuf};
 
+use abi::calls::Sysno;
 pub use observe::Kind;
 pub use platform::Access;
 
@@ -103,6 +104,46 @@ pub enum Rare {
     Exec,
     /// A child process started. It is not recorded.
     Fork,
+    Detail(Detail),
+}
+
+/// What no host sees, and what may differ between two runs that are the same to it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Detail {
+    /// A call starts. The copies up to the next instruction or `Reply` are its own.
+    Request(Call),
+    /// Linux has answered a call of any thread, or a part of one. Its copies follow.
+    Reply(Call),
+    /// The last instruction trapped, and may have done only a part of its work.
+    Fault,
+    /// Original code that is about to be translated on demand.
+    Code { address: u64, bytes: Vec<u8> },
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Call {
+    pub number: u32,
+    pub args: [u64; 6],
+    /// Those that its descriptors stand for.
+    pub files: Vec<File>,
+    /// Of a request: the one that it names, or else its first descriptor's. It may be empty.
+    pub path: PathBuf,
+}
+
+impl Call {
+    pub fn name(&self) -> Option<Sysno> {
+        Sysno::new(self.number as usize)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum File {
+    /// Both ends of a connection are the same here, as are all connections.
+    Socket,
+    Inode {
+        device: u64,
+        number: u64,
+    },
 }
 
 /// A forwarded call, without the contents of its buffers.

@@ -15,5 +15,8 @@ pub use event::*;
 pub use recording::Recording;
 pub use subject::{Ending, Error, Subject};
 
+/// The id of the program's first thread, which no event announces until another has run.
+pub const FIRST_THREAD: u32 = 4_190_001;
+
 /// Where events place the `%gs` base, and so the access map: above all of the program's memory.
 pub const CONTEXT_BASE: u64 = abi::layout::PROGRAM.end;

@@ -191,6 +191,7 @@ pub fn recorded_launch(subject: &Subject, ring: i32) -> io::Result<Launch> {
             reader: process::id(),
             ring: Some(ring),
             fixed_time: subject.fixed_time,
+            details: subject.details,
             files: inputs(subject).collect(),
             new_since: NEW_SINCE
                 .duration_since(SystemTime::UNIX_EPOCH)

@@ -37,7 +37,7 @@ impl Recording {
         Ok(Self {
             process: Process::start(subject, &launch, None)?,
             ring,
-            decoder: Decoder::default(),
+            decoder: Decoder::new(subject.details),
             time_left: subject.timeout,
             plain_batch: None,
         })

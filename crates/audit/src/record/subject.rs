@@ -20,6 +20,8 @@ pub struct Subject {
     pub blur: bool,
     /// Clocks count instructions and sleeps, in place of real time.
     pub fixed_time: bool,
+    /// Adds the events of [`Detail`](super::Detail).
+    pub details: bool,
 }
 
 impl Subject {
@@ -33,6 +35,7 @@ impl Subject {
             show_output: false,
             blur: false,
             fixed_time: true,
+            details: false,
         }
     }
 }

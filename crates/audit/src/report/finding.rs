@@ -4,6 +4,8 @@ use std::{env, fmt, path::Path};
 
 use serde::Serialize;
 
+use super::{Object, short::short_name};
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Cause {
@@ -11,14 +13,31 @@ pub enum Cause {
     Code,
     /// Which data it touches.
     Data,
+    /// How long it takes. Only taint finds this and the next.
+    Time,
+    /// What it asks of Linux.
+    Call,
 }
 
 impl Cause {
+    pub const ALL: [Self; 4] = [Self::Code, Self::Data, Self::Time, Self::Call];
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Code => "code",
             Self::Data => "data",
+            Self::Time => "time",
+            Self::Call => "call",
         }
+    }
+
+    pub(super) fn plural(self) -> &'static str {
+        [
+            "branches",
+            "addresses",
+            "instructions' times",
+            "system calls",
+        ][self as usize]
     }
 }
 
@@ -38,6 +57,23 @@ impl Place {
         self.module.rsplit('/').next().unwrap_or_default()
     }
 
+    pub fn short_symbol(&self) -> Option<String> {
+        self.symbol.as_deref().map(short_name)
+    }
+
+    /// Where lines are unknown, whether it is the same instruction.
+    pub fn is_same_line(&self, other: &Self) -> bool {
+        (&self.module, &self.file, self.line) == (&other.module, &other.file, other.line)
+            && (self.line.is_some() || self.address == other.address)
+    }
+
+    /// Whether it is the C runtime's, which calls `main` or a thread's function.
+    pub(super) fn is_start(&self) -> bool {
+        let starts = ["__libc_start", "start_thread", "_start"];
+        (self.symbol.as_ref())
+            .is_some_and(|name| starts.iter().any(|start| name.starts_with(start)))
+    }
+
     /// The source file: relative to the working folder if it lies there.
     pub fn source(&self) -> Option<&str> {
         let file = self.file.as_deref()?;
@@ -52,15 +88,24 @@ impl Place {
 impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(self.module_name())?;
-        match self.symbol.as_ref().zip(self.offset) {
-            Some((symbol, offset)) => write!(f, " {symbol}+{offset:#x}")?,
-            None => write!(f, "+{:#x}", self.address)?,
+        match (self.short_symbol(), self.offset) {
+            (Some(symbol), Some(offset)) => write!(f, " {symbol}+{offset:#x}")?,
+            (Some(symbol), None) => write!(f, " {symbol}")?,
+            (None, _) => write!(f, "+{:#x}", self.address)?,
         }
         match self.source().zip(self.line) {
             Some((file, line)) => write!(f, " ({file}:{line})"),
             None => Ok(()),
         }
     }
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Frame {
+    #[serde(flatten)]
+    pub place: Place,
+    /// Whether it was inlined into the next one.
+    pub inlined: bool,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -71,6 +116,11 @@ pub struct Finding {
     pub place: Place,
     /// The user's calling line for a place in the C runtime, or the nearest caller with a name.
     pub caller: Option<Place>,
+    /// The nearest lines of the user's own code that lead here, busiest first. None if this is one.
+    pub own_callers: Vec<Place>,
+    /// The place and its busiest chain of callers.
+    pub stack: Vec<Frame>,
+    pub object: Option<Object>,
     /// How many secrets differ here from one that they were compared with, and how many times in all. Both are zero
     /// where a statistical test found the place.
     pub secrets: usize,
@@ -82,16 +132,5 @@ pub struct Finding {
 }
 
 impl Finding {
-    pub(crate) fn new(cause: Cause, place: Place, caller: Option<Place>) -> Self {
-        Self {
-            fingerprint: String::new(),
-            cause,
-            place,
-            caller,
-            secrets: 0,
-            times: 0,
-            instructions: 0,
-            known: false,
-        }
-    }
+    pub(crate) const MOST_CALLERS: usize = 16;
 }

@@ -1,8 +1,16 @@
 //! The report as one page with no script, which loads nothing.
 
-use std::fmt::{self, Display, Write};
+use std::{
+    fmt::{self, Display, Write},
+    fs::File,
+    io::{BufRead, BufReader, Read},
+    path::Path,
+};
 
-use super::{Cell, Conclusion, Report, plot::Axes, printable};
+use super::{Cell, Conclusion, Finding, Place, Report, plot::Axes, printable};
+
+const LONGEST_SOURCE: u64 = 16 << 20;
+const LONGEST_LINE: usize = 200;
 
 impl Report {
     pub fn to_html(&self) -> String {
@@ -30,11 +38,14 @@ impl Report {
         }
         if self.has_verdicts() {
             self.write_verdicts(out)?;
-            self.write_finding_table(out)?;
+        }
+        self.write_finding_table(out)?;
+        if !self.defences.is_empty() {
             writeln!(
                 out,
                 "<h2>What each observer saw</h2>\n<p>Each row is a frame. Dots are a sample of \
-                 the accesses, from just before the runs first differ. Bars count them all.</p>"
+                 the accesses, from just before the runs first differ. Bars count them all. \
+                 A dashed line marks where the two traces part.</p>"
             )?;
             for defence in &self.defences {
                 for (index, cell) in defence.observers.iter().enumerate() {
@@ -58,9 +69,8 @@ impl Report {
                 )?;
             }
         }
-        let verdicts = [self.addresses, self.length, self.calls];
-        for ((name, words), verdict) in self.common_rows().into_iter().zip(verdicts) {
-            let class = class(verdict.leaks);
+        for (name, words, leaks) in self.common_rows() {
+            let (name, class) = (text(name), class(leaks));
             writeln!(
                 out,
                 "<tr><td colspan='2'>{name}<td class='{class}'>{}",
@@ -74,17 +84,11 @@ impl Report {
         if self.findings.is_empty() {
             return Ok(());
         }
-        writeln!(
-            out,
-            "<h2>Where addresses depend on the secret</h2>\n<table>"
-        )?;
-        writeln!(out, "<tr><th>Rank<th>Kind<th>Place<th>Differs")?;
+        writeln!(out, "<h2>{}</h2>\n<table>", self.findings_title())?;
+        writeln!(out, "<tr><th>Rank<th>Kind<th>Place<th>Seen")?;
         for (rank, finding) in (1..).zip(&self.findings) {
-            let (cause, place) = (finding.cause.name(), text(&finding.place));
-            write!(out, "<tr><td>{rank}<td>{cause}<td><code>{place}</code>")?;
-            if let Some(caller) = &finding.caller {
-                write!(out, "<br>called from <code>{}</code>", text(caller))?;
-            }
+            write!(out, "<tr><td>{rank}<td>{}<td>", finding.cause.name())?;
+            write_place(out, finding)?;
             let known = if finding.known {
                 " (in the baseline)"
             } else {
@@ -100,6 +104,44 @@ impl Report {
     }
 }
 
+fn write_place(out: &mut String, finding: &Finding) -> fmt::Result {
+    let quote = |place: &Place| match source_line(place) {
+        Some(line) => format!("<code>{}</code><pre>{}</pre>", text(place), text(line)),
+        None => format!("<code>{}</code><br>", text(place)),
+    };
+    out.push_str(&quote(&finding.place));
+    let named = finding
+        .caller
+        .iter()
+        .filter(|_| finding.own_callers.is_empty());
+    for caller in finding.own_callers.iter().chain(named) {
+        write!(out, "called from {}", quote(caller))?;
+    }
+    if let Some(object) = &finding.object {
+        write!(out, "in {}", text(object))?;
+    }
+    write!(out, "<details><summary>Stack</summary><ol>")?;
+    for frame in &finding.stack {
+        let inlined = if frame.inlined { " (inlined)" } else { "" };
+        write!(out, "<li><code>{}</code>{inlined}", text(&frame.place))?;
+    }
+    write!(out, "</ol></details>")
+}
+
+/// Its text, if the source is still there.
+fn source_line(place: &Place) -> Option<String> {
+    let path = Path::new(place.file.as_ref()?);
+    // A relative path is from another machine's build.
+    (path.is_absolute() && path.is_file()).then_some(())?;
+    let source = BufReader::new(File::open(path).ok()?.take(LONGEST_SOURCE));
+    let line = source
+        .split(b'\n')
+        .nth(place.line?.checked_sub(1)? as usize)?
+        .ok()?;
+    let line = String::from_utf8_lossy(&line).replace('\t', " ");
+    Some(line.trim().chars().take(LONGEST_LINE).collect())
+}
+
 fn write_plots(out: &mut String, defence: &str, cell: &Cell, open: bool) -> fmt::Result {
     let (open, observer) = (if open { " open" } else { "" }, cell.observer);
     writeln!(
@@ -108,7 +150,8 @@ fn write_plots(out: &mut String, defence: &str, cell: &Cell, open: bool) -> fmt:
         text(defence)
     )?;
     writeln!(out, "<div class='plots'>")?;
-    let axes = Axes::of(&cell.plots);
+    // Under a random defence any two traces part at once.
+    let axes = Axes::of(&cell.plots, cell.with_clock.p.is_none());
     for plot in &cell.plots {
         writeln!(
             out,
@@ -122,7 +165,11 @@ fn write_plots(out: &mut String, defence: &str, cell: &Cell, open: bool) -> fmt:
             axes.busiest,
         )?;
     }
-    writeln!(out, "</div></details>")
+    writeln!(out, "</div>")?;
+    if let Some(clock) = axes.parting {
+        writeln!(out, "<p>The traces part at instruction {clock}.</p>")?;
+    }
+    writeln!(out, "</details>")
 }
 
 fn class(leaks: bool) -> &'static str {

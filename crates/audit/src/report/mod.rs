@@ -3,12 +3,18 @@
 mod baseline;
 mod finding;
 mod html;
+mod listing;
+mod object;
 mod plot;
 mod sarif;
+mod short;
 mod text;
 
+use std::collections::BTreeMap;
+
 pub use baseline::Baseline;
-pub use finding::{Cause, Finding, Place};
+pub use finding::{Cause, Finding, Frame, Place};
+pub use object::{Home, Object};
 pub use plot::Plot;
 use serde::Serialize;
 pub use text::printable;
@@ -73,6 +79,19 @@ pub struct Defence {
     pub observers: Vec<Cell>,
 }
 
+/// What following the secret's bytes has found.
+#[derive(Default, Serialize)]
+pub struct Taint {
+    /// Those of the findings.
+    pub causes: Vec<Cause>,
+    /// Instructions that read a value which depends on the secret.
+    pub instructions: u64,
+    /// Those of them whose flow is not known, by mnemonic.
+    pub unknown: BTreeMap<String, u64>,
+    /// What the user declared.
+    pub public: Vec<String>,
+}
+
 /// What was asked for.
 #[derive(Serialize)]
 pub struct Setup {
@@ -121,7 +140,11 @@ pub struct Report {
     pub call_counts: [u64; 2],
     pub first_differing_call: Option<String>,
     pub defences: Vec<Defence>,
+    /// With it no runs were compared, and the verdicts above give no bits.
+    pub taint: Option<Taint>,
     pub findings: Vec<Finding>,
+    /// Of the finer granularities, each with whether addresses differ by it. Empty if not compared.
+    pub finer: BTreeMap<&'static str, bool>,
     /// Why finding nothing would mean nothing.
     pub doubt: Option<String>,
     pub notes: Vec<String>,
@@ -140,7 +163,9 @@ impl Report {
             call_counts: [0; 2],
             first_differing_call: None,
             defences: Vec::new(),
+            taint: None,
             findings: Vec::new(),
+            finer: BTreeMap::new(),
             doubt: None,
             notes: Vec::new(),
             baseline: None,
@@ -178,6 +203,7 @@ impl Report {
             version: u32,
             conclusion: Conclusion,
             summary: String,
+            unexamined: Vec<String>,
             #[serde(flatten)]
             report: &'a Report,
         }
@@ -185,12 +211,18 @@ impl Report {
             version: VERSION,
             conclusion: self.conclusion(),
             summary: self.summary(),
+            unexamined: self.unexamined(),
             report: self,
         })
     }
 
     /// The fingerprint and description of each way in which the host can tell secrets apart.
     fn channels(&self) -> Vec<(String, String)> {
+        if let Some(taint) = &self.taint {
+            let channel =
+                |cause: &Cause| (format!("taint:{}", cause.name()), cause.plural().into());
+            return taint.causes.iter().map(channel).collect();
+        }
         let mut channels = Vec::new();
         for defence in &self.defences {
             let name = &defence.name;

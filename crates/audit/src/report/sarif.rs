@@ -3,7 +3,7 @@
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
-use super::{Conclusion, Finding, Place, Report};
+use super::{Cause, Conclusion, Finding, Place, Report};
 
 const SCHEMA: &str =
     "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json";
@@ -12,7 +12,7 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'.')
     .remove(b'-')
     .remove(b'_');
-const RULES: [(&str, &str); 3] = [
+const RULES: [(&str, &str); 5] = [
     (
         "secret-dependent-code",
         "Which code runs next depends on the secret",
@@ -22,6 +22,14 @@ const RULES: [(&str, &str); 3] = [
         "Which data is touched depends on the secret",
     ),
     ("distinguishable", "The host can tell the secrets apart"),
+    (
+        "secret-dependent-time",
+        "How long an instruction takes depends on the secret",
+    ),
+    (
+        "secret-dependent-call",
+        "A system call depends on the secret",
+    ),
 ];
 
 impl Report {
@@ -64,20 +72,28 @@ impl Report {
 
     fn finding_result(&self, finding: &Finding) -> Value {
         let mut text = format!("at {}", finding.place);
-        let mut shown = &finding.place;
-        if let Some(caller) = &finding.caller {
+        let caller = finding.own_callers.first().or(finding.caller.as_ref());
+        if let Some(caller) = caller {
             text += &format!(", called from {caller}");
-            // That is the line which the user can change.
-            if caller.line.is_some() {
-                shown = caller;
-            }
         }
-        self.result(
-            finding.cause as usize,
-            text,
-            &finding.fingerprint,
-            location(shown),
-        )
+        if let Some(object) = &finding.object {
+            text += &format!(", in {object}");
+        }
+        // That is the line which the user can change.
+        let shown = caller.filter(|caller| caller.line.is_some());
+        let rule = match finding.cause {
+            Cause::Code => 0,
+            Cause::Data => 1,
+            Cause::Time => 3,
+            Cause::Call => 4,
+        };
+        let shown = location(shown.unwrap_or(&finding.place));
+        let mut result = self.result(rule, text, &finding.fingerprint, shown);
+        let frame =
+            |place: &Place| json!({"location": location(place), "module": place.module_name()});
+        let frames = Vec::from_iter(finding.stack.iter().map(|own| frame(&own.place)));
+        result["stacks"] = json!([{"frames": frames}]);
+        result
     }
 
     fn result(&self, rule: usize, detail: String, fingerprint: &str, location: Value) -> Value {

@@ -2,15 +2,13 @@
 
 use std::fmt;
 
-use super::{Cell, Conclusion, Finding, Report, Verdict};
-
-/// Findings that fit a screen beside the rest.
-const SHOWN: usize = 10;
+use super::{Cause, Cell, Conclusion, Finding, Report, Verdict};
+use crate::Granularity;
 
 impl Report {
     /// The conclusion, in a sentence or two.
     pub fn summary(&self) -> String {
-        let inputs = self.setup.secrets.len();
+        let inputs = counted(self.setup.secrets.len(), "input");
         let list = |leaks: Vec<(String, String)>| {
             let names: Vec<_> = leaks.into_iter().map(|leak| leak.1).collect();
             names.join("; ")
@@ -23,6 +21,9 @@ impl Report {
                 let more = if count > 3 { "; ..." } else { "" };
                 format!("LEAK: {count} not in the baseline: {}{more}.", list(new))
             }
+            Conclusion::Leak if self.taint.is_some() => {
+                format!("LEAK: the secret decides: {}.", list(self.channels()))
+            }
             Conclusion::Leak => {
                 format!(
                     "LEAK: the secrets can be told apart by: {}.",
@@ -30,12 +31,12 @@ impl Report {
                 )
             }
             Conclusion::KnownLeaks => format!(
-                "No new leak found in {inputs} inputs: the baseline has all {}. This is no proof.",
+                "No new leak found in {inputs}: the baseline has all {}. This is no proof.",
                 self.leaks().len()
             ),
-            Conclusion::NoLeakFound => format!(
-                "No leak found in {inputs} inputs. This is no proof: other inputs may leak."
-            ),
+            Conclusion::NoLeakFound => {
+                format!("No leak found in {inputs}. This is no proof: other inputs may leak.")
+            }
             Conclusion::Inconclusive => {
                 format!(
                     "Inconclusive: {}.",
@@ -48,16 +49,18 @@ impl Report {
     pub(super) fn heading(&self) -> String {
         let setup = &self.setup;
         let mut heading = format!(
-            "{}: {} secrets",
+            "{}: {}",
             setup.command.join(" "),
-            setup.secrets.len()
+            counted(setup.secrets.len(), "secret")
         );
         for names in [&setup.functions, &setup.modules] {
             if !names.is_empty() {
                 heading += &format!(", within {}", names.join(", "));
             }
         }
-        if setup.platform == "kernel" {
+        if self.taint.is_some() {
+            heading += ", followed by taint";
+        } else if setup.platform == "kernel" {
             heading += ", on the kernel under QEMU";
         } else if self.defences.iter().any(|defence| defence.name != "native") {
             heading += &format!(", {} sensor", setup.sensor);
@@ -70,8 +73,29 @@ impl Report {
         self.instructions[1] > 0
     }
 
-    /// What holds under every defence: a name and a verdict each.
-    pub(super) fn common_rows(&self) -> [(String, String); 3] {
+    /// What holds under every defence: a name, a verdict, and whether that is a leak.
+    pub(super) fn common_rows(&self) -> Vec<(String, String, bool)> {
+        if let Some(taint) = &self.taint {
+            let row = |cause: Cause| {
+                let leaks = taint.causes.contains(&cause);
+                let verdict = if leaks { "some depend" } else { "none depends" };
+                (
+                    cause.plural().into(),
+                    format!("{verdict} on the secret"),
+                    leaks,
+                )
+            };
+            let (all, unknown) = (taint.instructions, taint.unknown.values().sum::<u64>());
+            let mut counts = format!("{all} instructions, {unknown} of them of unknown flow");
+            if unknown > 0 {
+                let kinds = Vec::from_iter(taint.unknown.keys().take(5).map(String::as_str));
+                counts += &format!(", such as {}", kinds.join(", "));
+            }
+            let rows = Cause::ALL.into_iter().map(row);
+            return rows
+                .chain([("the secret met".into(), counts, false)])
+                .collect();
+        }
         let range = |[least, most]: [u64; 2]| match least == most {
             true => least.to_string(),
             false => format!("{least} to {most}"),
@@ -80,18 +104,21 @@ impl Report {
         let first = first
             .map(|call| format!(", from a {call} on"))
             .unwrap_or_default();
-        [
+        vec![
             (
                 format!("addresses by {}", self.setup.granularity.name()),
                 self.addresses.to_string(),
+                self.addresses.leaks,
             ),
             (
                 "length".into(),
                 format!("{}; {} instructions", self.length, range(self.instructions)),
+                self.length.leaks,
             ),
             (
                 "system calls".into(),
                 format!("{}{first}; {} calls", self.calls, range(self.call_counts)),
+                self.calls.leaks,
             ),
         ]
     }
@@ -127,33 +154,63 @@ impl Report {
                 "Entries of the baseline that were not found: {stale}."
             ));
         }
+        if self.conclusion().status() == 0 {
+            remarks.extend(self.finer_remark());
+            remarks.push(format!("Not examined: {}.", self.unexamined().join("; ")));
+        }
         remarks
     }
 
-    fn write_findings(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let new: Vec<&Finding> = self.findings.iter().filter(|found| !found.known).collect();
-        if !new.is_empty() {
-            writeln!(f, "\nWhere the program's addresses depend on the secret:")?;
+    pub(super) fn findings_title(&self) -> &'static str {
+        match self.taint {
+            Some(_) => "What depends on the secret",
+            None => "Where the program's addresses depend on the secret",
         }
-        for (rank, finding) in (1..).zip(new.iter().take(SHOWN)) {
-            let (cause, place) = (finding.cause.name(), printable(&finding.place.to_string()));
-            writeln!(f, "{rank:3}. {cause}  {place}{}", finding.extent(self))?;
-            if let Some(caller) = &finding.caller {
-                writeln!(
-                    f,
-                    "           called from {}",
-                    printable(&caller.to_string())
-                )?;
+    }
+
+    /// What a leak could hide in, however clear the verdict.
+    pub(super) fn unexamined(&self) -> Vec<String> {
+        let setup = &self.setup;
+        let mut parts = Vec::new();
+        if !setup.functions.is_empty() || !setup.modules.is_empty() {
+            parts.push("code outside the scope".into());
+        }
+        if let Some(taint) = &self.taint {
+            if !taint.public.is_empty() {
+                parts.push(format!(
+                    "what --public gives away ({})",
+                    taint.public.join(", ")
+                ));
             }
+            if !self.findings.is_empty() {
+                parts.push("what follows from a known branch".into());
+            }
+            parts.extend(
+                [
+                    "code that only other inputs reach",
+                    "the secret's length",
+                    "speculation",
+                ]
+                .map(String::from),
+            );
+            return parts;
         }
-        if new.len() > SHOWN {
-            writeln!(
-                f,
-                "     and {} more, which --json and --html list",
-                new.len() - SHOWN
-            )?;
+        parts.push("code and values that only other secrets reach".into());
+        if self.finer.is_empty() && setup.granularity != Granularity::Byte {
+            parts.push(format!("offsets within a {}", setup.granularity.name()));
         }
-        Ok(())
+        parts.push("the time that an instruction takes (see --taint)".into());
+        parts
+    }
+
+    /// What a finer granularity would show.
+    fn finer_remark(&self) -> Option<String> {
+        let differs = |name: &&str| self.finer.get(name) == Some(&true);
+        Some(match ["line", "byte"].into_iter().find(differs) {
+            Some(name) => format!("Addresses differ by {name}: --granularity {name} shows where."),
+            None if self.finer.is_empty() => return None,
+            None => "Addresses agree to the byte.".into(),
+        })
     }
 }
 
@@ -168,11 +225,11 @@ impl fmt::Display for Report {
                     writeln!(f, "  {name:8} {:14} {cell}", cell.observer)?;
                 }
             }
-            for (name, verdict) in self.common_rows() {
+            for (name, verdict, _) in self.common_rows() {
                 writeln!(f, "  {name:23} {verdict}")?;
             }
-            self.write_findings(f)?;
         }
+        self.write_findings(f)?;
         writeln!(f)?;
         for remark in self.remarks() {
             writeln!(f, "{}", printable(&remark))?;
@@ -187,6 +244,7 @@ impl Finding {
         let others = report.setup.secrets.len() - 1;
         match self.times {
             0 => String::new(),
+            times if report.taint.is_some() => format!(": {times}x"),
             times => format!(": {times}x, in {} of {others} comparisons", self.secrets),
         }
     }
@@ -218,6 +276,10 @@ impl fmt::Display for Cell {
             (false, false) => Ok(()),
         }
     }
+}
+
+fn counted(count: usize, thing: &str) -> String {
+    format!("{count} {thing}{}", if count == 1 { "" } else { "s" })
 }
 
 /// Spells out what a terminal or a browser would obey: controls and changes of direction.

@@ -13,7 +13,7 @@ use addr2line::{
     Loader,
     gimli::{BaseAddresses, CieOrFde, EhFrame, LittleEndian, UnwindSection},
 };
-use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};
+use object::{Object, ObjectSection, ObjectSymbol, SectionKind, SymbolKind};
 
 const DEBUG_ROOT: &str = "/usr/lib/debug";
 /// Lines here were inlined from a standard library, and the user's own line says more.
@@ -24,10 +24,43 @@ struct Symbol {
     name: String,
 }
 
+/// In order of their starts.
+#[derive(Default)]
+struct Symbols {
+    list: Vec<Symbol>,
+    longest: u64,
+}
+
+impl Symbols {
+    fn new(mut list: Vec<Symbol>) -> Self {
+        list.sort_by_key(|symbol| symbol.range.start);
+        let longest = list.iter().map(Symbol::size).max().unwrap_or(0);
+        Self { list, longest }
+    }
+
+    /// The smallest that holds `address`.
+    fn at(&self, address: u64) -> Option<&Symbol> {
+        let before = |end| self.list.partition_point(|symbol| symbol.range.start < end);
+        let near = before(address.saturating_sub(self.longest))..before(address.saturating_add(1));
+        let holding = self.list[near]
+            .iter()
+            .filter(|s| s.range.contains(&address));
+        holding.min_by_key(|s| (s.size(), s.name.len()))
+    }
+}
+
+impl Symbol {
+    fn size(&self) -> u64 {
+        self.range.end - self.range.start
+    }
+}
+
 /// Addresses are the file's own. A file that cannot be read has no names.
 #[derive(Default)]
 pub struct Binary {
-    symbols: Vec<Symbol>,
+    symbols: Symbols,
+    objects: Symbols,
+    sections: Symbols,
     /// From the unwind tables, which stripping keeps.
     functions: Vec<Range<u64>>,
     /// Read only when a line is asked for, since unpacking it takes long.
@@ -42,14 +75,20 @@ impl Binary {
             return Self::default();
         };
         let separate = debug_file(path, &file);
-        let mut symbols = function_symbols(&file);
+        let (mut code, mut data) = (
+            symbols(&file, SymbolKind::Text),
+            symbols(&file, SymbolKind::Data),
+        );
         if let Some(bytes) = separate.as_ref().and_then(|path| fs::read(path).ok())
             && let Ok(file) = object::File::parse(&*bytes)
         {
-            symbols.extend(function_symbols(&file));
+            code.extend(symbols(&file, SymbolKind::Text));
+            data.extend(symbols(&file, SymbolKind::Data));
         }
         Self {
-            symbols,
+            symbols: Symbols::new(code),
+            objects: Symbols::new(data),
+            sections: Symbols::new(sections(&file)),
             functions: unwound(&file).unwrap_or_default(),
             debug: OnceCell::new(),
             debug_path: separate.unwrap_or_else(|| path.into()),
@@ -63,37 +102,65 @@ impl Binary {
             let ends_path = |rest: &str| rest.is_empty() || rest.ends_with("::");
             symbol.name == name || plain.strip_suffix(name).is_some_and(ends_path)
         };
-        self.symbols.iter().filter(named).map(|s| s.range.clone())
+        self.symbols
+            .list
+            .iter()
+            .filter(named)
+            .map(|s| s.range.clone())
     }
 
     /// The name and start of the function that holds `address`.
     pub fn symbol(&self, address: u64) -> Option<(String, u64)> {
-        let holding = self.symbols.iter().filter(|s| s.range.contains(&address));
-        let symbol = holding.min_by_key(|s| (s.range.end - s.range.start, s.name.len()))?;
+        let symbol = self.symbols.at(address)?;
         Some((plain_name(&symbol.name), symbol.range.start))
     }
 
-    pub fn function_start(&self, address: u64) -> Option<u64> {
-        let holding = self.functions.iter().find(|range| range.contains(&address));
-        holding.map(|range| range.start)
+    /// The name and extent of the variable that holds `address`, or else of its section.
+    pub fn object(&self, address: u64) -> Option<(String, Range<u64>)> {
+        let symbol = self.objects.at(address).or(self.sections.at(address))?;
+        let name = symbol.name.split('@').next().unwrap_or_default();
+        Some((
+            addr2line::demangle_auto(name.into(), None).into(),
+            symbol.range.clone(),
+        ))
     }
 
-    pub fn line(&self, address: u64) -> Option<(String, u32)> {
+    pub fn holds(&self, address: u64) -> bool {
+        self.sections.at(address).is_some()
+    }
+
+    pub fn function_start(&self, address: u64) -> Option<u64> {
+        let before = &self.functions[..self.functions.partition_point(|own| own.start <= address)];
+        before
+            .last()
+            .filter(|own| own.contains(&address))
+            .map(|own| own.start)
+    }
+
+    /// The function and line of `address`, then those of each call that was inlined on its way.
+    pub fn frames(&self, address: u64) -> Vec<(Option<String>, Option<(String, u32)>)> {
         let debug = self
             .debug
             .get_or_init(|| Loader::new(&self.debug_path).ok());
-        let mut frames = debug.as_ref()?.find_frames(address).ok()?;
-        let mut lines = Vec::new();
-        while let Ok(Some(frame)) = frames.next() {
-            let line = frame.location.and_then(|at| at.file.zip(at.line));
-            lines.extend(line.filter(|&(_, line)| line > 0));
-        }
+        let mut frames = debug.as_ref().and_then(|own| own.find_frames(address).ok());
+        let next = || {
+            let frame = frames.as_mut()?.next().ok()??;
+            let name = frame
+                .function
+                .and_then(|own| Some(plain_name(&own.raw_name().ok()?)));
+            let line = frame
+                .location
+                .and_then(|at| at.file.map(String::from).zip(at.line));
+            Some((name, line.filter(|&(_, line)| line > 0)))
+        };
+        std::iter::from_fn(next).collect()
+    }
+
+    pub fn line(&self, address: u64) -> Option<(String, u32)> {
+        let lines = Vec::from_iter(self.frames(address).into_iter().filter_map(|frame| frame.1));
         let is_own = |file: &str| !LIBRARY_SOURCES.iter().any(|root| file.starts_with(root));
-        let &(file, line) = lines
-            .iter()
-            .find(|(file, _)| is_own(file))
-            .or(lines.first())?;
-        Some((file.into(), line))
+        let own = lines.iter().find(|(file, _)| is_own(file));
+        own.or(lines.first()).cloned()
     }
 }
 
@@ -111,14 +178,28 @@ fn plain_name(symbol: &str) -> String {
     name.split('(').next().unwrap_or(&name).into()
 }
 
-fn function_symbols(file: &object::File) -> Vec<Symbol> {
+/// Those that are loaded.
+fn sections(file: &object::File) -> Vec<Symbol> {
+    let loaded = file
+        .sections()
+        .filter(|s| s.address() != 0 && s.kind() != SectionKind::UninitializedTls);
+    let section = |section: object::Section| {
+        Some(Symbol {
+            range: section.address()..section.address().checked_add(section.size())?,
+            name: section.name().ok()?.into(),
+        })
+    };
+    loaded.filter_map(section).collect()
+}
+
+fn symbols(file: &object::File, kind: SymbolKind) -> Vec<Symbol> {
     // An indirect function's symbol is its resolver, and auditing that would clear anything.
     let is_indirect = |symbol: &object::Symbol| match symbol.flags() {
         object::SymbolFlags::Elf { st_info, .. } => st_info.st_type() == object::elf::STT_GNU_IFUNC,
         _ => false,
     };
     let all = file.symbols().chain(file.dynamic_symbols());
-    all.filter(|s| s.kind() == SymbolKind::Text && s.is_definition() && !is_indirect(s))
+    all.filter(|s| s.kind() == kind && s.is_definition() && !is_indirect(s))
         .filter_map(|symbol| {
             let start = symbol.address();
             Some(Symbol {
@@ -142,6 +223,7 @@ fn unwound(file: &object::File) -> Option<Vec<Range<u64>>> {
             functions.push(function.initial_address()..function.end_address());
         }
     }
+    functions.sort_by_key(|range| range.start);
     Some(functions)
 }
 

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use super::{
     gaps::Gaps,
     merge::{Path, merge_point},
-    program::Context,
+    site::{Site, Sites},
     steps::{Granularity, Source, Step},
 };
 use crate::{Result, digest::Digest, report::Cause};
@@ -14,19 +14,6 @@ use crate::{Result, digest::Digest, report::Cause};
 const LOOK_AHEAD: usize = 1 << 18;
 /// How often that place is sought anew for one branch, when runs fail to meet there.
 const SEARCHES: u8 = 4;
-/// Later sites lose their calling context, which bounds memory.
-const MOST_SITES: usize = 1 << 17;
-
-/// An instruction that behaved differently.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Site {
-    pub address: u64,
-    pub cause: Cause,
-    pub context: Context,
-}
-
-/// For each site, the secrets (by index) that differ there from another, and how many times.
-pub type Sites = FxHashMap<Site, Vec<(usize, u64)>>;
 
 #[derive(Default)]
 pub struct Diff {
@@ -67,14 +54,16 @@ impl Diff {
                 if differ && open.hold(start.saturating_sub(1)) {
                     // At the start of a stretch of the scope there is no branch to blame.
                     let blamed = if last[1].address == 0 { b } else { last[1] };
-                    self.note(blamed, Cause::Code, secret);
+                    self.note((secret, &runs[1]), blamed, Cause::Code, &[]);
                 }
                 let way = [last[1].address, b.address];
                 gaps.keep(&open, start..runs[1].position(), way);
                 continue;
             }
             if a.data != b.data && open.hold(runs[1].position()) {
-                self.note(b, Cause::Data, secret);
+                let touched = [b.touched, a.touched];
+                let known = if a.touched == b.touched { 0 } else { 2 };
+                self.note((secret, &runs[1]), b, Cause::Data, &touched[..known]);
             }
             last = [a, b];
             agreed += u64::from(a.address != 0);
@@ -89,20 +78,15 @@ impl Diff {
         Ok(())
     }
 
-    fn note(&mut self, step: Step, cause: Cause, secret: usize) {
-        let mut site = Site {
+    /// `touched` are the addresses that differ, of which the first is from the current step of `run`.
+    fn note(&mut self, (secret, run): (usize, &Cursor), step: Step, cause: Cause, touched: &[u64]) {
+        let site = Site {
             address: step.address,
             cause,
             context: step.context,
         };
-        if self.sites.len() >= MOST_SITES && !self.sites.contains_key(&site) {
-            site.context = 0;
-        }
-        let counts = self.sites.entry(site).or_default();
-        match counts.last_mut() {
-            Some((known, times)) if *known == secret => *times += 1,
-            _ => counts.push((secret, 1)),
-        }
+        let region = |address| run.source.region(run.position(), address);
+        self.sites.note(site, secret, touched, region);
     }
 
     /// Skips to where the runs meet. False if the two ways look alike at this granularity.

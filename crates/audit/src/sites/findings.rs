@@ -1,25 +1,16 @@
-//! Names sites, and gathers those with one cause into a finding.
+//! Gathers the sites that have one cause into a finding.
 
 use std::{
     cmp::Reverse,
     collections::{BTreeMap, BTreeSet},
 };
 
-use rustc_hash::FxHashMap;
-
-use super::{diff::Sites, program::Program};
+use super::{
+    names::{Named, Names, is_runtime, stem},
+    program::Program,
+    site::{Sightings, Site, Sites},
+};
 use crate::report::{Cause, Finding, Place};
-
-/// What differs inside these is the doing of whoever called them.
-const RUNTIME: [&str; 7] = [
-    "libc",
-    "libm",
-    "libpthread",
-    "libstdc++",
-    "libgcc_s",
-    "ld-linux-x86-64",
-    "ld-musl-x86_64",
-];
 
 /// Sites of one source line, or of one function where lines are unknown.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -31,12 +22,8 @@ struct Key {
     address: u64,
 }
 
-struct Group {
-    finding: Finding,
-    /// How often the site that stands for the group differed.
-    busiest: u64,
-    secrets: BTreeSet<usize>,
-    instructions: BTreeSet<u64>,
+struct Group<'a> {
+    sites: Vec<(&'a Site, &'a Sightings)>,
     /// No comparison with the first secret shows it.
     is_hidden: bool,
 }
@@ -44,43 +31,18 @@ struct Group {
 /// Those that tell most secrets apart come first, then those that differ most often. `plain` are
 /// the sites at which the first secret differs from another, and `hidden` those behind its branches.
 pub fn findings(program: &Program, plain: &Sites, hidden: &Sites) -> Vec<Finding> {
-    let mut places = FxHashMap::default();
-    let mut place = |address| -> (Place, u64) {
-        let found = places.entry(address);
-        found.or_insert_with(|| locate(program, address)).clone()
-    };
+    let mut names = Names::new(program);
     let marked = [(false, plain), (true, hidden)].into_iter();
     let marked = marked.flat_map(|(is_hidden, all)| all.iter().map(move |own| (is_hidden, own)));
     let mut sites: Vec<_> = marked.collect();
-    sites.sort();
+    sites.sort_by_key(|&(is_hidden, (site, _))| (is_hidden, site));
 
     let mut groups: BTreeMap<Key, Group> = BTreeMap::new();
-    for (is_hidden, (site, counts)) in sites {
-        let (at, function) = place(site.address);
-        let in_runtime = is_runtime(&at);
-        let mut callers = program.callers(site.context).map(|call| place(call).0);
-        let caller = match (in_runtime, &at.symbol) {
-            (true, _) => callers.find(|caller| !is_runtime(caller)),
-            (false, None) => callers.find(|caller| caller.symbol.is_some() && !is_runtime(caller)),
-            (false, Some(_)) => None,
-        };
-        let key = key(&at, function, site.cause, caller.as_ref());
-        let times = counts.iter().map(|count| count.1).sum();
-        let finding = Finding::new(site.cause, at, caller);
-        let group = groups.entry(key).or_insert_with(|| Group {
-            finding: finding.clone(),
-            busiest: times,
-            secrets: BTreeSet::new(),
-            instructions: BTreeSet::new(),
-            is_hidden,
-        });
-        let total = group.finding.times + times;
-        if times > group.busiest {
-            (group.finding, group.busiest) = (finding, times);
-        }
-        group.finding.times = total;
-        group.secrets.extend(counts.iter().map(|count| count.0));
-        group.instructions.insert(site.address);
+    for (is_hidden, (site, sightings)) in sites {
+        let (at, caller) = (names.of(site.address), caller(&mut names, site));
+        let sites = Vec::new();
+        let group = groups.entry(key(&at, site.cause, caller.as_ref()));
+        (group.or_insert(Group { sites, is_hidden }).sites).push((site, sightings));
     }
 
     // Counting within a function survives edits that move its lines. What was hidden counts last,
@@ -91,22 +53,68 @@ pub fn findings(program: &Program, plain: &Sites, hidden: &Sites) -> Vec<Finding
     let finish = |(key, group): (Key, Group)| {
         let ordinal = ordinals.entry(key.name.clone()).or_default();
         *ordinal += 1;
-        Finding {
-            fingerprint: format!("{}:{ordinal}", key.name),
-            secrets: group.secrets.len(),
-            instructions: group.instructions.len(),
-            ..group.finding
-        }
+        describe(&mut names, format!("{}:{ordinal}", key.name), group.sites)
     };
     let mut findings: Vec<_> = groups.into_iter().map(finish).collect();
     findings.sort_by_key(|finding| Reverse((finding.secrets, finding.times)));
     findings
 }
 
-fn key(at: &Place, function: u64, cause: Cause, caller: Option<&Place>) -> Key {
+/// The site that differed most often stands for all.
+fn describe(
+    names: &mut Names,
+    fingerprint: String,
+    mut sites: Vec<(&Site, &Sightings)>,
+) -> Finding {
+    sites.sort_by_key(|(_, sightings)| Reverse(sightings.times()));
+    let (busiest, at) = (sites[0].0, names.of(sites[0].0.address));
+    let mut own_callers: Vec<Place> = Vec::new();
+    for (site, _) in &sites {
+        let at = names.of(site.address);
+        let own = names.own_caller(&at, site.context);
+        let is_new = |own: &&Named| {
+            !own_callers
+                .iter()
+                .any(|known| known.is_same_line(&own.place))
+        };
+        let own = own.as_deref().filter(is_new).map(|own| own.place.clone());
+        own_callers.extend(own.filter(|_| own_callers.len() < Finding::MOST_CALLERS));
+    }
+    let all = || sites.iter().map(|(_, sightings)| sightings);
+    let reaches = Vec::from_iter(all().filter_map(|sightings| sightings.reach.as_deref()));
+    let secrets = all()
+        .flat_map(|sightings| &sightings.counts)
+        .map(|count| count.0);
+    Finding {
+        fingerprint,
+        cause: busiest.cause,
+        place: at.place.clone(),
+        caller: caller(names, busiest),
+        own_callers,
+        stack: names.stack(busiest.address, busiest.context),
+        object: names.object(&reaches),
+        secrets: BTreeSet::from_iter(secrets).len(),
+        times: all().map(|sightings| sightings.times()).sum(),
+        instructions: BTreeSet::from_iter(sites.iter().map(|(site, _)| site.address)).len(),
+        known: false,
+    }
+}
+
+fn caller(names: &mut Names, site: &Site) -> Option<Place> {
+    let at = names.of(site.address);
+    let mut outside = (names.callers(site.context)).filter(|caller| !is_runtime(&caller.place));
+    let found = match (is_runtime(&at.place), &at.place.symbol) {
+        (true, _) => outside.next(),
+        (false, None) => outside.find(|caller| caller.place.symbol.is_some()),
+        (false, Some(_)) => None,
+    };
+    found.map(|caller| caller.place.clone())
+}
+
+fn key(at: &Named, cause: Cause, caller: Option<&Place>) -> Key {
     let (owner, what, address) = match caller {
-        Some(caller) if is_runtime(at) => (caller, "runtime", caller.address),
-        _ => (at, cause.name(), function),
+        Some(caller) if is_runtime(&at.place) => (caller, "runtime", caller.address),
+        _ => (&at.place, cause.name(), at.function),
     };
     let symbol = owner.symbol.as_deref().unwrap_or("?");
     let line = owner.file.clone().zip(owner.line);
@@ -115,39 +123,4 @@ fn key(at: &Place, function: u64, cause: Cause, caller: Option<&Place>) -> Key {
         address: if line.is_some() { 0 } else { address },
         line,
     }
-}
-
-/// The place of `address`, and where its function starts in the file.
-fn locate(program: &Program, address: u64) -> (Place, u64) {
-    let Some(module) = program.module(address) else {
-        let place = Place {
-            module: "generated code".into(),
-            address,
-            ..Place::default()
-        };
-        return (place, address >> 12);
-    };
-    let (binary, address) = (module.binary(), address.wrapping_sub(module.bias));
-    let (symbol, start) = binary.symbol(address).unzip();
-    let (file, line) = binary.line(address).unzip();
-    let place = Place {
-        module: module.path.display().to_string(),
-        address,
-        symbol,
-        offset: start.map(|start| address - start),
-        file,
-        line,
-    };
-    let function = start.or_else(|| binary.function_start(address));
-    (place, function.unwrap_or(address))
-}
-
-/// The module's name without its version.
-fn stem(place: &Place) -> &str {
-    let name = place.module_name();
-    name.split(".so").next().unwrap_or(name)
-}
-
-fn is_runtime(place: &Place) -> bool {
-    RUNTIME.contains(&stem(place))
 }

@@ -1,21 +1,26 @@
 //! Finds the instructions at which runs differ, and names them.
 
+mod atlas;
 mod binary;
 mod diff;
 mod findings;
 mod gaps;
 mod merge;
+mod names;
 mod program;
+mod site;
 mod spool;
 mod steps;
 mod tally;
 mod tracker;
 
+pub use atlas::Atlas;
 pub use binary::Binary;
-pub use diff::{Diff, Sites};
+pub use diff::Diff;
 pub use findings::findings;
 pub use gaps::Gaps;
-pub use program::{Program, Scope};
+pub use program::{Context, Program, Scope};
+pub use site::{Site, Sites};
 pub use spool::Spool;
 pub use steps::{Granularity, Outline, Steps};
 pub use tally::Tally;

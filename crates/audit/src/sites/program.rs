@@ -92,6 +92,18 @@ impl Program {
         self.modules.iter().rfind(|m| m.code.contains(&address))
     }
 
+    /// The same for any of its segments.
+    pub fn module_with_data(&self, address: u64) -> Option<&Module> {
+        // Only the modules on either side can hold it, and the others need not be read.
+        let below = self.modules.iter().filter(|m| m.code.start <= address);
+        let above = self.modules.iter().rev().filter(|m| m.code.start > address);
+        let near = [
+            below.max_by_key(|m| m.code.start),
+            above.min_by_key(|m| m.code.start),
+        ];
+        (near.into_iter().flatten()).find(|m| m.binary().holds(address.wrapping_sub(m.bias)))
+    }
+
     pub fn reach(&mut self, name: usize) {
         self.reached.insert(name);
     }

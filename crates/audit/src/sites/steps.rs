@@ -6,6 +6,7 @@ use serde::Serialize;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::{
+    atlas::{Atlas, Region},
     program::{Context, Program},
     tracker::Tracker,
 };
@@ -38,6 +39,7 @@ impl Granularity {
     }
 
     /// The low bits of an address that it ignores.
+    #[inline(always)]
     pub(crate) fn bits(self) -> u32 {
         [PAGE_BITS, 6, 0][self as usize]
     }
@@ -48,6 +50,8 @@ impl Granularity {
 #[repr(C)]
 pub struct Step {
     pub address: u64,
+    /// The address of its first access.
+    pub touched: u64,
     /// Hashes of the data that it touched: at the audit's granularity, and by page.
     pub data: u32,
     pub pages: u32,
@@ -59,6 +63,11 @@ pub struct Step {
 pub trait Source {
     /// Appends some, perhaps none. False at the end.
     fn read(&mut self, steps: &mut Vec<Step>) -> Result<bool>;
+
+    /// What held `address` at a recent step, if that is known.
+    fn region(&self, _step: u64, _address: u64) -> Option<Region> {
+        None
+    }
 }
 
 /// The scope of one run, in little memory.
@@ -67,6 +76,8 @@ pub struct Outline {
     pub instructions: u64,
     /// The program's own addresses, at the audit's granularity.
     pub addresses: Digest,
+    /// The same by line and by byte.
+    pub finer: [Digest; 2],
     /// All that the model gets to know. Runs that agree here look alike to every observer.
     pub replayed: Digest,
     pub calls: Digest,
@@ -81,7 +92,10 @@ pub struct Steps<'a> {
     run: Run<'a>,
     events: Vec<Event>,
     tracker: Tracker<'a>,
+    atlas: Atlas,
     bits: u32,
+    /// Steps that it has yielded.
+    given: u64,
     /// The last instruction, whose accesses may still follow.
     open: Option<Step>,
     outline: Outline,
@@ -98,7 +112,9 @@ impl<'a> Steps<'a> {
             run: target.start()?,
             events: Vec::new(),
             tracker: Tracker::new(program),
+            atlas: Atlas::default(),
             bits: granularity.bits(),
+            given: 0,
             open: None,
             outline: Outline::default(),
             ended: false,
@@ -126,9 +142,14 @@ impl Source for Steps<'_> {
             steps.extend(self.open.take());
             return Ok(true);
         }
-        let outline = &mut self.outline;
+        let (outline, before) = (&mut self.outline, steps.len());
         for event in &self.events {
-            if !self.tracker.follow(event) {
+            let is_in_scope = self.tracker.follow(event);
+            if let Event::Rare(rare) = event {
+                let now = self.given + (steps.len() - before) as u64;
+                self.atlas.follow(rare, now, self.tracker.context());
+            }
+            if !is_in_scope {
                 if let Some(last) = self.open.take() {
                     steps.extend([last, Step::default()]);
                 }
@@ -151,6 +172,7 @@ impl Source for Steps<'_> {
                         steps.push(last);
                     }
                     outline.instructions += 1;
+                    outline.add_finer(address, length.into());
                     outline
                         .addresses
                         .add(span(address, length.into(), self.bits));
@@ -169,7 +191,11 @@ impl Source for Steps<'_> {
                     let coarse = span(address, size, PAGE_BITS) ^ kind;
                     outline.addresses.add(!fine);
                     outline.replayed.add(!coarse);
+                    outline.add_finer(address, size);
                     if let Some(step) = &mut self.open {
+                        if step.touched == 0 {
+                            step.touched = address;
+                        }
                         step.data = fold(step.data, fine);
                         step.pages = fold(step.pages, coarse);
                     }
@@ -183,11 +209,22 @@ impl Source for Steps<'_> {
                 Event::Rare(ref rare) => outline.add(rare),
             }
         }
+        self.given += (steps.len() - before) as u64;
         Ok(true)
+    }
+
+    fn region(&self, step: u64, address: u64) -> Option<Region> {
+        self.atlas.region(step, address)
     }
 }
 
 impl Outline {
+    #[inline(always)]
+    fn add_finer(&mut self, address: u64, size: u32) {
+        self.finer[0].add(span(address, size, Granularity::Line.bits()));
+        self.finer[1].add(span(address, size, Granularity::Byte.bits()));
+    }
+
     fn add(&mut self, rare: &Rare) {
         match rare {
             Rare::SystemCall { number, forwarded } => {
@@ -198,6 +235,7 @@ impl Outline {
                     self.first_calls.push((*number, self.calls));
                 }
             }
+            Rare::Detail(_) => {}
             _ => {
                 self.forks |= *rare == Rare::Fork;
                 format!("{rare:?}").hash(&mut self.replayed);

@@ -7,8 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
-    diff::Site,
     program::Context,
+    site::Site,
     steps::{Source, Step},
 };
 use crate::{Result, digest::Digest, report::Cause};

@@ -5,7 +5,7 @@ use std::{mem, ops::Range};
 use rustc_hash::FxHashMap;
 
 use super::program::{Context, Program};
-use crate::record::{Event, Flow, Rare};
+use crate::record::{Event, FIRST_THREAD, Flow, Rare};
 
 #[derive(Default)]
 struct Thread {
@@ -23,8 +23,8 @@ pub struct Tracker<'a> {
     everything: bool,
     entries: Vec<(Range<u64>, usize)>,
     thread: Thread,
-    id: Option<u32>,
-    parked: FxHashMap<Option<u32>, Thread>,
+    id: u32,
+    parked: FxHashMap<u32, Thread>,
 }
 
 impl<'a> Tracker<'a> {
@@ -34,7 +34,7 @@ impl<'a> Tracker<'a> {
             program,
             entries: Vec::new(),
             thread: Thread::default(),
-            id: None,
+            id: FIRST_THREAD,
             parked: FxHashMap::default(),
         }
     }
@@ -73,6 +73,15 @@ impl<'a> Tracker<'a> {
     }
 
     #[inline]
+    pub fn live_calls(&self) -> usize {
+        self.thread.calls.len()
+    }
+
+    pub fn program(&self) -> &Program {
+        self.program
+    }
+
+    #[inline]
     pub fn context(&self) -> Context {
         self.thread.calls.last().map_or(0, |call| call.1)
     }
@@ -98,13 +107,13 @@ impl<'a> Tracker<'a> {
                 self.entries.extend_from_slice(entries);
             }
             Rare::Unmap(gone) => self.entries.retain(|(code, _)| !gone.contains(&code.start)),
-            Rare::Thread(id) if self.id != Some(*id) => {
-                let next = self.parked.remove(&Some(*id)).unwrap_or_default();
+            Rare::Thread(id) if self.id != *id => {
+                let next = self.parked.remove(id).unwrap_or_default();
                 let last = mem::replace(&mut self.thread, next);
-                self.parked.insert(self.id.replace(*id), last);
+                self.parked.insert(mem::replace(&mut self.id, *id), last);
             }
             Rare::Exec => {
-                self.thread = Thread::default();
+                (self.thread, self.id) = (Thread::default(), FIRST_THREAD);
                 self.entries.clear();
                 self.parked.clear();
             }

@@ -11,6 +11,7 @@ use audit::{
     Audit, Error, Granularity, Result, Scope, Secret,
     model::Observer,
     report::{Baseline, Report},
+    taint::Public,
 };
 use clap::{ArgGroup, Args};
 
@@ -23,6 +24,16 @@ const SECRETS: &str = "Secrets";
 const REPORTS: &str = "Reports";
 /// Seeds that `--vary-random` tries unless `--random-secrets` says otherwise.
 const NONCES: u32 = 8;
+/// The options that only a comparison of runs has a use for.
+const COMPARING: [&str; 7] = [
+    "defence",
+    "observer",
+    "granularity",
+    "runs",
+    "vary_random",
+    "fresh_random",
+    "platform",
+];
 
 /// Tells whether a host could tell secrets apart, and from which line
 #[derive(Args)]
@@ -30,8 +41,9 @@ const NONCES: u32 = 8;
 {} stands for the secret's file. Without it, the secret is standard input.
 Status: 0 no leak found, 1 a leak, 2 an error, 3 inconclusive.
 
-Example:
-  pageblind audit --secret a.jpg --secret b.jpg -- djpeg {}")]
+Examples:
+  pageblind audit --secret a.jpg --secret b.jpg -- djpeg {}
+  pageblind audit --taint --secret key -- ./sign {}")]
 #[command(group = ArgGroup::new("making").args(["size", "vary_random"]))]
 pub struct Options {
     /// native is the untouched program; may be repeated [default: native; on kernel, none]
@@ -51,6 +63,12 @@ pub struct Options {
     #[arg(long, default_value = "page")]
     #[arg(value_parser = choice(Granularity::ALL.map(|each| (each.name(), each))))]
     granularity: Granularity,
+    /// Follow the secret's bytes, and report all that depends on them; one secret is enough
+    #[arg(long, conflicts_with_all = COMPARING)]
+    taint: bool,
+    /// With --taint: what this function returns, or this line computes, is no secret; may be repeated
+    #[arg(long, value_name = "SYM|FILE:LINE", requires = "taint", value_parser = Public::parse)]
+    public: Vec<Public>,
     /// Runs in each class of a statistical test, from 2 to 64
     #[arg(long, value_name = "N", default_value_t = Audit::DEFAULT_RUNS)]
     runs: usize,
@@ -118,6 +136,7 @@ impl Options {
             },
             granularity: self.granularity,
             fresh_random: self.fresh_random,
+            taint: self.taint.then_some(self.public),
             runs: self.runs,
             plots: self.html.is_some(),
         };
@@ -168,6 +187,9 @@ impl Options {
     }
 
     fn defences(&self) -> Result<Vec<(String, Vec<audit::model::Config>)>> {
+        if self.taint {
+            return Ok(Vec::new());
+        }
         let usual = match self.model.vm()? {
             Some(_) => &Observer::WITNESSED[..],
             None => &Observer::OF_PAGES,

@@ -1,10 +1,12 @@
 //! `pageblind audit` and `pageblind trace`, on real programs.
 
 mod exponent;
+mod findings;
 mod oblivious;
 mod refusals;
 mod reports;
 mod sites;
 mod stock;
 mod support;
+mod taint;
 mod witness;

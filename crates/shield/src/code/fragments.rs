@@ -235,6 +235,8 @@ impl<P: Platform> Surroundings for Around<'_, P> {
             }
             done += length;
         }
+        self.space
+            .record_with(&buffer[..done], Tag::Code, &[address]);
         done
     }
 

@@ -13,7 +13,10 @@ mod unit;
 
 use core::ops::Range;
 
-use abi::layout::{CODE, FAMILY};
+use abi::{
+    layout::{CODE, FAMILY},
+    trace::Tag,
+};
 pub use cache::Cache;
 pub use entering::run_from;
 use foreign::Foreign;
@@ -22,7 +25,12 @@ use modules::Modules;
 use platform::Platform;
 use rewrite::{Entrance, Options, Origin};
 
-use crate::{error::Result, memory::Space, own::Console, rules::Pinned};
+use crate::{
+    error::Result,
+    memory::Space,
+    own::{Console, file},
+    rules::Pinned,
+};
 
 /// The top of the room for rewritten code is for fragments, the rest for modules.
 const FRAGMENTS_START: u64 = CODE.end - (128 << 20);
@@ -85,10 +93,15 @@ impl Code {
             space,
             console,
             &mut self.counts,
-            range,
+            range.clone(),
             (fd, offset),
             pinned,
-        )
+        )?;
+        if self.modules.options.trace && !self.modules.covers(&range) {
+            let path = file::name(&mut space.platform, fd).unwrap_or_default();
+            space.record_with(&path, Tag::Segment, &[range.start, range.end, offset]);
+        }
+        Ok(())
     }
 
     /// Where to run the instruction at `original`; `None` if the program may not execute it.

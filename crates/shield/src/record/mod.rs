@@ -3,6 +3,7 @@
 //! None of this is trusted, and none of it runs unless the launch asks for it.
 
 mod clock;
+mod details;
 mod files;
 mod ids;
 mod questions;

@@ -85,6 +85,8 @@ impl<P: Platform> Sender<'_, P> {
     #[inline(always)]
     pub fn collect(&mut self, index: usize, staged: &Staged, mut reply: i64) -> Result<u64> {
         if let Some(recorder) = &mut self.recording.0 {
+            let number = staged.call.number as u32;
+            recorder.describe(self.space, abi::trace::Tag::Reply, number, &staged.args);
             let call = (self.threads.list[index].id, staged);
             reply = recorder.reply(
                 &mut self.space.platform,
