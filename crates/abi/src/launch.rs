@@ -136,11 +136,15 @@ impl Launch {
 pub struct Record {
     /// The process that reads the [trace](crate::trace).
     pub reader: u32,
-    /// The reader's descriptor for it. `None` in a child process, whose trace goes nowhere.
+    /// The reader's descriptor for it. `None` in a process whose trace goes nowhere.
     pub ring: Option<i32>,
     pub fixed_time: bool,
     /// Whether calls are described in the trace.
     pub details: bool,
+    /// The trace goes on in the child of the first number, and so on in its children.
+    pub lineage: Vec<u32>,
+    /// How many children this process has had.
+    pub children: u32,
     /// Nanoseconds of the made-up clock.
     pub worked: u64,
     pub rested: u64,

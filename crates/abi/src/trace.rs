@@ -94,13 +94,15 @@ tags! {
     Watch,
     /// With a path: the start, end and file offset of code that is left to be translated on demand.
     Segment,
-    /// With a path, perhaps: a call starts. Its number and six arguments, then the device, inode and
-    /// mode of each descriptor among them. Only with `details`, as is the next.
+    /// With a path, perhaps: a call starts. Its number, the program's own time and six arguments, then
+    /// the device, inode and mode of each descriptor among them. Only with `details`, as is the next.
     Request,
     /// The same, for a call of which Linux's outputs are about to be copied.
     Reply,
     /// With original code that is about to be translated: its address.
     Code,
+    /// The trace goes on in a new process: its id as the program sees it, and on Linux.
+    Child,
 }
 
 impl Tag {

@@ -17,7 +17,7 @@ use rand_chacha::ChaCha12Rng;
 use rand_core::{Rng, SeedableRng};
 use tempfile::TempDir;
 
-use crate::{Error, Result, Target, record, witness::Cue};
+use crate::{Error, Result, Target, record, sites::Sight, witness::Cue};
 
 /// All secrets are held in memory.
 const MOST_BYTES: u64 = 256 << 20;
@@ -171,6 +171,16 @@ impl Stage {
             (None, Some(input)) if *input == self.path => Cue::Input,
             (None, _) => Cue::Path(self.path.as_os_str().as_bytes().into()),
         }
+    }
+
+    /// Where a recording first meets the secret that was set last.
+    pub fn sight(&self) -> Result<Sight> {
+        let folder = self.path.parent().and_then(Path::file_name);
+        Ok(Sight {
+            files: self.sources()?,
+            folder: folder.unwrap_or_default().into(),
+            is_input: self.target.subject.stdin.as_ref() == Some(&self.path),
+        })
     }
 
     /// Where the secret that was set last comes from: its file, and all sockets if a client has it.

@@ -7,6 +7,7 @@ use rustix::process::Signal;
 use crate::{
     Error, Result,
     client::{Client, Driver},
+    error::Kind,
     model::Config,
     record::{self, Ending, Event, Recording, Subject},
 };
@@ -84,9 +85,10 @@ impl Target {
     pub(crate) fn failed(&self, error: record::Error) -> Error {
         let name = self.name();
         match (&error, self.subject.timeout) {
-            (record::Error::Timeout, Some(limit)) => Error::new(format!(
-                "{name} did not end within {limit:?}; --timeout sets the limit"
-            )),
+            (record::Error::Timeout, Some(limit)) => Error::of(
+                Kind::Timeout,
+                format!("{name} did not end within {limit:?}; --timeout sets the limit"),
+            ),
             _ => Error::new(format!("cannot record {name}: {error}")),
         }
     }
@@ -111,6 +113,10 @@ impl Run<'_> {
         events.clear();
         let more = self.recording.next_batch(events);
         more.map_err(|error| self.target.failed(error))
+    }
+
+    pub(crate) fn recording(&mut self) -> &mut Recording {
+        &mut self.recording
     }
 
     /// Fails if the program did.

@@ -19,7 +19,7 @@ use platform::{
 use zerocopy::IntoBytes;
 
 use crate::{
-    error::{Result, ensure},
+    error::{Error, Result, ensure},
     own::{self, Own, file},
 };
 
@@ -144,9 +144,11 @@ impl Trace {
                 Own::Int(reading),
                 Own::In([1_u64, 0].as_bytes()),
             ];
-            // A change of user cancels the signal that the reader's death would send.
+            // The reader's death sends no signal to a child, or after a change of user.
             if own::call(platform, Sysno::futex, args, 0).is_err()
                 && own::simple(platform, Sysno::getppid, []).is_ok_and(|parent| parent != reader)
+                && let Err(Error::Errno(Errno::ESRCH)) =
+                    own::simple(platform, Sysno::kill, [reader.into(), 0])
                 && let Ok(own) = own::simple(platform, Sysno::getpid, [])
             {
                 _ = own::simple(platform, Sysno::kill, [own.into(), SIGKILL.into()]);

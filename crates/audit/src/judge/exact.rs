@@ -6,9 +6,12 @@ use abi::calls::Sysno;
 
 use super::Judge;
 use crate::{
-    Result,
+    Error, Result,
+    error::Kind,
     report::Verdict,
-    sites::{Diff, Gaps, Granularity, Outline, Sites, Spool, Steps, findings},
+    sites::{
+        Diff, Gaps, Granularity, Listed, Names, Outline, Prologue, Sites, Spool, Steps, earliest,
+    },
 };
 
 /// Observers start this many instructions before runs first differ, as a host would that has
@@ -19,18 +22,44 @@ const MOST_GAPS: usize = 1 << 19;
 
 impl Judge<'_> {
     pub(super) fn compare_runs(&mut self) -> Result<()> {
-        let Some((mut spool, first)) = self.record_first()? else {
+        // Randomness is there from the first instruction.
+        let is_read = self.secrets.iter().all(|own| own.randomness.is_none());
+        // The very first run may differ because it creates files that later runs find.
+        for _ in 0..if is_read { 2 } else { 0 } {
+            match self.compare_all(true) {
+                Err(error) if error.kind == Kind::Strayed => self.start_report(),
+                outcome => return outcome,
+            }
+        }
+        self.compare_all(false)
+    }
+
+    fn compare_all(&mut self, shares_prologue: bool) -> Result<()> {
+        let mut diff = Diff::default();
+        let outcome = self.compare_with_first(shares_prologue, &mut diff);
+        if outcome
+            .as_ref()
+            .is_err_and(|error| error.kind == Kind::Timeout)
+            && self.report.findings.is_empty()
+        {
+            self.name_sites(&diff.sites, &Sites::default());
+        }
+        outcome
+    }
+
+    fn compare_with_first(&mut self, shares_prologue: bool, diff: &mut Diff) -> Result<()> {
+        let Some((mut spool, first)) = self.record_first(shares_prologue)? else {
             return Ok(());
         };
-        let mut diff = Diff::default();
         let mut outlines = vec![first];
         let mut first_call = None;
         let mut open = Vec::new();
         for secret in 1..self.secrets.len() {
             let mut gaps = self.whole_run();
-            let mut outline = self.compare(&mut spool, secret, &mut gaps, &mut diff)?;
+            let mut outline = self.compare(&mut spool, secret, &mut gaps, diff)?;
             open.push((secret, gaps));
             let found = first_difference(&outlines[0], &outline);
+            let found = found.map(|(index, call)| (index, call.number));
             first_call = first_call.into_iter().chain(found).min();
             outline.first_calls = Vec::new();
             outlines.push(outline);
@@ -53,9 +82,7 @@ impl Judge<'_> {
         self.report.length = verdict(outlines.iter().map(|outline| outline.instructions));
         self.report.calls = verdict(outlines.iter().map(|outline| outline.calls));
         self.describe(&outlines);
-        self.report.first_differing_call = first_call.map(|(_, number)| {
-            Sysno::new(number as usize).map_or_else(|| number.to_string(), |call| call.to_string())
-        });
+        self.report.first_differing_call = first_call.map(|(_, number)| call_name(number));
 
         // One secret stands for all that the model cannot tell from it.
         let mut known = HashSet::new();
@@ -63,7 +90,7 @@ impl Judge<'_> {
         let fresh =
             |&secret: &usize| known.insert((outlines[secret].replayed, lines(&outlines[secret])));
         let classes: Vec<usize> = (0..outlines.len()).filter(fresh).collect();
-        let start = diff.agreed.unwrap_or(0).saturating_sub(LEAD);
+        let start = self.agreed(diff).unwrap_or(0).saturating_sub(LEAD);
         let end = self.report.instructions[1];
         self.observe(&classes, start..end)
     }
@@ -77,27 +104,59 @@ impl Judge<'_> {
         self.report.call_counts = range(|outline| outline.call_count);
     }
 
+    /// Instructions in scope before any two runs first differed.
+    fn agreed(&self, diff: &Diff) -> Option<u64> {
+        Some(diff.agreed? + self.prologue.as_ref().map_or(0, Prologue::instructions))
+    }
+
     /// Records the first secret, and checks that a second run is the same. `None` if it is not.
-    fn record_first(&mut self) -> Result<Option<(Spool, Outline)>> {
-        let mut control = Diff::default();
-        // The very first run may differ because it creates files that later runs find.
+    fn record_first(&mut self, shares_prologue: bool) -> Result<Option<(Spool, Outline)>> {
+        let mut difference = String::new();
         for _ in 0..2 {
-            let (mut spool, first) = self.record(0)?;
-            control = Diff::default();
+            self.prologue = None;
+            let (mut spool, first) = self.record(0, shares_prologue)?;
+            self.children = self.children.max(first.children);
+            let mut control = Diff::default();
             let again = self.compare(&mut spool, 0, &mut self.whole_run(), &mut control)?;
             let trace = |run: &Outline| (run.addresses, run.replayed, run.calls);
             if trace(&first) == trace(&again) {
                 return Ok(Some((spool, first)));
             }
+            difference = self.explain(&control, [&first, &again]);
         }
-        let found = findings(&self.program, &control.sites, &Sites::default());
-        let place = found.first().map(|found| format!(", at {}", found.place));
         self.doubt(format!(
-            "the program is not deterministic: two runs on one secret differ{}; \
-             --fresh-random compares distributions instead",
-            place.unwrap_or_default()
+            "the program is not deterministic: two runs on one secret differ{difference}; \
+             --fresh-random compares distributions instead"
         ));
         Ok(None)
+    }
+
+    /// Where two runs first differ, and the call that is the likeliest cause.
+    fn explain(&self, control: &Diff, [first, again]: [&Outline; 2]) -> String {
+        let mut text = String::new();
+        if let Some(found) = earliest(&self.program, &control.sites) {
+            text += &format!(", at {}", found.place);
+            text.extend(
+                found
+                    .own_callers
+                    .first()
+                    .map(|own| format!(", called from {own}")),
+            );
+        }
+        let agreed = self.agreed(control).unwrap_or(u64::MAX);
+        let is_early = |call: &&Listed| call.instructions <= agreed;
+        let is_read = |call: &&Listed| call_name(call.number).contains("read");
+        let differing = first_difference(first, again).map(|found| found.1);
+        let last_read = || first.first_calls.iter().filter(is_early).rfind(is_read);
+        if let Some(call) = differing.filter(is_early).or_else(last_read) {
+            text += &format!(", after the {}", call_name(call.number));
+            if !call.path.as_os_str().is_empty() {
+                text += &format!(" of {}", call.path.display());
+            }
+            let own = Names::new(&self.program).nearest_own(call.context);
+            text.extend(own.map(|own| format!(" under {}", own.place)));
+        }
+        text
     }
 
     /// Compares what the first run never did. Each run in turn is the reference for those that went
@@ -115,7 +174,7 @@ impl Judge<'_> {
             let ways = own.ways();
             let peers = Vec::from_iter(open.iter_mut().filter(|(_, gaps)| gaps.meet(&ways)));
             if !peers.is_empty() {
-                let (mut spool, _) = self.record(reference)?;
+                let (mut spool, _) = self.record(reference, false)?;
                 for (secret, gaps) in peers {
                     self.compare(&mut spool, *secret, gaps, &mut diff)?;
                 }
@@ -127,10 +186,21 @@ impl Judge<'_> {
         Gaps::whole((MOST_GAPS / self.secrets.len()).max(16))
     }
 
-    fn record(&mut self, secret: usize) -> Result<(Spool, Outline)> {
+    fn record(&mut self, secret: usize, finds_prologue: bool) -> Result<(Spool, Outline)> {
         let target = self.prepare("recording", secret, 0)?.with_details();
-        let recorded = Steps::start(&target, &mut self.program, self.audit.granularity)
-            .and_then(|mut steps| Ok((Spool::of(&mut steps)?, steps.finish()?)));
+        let mut record = || {
+            let mut steps = Steps::start(&target, &mut self.program, self.audit.granularity)?;
+            if finds_prologue {
+                let found = steps.read_prologue(&self.stage.sight()?)?;
+                // It may have come by the secret in a way that is not known.
+                let unseen = || Error::of(Kind::Strayed, "the run never met the secret");
+                self.prologue = Some(found.ok_or_else(unseen)?);
+            } else if let Some(prologue) = &self.prologue {
+                steps.skip(prologue)?;
+            }
+            Ok((Spool::of(&mut steps)?, steps.finish()?))
+        };
+        let recorded = record();
         self.blame(secret, recorded)
     }
 
@@ -143,16 +213,18 @@ impl Judge<'_> {
     ) -> Result<Outline> {
         let target = self.prepare("comparing", secret, 0)?.with_details();
         let granularity = self.audit.granularity;
-        let outline =
-            Steps::start(&target, &mut self.program, granularity).and_then(|mut steps| {
-                diff.compare(
-                    &mut reference.rewind()?,
-                    (secret, &mut steps),
-                    gaps,
-                    granularity,
-                )?;
-                steps.finish()
-            });
+        let mut compare = || {
+            let mut steps = Steps::start(&target, &mut self.program, granularity)?;
+            (self.prologue.iter()).try_for_each(|prologue| steps.skip(prologue))?;
+            diff.compare(
+                &mut reference.rewind()?,
+                (secret, &mut steps),
+                gaps,
+                granularity,
+            )?;
+            steps.finish()
+        };
+        let outline = compare();
         self.blame(secret, outline)
     }
 }
@@ -167,9 +239,14 @@ pub fn verdict<T: Eq + Hash>(traces: impl Iterator<Item = T>) -> Verdict {
     }
 }
 
-/// The index and number of the first call that differs.
-fn first_difference(a: &Outline, b: &Outline) -> Option<(usize, u32)> {
+/// The first call that differs, with its index.
+fn first_difference<'a>(a: &'a Outline, b: &'a Outline) -> Option<(usize, &'a Listed)> {
     let (a, b) = (&a.first_calls, &b.first_calls);
-    let index = (0..a.len().max(b.len())).find(|&index| a.get(index) != b.get(index))?;
-    Some((index, a.get(index).or(b.get(index))?.0))
+    let digest = |calls: &[Listed], index: usize| calls.get(index).map(|call| call.calls);
+    let index = (0..a.len().max(b.len())).find(|&index| digest(a, index) != digest(b, index))?;
+    Some((index, a.get(index).or(b.get(index))?))
+}
+
+fn call_name(number: u32) -> String {
+    Sysno::new(number as usize).map_or_else(|| number.to_string(), |call| call.to_string())
 }

@@ -5,19 +5,30 @@ mod exact;
 mod features;
 mod lanes;
 mod observers;
+mod progress;
 mod statistics;
 mod tainted;
 mod witnessed;
 
+use std::{collections::VecDeque, mem};
+
+use progress::Progress;
+
 use crate::{
-    Result, Secret, Target,
+    Error, Result, Secret, Target,
+    error::Kind,
     model::{Config, Observer},
     report::{Cell, Report, Setup},
     secrets::{self, Stage},
-    sites::{Granularity, Outline, Program, Scope, Sites, findings},
+    sites::{Granularity, Outline, Program, Prologue, Scope, Sites, findings},
     taint::Public,
     witness::{Cue, Witness},
 };
+
+/// Each has runs of its own.
+const MOST_PROCESSES: usize = 64;
+const SAME_OUTPUT: &str =
+    "The output was the same for every secret. Check that the program reads it.";
 
 /// What to audit, and against whom.
 pub struct Audit {
@@ -42,10 +53,11 @@ impl Audit {
     pub const DEFAULT_RUNS: usize = 20;
     pub const MOST_RUNS: usize = 64;
 
-    /// `progress` hears of each run before it starts.
+    /// `progress` hears of each run before it starts. If a run outlasts its time after something was
+    /// found, the report has that, and the error as its [`Report::failure`].
     pub fn run(&self, progress: &mut dyn FnMut(&str)) -> Result<Report> {
         if !(2..=Self::MOST_RUNS).contains(&self.runs) {
-            return Err(crate::Error::new("--runs must be from 2 to 64"));
+            return Err(Error::new("--runs must be from 2 to 64"));
         }
         self.check_machine()?;
         let secrets = secrets::distinct(&self.secrets, self.taint.is_none())?;
@@ -54,23 +66,37 @@ impl Audit {
             stage: Stage::new(&self.target, &secrets)?,
             program: Program::new(self.scope.clone()),
             report: Report::new(self.setup(&secrets)),
+            progress: Progress::new(progress, self.runs_of_a_process(secrets.len())),
             secrets,
-            progress,
+            lineage: Vec::new(),
+            children: 0,
+            prologue: None,
+            notes: Vec::new(),
         };
         if judge.secrets.len() < self.secrets.len() {
             let repeats = self.secrets.len() - judge.secrets.len();
-            judge.note(format!(
-                "Secrets that repeat an earlier one were left out: {repeats}."
-            ));
+            let note = format!("Secrets that repeat an earlier one were left out: {repeats}.");
+            judge.notes.push(note);
         }
-        if let Some(public) = &self.taint {
-            judge.follow_taint(public)?;
-        } else if self.fresh_random {
-            judge.compare_distributions()?;
+        judge.audit_all_processes()
+    }
+
+    /// As far as that is known beforehand.
+    fn runs_of_a_process(&self, secrets: usize) -> usize {
+        let replays = self.defences.iter().map(|(_, configs)| {
+            let has_vm = configs.iter().any(|config| config.vm.is_some());
+            if has_vm || self.fresh_random {
+                2 * self.runs
+            } else {
+                secrets
+            }
+        });
+        let first = if self.fresh_random {
+            2 * self.runs
         } else {
-            judge.compare_runs()?;
-        }
-        Ok(judge.report)
+            secrets + 1
+        };
+        first + replays.sum::<usize>()
     }
 
     fn configs(&self) -> impl Iterator<Item = &Config> {
@@ -85,7 +111,7 @@ impl Audit {
 
     /// Refuses what the model or the witness cannot judge.
     fn check_machine(&self) -> Result<()> {
-        let refuse = |why| Err(crate::Error::new(why));
+        let refuse = |why| Err(Error::new(why));
         if self.replays_lines() && self.granularity == Granularity::Page {
             return refuse("--observer cache needs --granularity line or byte");
         }
@@ -137,22 +163,87 @@ struct Judge<'a> {
     secrets: Vec<&'a Secret>,
     stage: Stage,
     program: Program,
+    progress: Progress<'a>,
+    /// Those that are about the audit as a whole.
+    notes: Vec<String>,
+    /// The process that is being audited, as [`Subject::lineage`](crate::record::Subject) names it.
+    lineage: Vec<u32>,
+    /// The most that it had in a run.
+    children: u32,
+    prologue: Option<Prologue>,
     report: Report,
-    progress: &'a mut dyn FnMut(&str),
 }
 
 impl Judge<'_> {
+    fn audit_all_processes(mut self) -> Result<Report> {
+        let (mut waiting, mut count) = (VecDeque::from([Vec::new()]), 1);
+        let mut reports = Vec::new();
+        while let Some(lineage) = waiting.pop_front() {
+            (self.program.generations, self.lineage) = (lineage.len(), lineage);
+            (self.children, self.prologue) = (0, None);
+            let outcome = match &self.audit.taint {
+                Some(public) => self.follow_taint(public),
+                None if self.audit.fresh_random => self.compare_distributions(),
+                None => self.compare_runs(),
+            };
+            let followed = (self.children as usize).min(MOST_PROCESSES - count);
+            if followed < self.children as usize {
+                self.doubt(format!(
+                    "only the first {MOST_PROCESSES} processes were audited"
+                ));
+            }
+            let fresh = Report::new(self.audit.setup(&self.secrets));
+            reports.push(mem::replace(&mut self.report, fresh));
+            if let Err(error) = outcome {
+                let has_found = reports.iter().any(|own| !own.findings.is_empty());
+                return match error.kind == Kind::Timeout && has_found {
+                    true => Ok(self.conclude(reports, Some(error))),
+                    false => Err(error),
+                };
+            }
+            waiting
+                .extend((0..followed as u32).map(|child| [&self.lineage[..], &[child]].concat()));
+            count += followed;
+            self.progress.expect(count);
+        }
+        Ok(self.conclude(reports, None))
+    }
+
+    /// `reports` has one for each process.
+    fn conclude(self, reports: Vec<Report>, failure: Option<Error>) -> Report {
+        let mut report = reports
+            .into_iter()
+            .reduce(Report::join)
+            .unwrap_or(self.report);
+        if report.processes > 1 {
+            report.notes.retain(|note| note != SAME_OUTPUT);
+        }
+        report.notes.splice(0..0, self.notes);
+        let doubt = failure
+            .as_ref()
+            .map(Error::to_string)
+            .or(report.doubt.take());
+        (report.doubt, report.failure) = (doubt.or_else(|| self.program.unreached()), failure);
+        report
+    }
+
+    fn start_report(&mut self) {
+        self.report = Report::new(self.audit.setup(&self.secrets));
+    }
+
     /// The target for secret number `secret`. `draw` varies the program's randomness.
     fn prepare(&mut self, doing: &str, secret: usize, draw: u64) -> Result<Target> {
         let count = self.secrets.len();
-        (self.progress)(&format!("{doing}: secret {} of {count}", secret + 1));
-        self.stage.set(self.secrets[secret], draw)
+        (self.progress).start_run(&format!("{doing}: secret {} of {count}", secret + 1));
+        let mut target = self.stage.set(self.secrets[secret], draw)?;
+        target.subject.lineage.clone_from(&self.lineage);
+        Ok(target)
     }
 
     /// Says on which secret a run failed.
     fn blame<T>(&self, secret: usize, outcome: Result<T>) -> Result<T> {
         let name = &self.secrets[secret].name;
-        outcome.map_err(|error| crate::Error::new(format!("with {name}: {error}")))
+        outcome.map_err(|error| Error::of(error.kind, format!("with {name}: {error}")))
     }
 
     fn note(&mut self, note: impl Into<String>) {
@@ -165,20 +256,20 @@ impl Judge<'_> {
 
     /// Looks for signs that the runs missed what the user meant to audit.
     fn check_coverage(&mut self, outlines: &[Outline]) {
-        if let Some(reason) = self.program.unreached() {
-            self.doubt(reason);
-        }
-        if outlines.iter().any(|outline| outline.forks) {
-            self.doubt("the program started another process, which is not recorded");
+        self.children = outlines
+            .iter()
+            .fold(self.children, |most, own| most.max(own.children));
+        if outlines.iter().any(|outline| outline.is_cut) {
+            self.doubt("a child process still slept when the program had ended");
         }
         let same = |outline: &Outline| *outline == outlines[0];
         if self.audit.target.client.is_none() && outlines.iter().all(same) {
-            self.note("The output was the same for every secret. Check that the program reads it.");
+            self.note(SAME_OUTPUT);
         }
     }
 
     fn name_sites(&mut self, plain: &Sites, hidden: &Sites) {
-        (self.progress)("naming sites");
+        self.progress.say("naming sites");
         self.report.findings = findings(&self.program, plain, hidden);
     }
 

@@ -11,12 +11,14 @@ use super::{
 use crate::{
     Result,
     digest::Digest,
-    model::Config,
+    model::{Config, Summary},
     report::{Cell, Plot},
 };
 
 /// Instructions that a statistical test watches. It goes on to the next only if it finds nothing.
 pub const WINDOWS: [u64; 3] = [100_000, 2_000_000, u64::MAX];
+/// Instructions that an exact comparison of long runs watches first.
+const GLANCE: u64 = 2_000_000;
 
 impl Judge<'_> {
     /// `secrets` are those that may look different, and `span` is where in the scope they may.
@@ -31,11 +33,14 @@ impl Judge<'_> {
                 continue;
             }
             if configs[0].vm.is_some() {
-                self.witness(name, configs, &mut cells)?;
+                // The witness sees all processes at once.
+                if self.lineage.is_empty() {
+                    self.witness(name, configs, &mut cells)?;
+                }
             } else if secrets.len() > 1 && by_chance {
                 self.observe_samples(name, configs, secrets, span.clone(), &mut cells)?;
             } else if secrets.len() > 1 || self.audit.plots {
-                self.observe_each(name, configs, secrets, span.start, &mut cells)?;
+                self.observe_each(name, configs, secrets, span.clone(), &mut cells)?;
             }
             self.add_cells(name, cells);
         }
@@ -48,27 +53,65 @@ impl Judge<'_> {
         defence: &str,
         configs: &[Config],
         secrets: &[usize],
-        start: u64,
+        span: Range<u64>,
         cells: &mut [Cell],
     ) -> Result<()> {
-        let mut traces = vec![Vec::new(); configs.len()];
-        for (index, &secret) in secrets.iter().enumerate() {
-            let target = self.prepare(&format!("replaying {defence}"), secret, 0)?;
-            let target = target.for_replay(&configs[0]);
-            let lane = |config| Lane::new(config, self.kept(index < 2, secret, false));
-            let mut lanes: Vec<_> = configs.iter().map(lane).collect();
-            let outcome = lanes::replay(&target, &mut self.program, start..u64::MAX, &mut lanes);
-            self.blame(secret, outcome)?;
-            for ((lane, traces), cell) in lanes.into_iter().zip(&mut traces).zip(&mut *cells) {
-                traces.push((lane.kept.order, lane.kept.clocks));
-                describe(cell, lane);
+        let mut open: Vec<usize> = (0..configs.len()).collect();
+        // Where the start tells all secrets apart, the rest can add only a plot or an alarm.
+        let is_bare = configs[0].defence.is_none() && !self.audit.plots;
+        if is_bare && GLANCE < (span.end - span.start) / 16 {
+            let window = span.start..span.start + GLANCE;
+            let runs = self.replay_each(defence, &Vec::from_iter(configs), secrets, window)?;
+            for (cell, runs) in cells.iter_mut().zip(runs) {
+                let common = runs.iter().map(|run| run.0.starts.len()).min().unwrap_or(0);
+                cell.pages = verdict(runs.iter().map(|run| &run.0.starts[..common]));
+                cell.with_clock = cell.pages;
+            }
+            open.retain(|&cell| cells[cell].pages != verdict(secrets.iter()));
+            if open.is_empty() {
+                return Ok(());
             }
         }
-        for (cell, traces) in cells.iter_mut().zip(traces) {
-            cell.pages = verdict(traces.iter().map(|trace| trace.0));
-            cell.with_clock = verdict(traces.iter());
+        let left = Vec::from_iter(open.iter().map(|&cell| &configs[cell]));
+        let runs = self.replay_each(defence, &left, secrets, span.start..u64::MAX)?;
+        for (cell, runs) in open.into_iter().zip(runs) {
+            let cell = &mut cells[cell];
+            cell.pages = verdict(runs.iter().map(|run| run.0.order));
+            cell.with_clock = verdict(runs.iter().map(|run| (run.0.order, run.0.clocks)));
+            for (kept, summary) in runs {
+                cell.describe(&summary, kept.plot);
+            }
         }
         Ok(())
+    }
+
+    /// For each of `configs`, a run on each secret.
+    fn replay_each(
+        &mut self,
+        defence: &str,
+        configs: &[&Config],
+        secrets: &[usize],
+        window: Range<u64>,
+    ) -> Result<Vec<Vec<(Kept, Summary)>>> {
+        let mut runs = Vec::from_iter(configs.iter().map(|_| Vec::new()));
+        for (index, &secret) in secrets.iter().enumerate() {
+            let target = self.prepare(&format!("replaying {defence}"), secret, 0)?;
+            let target = target.for_replay(configs[0]);
+            let lane = |config: &&Config| Lane::new(config, self.kept(index < 2, secret, false));
+            let mut lanes: Vec<_> = configs.iter().map(lane).collect();
+            let prologue = self.prologue.as_ref().filter(|_| !configs[0].has_history());
+            let outcome = lanes::replay(
+                &target,
+                (&mut self.program, prologue),
+                window.clone(),
+                &mut lanes,
+            );
+            self.blame(secret, outcome)?;
+            for (lane, runs) in lanes.into_iter().zip(&mut runs) {
+                runs.push((lane.kept, lane.replay.summary()));
+            }
+        }
+        Ok(runs)
     }
 
     /// Tests runs of the first secret against runs of the others, each with its own randomness.
@@ -109,7 +152,12 @@ impl Judge<'_> {
                     Lane::new(&config, self.kept(run % self.audit.runs == 0, secret, true))
                 };
                 let mut lanes: Vec<_> = pairs().map(lane).collect();
-                let outcome = lanes::replay(&target, &mut self.program, window.clone(), &mut lanes);
+                let outcome = lanes::replay(
+                    &target,
+                    (&mut self.program, None),
+                    window.clone(),
+                    &mut lanes,
+                );
                 self.blame(secret, outcome)?;
                 for ((run, cell), lane) in pairs().zip(lanes) {
                     samples[cell][run] = lane

@@ -21,14 +21,10 @@ impl Judge<'_> {
                 self.doubt(format!("the program read nothing of {name}"));
             }
         }
-        for reason in self
-            .program
-            .unreached()
+        evidence
+            .doubt
             .into_iter()
-            .chain(evidence.doubt.map(String::from))
-        {
-            self.doubt(reason);
-        }
+            .for_each(|reason| self.doubt(reason));
         for (_, unused) in (0..)
             .zip(public)
             .filter(|(index, _)| !evidence.declared.contains(index))

@@ -57,7 +57,7 @@ impl Changes {
                 space.unmap(PROGRAM)?;
                 space.reserve_own_areas()
             }
-            Rare::Fork => space.unmap_all_hidden(),
+            Rare::Fork | Rare::Child(_) => space.unmap_all_hidden(),
             Rare::Install(ref range) => {
                 space.install(range.start, self.contents(&pages(range, OWN)?))
             }

@@ -12,7 +12,7 @@ mod refill;
 mod replay;
 mod tables;
 
-use abi::settings::Settings;
+use abi::settings::{Preset, Settings};
 pub use memory::Error;
 use observe::Tactic;
 pub use observe::{Observer, Seen, Sight, TlbShape};
@@ -130,6 +130,12 @@ impl Config {
     pub fn refills(&self) -> bool {
         let refills = |settings| defence::Defence::new(settings, [0; 32]).refills();
         self.defence.as_ref().is_some_and(refills)
+    }
+
+    /// Whether the defence's state follows from all that the program did, and not just its memory.
+    pub fn has_history(&self) -> bool {
+        let acts = |own: &Settings| !matches!(own.preset, Preset::None | Preset::Pin);
+        self.defence.as_ref().is_some_and(acts)
     }
 
     /// Whether the recording must be of an image with the access map's probes.

@@ -283,6 +283,9 @@ impl Replay {
 
     #[cold]
     fn rare(&mut self, rare: &Rare) -> Result<(), Error> {
+        if let Rare::Detail(_) = rare {
+            return Ok(());
+        }
         self.leave_program()?;
         if self.is_stopped() {
             return Ok(());

@@ -46,6 +46,10 @@ pub struct Decoder {
     words: Vec<u64>,
     released: u64,
     details: bool,
+    /// Leaves out instructions and all that they do.
+    pub skims: bool,
+    /// Linux's ids of the children in which the recording has gone on.
+    pub lineage: Vec<u32>,
     /// Set with each [`Event::Rare`].
     pub gave_rare: bool,
 }
@@ -155,6 +159,10 @@ impl Decoder {
             (Tag::Run, &[at, stop, trapped, rsi, rdi, end, ref gap @ ..])
                 if gap.len() == BLOCK_WORDS =>
             {
+                if self.skims {
+                    self.position = self.position.max(end);
+                    return Ok(());
+                }
                 // The instruction that trapped has happened, as far as an observer can tell.
                 let stop = stop.wrapping_add(trapped) as u32;
                 self.run = Run {
@@ -211,6 +219,10 @@ impl Decoder {
                     _ => Detail::Reply(call),
                 })
             }
+            (Tag::Child, &[shown, real]) => {
+                self.lineage.push(real as u32);
+                Rare::Child(shown as u32)
+            }
             (Tag::Exec, []) => {
                 self.library = Library::default();
                 Rare::Exec
@@ -224,13 +236,14 @@ impl Decoder {
 }
 
 fn call(words: &[u64], path: Vec<u8>) -> Option<Call> {
-    let ([number, args @ ..], files) = words.split_first_chunk::<7>()?;
+    let ([number, time, args @ ..], files) = words.split_first_chunk::<8>()?;
     let file = |&[device, number, mode]: &[u64; 3]| match FileType::from_raw_mode(mode as u32) {
         FileType::Socket => File::Socket,
         _ => File::Inode { device, number },
     };
     Some(Call {
         number: *number as u32,
+        time: *time,
         args: *args,
         files: files.as_chunks().0.iter().map(file).collect(),
         path: OsString::from_vec(path).into(),

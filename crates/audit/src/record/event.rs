@@ -102,8 +102,10 @@ pub enum Rare {
     Signal(u8),
     /// All memory is gone, and another program starts.
     Exec,
-    /// A child process started. It is not recorded.
+    /// A child process started, and the recording stays with its parent.
     Fork,
+    /// The recording goes on in a new child process, whose thread has this id.
+    Child(u32),
     Detail(Detail),
 }
 
@@ -123,6 +125,8 @@ pub enum Detail {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Call {
     pub number: u32,
+    /// Grows with each instruction of the program's, and with each call.
+    pub time: u64,
     pub args: [u64; 6],
     /// Those that its descriptors stand for.
     pub files: Vec<File>,

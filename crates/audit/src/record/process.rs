@@ -192,6 +192,7 @@ pub fn recorded_launch(subject: &Subject, ring: i32) -> io::Result<Launch> {
             ring: Some(ring),
             fixed_time: subject.fixed_time,
             details: subject.details,
+            lineage: subject.lineage.clone(),
             files: inputs(subject).collect(),
             new_since: NEW_SINCE
                 .duration_since(SystemTime::UNIX_EPOCH)

@@ -1,7 +1,7 @@
 //! A running program, and its events.
 
 use std::{
-    mem,
+    fs, mem,
     time::{Duration, Instant},
 };
 
@@ -18,6 +18,8 @@ use super::{
 const BATCH: usize = 16 << 10;
 /// Only a full chunk wakes the reader. It looks for less, and for the end, this often.
 const PATIENCE: Duration = Duration::from_millis(2);
+/// How long a recorded child may sleep after the program has ended.
+const LAST_SLEEP: Duration = Duration::from_secs(2);
 
 /// The program runs at most a megabyte of trace ahead of its reader. Dropping the recording kills
 /// its process group.
@@ -28,6 +30,9 @@ pub struct Recording {
     time_left: Option<Duration>,
     /// The last batch, if no event in it owns memory.
     plain_batch: Option<(usize, usize)>,
+    /// The length of the subject's lineage.
+    generations: usize,
+    has_left_child: bool,
 }
 
 impl Recording {
@@ -40,6 +45,8 @@ impl Recording {
             decoder: Decoder::new(subject.details),
             time_left: subject.timeout,
             plain_batch: None,
+            generations: subject.lineage.len(),
+            has_left_child: false,
         })
     }
 
@@ -53,13 +60,14 @@ impl Recording {
         events.clear();
         self.decoder.gave_rare = false;
         let (start, mut has_ended) = (Instant::now(), false);
+        let (mut awake_at, limit) = (start, if self.decoder.skims { 1 } else { BATCH });
         loop {
             if self.time_left.is_some_and(|left| start.elapsed() >= left) {
                 self.time_left = Some(Duration::ZERO);
                 return Err(Error::Timeout);
             }
             let written = self.ring.written();
-            self.decoder.decode(&self.ring, written, events, BATCH)?;
+            self.decoder.decode(&self.ring, written, events, limit)?;
             if has_ended || !events.is_empty() {
                 self.time_left = self
                     .time_left
@@ -67,11 +75,38 @@ impl Recording {
                 self.plain_batch = (!self.decoder.gave_rare).then(|| identity(events));
                 return Ok(!events.is_empty());
             }
-            has_ended = self.process.has_ended()?;
+            has_ended = self.has_ended(&mut awake_at)?;
             if !has_ended {
                 self.ring.wait(written, PATIENCE);
             }
         }
+    }
+
+    /// While it skims, each batch is one event, and none is of an instruction.
+    pub fn skim(&mut self, skims: bool) {
+        self.decoder.skims = skims;
+    }
+
+    /// Whether the recorded child still lived when the recording ended.
+    pub fn has_left_child(&self) -> bool {
+        self.has_left_child
+    }
+
+    /// A child that outlives the program is waited for, unless it sleeps since `awake_at`.
+    fn has_ended(&mut self, awake_at: &mut Instant) -> Result<bool, Error> {
+        if !self.process.has_ended()? {
+            *awake_at = Instant::now();
+            return Ok(false);
+        }
+        let lineage = &self.decoder.lineage;
+        let state = lineage.last().and_then(|&child| state(child));
+        let is_gone = matches!(state, None | Some(b'Z' | b'X'));
+        if matches!(state, Some(b'R' | b'D')) {
+            *awake_at = Instant::now();
+        }
+        self.has_left_child = !is_gone;
+        // A child may have yet to say that it has started.
+        Ok(is_gone && lineage.len() == self.generations || awake_at.elapsed() >= LAST_SLEEP)
     }
 
     pub fn pid(&self) -> u32 {
@@ -91,6 +126,12 @@ impl Recording {
         }
         Ok(self.process.end()?)
     }
+}
+
+/// Linux's letter for what a process is doing.
+fn state(pid: u32) -> Option<u8> {
+    let line = fs::read(format!("/proc/{pid}/stat")).ok()?;
+    line.rsplit(|&byte| byte == b')').next()?.get(1).copied()
 }
 
 fn identity(batch: &[Event]) -> (usize, usize) {

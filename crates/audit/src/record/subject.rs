@@ -22,6 +22,8 @@ pub struct Subject {
     pub fixed_time: bool,
     /// Adds the events of [`Detail`](super::Detail).
     pub details: bool,
+    /// The recording goes on in the child of the first number, and so on in its children.
+    pub lineage: Vec<u32>,
 }
 
 impl Subject {
@@ -36,6 +38,7 @@ impl Subject {
             blur: false,
             fixed_time: true,
             details: false,
+            lineage: Vec::new(),
         }
     }
 }

@@ -125,6 +125,8 @@ pub struct Finding {
     /// where a statistical test found the place.
     pub secrets: usize,
     pub times: u64,
+    pub choices: u64,
+    pub order: usize,
     /// Instructions that the finding stands for.
     pub instructions: usize,
     /// Whether the baseline has it.
@@ -133,4 +135,9 @@ pub struct Finding {
 
 impl Finding {
     pub(crate) const MOST_CALLERS: usize = 16;
+
+    /// The heaviest is listed first.
+    pub(crate) fn weight(&self) -> impl Ord + use<> {
+        (self.secrets, self.times)
+    }
 }

@@ -3,6 +3,7 @@
 mod baseline;
 mod finding;
 mod html;
+mod join;
 mod listing;
 mod object;
 mod plot;
@@ -19,7 +20,7 @@ pub use plot::Plot;
 use serde::Serialize;
 pub use text::printable;
 
-use crate::{Granularity, model::Summary};
+use crate::{Error, Granularity, model::Summary};
 
 /// Of the JSON report.
 const VERSION: u32 = 1;
@@ -131,6 +132,8 @@ impl Conclusion {
 pub struct Report {
     #[serde(flatten)]
     pub setup: Setup,
+    /// Each was audited on its own. Verdicts are the worst of any, and counts are sums.
+    pub processes: usize,
     /// The program's own addresses, at the audit's granularity.
     pub addresses: Verdict,
     pub length: Verdict,
@@ -148,6 +151,9 @@ pub struct Report {
     /// Why finding nothing would mean nothing.
     pub doubt: Option<String>,
     pub notes: Vec<String>,
+    /// What ended the audit early.
+    #[serde(skip)]
+    pub failure: Option<Error>,
     #[serde(skip)]
     baseline: Option<Baseline>,
 }
@@ -156,6 +162,8 @@ impl Report {
     pub(crate) fn new(setup: Setup) -> Self {
         Self {
             setup,
+            processes: 1,
+            failure: None,
             addresses: Verdict::default(),
             length: Verdict::default(),
             instructions: [0; 2],

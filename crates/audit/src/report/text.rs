@@ -53,6 +53,9 @@ impl Report {
             setup.command.join(" "),
             counted(setup.secrets.len(), "secret")
         );
+        if self.processes > 1 {
+            heading += &format!(", {} processes", self.processes);
+        }
         for names in [&setup.functions, &setup.modules] {
             if !names.is_empty() {
                 heading += &format!(", within {}", names.join(", "));

@@ -28,7 +28,7 @@ pub struct Region {
     pub origin: Origin,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Atlas {
     settled: RangeMap<u64, Region>,
     /// Newer pages, each with the time since which they belong to their region.
@@ -77,6 +77,11 @@ impl Atlas {
             }
             _ => {}
         }
+    }
+
+    /// No question will be about the time so far, which may start over.
+    pub fn settle(&mut self) {
+        (self.settled).extend(self.recent.drain(..).map(|old| (old.1, old.2)));
     }
 
     /// The region that held `address` at a recent time.

@@ -56,8 +56,18 @@ pub fn findings(program: &Program, plain: &Sites, hidden: &Sites) -> Vec<Finding
         describe(&mut names, format!("{}:{ordinal}", key.name), group.sites)
     };
     let mut findings: Vec<_> = groups.into_iter().map(finish).collect();
-    findings.sort_by_key(|finding| Reverse((finding.secrets, finding.times)));
+    findings.sort_by_key(|finding| Reverse(finding.weight()));
     findings
+}
+
+/// The site that was seen first.
+pub fn earliest(program: &Program, sites: &Sites) -> Option<Finding> {
+    let first = sites.iter().min_by_key(|(_, sightings)| sightings.order)?;
+    Some(describe(
+        &mut Names::new(program),
+        String::new(),
+        vec![first],
+    ))
 }
 
 /// The site that differed most often stands for all.
@@ -96,6 +106,8 @@ fn describe(
         secrets: BTreeSet::from_iter(secrets).len(),
         times: all().map(|sightings| sightings.times()).sum(),
         instructions: BTreeSet::from_iter(sites.iter().map(|(site, _)| site.address)).len(),
+        choices: all().map(|sightings| sightings.choices).sum(),
+        order: all().map(|sightings| sightings.order).min().unwrap_or(0),
         known: false,
     }
 }

@@ -38,6 +38,8 @@ const PACKAGE_FOLDERS: [&str; 5] = [
     "/pkg/mod/",
     "/node_modules/",
 ];
+/// The user's own code is a script of these, wherever they are installed.
+const INTERPRETERS: [&str; 4] = ["python", "perl", "ruby", "node"];
 /// Callers that a stack lists, and that are searched for the user's own.
 const LISTED_CALLS: usize = 24;
 const SEARCHED_CALLS: usize = 256;
@@ -154,7 +156,7 @@ impl<'a> Names<'a> {
         })
     }
 
-    fn nearest_own(&mut self, context: Context) -> Option<Rc<Named>> {
+    pub fn nearest_own(&mut self, context: Context) -> Option<Rc<Named>> {
         if let Some(known) = self.own_callers.get(&context) {
             return known.clone();
         }
@@ -230,11 +232,18 @@ fn distance(place: &Place) -> u8 {
     match &place.file {
         _ if is_runtime(place) => 3,
         _ if is_foreign(&place.module) || !place.module.starts_with('/') => 2,
+        _ if is_interpreter(place) => 2,
         Some(file) if is_foreign(file) => 2,
         Some(_) => 0,
         None if place.short_symbol().as_ref().is_some_and(is_standard) => 2,
         None => 1,
     }
+}
+
+fn is_interpreter(place: &Place) -> bool {
+    let name = stem(place).trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
+    INTERPRETERS.contains(&name.strip_prefix("lib").unwrap_or(name))
+        || place.module.contains("/lib-dynload/")
 }
 
 /// The module's name without its version.

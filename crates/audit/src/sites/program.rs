@@ -58,6 +58,8 @@ pub type Context = u32;
 
 pub struct Program {
     pub scope: Scope,
+    /// How far the audited process lies below the first.
+    pub generations: usize,
     modules: Vec<Module>,
     /// For each context, its parent and the call that was made there.
     calls: Vec<(Context, u64)>,
@@ -69,6 +71,7 @@ impl Program {
     pub fn new(scope: Scope) -> Self {
         Self {
             scope,
+            generations: 0,
             modules: Vec::new(),
             calls: vec![(0, 0)],
             contexts: FxHashMap::default(),

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, btree_map::Entry};
 
 use abi::layout::page_floor;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{atlas::Region, program::Context};
 use crate::report::Cause;
@@ -24,6 +24,10 @@ pub struct Sightings {
     /// The secrets (by index) that differ there from another, and how many times.
     pub counts: Vec<(usize, u64)>,
     pub reach: Option<Box<Reach>>,
+    /// How many sites were seen before it.
+    pub order: usize,
+    /// Its differences by a distance that no earlier one had. The others may be echoes.
+    pub choices: u64,
 }
 
 impl Sightings {
@@ -44,6 +48,7 @@ pub struct Reach {
 pub struct Sites {
     all: FxHashMap<Site, Sightings>,
     pages: usize,
+    distances: FxHashSet<(usize, u64)>,
 }
 
 impl Sites {
@@ -58,7 +63,22 @@ impl Sites {
         if self.all.len() >= MOST_SITES && !self.all.contains_key(&site) {
             site.context = 0;
         }
-        let Sightings { counts, reach } = self.all.entry(site).or_default();
+        let order = self.all.len();
+        let new = || Sightings {
+            order,
+            ..Sightings::default()
+        };
+        let Sightings {
+            counts,
+            reach,
+            choices,
+            ..
+        } = self.all.entry(site).or_insert_with(new);
+        if let [a, b] = *touched
+            && self.distances.len() < MOST_PAGES
+        {
+            *choices += u64::from(self.distances.insert((secret, a.wrapping_sub(b))));
+        }
         if let Some(&first) = touched.first().filter(|_| counts.is_empty()) {
             let pages = BTreeMap::new();
             *reach = region(first).map(|region| {
@@ -108,7 +128,7 @@ impl FromIterator<Site> for Sites {
         let all = sites.into_iter().map(|site| (site, Sightings::default()));
         Self {
             all: all.collect(),
-            pages: 0,
+            ..Self::default()
         }
     }
 }

@@ -1,6 +1,6 @@
 //! A run as a stream of instructions in scope, and its outline.
 
-use std::hash::Hash;
+use std::{hash::Hash, mem, path::PathBuf};
 
 use serde::Serialize;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -8,12 +8,14 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 use super::{
     atlas::{Atlas, Region},
     program::{Context, Program},
+    prologue::{Mark, Prologue, Sight},
+    sketch::Sketch,
     tracker::Tracker,
 };
 use crate::{
     Result, Run, Target,
     digest::Digest,
-    record::{Event, Rare},
+    record::{Detail, Event, Rare},
 };
 
 const PAGE_BITS: u32 = 12;
@@ -82,14 +84,29 @@ pub struct Outline {
     pub replayed: Digest,
     pub calls: Digest,
     pub call_count: u64,
-    /// The first calls: each one's number, and `calls` after it.
-    pub first_calls: Vec<(u32, Digest)>,
-    pub forks: bool,
+    pub first_calls: Vec<Listed>,
+    /// The path of the call that is being served.
+    path: PathBuf,
+    pub children: u32,
+    /// It is a child's, and ends before that did.
+    pub is_cut: bool,
     pub output: [u8; 32],
+}
+
+/// One system call.
+#[derive(Clone, PartialEq)]
+pub struct Listed {
+    pub number: u32,
+    /// [`Outline::calls`] after it, and [`Outline::instructions`].
+    pub calls: Digest,
+    pub instructions: u64,
+    pub path: PathBuf,
+    pub context: Context,
 }
 
 pub struct Steps<'a> {
     run: Run<'a>,
+    /// Those that are yet to be read.
     events: Vec<Event>,
     tracker: Tracker<'a>,
     atlas: Atlas,
@@ -121,12 +138,53 @@ impl<'a> Steps<'a> {
         })
     }
 
+    /// Reads a new run up to its first sight of the secret, and yields no step of that part.
+    pub fn read_prologue(&mut self, sight: &Sight) -> Result<Option<Prologue>> {
+        let (mut mark, mut sketch) = (Mark::default(), Sketch::default());
+        while self.run.next_batch(&mut self.events)? {
+            for (index, event) in self.events.iter().enumerate() {
+                let is_in_scope = self.tracker.follow(event);
+                self.outline.instructions +=
+                    u64::from(is_in_scope && matches!(event, Event::Instruction { .. }));
+                sketch.add(event);
+                let Event::Rare(rare) = event else { continue };
+                mark.add(rare);
+                self.atlas.follow(rare, 0, self.tracker.context());
+                if is_in_scope {
+                    self.outline.add(rare, self.tracker.context());
+                }
+                if sight.is_at(rare) {
+                    self.events.drain(..=index);
+                    self.atlas.settle();
+                    return Ok(Some(Prologue {
+                        mark,
+                        standing: self.tracker.now.clone(),
+                        atlas: self.atlas.clone(),
+                        outline: self.outline.clone(),
+                        sketch: sketch.finish(),
+                    }));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// Takes a new run to the end of what an earlier one has read.
+    pub fn skip(&mut self, prologue: &Prologue) -> Result<()> {
+        prologue.skip(&mut self.run, &mut self.tracker)?;
+        (self.atlas, self.outline) = (prologue.atlas.clone(), prologue.outline.clone());
+        Ok(())
+    }
+
     /// Reads what is left of the run.
     pub fn finish(mut self) -> Result<Outline> {
         let mut rest = Vec::new();
         while self.read(&mut rest)? {
             rest.clear();
         }
+        self.outline.children = self.tracker.now.children;
+        self.outline.is_cut = self.run.recording().has_left_child();
+        self.outline.path.clear();
         self.outline.output = self.run.finish()?.stdout_hash;
         Ok(self.outline)
     }
@@ -137,7 +195,7 @@ impl Source for Steps<'_> {
         if self.ended {
             return Ok(false);
         }
-        if !self.run.next_batch(&mut self.events)? {
+        if self.events.is_empty() && !self.run.next_batch(&mut self.events)? {
             self.ended = true;
             steps.extend(self.open.take());
             return Ok(true);
@@ -206,9 +264,10 @@ impl Source for Steps<'_> {
                     outline.replayed.add(span(address, size, PAGE_BITS));
                 }
                 Event::Note { page } => outline.replayed.add(page),
-                Event::Rare(ref rare) => outline.add(rare),
+                Event::Rare(ref rare) => outline.add(rare, self.tracker.context()),
             }
         }
+        self.events.clear();
         self.given += (steps.len() - before) as u64;
         Ok(true)
     }
@@ -225,21 +284,25 @@ impl Outline {
         self.finer[1].add(span(address, size, Granularity::Byte.bits()));
     }
 
-    fn add(&mut self, rare: &Rare) {
+    fn add(&mut self, rare: &Rare, context: Context) {
         match rare {
             Rare::SystemCall { number, forwarded } => {
                 (number, forwarded).hash(&mut self.calls);
                 number.hash(&mut self.replayed);
                 self.call_count += 1;
                 if self.first_calls.len() < LISTED_CALLS {
-                    self.first_calls.push((*number, self.calls));
+                    self.first_calls.push(Listed {
+                        number: *number,
+                        calls: self.calls,
+                        instructions: self.instructions,
+                        path: mem::take(&mut self.path),
+                        context,
+                    });
                 }
             }
+            Rare::Detail(Detail::Request(call)) => self.path.clone_from(&call.path),
             Rare::Detail(_) => {}
-            _ => {
-                self.forks |= *rare == Rare::Fork;
-                format!("{rare:?}").hash(&mut self.replayed);
-            }
+            _ => format!("{rare:?}").hash(&mut self.replayed),
         }
     }
 }

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::program::{Context, Program};
 use crate::record::{Event, FIRST_THREAD, Flow, Rare};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Thread {
     /// For each live call, where its return address lies. Going by that survives `longjmp`.
     calls: Vec<(u64, Context)>,
@@ -18,25 +18,40 @@ struct Thread {
     last_access: u64,
 }
 
-pub struct Tracker<'a> {
-    program: &'a mut Program,
+/// Where a run stands.
+#[derive(Clone)]
+pub struct Standing {
+    /// Whether all that this process does is in scope.
     everything: bool,
     entries: Vec<(Range<u64>, usize)>,
+    /// How many more children the recording enters before it is in the audited process.
+    generations: usize,
+    /// Of that process.
+    pub children: u32,
+    first_id: u32,
     thread: Thread,
     id: u32,
     parked: FxHashMap<u32, Thread>,
 }
 
+pub struct Tracker<'a> {
+    program: &'a mut Program,
+    pub now: Standing,
+}
+
 impl<'a> Tracker<'a> {
     pub fn new(program: &'a mut Program) -> Self {
-        Self {
+        let now = Standing {
             everything: program.scope.is_everything(),
-            program,
             entries: Vec::new(),
+            generations: program.generations,
+            children: 0,
+            first_id: FIRST_THREAD,
             thread: Thread::default(),
             id: FIRST_THREAD,
             parked: FxHashMap::default(),
-        }
+        };
+        Self { program, now }
     }
 
     /// Takes the next event, and says whether it is in scope.
@@ -44,37 +59,38 @@ impl<'a> Tracker<'a> {
     pub fn follow(&mut self, event: &Event) -> bool {
         match *event {
             Event::Instruction { address, flow, .. } => {
-                if let Some((flow, site)) = self.thread.transfer.take() {
+                if let Some((flow, site)) = self.now.thread.transfer.take() {
                     self.transfer(flow, site);
                 }
                 if matches!(flow, Flow::Call | Flow::Return) {
-                    self.thread.transfer = Some((flow, address));
+                    self.now.thread.transfer = Some((flow, address));
                 }
-                for (range, name) in &self.entries {
+                for (range, name) in &self.now.entries {
                     if range.contains(&address) {
-                        self.thread
+                        self.now
+                            .thread
                             .scope_base
-                            .get_or_insert(self.thread.calls.len());
+                            .get_or_insert(self.now.thread.calls.len());
                         self.program.reach(*name);
                     }
                 }
             }
-            Event::Access { address, .. } => self.thread.last_access = address,
+            Event::Access { address, .. } => self.now.thread.last_access = address,
             Event::Rare(ref rare) => self.rare(rare),
             _ => {}
         }
-        self.everything || self.thread.scope_base.is_some()
+        (self.now.everything || self.now.thread.scope_base.is_some()) && self.now.generations == 0
     }
 
     /// From 1, where the scope began.
     #[inline]
     pub fn depth(&self) -> u32 {
-        (self.thread.calls.len() + 1 - self.thread.scope_base.unwrap_or(0)) as u32
+        (self.now.thread.calls.len() + 1 - self.now.thread.scope_base.unwrap_or(0)) as u32
     }
 
     #[inline]
     pub fn live_calls(&self) -> usize {
-        self.thread.calls.len()
+        self.now.thread.calls.len()
     }
 
     pub fn program(&self) -> &Program {
@@ -83,19 +99,19 @@ impl<'a> Tracker<'a> {
 
     #[inline]
     pub fn context(&self) -> Context {
-        self.thread.calls.last().map_or(0, |call| call.1)
+        self.now.thread.calls.last().map_or(0, |call| call.1)
     }
 
     fn transfer(&mut self, flow: Flow, site: u64) {
-        let slot = self.thread.last_access;
+        let slot = self.now.thread.last_access;
         let Thread {
             calls, scope_base, ..
-        } = &mut self.thread;
+        } = &mut self.now.thread;
         while calls.pop_if(|call| call.0 <= slot).is_some() {}
         scope_base.take_if(|base| calls.len() < *base);
         if flow == Flow::Call {
             let context = self.program.call(self.context(), site);
-            self.thread.calls.push((slot, context));
+            self.now.thread.calls.push((slot, context));
         }
     }
 
@@ -104,18 +120,31 @@ impl<'a> Tracker<'a> {
         match rare {
             Rare::Module { path, bias, code } => {
                 let entries = self.program.load(path, *bias, code);
-                self.entries.extend_from_slice(entries);
+                self.now.entries.extend_from_slice(entries);
             }
-            Rare::Unmap(gone) => self.entries.retain(|(code, _)| !gone.contains(&code.start)),
-            Rare::Thread(id) if self.id != *id => {
-                let next = self.parked.remove(id).unwrap_or_default();
-                let last = mem::replace(&mut self.thread, next);
-                self.parked.insert(mem::replace(&mut self.id, *id), last);
+            Rare::Unmap(gone) => self
+                .now
+                .entries
+                .retain(|(code, _)| !gone.contains(&code.start)),
+            Rare::Thread(id) if self.now.id != *id => {
+                let next = self.now.parked.remove(id).unwrap_or_default();
+                let last = mem::replace(&mut self.now.thread, next);
+                self.now
+                    .parked
+                    .insert(mem::replace(&mut self.now.id, *id), last);
+            }
+            Rare::Fork if self.now.generations == 0 => self.now.children += 1,
+            Rare::Child(id) => {
+                let now = &mut self.now;
+                now.everything |= now.thread.scope_base.is_some();
+                now.generations = now.generations.saturating_sub(1);
+                (now.first_id, now.id) = (*id, *id);
+                now.parked.clear();
             }
             Rare::Exec => {
-                (self.thread, self.id) = (Thread::default(), FIRST_THREAD);
-                self.entries.clear();
-                self.parked.clear();
+                (self.now.thread, self.now.id) = (Thread::default(), self.now.first_id);
+                self.now.entries.clear();
+                self.now.parked.clear();
             }
             _ => {}
         }

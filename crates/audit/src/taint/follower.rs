@@ -456,7 +456,7 @@ impl<'a> Follower<'a> {
             }
             Rare::Fork => {
                 self.evidence.doubt =
-                    Some("the program started another process, which is not recorded");
+                    Some("the program started another process, into which taint is not followed");
             }
             _ => {}
         }

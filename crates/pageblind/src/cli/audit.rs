@@ -164,7 +164,8 @@ impl Options {
             path.map_or(Ok(()), |path| write(&path, format(&report)))?;
         }
         write!(io::stdout(), "{report}")?;
-        Ok(report.conclusion().status())
+        let status = report.conclusion().status();
+        report.failure.map_or(Ok(status), Err)
     }
 
     fn secrets(&self) -> Result<Vec<Secret>> {

@@ -3,6 +3,7 @@
 mod exponent;
 mod findings;
 mod oblivious;
+mod processes;
 mod refusals;
 mod reports;
 mod sites;

@@ -81,14 +81,14 @@ fn blinding_is_cleared_by_comparing_distributions() {
 }
 
 #[test]
-fn what_cannot_be_judged_is_inconclusive() {
+fn a_run_that_varies_is_inconclusive_and_one_that_forks_is_not() {
     let folder = Folder::with_leaks();
     let audit = |kind| folder.audit(&format!("{SECRETS} -- ./leaks {kind}"));
     audit("counter").ends(
         3,
         "not deterministic: two runs on one secret differ, at leaks lookup+",
     );
-    audit("fork").ends(3, "another process");
+    audit("fork").ends(0, "2 processes");
 }
 
 #[test]
@@ -101,17 +101,22 @@ fn a_leak_in_a_thread_is_found() {
 fn a_client_drives_a_server() {
     let folder = Folder::new();
     folder.compile(&fixture("server.c"), "peer", &[]);
-    let audit = |client| {
+    let audit = |kind, client| {
         folder.audit_with(
             "--random-secrets 2 --size 1 --observer page-fault",
             |command| {
-                command.args(["--client", client, "--", "./peer", "serve"]);
+                command.args(["--client", client, "--", "./peer", kind]);
             },
         )
     };
     let expected = line_of(&fixture("server.c"), "SERVE");
-    assert_eq!(audit("./peer send").ends(1, "").lines(), [expected]);
-    audit("false").ends(2, "the client false failed");
+    assert_eq!(
+        audit("serve", "./peer send").ends(1, "").lines(),
+        [expected]
+    );
+    let forking = audit("fork", "./peer send").ends(1, "2 processes");
+    assert_eq!(forking.lines(), [expected]);
+    audit("serve", "false").ends(2, "the client false failed");
 }
 
 #[test]

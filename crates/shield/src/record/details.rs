@@ -37,7 +37,7 @@ impl Recorder {
             all.filter_map(move |(&kind, &value)| (kind == wanted).then_some(value))
         };
         let platform = &mut space.platform;
-        let mut words = Vec::from_iter([number.into()].into_iter().chain(*args));
+        let mut words = Vec::from_iter([number.into(), self.state.worked].into_iter().chain(*args));
         for fd in of_kind(Arg::Fd) {
             if let Ok(file) = file::status(platform, fd as i32) {
                 words.extend([file.id.device, file.id.inode, file.mode.into()]);

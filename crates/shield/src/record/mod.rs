@@ -44,6 +44,8 @@ pub struct Recorder {
     calls: BTreeMap<u32, Vec<u64>>,
     /// Real time spent waiting that the clock does not show yet.
     idle: u64,
+    /// The trace, while it waits for the child that is to go on with it.
+    bequest: Option<Trace>,
 }
 
 /// The probes that this run's code has.
@@ -83,6 +85,7 @@ pub fn start(
         thread: 0,
         calls: BTreeMap::new(),
         idle: 0,
+        bequest: None,
     });
     recorder.thread = recorder.shown_id(own::simple(platform, Sysno::getpid, [])?);
     Ok(Some((recorder, trace)))
@@ -105,20 +108,48 @@ impl Recording {
         }
     }
 
-    /// In a new process, which lives in the same made-up world but leaves no trace. Gives its
-    /// id as the program sees it.
-    pub fn stop_tracing<P: Platform>(&mut self, space: &mut Space<P>, pid: u32) -> Result<u32> {
-        let shown = self.number_child(space, pid);
-        if self.is_on() {
-            space.trace = Some(Trace::open(&mut space.platform, 0, None)?);
+    /// A child is about to be made. If it is the one to be recorded, this process's trace ends.
+    pub fn expect_child<P: Platform>(&mut self, space: &mut Space<P>) -> Result<()> {
+        if let Some(recorder) = &mut self.0
+            && recorder.state.lineage.first() == Some(&recorder.state.children)
+            && is_read(space)
+        {
+            let unread = Trace::open(&mut space.platform, 0, None)?;
+            recorder.bequest = space.trace.replace(unread);
         }
+        Ok(())
+    }
+
+    /// In a new process, which lives in the same made-up world. Gives its id as the program sees it.
+    pub fn start_child<P: Platform>(&mut self, space: &mut Space<P>, pid: u32) -> Result<u32> {
+        let shown = self.number_child(space, pid);
+        let Some(recorder) = &mut self.0 else {
+            return Ok(shown);
+        };
+        space.trace = recorder.bequest.take();
+        if space.trace.is_none() {
+            space.trace = Some(Trace::open(&mut space.platform, 0, None)?);
+            return Ok(shown);
+        }
+        recorder.state.lineage.remove(0);
+        (recorder.state.children, recorder.thread) = (0, shown);
+        recorder.calls.clear();
+        space.record(Tag::Child, &[shown.into(), pid.into()]);
         Ok(shown)
     }
 
     /// Gives the result of a fork as the program sees it.
     pub fn fork<P: Platform>(&mut self, space: &mut Space<P>, child: u32) -> u32 {
+        if child == 0 {
+            return 0;
+        }
         space.record(Tag::Fork, &[]);
-        self.number_child(space, child)
+        let shown = self.number_child(space, child);
+        if let Some(recorder) = &mut self.0 {
+            recorder.state.children = recorder.state.children.saturating_add(1);
+            recorder.bequest = None;
+        }
+        shown
     }
 
     /// How the next program in this process is recorded.
@@ -133,7 +164,7 @@ impl Recording {
             return child;
         };
         // Only the traced process numbers its children: cousins would pick the same numbers.
-        if is_read(space) {
+        if is_read(space) || recorder.bequest.is_some() {
             recorder.add_id(child);
         }
         recorder.shown_id(child)

@@ -194,6 +194,7 @@ impl<P: Platform> Spawner<'_, P> {
                 Errno::EINVAL,
             )?;
             self.process.descriptors.share(self.space)?;
+            self.recording.expect_child(self.space)?;
         }
         let id = match child.flags & !EXTRAS {
             THREAD => self.spawn_thread(child)?,
@@ -322,7 +323,7 @@ impl<P: Platform> Spawner<'_, P> {
     /// In the new process.
     pub fn child_process(&mut self, child: Child) -> Result<Process> {
         let pid = own::simple(&mut self.space.platform, Sysno::getpid, [])?;
-        let pid = self.recording.stop_tracing(self.space, pid)?;
+        let pid = self.recording.start_child(self.space, pid)?;
         let thread = Thread {
             settings: None,
             ..self.child_thread(child, pid)?
