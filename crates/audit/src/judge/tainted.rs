@@ -16,15 +16,15 @@ impl Judge<'_> {
             let outcome = self.follow(secret, public, &mut evidence);
             self.blame(secret, outcome)?;
             counts.push(evidence.instructions);
+            evidence
+                .doubt
+                .into_iter()
+                .for_each(|reason| self.doubt(reason));
             if evidence.received == 0 {
                 let name = &self.secrets[secret].name;
                 self.doubt(format!("the program read nothing of {name}"));
             }
         }
-        evidence
-            .doubt
-            .into_iter()
-            .for_each(|reason| self.doubt(reason));
         for (_, unused) in (0..)
             .zip(public)
             .filter(|(index, _)| !evidence.declared.contains(index))

@@ -125,8 +125,9 @@ pub struct Finding {
     /// where a statistical test found the place.
     pub secrets: usize,
     pub times: u64,
-    pub choices: u64,
-    pub order: usize,
+    /// Entries that the secret chose in data which is older than it. Other differences of address
+    /// are often echoes: the same work in a block that was allocated elsewhere.
+    pub lookups: u64,
     /// Instructions that the finding stands for.
     pub instructions: usize,
     /// Whether the baseline has it.
@@ -138,6 +139,6 @@ impl Finding {
 
     /// The heaviest is listed first.
     pub(crate) fn weight(&self) -> impl Ord + use<> {
-        (self.secrets, self.times)
+        (self.secrets, self.lookups, self.times)
     }
 }

@@ -66,6 +66,7 @@ impl Report {
                 |&&index: &&usize| place(&self.findings[index]).is_same_line(&place(&other));
             if let Some(&index) = peers.iter().find(is_same) {
                 let own = &mut self.findings[index];
+                own.lookups += other.lookups;
                 (own.times, own.secrets) =
                     (own.times + other.times, own.secrets.max(other.secrets));
             } else {

@@ -248,6 +248,10 @@ impl Finding {
         match self.times {
             0 => String::new(),
             times if report.taint.is_some() => format!(": {times}x"),
+            times if self.lookups > 1 => {
+                let (lookups, secrets) = (self.lookups, self.secrets);
+                format!(": {times}x, {lookups} lookups, in {secrets} of {others} comparisons")
+            }
             times => format!(": {times}x, in {} of {others} comparisons", self.secrets),
         }
     }

@@ -87,6 +87,12 @@ impl Diff {
         };
         let region = |address| run.source.region(run.position(), address);
         self.sites.note(site, secret, touched, region);
+        if let [own, other] = *touched
+            && run.source.is_unwritten(own)
+        {
+            self.sites
+                .note_lookup(site, secret, own.wrapping_sub(other));
+        }
     }
 
     /// Skips to where the runs meet. False if the two ways look alike at this granularity.

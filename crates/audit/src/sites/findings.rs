@@ -28,7 +28,7 @@ struct Group<'a> {
     is_hidden: bool,
 }
 
-/// Those that tell most secrets apart come first, then those that differ most often. `plain` are
+/// In order of their weight. `plain` are
 /// the sites at which the first secret differs from another, and `hidden` those behind its branches.
 pub fn findings(program: &Program, plain: &Sites, hidden: &Sites) -> Vec<Finding> {
     let mut names = Names::new(program);
@@ -70,13 +70,13 @@ pub fn earliest(program: &Program, sites: &Sites) -> Option<Finding> {
     ))
 }
 
-/// The site that differed most often stands for all.
+/// The site with most lookups, or else the one that differed most often, stands for all.
 fn describe(
     names: &mut Names,
     fingerprint: String,
     mut sites: Vec<(&Site, &Sightings)>,
 ) -> Finding {
-    sites.sort_by_key(|(_, sightings)| Reverse(sightings.times()));
+    sites.sort_by_key(|(_, sightings)| Reverse((sightings.lookups, sightings.times())));
     let (busiest, at) = (sites[0].0, names.of(sites[0].0.address));
     let mut own_callers: Vec<Place> = Vec::new();
     for (site, _) in &sites {
@@ -106,10 +106,26 @@ fn describe(
         secrets: BTreeSet::from_iter(secrets).len(),
         times: all().map(|sightings| sightings.times()).sum(),
         instructions: BTreeSet::from_iter(sites.iter().map(|(site, _)| site.address)).len(),
-        choices: all().map(|sightings| sightings.choices).sum(),
-        order: all().map(|sightings| sightings.order).min().unwrap_or(0),
+        lookups: match is_allocating(names, busiest) {
+            true => 0,
+            false => all().map(|sightings| sightings.lookups).sum(),
+        },
         known: false,
     }
+}
+
+/// An allocator reads its old lists by addresses that any change of size moves.
+fn is_allocating(names: &mut Names, site: &Site) -> bool {
+    let is_allocator = |name: &String| {
+        ["alloc", "free", "memalign"]
+            .iter()
+            .any(|part| name.contains(part))
+    };
+    let frames = [names.of(site.address)]
+        .into_iter()
+        .chain(names.callers(site.context));
+    let mut inside = frames.take_while(|frame| is_runtime(&frame.place));
+    inside.any(|frame| frame.place.symbol.as_ref().is_some_and(is_allocator))
 }
 
 fn caller(names: &mut Names, site: &Site) -> Option<Place> {

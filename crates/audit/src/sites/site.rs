@@ -26,8 +26,8 @@ pub struct Sightings {
     pub reach: Option<Box<Reach>>,
     /// How many sites were seen before it.
     pub order: usize,
-    /// Its differences by a distance that no earlier one had. The others may be echoes.
-    pub choices: u64,
+    /// See [`Finding::lookups`](crate::report::Finding).
+    pub lookups: u64,
 }
 
 impl Sightings {
@@ -48,6 +48,7 @@ pub struct Reach {
 pub struct Sites {
     all: FxHashMap<Site, Sightings>,
     pages: usize,
+    /// For each secret, how far its lookups lay from those that they were compared with.
     distances: FxHashSet<(usize, u64)>,
 }
 
@@ -68,17 +69,7 @@ impl Sites {
             order,
             ..Sightings::default()
         };
-        let Sightings {
-            counts,
-            reach,
-            choices,
-            ..
-        } = self.all.entry(site).or_insert_with(new);
-        if let [a, b] = *touched
-            && self.distances.len() < MOST_PAGES
-        {
-            *choices += u64::from(self.distances.insert((secret, a.wrapping_sub(b))));
-        }
+        let Sightings { counts, reach, .. } = self.all.entry(site).or_insert_with(new);
         if let Some(&first) = touched.first().filter(|_| counts.is_empty()) {
             let pages = BTreeMap::new();
             *reach = region(first).map(|region| {
@@ -110,6 +101,16 @@ impl Sites {
                     self.pages += 1;
                 }
             }
+        }
+    }
+
+    /// A site that was noted has read old data. Reads at one `distance` are of one entry.
+    pub fn note_lookup(&mut self, site: Site, secret: usize, distance: u64) {
+        if self.distances.len() < MOST_PAGES
+            && self.distances.insert((secret, distance))
+            && let Some(sightings) = self.all.get_mut(&site)
+        {
+            sightings.lookups += 1;
         }
     }
 

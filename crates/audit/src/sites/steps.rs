@@ -2,6 +2,7 @@
 
 use std::{hash::Hash, mem, path::PathBuf};
 
+use rustc_hash::FxHashMap;
 use serde::Serialize;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -70,6 +71,11 @@ pub trait Source {
     fn region(&self, _step: u64, _address: u64) -> Option<Region> {
         None
     }
+
+    /// Whether no step is known to have written to the cache line of `address`.
+    fn is_unwritten(&self, _address: u64) -> bool {
+        false
+    }
 }
 
 /// The scope of one run, in little memory.
@@ -110,6 +116,8 @@ pub struct Steps<'a> {
     events: Vec<Event>,
     tracker: Tracker<'a>,
     atlas: Atlas,
+    /// For each page, a bit for each line that a step has written.
+    written: FxHashMap<u64, u64>,
     bits: u32,
     /// Steps that it has yielded.
     given: u64,
@@ -130,6 +138,7 @@ impl<'a> Steps<'a> {
             events: Vec::new(),
             tracker: Tracker::new(program),
             atlas: Atlas::default(),
+            written: FxHashMap::default(),
             bits: granularity.bits(),
             given: 0,
             open: None,
@@ -150,12 +159,12 @@ impl<'a> Steps<'a> {
                 let Event::Rare(rare) = event else { continue };
                 mark.add(rare);
                 self.atlas.follow(rare, 0, self.tracker.context());
+                self.atlas.settle();
                 if is_in_scope {
                     self.outline.add(rare, self.tracker.context());
                 }
                 if sight.is_at(rare) {
                     self.events.drain(..=index);
-                    self.atlas.settle();
                     return Ok(Some(Prologue {
                         mark,
                         standing: self.tracker.now.clone(),
@@ -244,6 +253,9 @@ impl Source for Steps<'_> {
                     size,
                     write,
                 } => {
+                    if write {
+                        *self.written.entry(address >> PAGE_BITS).or_default() |= line_bit(address);
+                    }
                     let kind = u64::from(write) << 63;
                     let fine = span(address, size, self.bits) ^ kind;
                     let coarse = span(address, size, PAGE_BITS) ^ kind;
@@ -275,6 +287,11 @@ impl Source for Steps<'_> {
     fn region(&self, step: u64, address: u64) -> Option<Region> {
         self.atlas.region(step, address)
     }
+
+    fn is_unwritten(&self, address: u64) -> bool {
+        (self.written.get(&(address >> PAGE_BITS)))
+            .is_none_or(|lines| lines & line_bit(address) == 0)
+    }
 }
 
 impl Outline {
@@ -305,6 +322,11 @@ impl Outline {
             _ => format!("{rare:?}").hash(&mut self.replayed),
         }
     }
+}
+
+#[inline(always)]
+fn line_bit(address: u64) -> u64 {
+    1 << (address / 64 % 64)
 }
 
 /// The first unit that an access touches, and how many more.

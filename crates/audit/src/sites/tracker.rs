@@ -9,8 +9,11 @@ use crate::record::{Event, FIRST_THREAD, Flow, Rare};
 
 #[derive(Clone, Default)]
 struct Thread {
-    /// For each live call, where its return address lies. Going by that survives `longjmp`.
-    calls: Vec<(u64, Context)>,
+    /// For each live call, where its return address lies, and its own address. Going by the first
+    /// survives `longjmp`.
+    calls: Vec<(u64, u64)>,
+    /// Of the outermost of them. Contexts are few, so a call gets one only when asked.
+    contexts: Vec<Context>,
     /// How many calls were live when the scope began.
     scope_base: Option<usize>,
     /// The last instruction, if it was a call or a return: its flow and address.
@@ -98,20 +101,26 @@ impl<'a> Tracker<'a> {
     }
 
     #[inline]
-    pub fn context(&self) -> Context {
-        self.now.thread.calls.last().map_or(0, |call| call.1)
+    pub fn context(&mut self) -> Context {
+        let Thread {
+            calls, contexts, ..
+        } = &mut self.now.thread;
+        let mut context = contexts.last().copied().unwrap_or(0);
+        for &(_, site) in &calls[contexts.len()..] {
+            context = self.program.call(context, site);
+            contexts.push(context);
+        }
+        context
     }
 
     fn transfer(&mut self, flow: Flow, site: u64) {
-        let slot = self.now.thread.last_access;
-        let Thread {
-            calls, scope_base, ..
-        } = &mut self.now.thread;
+        let thread = &mut self.now.thread;
+        let (slot, calls) = (thread.last_access, &mut thread.calls);
         while calls.pop_if(|call| call.0 <= slot).is_some() {}
-        scope_base.take_if(|base| calls.len() < *base);
+        thread.contexts.truncate(calls.len());
+        thread.scope_base.take_if(|base| calls.len() < *base);
         if flow == Flow::Call {
-            let context = self.program.call(self.context(), site);
-            self.now.thread.calls.push((slot, context));
+            calls.push((slot, site));
         }
     }
 

@@ -154,7 +154,11 @@ impl<'a> Follower<'a> {
                     self.running = Running {
                         address,
                         length,
-                        context: self.tracker.context(),
+                        context: if self.calls.received > 0 {
+                            self.tracker.context()
+                        } else {
+                            0
+                        },
                         depth: self.tracker.live_calls(),
                         is_return: flow == Flow::Return,
                         is_in_scope,
@@ -407,7 +411,7 @@ impl<'a> Follower<'a> {
         } else {
             Outcome::Done
         });
-        self.atlas.follow(rare, self.clock, self.running.context);
+        self.atlas.follow(rare, self.clock, self.tracker.context());
         self.calls.change(rare, &mut self.memory);
         match rare {
             Rare::Detail(Detail::Request(call)) => {

@@ -75,6 +75,21 @@ fn a_table_is_named_wherever_it_lies() {
 }
 
 #[test]
+fn a_lookup_comes_before_its_busier_echoes() {
+    let audited = tables()
+        .audit(&format!("{SECRETS} -- ./tables echo"))
+        .ends(1, "");
+    let [first, second, ..] = audited.findings() else {
+        panic!("{}", audited.text)
+    };
+    assert_eq!(first["own_callers"][0]["line"], line("FETCH"));
+    assert_eq!(
+        [&first["lookups"], &second["lookups"], &second["times"]],
+        [1, 0, 1000]
+    );
+}
+
+#[test]
 fn findings_in_templates_are_short_and_lead_to_the_users_line() {
     let (folder, source) = (Folder::new(), fixture("names.cpp"));
     succeed(

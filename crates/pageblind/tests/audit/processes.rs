@@ -41,6 +41,15 @@ fn a_sketch_of_a_long_start_gives_the_verdicts_of_the_whole() {
 }
 
 #[test]
+fn two_million_chains_of_calls_at_the_start_leave_room_for_stacks() {
+    let folder = built();
+    for options in ["--observer page-fault", "--taint"] {
+        let audited = audit(&folder, options, "deep").ends(1, "");
+        assert_eq!(audited.findings()[0]["stack"][1]["symbol"], "main");
+    }
+}
+
+#[test]
 fn the_start_ends_where_the_secrets_size_is_learnt() {
     let folder = built();
     folder.write("b", "aa");
