@@ -43,9 +43,10 @@ impl Diff {
         let open = std::mem::replace(gaps, gaps.emptied());
         let mut runs = [Cursor::new(reference), Cursor::new(other)];
         let mut last = [Step::default(); 2];
-        let mut agreed = 0;
         while let (Some(a), Some(b)) = (runs[0].peek(0)?, runs[1].peek(0)?) {
             if a.address != b.address || a.pages != b.pages {
+                // From the instruction before, since a thread may end here while others go on.
+                let agreed = runs[1].clock(0).min(runs[1].clock(1) + 1);
                 self.agreed = Some(agreed.min(self.agreed.unwrap_or(u64::MAX)));
             }
             if a.address != b.address {
@@ -66,8 +67,7 @@ impl Diff {
                 self.note((secret, &runs[1]), b, Cause::Data, &touched[..known]);
             }
             last = [a, b];
-            agreed += u64::from(a.address != 0);
-            runs.iter_mut().for_each(|run| run.next += 1);
+            runs.iter_mut().for_each(Cursor::advance);
         }
         if let Some(next) = runs[1].peek(0)? {
             let start = runs[1].position();
@@ -135,6 +135,8 @@ struct Cursor<'a> {
     next: usize,
     /// Steps that came before `steps`.
     dropped: u64,
+    /// Instructions among all that came before `next`.
+    instructions: u64,
 }
 
 impl<'a> Cursor<'a> {
@@ -144,11 +146,23 @@ impl<'a> Cursor<'a> {
             steps: Vec::new(),
             next: 0,
             dropped: 0,
+            instructions: 0,
         }
     }
 
     fn position(&self) -> u64 {
         self.dropped + self.next as u64
+    }
+
+    /// When the next instruction ran, or one so many `back` from it.
+    fn clock(&self, back: u64) -> u64 {
+        self.source.clock(self.instructions.saturating_sub(back))
+    }
+
+    #[inline(always)]
+    fn advance(&mut self) {
+        self.instructions += u64::from(self.steps[self.next].address != 0);
+        self.next += 1;
     }
 
     #[inline(always)]
@@ -173,7 +187,7 @@ impl<'a> Cursor<'a> {
         while let Some(step) = self.peek(0)?.filter(&on) {
             digest.add(step.address >> bits);
             digest.add(step.data.into());
-            self.next += 1;
+            self.advance();
         }
         Ok(())
     }

@@ -15,6 +15,7 @@ mod spool;
 mod steps;
 mod tally;
 mod tracker;
+mod turns;
 
 pub use atlas::Atlas;
 pub use binary::Binary;

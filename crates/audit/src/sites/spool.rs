@@ -43,7 +43,7 @@ impl Spool {
     }
 }
 
-fn no_room(error: io::Error) -> Error {
+pub fn no_room(error: io::Error) -> Error {
     let folder = std::env::temp_dir();
     Error::file("keep a run's trace in", &folder, error)
 }

@@ -2,7 +2,7 @@
 
 use std::{hash::Hash, mem, path::PathBuf};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -12,6 +12,7 @@ use super::{
     prologue::{Mark, Prologue, Sight},
     sketch::Sketch,
     tracker::Tracker,
+    turns::Turns,
 };
 use crate::{
     Result, Run, Target,
@@ -72,6 +73,11 @@ pub trait Source {
         None
     }
 
+    /// How many instructions in scope ran before the one that it yields after `yielded` others.
+    fn clock(&self, yielded: u64) -> u64 {
+        yielded
+    }
+
     /// Whether no step is known to have written to the cache line of `address`.
     fn is_unwritten(&self, _address: u64) -> bool {
         false
@@ -123,6 +129,10 @@ pub struct Steps<'a> {
     given: u64,
     /// The last instruction, whose accesses may still follow.
     open: Option<Step>,
+    /// Whether the running thread is in a stretch of the scope, and the others that are.
+    is_in_stretch: bool,
+    in_stretch: FxHashSet<u32>,
+    turns: Turns,
     outline: Outline,
     ended: bool,
 }
@@ -142,6 +152,9 @@ impl<'a> Steps<'a> {
             bits: granularity.bits(),
             given: 0,
             open: None,
+            is_in_stretch: false,
+            in_stretch: FxHashSet::default(),
+            turns: Turns::default(),
             outline: Outline::default(),
             ended: false,
         })
@@ -188,7 +201,7 @@ impl<'a> Steps<'a> {
     /// Reads what is left of the run.
     pub fn finish(mut self) -> Result<Outline> {
         let mut rest = Vec::new();
-        while self.read(&mut rest)? {
+        while !self.ended && self.read(&mut rest)? {
             rest.clear();
         }
         self.outline.children = self.tracker.now.children;
@@ -202,23 +215,33 @@ impl<'a> Steps<'a> {
 impl Source for Steps<'_> {
     fn read(&mut self, steps: &mut Vec<Step>) -> Result<bool> {
         if self.ended {
-            return Ok(false);
+            return self.turns.release(steps);
         }
+        let (before, mut sorted) = (steps.len(), steps.len());
         if self.events.is_empty() && !self.run.next_batch(&mut self.events)? {
             self.ended = true;
             steps.extend(self.open.take());
+            self.turns.sort(self.tracker.thread(), steps, sorted)?;
             return Ok(true);
         }
-        let (outline, before) = (&mut self.outline, steps.len());
+        let outline = &mut self.outline;
         for event in &self.events {
+            let thread = self.tracker.thread();
             let is_in_scope = self.tracker.follow(event);
             if let Event::Rare(rare) = event {
+                if let Rare::Thread(next) = **rare {
+                    steps.extend(self.open.take());
+                    self.in_stretch.extend(self.is_in_stretch.then_some(thread));
+                    self.is_in_stretch = self.in_stretch.remove(&next);
+                }
+                self.turns.sort(thread, steps, sorted)?;
+                sorted = steps.len();
                 let now = self.given + (steps.len() - before) as u64;
                 self.atlas.follow(rare, now, self.tracker.context());
             }
             if !is_in_scope {
-                if let Some(last) = self.open.take() {
-                    steps.extend([last, Step::default()]);
+                if mem::take(&mut self.is_in_stretch) {
+                    steps.extend(self.open.take().into_iter().chain([Step::default()]));
                 }
                 continue;
             }
@@ -238,6 +261,7 @@ impl Source for Steps<'_> {
                     if let Some(last) = self.open.replace(step) {
                         steps.push(last);
                     }
+                    self.is_in_stretch = true;
                     outline.instructions += 1;
                     outline.add_finer(address, length.into());
                     outline
@@ -280,12 +304,17 @@ impl Source for Steps<'_> {
             }
         }
         self.events.clear();
+        self.turns.sort(self.tracker.thread(), steps, sorted)?;
         self.given += (steps.len() - before) as u64;
         Ok(true)
     }
 
     fn region(&self, step: u64, address: u64) -> Option<Region> {
         self.atlas.region(step, address)
+    }
+
+    fn clock(&self, yielded: u64) -> u64 {
+        self.turns.clock(yielded)
     }
 
     fn is_unwritten(&self, address: u64) -> bool {

@@ -96,6 +96,10 @@ impl<'a> Tracker<'a> {
         self.now.thread.calls.len()
     }
 
+    pub fn thread(&self) -> u32 {
+        self.now.id
+    }
+
     pub fn program(&self) -> &Program {
         self.program
     }

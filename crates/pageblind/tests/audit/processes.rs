@@ -65,6 +65,13 @@ fn an_early_difference_settles_a_long_run() {
 }
 
 #[test]
+fn turns_that_end_elsewhere_hide_nothing() {
+    let audited = audit(&built(), "--observer page-fault", "threads").ends(1, "");
+    assert_eq!(audited.lines(), ["LOOKUP", "SPIN"].map(line));
+    assert!(audited.findings().iter().all(|own| own["times"] == 1));
+}
+
+#[test]
 fn a_leak_in_any_descendant_is_found() {
     let folder = built();
     for (kind, processes) in [("spawn", 2), ("orphan", 2), ("grandchild", 4)] {
