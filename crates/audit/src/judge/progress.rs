@@ -34,11 +34,13 @@ impl<'a> Progress<'a> {
     }
 
     pub fn start_run(&mut self, line: &str) {
-        let left = time_left(
-            self.start.elapsed(),
-            self.done,
-            self.planned * self.processes,
-        );
+        // The first run also rewrites the code and reads the prologue, so it sets no pace.
+        if self.done == 1 {
+            self.start = Instant::now();
+        }
+        let [done, planned] =
+            [self.done, self.planned * self.processes].map(|runs| runs.saturating_sub(1));
+        let left = time_left(self.start.elapsed(), done, planned);
         self.say(&format!("{line}{left}"));
         self.done += 1;
     }

@@ -68,8 +68,8 @@ impl fmt::Display for Object {
 fn amount(bytes: u64) -> String {
     match bytes {
         1 => "1 byte".into(),
-        ..0x1000 => format!("{bytes} bytes"),
-        ..0x10_0000 => format!("{:.1} KiB", bytes as f64 / 1024.0),
+        0 | 2..0x1000 => format!("{bytes} bytes"),
+        0x1000..0x10_0000 => format!("{:.1} KiB", bytes as f64 / 1024.0),
         _ => format!("{:.1} MiB", bytes as f64 / 1024.0 / 1024.0),
     }
 }

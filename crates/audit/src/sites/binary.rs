@@ -19,6 +19,9 @@ const DEBUG_ROOT: &str = "/usr/lib/debug";
 /// Lines here were inlined from a standard library, and the user's own line says more.
 const LIBRARY_SOURCES: [&str; 3] = ["/rustc/", "/usr/include/", "/usr/lib/gcc/"];
 
+/// A source file, and a line of it.
+type Line = (String, u32);
+
 struct Symbol {
     range: Range<u64>,
     name: String,
@@ -138,7 +141,7 @@ impl Binary {
     }
 
     /// The function and line of `address`, then those of each call that was inlined on its way.
-    pub fn frames(&self, address: u64) -> Vec<(Option<String>, Option<(String, u32)>)> {
+    pub fn frames(&self, address: u64) -> Vec<(Option<String>, Option<Line>)> {
         let debug = self
             .debug
             .get_or_init(|| Loader::new(&self.debug_path).ok());
@@ -156,7 +159,7 @@ impl Binary {
         std::iter::from_fn(next).collect()
     }
 
-    pub fn line(&self, address: u64) -> Option<(String, u32)> {
+    pub fn line(&self, address: u64) -> Option<Line> {
         let lines = Vec::from_iter(self.frames(address).into_iter().filter_map(|frame| frame.1));
         let is_own = |file: &str| !LIBRARY_SOURCES.iter().any(|root| file.starts_with(root));
         let own = lines.iter().find(|(file, _)| is_own(file));

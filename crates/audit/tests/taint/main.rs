@@ -150,10 +150,8 @@ impl Bench {
         state.image[..5].copy_from_slice(&[0x7f, 3, 0, 0, [0xff, 0x0f][self.below(2)]]);
         state.image[STATUS_AT + 1] = 0x1f;
         for index in 0..self.spots.len() {
-            self.spots[index]
-                .0
-                .clone()
-                .set(&mut state, self.value(style));
+            let value = self.value(style);
+            self.spots[index].0.set(&mut state, value);
         }
         for (index, used) in (1..).zip(memory) {
             let mut set = |register: Register, value: u64| {
