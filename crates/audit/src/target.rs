@@ -7,6 +7,7 @@ use rustix::process::Signal;
 use crate::{
     Error, Result,
     client::{Client, Driver},
+    error::Kind,
     model::Config,
     record::{self, Ending, Event, Recording, Subject},
 };
@@ -34,6 +35,12 @@ impl Target {
         let mut target = self.clone();
         target.subject.blur = config.needs_access_map();
         target
+    }
+
+    /// The same, with the events that name files and mappings.
+    pub(crate) fn with_details(mut self) -> Self {
+        self.subject.details = true;
+        self
     }
 
     pub fn start(&self) -> Result<Run<'_>> {
@@ -78,9 +85,10 @@ impl Target {
     pub(crate) fn failed(&self, error: record::Error) -> Error {
         let name = self.name();
         match (&error, self.subject.timeout) {
-            (record::Error::Timeout, Some(limit)) => Error::new(format!(
-                "{name} did not end within {limit:?}; --timeout sets the limit"
-            )),
+            (record::Error::Timeout, Some(limit)) => Error::of(
+                Kind::Timeout,
+                format!("{name} did not end within {limit:?}; --timeout sets the limit"),
+            ),
             _ => Error::new(format!("cannot record {name}: {error}")),
         }
     }
@@ -105,6 +113,10 @@ impl Run<'_> {
         events.clear();
         let more = self.recording.next_batch(events);
         more.map_err(|error| self.target.failed(error))
+    }
+
+    pub(crate) fn recording(&mut self) -> &mut Recording {
+        &mut self.recording
     }
 
     /// Fails if the program did.

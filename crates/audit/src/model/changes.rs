@@ -66,7 +66,7 @@ impl Changes {
                 space.unmap(PROGRAM)?;
                 space.reserve_own_areas()
             }
-            Rare::Fork => space.unmap_all_hidden(),
+            Rare::Fork | Rare::Child(_) => space.unmap_all_hidden(),
             Rare::Install(ref range) => space.install(pages(range, OWN)?, Arc::new(Unknown)),
             Rare::Patch(ref range) => space.patch(range.start, self.contents(&bytes(range, OWN)?)),
             Rare::Clear(ref range) => space.clear(pages(range, OWN)?),

@@ -20,6 +20,10 @@ pub struct Subject {
     pub blur: bool,
     /// Clocks count instructions and sleeps, in place of real time.
     pub fixed_time: bool,
+    /// Adds the events of [`Detail`](super::Detail).
+    pub details: bool,
+    /// The recording goes on in the child of the first number, and so on in its children.
+    pub lineage: Vec<u32>,
 }
 
 impl Subject {
@@ -33,6 +37,8 @@ impl Subject {
             show_output: false,
             blur: false,
             fixed_time: true,
+            details: false,
+            lineage: Vec::new(),
         }
     }
 }

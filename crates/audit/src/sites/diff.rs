@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use super::{
     gaps::Gaps,
     merge::{Path, merge_point},
-    program::Context,
+    site::{Site, Sites},
     steps::{Granularity, Source, Step},
 };
 use crate::{Result, digest::Digest, report::Cause};
@@ -14,19 +14,6 @@ use crate::{Result, digest::Digest, report::Cause};
 const LOOK_AHEAD: usize = 1 << 18;
 /// How often that place is sought anew for one branch, when runs fail to meet there.
 const SEARCHES: u8 = 4;
-/// Later sites lose their calling context, which bounds memory.
-const MOST_SITES: usize = 1 << 17;
-
-/// An instruction that behaved differently.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Site {
-    pub address: u64,
-    pub cause: Cause,
-    pub context: Context,
-}
-
-/// For each site, the secrets (by index) that differ there from another, and how many times.
-pub type Sites = FxHashMap<Site, Vec<(usize, u64)>>;
 
 #[derive(Default)]
 pub struct Diff {
@@ -56,9 +43,10 @@ impl Diff {
         let open = std::mem::replace(gaps, gaps.emptied());
         let mut runs = [Cursor::new(reference), Cursor::new(other)];
         let mut last = [Step::default(); 2];
-        let mut agreed = 0;
         while let (Some(a), Some(b)) = (runs[0].peek(0)?, runs[1].peek(0)?) {
             if a.address != b.address || a.pages != b.pages {
+                // From the instruction before, since a thread may end here while others go on.
+                let agreed = runs[1].clock(0).min(runs[1].clock(1) + 1);
                 self.agreed = Some(agreed.min(self.agreed.unwrap_or(u64::MAX)));
             }
             if a.address != b.address {
@@ -67,18 +55,19 @@ impl Diff {
                 if differ && open.hold(start.saturating_sub(1)) {
                     // At the start of a stretch of the scope there is no branch to blame.
                     let blamed = if last[1].address == 0 { b } else { last[1] };
-                    self.note(blamed, Cause::Code, secret);
+                    self.note((secret, &runs[1]), blamed, Cause::Code, &[]);
                 }
                 let way = [last[1].address, b.address];
                 gaps.keep(&open, start..runs[1].position(), way);
                 continue;
             }
             if a.data != b.data && open.hold(runs[1].position()) {
-                self.note(b, Cause::Data, secret);
+                let touched = [b.touched, a.touched];
+                let known = if a.touched == b.touched { 0 } else { 2 };
+                self.note((secret, &runs[1]), b, Cause::Data, &touched[..known]);
             }
             last = [a, b];
-            agreed += u64::from(a.address != 0);
-            runs.iter_mut().for_each(|run| run.next += 1);
+            runs.iter_mut().for_each(Cursor::advance);
         }
         if let Some(next) = runs[1].peek(0)? {
             let start = runs[1].position();
@@ -89,19 +78,20 @@ impl Diff {
         Ok(())
     }
 
-    fn note(&mut self, step: Step, cause: Cause, secret: usize) {
-        let mut site = Site {
+    /// `touched` are the addresses that differ, of which the first is from the current step of `run`.
+    fn note(&mut self, (secret, run): (usize, &Cursor), step: Step, cause: Cause, touched: &[u64]) {
+        let site = Site {
             address: step.address,
             cause,
             context: step.context,
         };
-        if self.sites.len() >= MOST_SITES && !self.sites.contains_key(&site) {
-            site.context = 0;
-        }
-        let counts = self.sites.entry(site).or_default();
-        match counts.last_mut() {
-            Some((known, times)) if *known == secret => *times += 1,
-            _ => counts.push((secret, 1)),
+        let region = |address| run.source.region(run.position(), address);
+        self.sites.note(site, secret, touched, region);
+        if let [own, other] = *touched
+            && run.source.is_unwritten(own)
+        {
+            self.sites
+                .note_lookup(site, secret, own.wrapping_sub(other));
         }
     }
 
@@ -145,6 +135,8 @@ struct Cursor<'a> {
     next: usize,
     /// Steps that came before `steps`.
     dropped: u64,
+    /// Instructions among all that came before `next`.
+    instructions: u64,
 }
 
 impl<'a> Cursor<'a> {
@@ -154,11 +146,23 @@ impl<'a> Cursor<'a> {
             steps: Vec::new(),
             next: 0,
             dropped: 0,
+            instructions: 0,
         }
     }
 
     fn position(&self) -> u64 {
         self.dropped + self.next as u64
+    }
+
+    /// When the next instruction ran, or one so many `back` from it.
+    fn clock(&self, back: u64) -> u64 {
+        self.source.clock(self.instructions.saturating_sub(back))
+    }
+
+    #[inline(always)]
+    fn advance(&mut self) {
+        self.instructions += u64::from(self.steps[self.next].address != 0);
+        self.next += 1;
     }
 
     #[inline(always)]
@@ -183,7 +187,7 @@ impl<'a> Cursor<'a> {
         while let Some(step) = self.peek(0)?.filter(&on) {
             digest.add(step.address >> bits);
             digest.add(step.data.into());
-            self.next += 1;
+            self.advance();
         }
         Ok(())
     }

@@ -1,22 +1,32 @@
 //! Finds the instructions at which runs differ, and names them.
 
+mod atlas;
 mod binary;
 mod diff;
 mod findings;
 mod gaps;
 mod merge;
+mod names;
 mod program;
+mod prologue;
+mod site;
+mod sketch;
 mod spool;
 mod steps;
 mod tally;
 mod tracker;
+mod turns;
 
+pub use atlas::Atlas;
 pub use binary::Binary;
-pub use diff::{Diff, Sites};
-pub use findings::findings;
+pub use diff::Diff;
+pub use findings::{earliest, findings};
 pub use gaps::Gaps;
-pub use program::{Program, Scope};
+pub use names::Names;
+pub use program::{Context, Program, Scope};
+pub use prologue::{Prologue, Sight};
+pub use site::{Site, Sites};
 pub use spool::Spool;
-pub use steps::{Granularity, Outline, Steps};
+pub use steps::{Granularity, Listed, Outline, Steps};
 pub use tally::Tally;
 pub use tracker::Tracker;

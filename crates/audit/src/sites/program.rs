@@ -58,6 +58,8 @@ pub type Context = u32;
 
 pub struct Program {
     pub scope: Scope,
+    /// How far the audited process lies below the first.
+    pub generations: usize,
     modules: Vec<Module>,
     /// For each context, its parent and the call that was made there.
     calls: Vec<(Context, u64)>,
@@ -69,6 +71,7 @@ impl Program {
     pub fn new(scope: Scope) -> Self {
         Self {
             scope,
+            generations: 0,
             modules: Vec::new(),
             calls: vec![(0, 0)],
             contexts: FxHashMap::default(),
@@ -90,6 +93,18 @@ impl Program {
     /// The module that was mapped at `address` last.
     pub fn module(&self, address: u64) -> Option<&Module> {
         self.modules.iter().rfind(|m| m.code.contains(&address))
+    }
+
+    /// The same for any of its segments.
+    pub fn module_with_data(&self, address: u64) -> Option<&Module> {
+        // Only the modules on either side can hold it, and the others need not be read.
+        let below = self.modules.iter().filter(|m| m.code.start <= address);
+        let above = self.modules.iter().rev().filter(|m| m.code.start > address);
+        let near = [
+            below.max_by_key(|m| m.code.start),
+            above.min_by_key(|m| m.code.start),
+        ];
+        (near.into_iter().flatten()).find(|m| m.binary().holds(address.wrapping_sub(m.bias)))
     }
 
     pub fn reach(&mut self, name: usize) {

@@ -1,18 +1,23 @@
 //! A run as a stream of instructions in scope, and its outline.
 
-use std::hash::Hash;
+use std::{hash::Hash, mem, path::PathBuf};
 
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::{
+    atlas::{Atlas, Region},
     program::{Context, Program},
+    prologue::{Mark, Prologue, Sight},
+    sketch::Sketch,
     tracker::Tracker,
+    turns::Turns,
 };
 use crate::{
     Result, Run, Target,
     digest::Digest,
-    record::{Event, Rare},
+    record::{Detail, Event, Rare},
 };
 
 const PAGE_BITS: u32 = 12;
@@ -38,6 +43,7 @@ impl Granularity {
     }
 
     /// The low bits of an address that it ignores.
+    #[inline(always)]
     pub(crate) fn bits(self) -> u32 {
         [PAGE_BITS, 6, 0][self as usize]
     }
@@ -48,6 +54,8 @@ impl Granularity {
 #[repr(C)]
 pub struct Step {
     pub address: u64,
+    /// The address of its first access.
+    pub touched: u64,
     /// Hashes of the data that it touched: at the audit's granularity, and by page.
     pub data: u32,
     pub pages: u32,
@@ -59,6 +67,21 @@ pub struct Step {
 pub trait Source {
     /// Appends some, perhaps none. False at the end.
     fn read(&mut self, steps: &mut Vec<Step>) -> Result<bool>;
+
+    /// What held `address` at a recent step, if that is known.
+    fn region(&self, _step: u64, _address: u64) -> Option<Region> {
+        None
+    }
+
+    /// How many instructions in scope ran before the one that it yields after `yielded` others.
+    fn clock(&self, yielded: u64) -> u64 {
+        yielded
+    }
+
+    /// Whether no step is known to have written to the cache line of `address`.
+    fn is_unwritten(&self, _address: u64) -> bool {
+        false
+    }
 }
 
 /// The scope of one run, in little memory.
@@ -67,23 +90,49 @@ pub struct Outline {
     pub instructions: u64,
     /// The program's own addresses, at the audit's granularity.
     pub addresses: Digest,
+    /// The same by line and by byte.
+    pub finer: [Digest; 2],
     /// All that the model gets to know. Runs that agree here look alike to every observer.
     pub replayed: Digest,
     pub calls: Digest,
     pub call_count: u64,
-    /// The first calls: each one's number, and `calls` after it.
-    pub first_calls: Vec<(u32, Digest)>,
-    pub forks: bool,
+    pub first_calls: Vec<Listed>,
+    /// The path of the call that is being served.
+    path: PathBuf,
+    pub children: u32,
+    /// It is a child's, and ends before that did.
+    pub is_cut: bool,
     pub output: [u8; 32],
+}
+
+/// One system call.
+#[derive(Clone, PartialEq)]
+pub struct Listed {
+    pub number: u32,
+    /// [`Outline::calls`] after it, and [`Outline::instructions`].
+    pub calls: Digest,
+    pub instructions: u64,
+    pub path: PathBuf,
+    pub context: Context,
 }
 
 pub struct Steps<'a> {
     run: Run<'a>,
+    /// Those that are yet to be read.
     events: Vec<Event>,
     tracker: Tracker<'a>,
+    atlas: Atlas,
+    /// For each page, a bit for each line that a step has written.
+    written: FxHashMap<u64, u64>,
     bits: u32,
+    /// Steps that it has yielded.
+    given: u64,
     /// The last instruction, whose accesses may still follow.
     open: Option<Step>,
+    /// Whether the running thread is in a stretch of the scope, and the others that are.
+    is_in_stretch: bool,
+    in_stretch: FxHashSet<u32>,
+    turns: Turns,
     outline: Outline,
     ended: bool,
 }
@@ -98,19 +147,66 @@ impl<'a> Steps<'a> {
             run: target.start()?,
             events: Vec::new(),
             tracker: Tracker::new(program),
+            atlas: Atlas::default(),
+            written: FxHashMap::default(),
             bits: granularity.bits(),
+            given: 0,
             open: None,
+            is_in_stretch: false,
+            in_stretch: FxHashSet::default(),
+            turns: Turns::default(),
             outline: Outline::default(),
             ended: false,
         })
     }
 
+    /// Reads a new run up to its first sight of the secret, and yields no step of that part.
+    pub fn read_prologue(&mut self, sight: &Sight) -> Result<Option<Prologue>> {
+        let (mut mark, mut sketch) = (Mark::default(), Sketch::default());
+        while self.run.next_batch(&mut self.events)? {
+            for (index, event) in self.events.iter().enumerate() {
+                let is_in_scope = self.tracker.follow(event);
+                self.outline.instructions +=
+                    u64::from(is_in_scope && matches!(event, Event::Instruction { .. }));
+                sketch.add(event);
+                let Event::Rare(rare) = event else { continue };
+                mark.add(rare);
+                self.atlas.follow(rare, 0, self.tracker.context());
+                self.atlas.settle();
+                if is_in_scope {
+                    self.outline.add(rare, self.tracker.context());
+                }
+                if sight.is_at(rare) {
+                    self.events.drain(..=index);
+                    return Ok(Some(Prologue {
+                        mark,
+                        standing: self.tracker.now.clone(),
+                        atlas: self.atlas.clone(),
+                        outline: self.outline.clone(),
+                        sketch: sketch.finish(),
+                    }));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// Takes a new run to the end of what an earlier one has read.
+    pub fn skip(&mut self, prologue: &Prologue) -> Result<()> {
+        prologue.skip(&mut self.run, &mut self.tracker)?;
+        (self.atlas, self.outline) = (prologue.atlas.clone(), prologue.outline.clone());
+        Ok(())
+    }
+
     /// Reads what is left of the run.
     pub fn finish(mut self) -> Result<Outline> {
         let mut rest = Vec::new();
-        while self.read(&mut rest)? {
+        while !self.ended && self.read(&mut rest)? {
             rest.clear();
         }
+        self.outline.children = self.tracker.now.children;
+        self.outline.is_cut = self.run.recording().has_left_child();
+        self.outline.path.clear();
         self.outline.output = self.run.finish()?.stdout_hash;
         Ok(self.outline)
     }
@@ -119,18 +215,33 @@ impl<'a> Steps<'a> {
 impl Source for Steps<'_> {
     fn read(&mut self, steps: &mut Vec<Step>) -> Result<bool> {
         if self.ended {
-            return Ok(false);
+            return self.turns.release(steps);
         }
-        if !self.run.next_batch(&mut self.events)? {
+        let (before, mut sorted) = (steps.len(), steps.len());
+        if self.events.is_empty() && !self.run.next_batch(&mut self.events)? {
             self.ended = true;
             steps.extend(self.open.take());
+            self.turns.sort(self.tracker.thread(), steps, sorted)?;
             return Ok(true);
         }
         let outline = &mut self.outline;
         for event in &self.events {
-            if !self.tracker.follow(event) {
-                if let Some(last) = self.open.take() {
-                    steps.extend([last, Step::default()]);
+            let thread = self.tracker.thread();
+            let is_in_scope = self.tracker.follow(event);
+            if let Event::Rare(rare) = event {
+                if let Rare::Thread(next) = **rare {
+                    steps.extend(self.open.take());
+                    self.in_stretch.extend(self.is_in_stretch.then_some(thread));
+                    self.is_in_stretch = self.in_stretch.remove(&next);
+                }
+                self.turns.sort(thread, steps, sorted)?;
+                sorted = steps.len();
+                let now = self.given + (steps.len() - before) as u64;
+                self.atlas.follow(rare, now, self.tracker.context());
+            }
+            if !is_in_scope {
+                if mem::take(&mut self.is_in_stretch) {
+                    steps.extend(self.open.take().into_iter().chain([Step::default()]));
                 }
                 continue;
             }
@@ -150,7 +261,9 @@ impl Source for Steps<'_> {
                     if let Some(last) = self.open.replace(step) {
                         steps.push(last);
                     }
+                    self.is_in_stretch = true;
                     outline.instructions += 1;
+                    outline.add_finer(address, length.into());
                     outline
                         .addresses
                         .add(span(address, length.into(), self.bits));
@@ -164,12 +277,19 @@ impl Source for Steps<'_> {
                     size,
                     write,
                 } => {
+                    if write {
+                        *self.written.entry(address >> PAGE_BITS).or_default() |= line_bit(address);
+                    }
                     let kind = u64::from(write) << 63;
                     let fine = span(address, size, self.bits) ^ kind;
                     let coarse = span(address, size, PAGE_BITS) ^ kind;
                     outline.addresses.add(!fine);
                     outline.replayed.add(!coarse);
+                    outline.add_finer(address, size);
                     if let Some(step) = &mut self.open {
+                        if step.touched == 0 {
+                            step.touched = address;
+                        }
                         step.data = fold(step.data, fine);
                         step.pages = fold(step.pages, coarse);
                     }
@@ -180,30 +300,62 @@ impl Source for Steps<'_> {
                     outline.replayed.add(span(address, size, PAGE_BITS));
                 }
                 Event::Note { page } => outline.replayed.add(page),
-                Event::Rare(ref rare) => outline.add(rare),
+                Event::Rare(ref rare) => outline.add(rare, self.tracker.context()),
             }
         }
+        self.events.clear();
+        self.turns.sort(self.tracker.thread(), steps, sorted)?;
+        self.given += (steps.len() - before) as u64;
         Ok(true)
+    }
+
+    fn region(&self, step: u64, address: u64) -> Option<Region> {
+        self.atlas.region(step, address)
+    }
+
+    fn clock(&self, yielded: u64) -> u64 {
+        self.turns.clock(yielded)
+    }
+
+    fn is_unwritten(&self, address: u64) -> bool {
+        (self.written.get(&(address >> PAGE_BITS)))
+            .is_none_or(|lines| lines & line_bit(address) == 0)
     }
 }
 
 impl Outline {
-    fn add(&mut self, rare: &Rare) {
+    #[inline(always)]
+    fn add_finer(&mut self, address: u64, size: u32) {
+        self.finer[0].add(span(address, size, Granularity::Line.bits()));
+        self.finer[1].add(span(address, size, Granularity::Byte.bits()));
+    }
+
+    fn add(&mut self, rare: &Rare, context: Context) {
         match rare {
             Rare::SystemCall { number, forwarded } => {
                 (number, forwarded).hash(&mut self.calls);
                 number.hash(&mut self.replayed);
                 self.call_count += 1;
                 if self.first_calls.len() < LISTED_CALLS {
-                    self.first_calls.push((*number, self.calls));
+                    self.first_calls.push(Listed {
+                        number: *number,
+                        calls: self.calls,
+                        instructions: self.instructions,
+                        path: mem::take(&mut self.path),
+                        context,
+                    });
                 }
             }
-            _ => {
-                self.forks |= *rare == Rare::Fork;
-                format!("{rare:?}").hash(&mut self.replayed);
-            }
+            Rare::Detail(Detail::Request(call)) => self.path.clone_from(&call.path),
+            Rare::Detail(_) => {}
+            _ => format!("{rare:?}").hash(&mut self.replayed),
         }
     }
+}
+
+#[inline(always)]
+fn line_bit(address: u64) -> u64 {
+    1 << (address / 64 % 64)
 }
 
 /// The first unit that an access touches, and how many more.

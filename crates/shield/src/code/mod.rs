@@ -14,7 +14,10 @@ mod unit;
 
 use core::ops::Range;
 
-use abi::layout::{CODE, FAMILY, NEAR, PAGE_SIZE, table_entry};
+use abi::{
+    layout::{CODE, FAMILY, NEAR, PAGE_SIZE, table_entry},
+    trace::Tag,
+};
 use busy::Busy;
 pub use busy::Found;
 pub use cache::Cache;
@@ -25,7 +28,12 @@ use modules::Modules;
 use platform::Platform;
 use rewrite::{Entrance, Options, Origin};
 
-use crate::{error::Result, memory::Space, own::Console, rules::Pinned};
+use crate::{
+    error::Result,
+    memory::Space,
+    own::{Console, file},
+    rules::Pinned,
+};
 
 /// The top of the room for rewritten code is for fragments, the rest for modules.
 const FRAGMENTS_START: u64 = CODE.end - (128 << 20);
@@ -98,10 +106,15 @@ impl Code {
             space,
             console,
             &mut self.counts,
-            range,
+            range.clone(),
             (fd, offset),
             pinned,
-        )
+        )?;
+        if self.modules.options.trace && !self.modules.covers(&range) {
+            let path = file::name(&mut space.platform, fd).unwrap_or_default();
+            space.record_with(&path, Tag::Segment, &[range.start, range.end, offset]);
+        }
+        Ok(())
     }
 
     /// Where to run the instruction at `original`; `None` if the program may not execute it.
