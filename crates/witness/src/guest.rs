@@ -114,7 +114,10 @@ impl Guest {
         let own = offset(physical);
         let start = &mut self.starts[usize::from(!OWN_MEMORY.contains(&physical))];
         let start = *start.get_or_insert(reported.wrapping_sub(own));
-        self.compare(address, own, reported.wrapping_sub(start));
+        let reported = reported.wrapping_sub(start);
+        // Newer QEMUs count the hole too.
+        let own = if reported == physical { physical } else { own };
+        self.compare(address, own, reported);
     }
 
     fn compare(&mut self, address: u64, own: u64, reported: u64) {

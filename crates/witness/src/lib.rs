@@ -12,10 +12,9 @@ mod reports;
 
 use std::{
     cell::UnsafeCell,
-    ffi::{CStr, c_char, c_int, c_uint, c_void},
+    ffi::{CStr, c_char, c_int, c_uint},
     fmt, fs,
     os::fd::FromRawFd,
-    slice,
 };
 
 use abi::vm::machine::DIRECT;
@@ -28,6 +27,7 @@ use crate::{calls::Calls, instruction::Instruction, machine::Machine};
 
 struct Witness {
     id: qemu::Id,
+    version: c_int,
     plan: Plan,
     has_had_cue: bool,
     machine: Machine,
@@ -55,16 +55,13 @@ fn fail(why: fmt::Arguments) -> ! {
     unsafe { libc::_exit(1) }
 }
 
-// SAFETY: QEMU gives these two names their meaning, and nothing else has them.
-#[unsafe(no_mangle)]
-static qemu_plugin_version: c_int = qemu::VERSION;
-
 /// # Safety
 /// Only QEMU may call it, once, with `count` strings.
+// SAFETY: QEMU gives the name its meaning, and nothing else has it.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn qemu_plugin_install(
     id: qemu::Id,
-    _information: *const c_void,
+    information: &qemu::Information,
     count: c_int,
     strings: *const *const c_char,
 ) -> c_int {
@@ -84,6 +81,7 @@ unsafe extern "C" fn qemu_plugin_install(
     unsafe {
         *WITNESS.0.get() = Some(Witness {
             id,
+            version: information.version,
             machine: Machine::new(&plan, calls, fs::File::from_raw_fd(reports)),
             plan,
             has_had_cue: false,
@@ -127,15 +125,20 @@ extern "C" fn start(id: qemu::Id) {
 }
 
 unsafe extern "C" fn translate(_: qemu::Id, block: *mut qemu::Block) {
-    let Witness { plan, machine, .. } = witness();
+    let Witness {
+        version,
+        plan,
+        machine,
+        ..
+    } = witness();
     // SAFETY: QEMU gave the block, and has the bytes of each of its instructions.
     unsafe {
         let first = qemu::instruction(block, 0);
         let (address, host_address) = (qemu::address(first), qemu::host_address(first));
         machine.guest.check_fetch(address, host_address);
         for which in (0..qemu::count(block)).map(|index| qemu::instruction(block, index)) {
-            let bytes = slice::from_raw_parts(qemu::bytes(which), qemu::length(which));
-            let word = Instruction::new(qemu::address(which), bytes, &plan.kernel).0;
+            let bytes = qemu::bytes(which, *version);
+            let word = Instruction::new(qemu::address(which), &bytes, &plan.kernel).0;
             qemu::before_instruction(which, run, qemu::NO_REGISTERS, word);
             qemu::after_access(which, access, qemu::NO_REGISTERS, qemu::LOADS_AND_STORES, 0);
         }

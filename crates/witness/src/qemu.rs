@@ -1,8 +1,11 @@
-//! The part of version 1 of QEMU's plugin interface that the witness uses.
+//! The part of QEMU's plugin interface that the witness uses, in its versions 1 to 4.
 
-use std::ffi::{c_int, c_uint};
+use std::{
+    ffi::{c_int, c_uint},
+    slice,
+    sync::atomic::{AtomicI32, Ordering::Relaxed},
+};
 
-pub const VERSION: c_int = 1;
 /// A callback reads no register of the guest.
 pub const NO_REGISTERS: c_int = 0;
 pub const LOADS_AND_STORES: c_int = 3;
@@ -17,6 +20,30 @@ pub struct Block([u8; 0]);
 pub struct Instruction([u8; 0]);
 #[repr(C)]
 pub struct Place([u8; 0]);
+
+/// The start of what QEMU says of itself.
+#[repr(C)]
+pub struct Information {
+    _target: usize,
+    _least_version: c_int,
+    pub version: c_int,
+}
+
+// SAFETY: QEMU gives the name its meaning, and nothing else has it.
+#[unsafe(no_mangle)]
+static qemu_plugin_version: AtomicI32 = AtomicI32::new(1);
+
+// SAFETY: the loader calls it once, before QEMU reads the version.
+#[unsafe(link_section = ".init_array")]
+#[used]
+static ON_LOAD: extern "C" fn() = choose_version;
+
+/// No version suits all: QEMU takes only 1 until 9.0, and only later ones from then on.
+extern "C" fn choose_version() {
+    // SAFETY: it reads the name, which came with version 2.
+    let newer = unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"qemu_plugin_num_vcpus".as_ptr()) };
+    qemu_plugin_version.store(if newer.is_null() { 1 } else { 2 }, Relaxed);
+}
 
 /// Gets the CPU's number, and the word that it was registered with.
 pub type OnRun = extern "C" fn(c_uint, u64);
@@ -52,10 +79,11 @@ unsafe extern "C" {
     /// Where QEMU's own process has the instruction.
     #[link_name = "qemu_plugin_insn_haddr"]
     pub fn host_address(which: *const Instruction) -> *mut u8;
+    /// From version 3 it copies. Before, it takes the instruction alone, and gives an address.
     #[link_name = "qemu_plugin_insn_data"]
-    pub fn bytes(which: *const Instruction) -> *const u8;
+    fn data(which: *const Instruction, to: *mut u8, length: usize) -> *const u8;
     #[link_name = "qemu_plugin_insn_size"]
-    pub fn length(which: *const Instruction) -> usize;
+    fn length(which: *const Instruction) -> usize;
 
     #[link_name = "qemu_plugin_mem_size_shift"]
     pub safe fn size_shift(access: Access) -> c_uint;
@@ -68,4 +96,18 @@ unsafe extern "C" {
     pub fn is_device(place: *const Place) -> bool;
     #[link_name = "qemu_plugin_hwaddr_phys_addr"]
     pub fn physical(place: *const Place) -> u64;
+}
+
+/// # Safety
+/// QEMU must have given the instruction to the running callback, and this `version` as its own.
+pub unsafe fn bytes(which: *const Instruction, version: c_int) -> Vec<u8> {
+    // SAFETY: the caller's promise. Either way there are `length` bytes.
+    unsafe {
+        let mut bytes = vec![0; length(which)];
+        let lent = data(which, bytes.as_mut_ptr(), bytes.len());
+        match version {
+            3.. => bytes,
+            _ => slice::from_raw_parts(lent, bytes.len()).into(),
+        }
+    }
 }
