@@ -92,6 +92,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pageblind", type=Path, default="target/release/pageblind")
     parser.add_argument("--defence")
+    parser.add_argument("--accel")
     parser.add_argument("--platform", default="process")
     parser.add_argument("-k", default="", metavar="TEXT", help="only cases with TEXT in their name")
     parser.add_argument("--log", type=Path, help=argparse.SUPPRESS)
@@ -105,6 +106,7 @@ def main() -> int:
     if not isolate and "socket" in options.modules:
         parser.error("test_socket needs a network namespace")
     shield = [str(options.pageblind.resolve()), "run", "--quiet", "--platform", options.platform]
+    shield += ["--accel", options.accel] if options.accel else []
     shield += ["--defence", options.defence, "--"] if options.defence else ["--"]
     passed = total = 0
     for module in options.modules:

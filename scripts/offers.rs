@@ -27,6 +27,11 @@ fn main() {
             "avx512",
             flags.contains(" avx512bw") && flags.contains(" avx512vl"),
         ),
+        // `scripts/unpack-kernels` makes it.
+        (
+            "debian_kernel",
+            fs::exists("../../target/kernels/6.12").is_ok_and(|is| is),
+        ),
         ("in_vm", flags.contains(" hypervisor")),
         ("landlock_scopes", landlock >= 6),
         ("linux_6_15", release >= vec![6, 15]),

@@ -27,6 +27,8 @@ const SOURCES: &[&str] = &[
     "crates/kernel",
     "crates/observe",
     "crates/witness",
+    "crates/snp",
+    "crates/simulator",
 ];
 
 fn main() {
@@ -40,37 +42,16 @@ fn main() {
         .expect("OUT_DIR is deep in the target folder")
         .join("images");
 
-    let mut cargo = Command::new(variable("CARGO"));
-    cargo.current_dir(&root).args([
-        "build",
-        "--locked",
-        "--profile=image",
-        "--package=pageblind-process",
-        "--package=pageblind-proxy",
-        "--package=pageblind-kernel",
-        "--package=pageblind-witness",
-        "--features=image",
-    ]);
-    cargo
-        .args(["--target", TARGET, "--target-dir"])
-        .arg(&target_dir);
-    // The outer build's flags, profiles and lints are for a hosted program.
-    cargo
-        .env("CARGO_ENCODED_RUSTFLAGS", remapping(&root, &target_dir))
-        .env("CARGO_INCREMENTAL", "0")
-        .env_remove("RUSTC_WORKSPACE_WRAPPER");
-    for (name, _) in env::vars_os() {
-        if name.as_encoded_bytes().starts_with(b"CARGO_PROFILE_") {
-            cargo.env_remove(name);
-        }
-    }
-    assert!(
-        cargo.status().expect("cargo runs").success(),
-        "the images did not build"
+    build(
+        &root,
+        &target_dir,
+        &["process", "proxy", "kernel", "witness"],
     );
+    // Apart, or the features that it asks of shared crates would change the trusted images.
+    build(&root, &target_dir, &["simulator"]);
 
     let built = target_dir.join(TARGET).join("image");
-    let [runtime, ..] = ["runtime", "proxy", "kernel"].map(|name| {
+    let [runtime, ..] = ["runtime", "proxy", "kernel", "simulator"].map(|name| {
         let image = fs::read(built.join(format!("pageblind-{name}"))).expect("cargo built it");
         fs::write(out.join(name), &image).expect("OUT_DIR is writable");
         image
@@ -83,6 +64,34 @@ fn main() {
     for source in SOURCES {
         println!("cargo::rerun-if-changed={}", root.join(source).display());
     }
+}
+
+fn build(root: &Path, target_dir: &Path, images: &[&str]) {
+    let mut cargo = Command::new(variable("CARGO"));
+    cargo.current_dir(root);
+    cargo.args(["build", "--locked", "--profile=image", "--features=image"]);
+    cargo.args(
+        images
+            .iter()
+            .map(|name| format!("--package=pageblind-{name}")),
+    );
+    cargo
+        .args(["--target", TARGET, "--target-dir"])
+        .arg(target_dir);
+    // The outer build's flags, profiles and lints are for a hosted program.
+    cargo
+        .env("CARGO_ENCODED_RUSTFLAGS", remapping(root, target_dir))
+        .env("CARGO_INCREMENTAL", "0")
+        .env_remove("RUSTC_WORKSPACE_WRAPPER");
+    for (name, _) in env::vars_os() {
+        if name.as_encoded_bytes().starts_with(b"CARGO_PROFILE_") {
+            cargo.env_remove(name);
+        }
+    }
+    assert!(
+        cargo.status().expect("cargo runs").success(),
+        "the images did not build"
+    );
 }
 
 fn variable(name: &str) -> PathBuf {

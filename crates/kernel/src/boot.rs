@@ -5,18 +5,18 @@ use core::{arch::asm, cell::UnsafeCell, ops::Range, sync::atomic::Ordering::Rela
 use abi::{
     layout::PAGE_SIZE,
     vm::{
-        machine::{DIRECT, EXIT_CODE, IMAGE, MEMORY},
+        machine::{DIRECT, EXIT_CODE, IMAGE, MEMORY, SHARED_ALIAS, snp::LARGE_PAGE},
         region,
     },
 };
-use ring0::{entry::Frame, startup, tlb};
+use ring0::{entry::Frame, guest, startup, tlb};
 
 use crate::{
     layout::{REGION, image},
     memory::{
         frames::{self, Partition},
         space,
-        tables::{self, DATA, HUGE, NO_EXECUTE, PRESENT, Tree, WRITABLE, span},
+        tables::{self, DATA, HUGE, NO_EXECUTE, PRESENT, Slot, Tree, WRITABLE, span},
     },
     monitor, proxy, ring3, shared,
     task::{self, Line},
@@ -38,21 +38,26 @@ unsafe impl Sync for Stack {}
 pub static BOOT_STACK: Stack = Stack(UnsafeCell::new([0; _]));
 
 /// # Safety
-/// Only the boot code may call it, once, with its own page tables.
-pub unsafe extern "C" fn start() -> ! {
+/// Only the boot code may call it, once, with its own page tables. `c_bit` is the one that those
+/// have on SEV-SNP, and else zero.
+pub unsafe extern "C" fn start(c_bit: u64) -> ! {
+    // SAFETY: the caller's promise.
+    unsafe { guest::set_c_bit(c_bit) };
+    let region = shared::address();
+    map_shared(space::current(), region, REGION_TABLE);
+    if guest::is_snp() {
+        startup::meet_host();
+    }
     // With no region there is nobody to tell. Without gates, this resets the machine.
-    let Some(region) = shared::attach() else {
+    if !shared::attach(region) {
         // SAFETY: it only faults.
         unsafe { asm!("ud2", options(noreturn)) }
-    };
-    map_huge(space::current(), REGION, region, region::SIZE, REGION_TABLE);
+    }
     let header = shared::header();
-    task::demand(startup::start_first(
-        own_fault,
-        header.has_sensor.load(Relaxed) != 0,
-    ));
+    task::demand(startup::start_first(own_fault, shared::has_sensor()));
 
     let memory = header.memory.load(Relaxed).clamp(MEMORY.start, MEMORY.end);
+    let memory = memory - u64::from(guest::is_snp()) * (memory % LARGE_PAGE);
     let is_coloured = header.insecure_no_colours.load(Relaxed) == 0;
     frames::start(image::data().end - IMAGE, memory, is_coloured);
     // SAFETY: only the boot tables were ever in use. Ring 3 may read all of the sensor's page.
@@ -79,15 +84,21 @@ fn first_task(_: &[u8]) -> ! {
     }
 }
 
-/// Maps gigabyte pages through the frame `table`.
-fn map_huge(space: Tree, address: u64, physical: u64, size: u64, table: u64) {
-    for (slot, offset) in tables::table(table)
-        .iter()
-        .zip((0..).step_by(span(3) as usize))
-    {
-        slot.set(u64::from(offset < size) * ((physical + offset) | HUGE_DATA));
-    }
+/// Has the frame `table` hold the gigabyte pages from `address` on, and gives its entries.
+fn add_table(space: Tree, address: u64, table: u64) -> impl Iterator<Item = (Slot, u64)> {
     tables::table(space.0)[tables::index(address, 4)].set(table | PRESENT | WRITABLE);
+    (tables::table(table).iter()).zip((0..).step_by(span(3) as usize))
+}
+
+/// No other entry of any table is shared.
+fn map_shared(space: Tree, region: u64, table: u64) {
+    for (slot, offset) in add_table(space, REGION, table) {
+        slot.set_shared(match offset {
+            ..region::SIZE => (region + offset) | HUGE_DATA,
+            _ if guest::is_snp() && REGION + offset == SHARED_ALIAS => HUGE_DATA,
+            _ => 0,
+        });
+    }
 }
 
 /// Copies the image to frames of the kernel's colours, under tables in which no page is both
@@ -98,8 +109,8 @@ fn map_huge(space: Tree, address: u64, physical: u64, size: u64, table: u64) {
 unsafe fn move_in(region: u64) -> Option<()> {
     let take = || frames::take(Partition::Kernel);
     let space = Tree(take()?);
-    map_huge(space, DIRECT, 0, span(4), take()?);
-    map_huge(space, REGION, region, region::SIZE, take()?);
+    add_table(space, DIRECT, take()?).for_each(|(slot, frame)| slot.set(frame | HUGE_DATA));
+    map_shared(space, region, take()?);
     let parts: [(Range<u64>, u64); 3] = [
         (image::fixed().start..image::text().end, PRESENT),
         (image::constants(), PRESENT | NO_EXECUTE),
@@ -130,7 +141,7 @@ unsafe fn move_in(region: u64) -> Option<()> {
             "add rsi, 64", "add rdi, 64", "dec ecx", "jnz 3b",
             "add {list}, 8", "cmp {list}, {end}", "jb 2b",
             "mov cr3, {root}",
-            list = inout(reg) LIST_OF_FRAMES => _, end = in(reg) next, root = in(reg) space.0,
+            list = inout(reg) LIST_OF_FRAMES => _, end = in(reg) next, root = in(reg) space.0 | guest::c_bit(),
             inout("rsi") image::fixed().start => _, out("rdi") _, out("rcx") _, out("rax") _,
             options(nostack),
         );

@@ -1,31 +1,43 @@
 //! The region that the host shares. Its bytes are copied in once, and never borrowed.
 
+use core::sync::atomic::Ordering::Relaxed;
+
 use abi::vm::{
-    machine::{DIRECT, REGION_SLOT},
+    machine::REGION_SLOT,
     region::{Channel, Header, SIZE},
 };
-use ring0::features::cpuid;
+use ring0::{devices, features::cpuid, guest};
 
 use crate::layout::REGION;
 
 /// The PCI configuration space of QEMU's `microvm`.
-const DEVICE: u64 = DIRECT + 0xe000_0000 + (REGION_SLOT << 15);
+const DEVICE: u64 = 0xe000_0000 + (REGION_SLOT << 15);
 const IVSHMEM: u32 = 0x1110_1af4;
 
-/// Gives the region a guest-physical address, in the top quarter of them, where the machine has
-/// room for devices. `None` if the device is missing.
-pub fn attach() -> Option<u64> {
-    let bits = (cpuid(0x8000_0008, 0).eax & 0xff).clamp(40, 52);
-    let address = 3_u64 << (bits - 2);
-    let register = |offset: u64| (DEVICE + offset) as *mut u32;
+/// The region's guest-physical address: in the top quarter of them, where the machine has room for
+/// devices.
+pub fn address() -> u64 {
+    let most = guest::c_bit().trailing_zeros().min(52);
+    3 << ((cpuid(0x8000_0008, 0).eax & 0xff).clamp(40, most) - 2)
+}
+
+/// False if the device is missing.
+pub fn attach(address: u64) -> bool {
     // SAFETY: these are the device's id, its 64-bit base address and its switch for memory.
     unsafe {
-        (register(0).read_volatile() == IVSHMEM).then_some(())?;
-        register(0x18).write_volatile(address as u32);
-        register(0x1c).write_volatile((address >> 32) as u32);
-        register(4).write_volatile(2);
+        if devices::load(DEVICE) != IVSHMEM {
+            return false;
+        }
+        devices::store(DEVICE + 0x18, address as u32);
+        devices::store(DEVICE + 0x1c, (address >> 32) as u32);
+        devices::store(DEVICE + 4, 2);
     }
-    Some(address)
+    true
+}
+
+/// On SEV-SNP the host has no say in it.
+pub fn has_sensor() -> bool {
+    guest::is_snp() || header().has_sensor.load(Relaxed) != 0
 }
 
 pub fn header() -> &'static Header {

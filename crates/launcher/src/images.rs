@@ -1,4 +1,4 @@
-//! The freestanding images, and files for them.
+//! The freestanding images, and files for them. As constants, each use could be another copy.
 
 use std::{
     fs::File,
@@ -7,12 +7,14 @@ use std::{
 };
 
 /// The trusted code of the `process` platform.
-pub const RUNTIME: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/runtime"));
+pub static RUNTIME: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/runtime"));
 /// The trusted code of the `kernel` platform.
-pub const KERNEL: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/kernel"));
-pub const PROXY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/proxy"));
+pub static KERNEL: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/kernel"));
+pub static PROXY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/proxy"));
+/// Outside the trusted code.
+pub static SIMULATOR: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/simulator"));
 /// The auditor's plugin for QEMU.
-pub const WITNESS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/witness"));
+pub static WITNESS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/witness"));
 
 /// An image in memory, so that no writable or executable folder is needed.
 pub fn memory_file(image: &[u8]) -> io::Result<File> {

@@ -1,6 +1,7 @@
 //! The launcher: checks the machine, prepares the rewrite cache, and starts the runtime or a VM.
 
 pub mod cache;
+mod emulator;
 pub mod flush;
 pub mod guest;
 mod images;
@@ -9,6 +10,7 @@ pub mod outlet;
 pub mod places;
 mod ring;
 pub mod serve;
+pub mod simulation;
 mod start;
 pub mod tlb;
 pub mod usage;

@@ -1,14 +1,9 @@
 //! The virtual machine of the `kernel` platform, as QEMU's command line.
 
 use std::{
-    env,
     fs::File,
     io,
-    os::{
-        fd::AsRawFd,
-        unix::{ffi::OsStringExt, fs::PermissionsExt},
-    },
-    path::{self, PathBuf},
+    os::{fd::AsRawFd, unix::ffi::OsStringExt},
     thread,
 };
 
@@ -19,10 +14,15 @@ use abi::vm::{
     region,
 };
 
-use crate::images::{KERNEL, memory_file};
+pub use crate::emulator::find_qemu;
+use crate::{
+    emulator,
+    images::{KERNEL, SIMULATOR, memory_file},
+    simulation::{self, Conduct, own, qemu},
+};
 
-const QEMU: &str = "qemu-system-x86_64";
 const NOTICE: &str = "under QEMU the host can read this VM's memory, and there is no exit sensor";
+const SIMULATED: &str = "under QEMU, SEV-SNP is simulated and protects nothing";
 
 pub struct Vm {
     /// In bytes.
@@ -30,6 +30,8 @@ pub struct Vm {
     /// The bytes that enclaves may keep before the host takes pages back, sealed.
     pub allowance: Option<u64>,
     pub kvm: bool,
+    /// Runs it in the simulator of SEV-SNP, under this host.
+    pub simulated: Option<Conduct>,
     pub insecure_no_colours: bool,
     pub witness: Option<Witness>,
 }
@@ -58,28 +60,11 @@ impl Default for Vm {
             memory: 4 << 30,
             allowance: None,
             kvm: false,
+            simulated: None,
             insecure_no_colours: false,
             witness: None,
         }
     }
-}
-
-/// The first in this process's `PATH`, or in `/usr/bin` if it has none.
-pub fn find_qemu() -> io::Result<PathBuf> {
-    let folders = env::var_os("PATH").unwrap_or_else(|| "/usr/bin".into());
-    let is_program = |path: &PathBuf| {
-        path.metadata()
-            .is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
-    };
-    let mut paths = env::split_paths(&folders).map(|folder| folder.join(QEMU));
-    let missing = || {
-        let advice = "install it with: sudo apt-get install qemu-system-x86";
-        io::Error::new(
-            io::ErrorKind::NotFound,
-            format!("the kernel platform needs {QEMU}; {advice}"),
-        )
-    };
-    path::absolute(paths.find(is_program).ok_or_else(missing)?)
 }
 
 impl Vm {
@@ -97,11 +82,31 @@ impl Vm {
         if self.allowance == Some(0) {
             return invalid("balloon must be more than 0".into());
         }
+        let is_simulated = self.simulated.is_some();
+        if is_simulated && (self.kvm || self.witness.is_some()) {
+            return invalid(
+                "the simulator of SEV-SNP runs neither on KVM nor under the witness".into(),
+            );
+        }
+        if is_simulated && self.memory > simulation::MEMORY {
+            let most = simulation::MEMORY >> 20;
+            return invalid(format!(
+                "the simulator of SEV-SNP has at most {most}MiB of memory"
+            ));
+        }
         let memory = self.memory >> 20 << 20;
         let cpus = self.cpus(most_cores);
         let mut arguments = self.arguments(memory, cpus);
-        let (qemu, mut files) = (find_qemu()?, vec![memory_file(KERNEL)?]);
-        let has_sensor = self.witness.is_some();
+        let qemu = find_qemu()?;
+        let mut files = match self.simulated {
+            Some(host) => vec![memory_file(SIMULATOR)?, own::launch(cpus).file(host)?],
+            None => vec![memory_file(KERNEL)?],
+        };
+        let has_sensor = self.witness.is_some() || is_simulated;
+        let notice = match is_simulated {
+            true => Some(SIMULATED),
+            false => (!quiet && !has_sensor).then_some(NOTICE),
+        };
         if let Some(witness) = self.witness {
             files.extend(witness.files);
             arguments.extend(witness.arguments);
@@ -110,7 +115,7 @@ impl Vm {
             qemu: qemu.into_os_string().into_vec(),
             arguments,
             files: files.iter().map(File::as_raw_fd).collect(),
-            notice: (!quiet && !has_sensor).then(|| NOTICE.into()),
+            notice: notice.map(String::from),
             memory,
             allowance: self.allowance.unwrap_or(0),
             cpus: cpus as u32,
@@ -124,23 +129,38 @@ impl Vm {
     fn cpus(&self, most_cores: Option<usize>) -> usize {
         let native = thread::available_parallelism().map_or(1, usize::from);
         let most = self.witness.as_ref().map_or(most_cores, |_| Some(1));
-        native.min(most.unwrap_or(native)).min(MOST_CPUS)
+        let room = self.simulated.map_or(MOST_CPUS, |_| simulation::MOST_CPUS);
+        native.min(most.unwrap_or(native)).min(room)
     }
 
     fn arguments(&self, memory: u64, cpus: usize) -> Vec<String> {
         let accelerator = if self.kvm { "kvm" } else { "tcg,thread=multi" };
         let size = region::SIZE;
+        let (cpu, memory, more) = match self.simulated {
+            // The relay passes on the first line of QEMU's errors.
+            Some(_) => {
+                let launch = format!("/proc/self/fd/{}", FIRST_GIVEN + 1);
+                (
+                    qemu::cpu(),
+                    qemu::MEMORY,
+                    qemu::devices(&launch, "/proc/self/fd/2"),
+                )
+            }
+            None if self.kvm => ("max".into(), memory, String::new()),
+            None => (emulator::CPU.into(), memory, String::new()),
+        };
         // With room for only one CPU, TCG drops the guest's locks and fences, which the Highway needs.
         let room = cpus.max(2);
         let line = format!(
             "-nodefaults -no-user-config -no-reboot -display none
              -machine microvm,pcie=on,rtc=off,pic=off,pit=off,ioapic2=off,dump-guest-core=off,mem-merge=off
-             -accel {accelerator} -cpu max -smp {cpus},maxcpus={room} -m {memory}B
+             -accel {accelerator} -cpu {cpu} -smp {cpus},maxcpus={room} -m {memory}B
              -bios qboot.rom -kernel /proc/self/fd/{FIRST_GIVEN}
              -object memory-backend-file,id=region,share=on,size={size},mem-path=/proc/self/fd/{REGION}
              -device ivshmem-plain,memdev=region,addr={REGION_SLOT}
              -chardev socket,id=doorbell,fd={DOORBELL} -serial chardev:doorbell
-             -chardev socket,id=relay,fd={RELAY} -device isa-debugcon,chardev=relay,iobase={RELAY_PORT}"
+             -chardev socket,id=relay,fd={RELAY} -device isa-debugcon,chardev=relay,iobase={RELAY_PORT}
+             {more}"
         );
         line.split_whitespace().map(String::from).collect()
     }

@@ -20,6 +20,10 @@ pub struct Vm {
     pub balloon: Option<u64>,
     /// Use KVM. This is untested.
     pub kvm: bool,
+    /// Run in the simulator of SEV-SNP, which protects nothing. It has at most 1,792 MiB of memory.
+    pub simulated_snp: bool,
+    #[doc(hidden)]
+    pub simulated_host: launcher::simulation::Conduct,
     /// Let enclaves and the kernel share the sets of the cache.
     pub insecure_no_colours: bool,
 }
@@ -30,6 +34,8 @@ impl Default for Vm {
             memory: launcher::vm::Vm::default().memory,
             balloon: None,
             kvm: false,
+            simulated_snp: false,
+            simulated_host: Default::default(),
             insecure_no_colours: false,
         }
     }
@@ -42,6 +48,7 @@ impl Vm {
             memory: self.memory,
             allowance: self.balloon,
             kvm: self.kvm,
+            simulated: self.simulated_snp.then_some(self.simulated_host),
             insecure_no_colours: self.insecure_no_colours,
             witness: None,
         }

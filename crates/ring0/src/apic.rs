@@ -1,13 +1,17 @@
 //! The interrupt controllers. Each write to one is an exit.
 
+use core::sync::atomic::Ordering::Relaxed;
+
 use abi::vm::machine::{DIRECT, INTERRUPTS, IO_APIC, LOCAL_APIC};
+
+use crate::{cpus, devices};
 
 /// The vectors of interrupts.
 pub const TIMER: u64 = INTERRUPTS.start;
 pub const DOORBELL: u64 = TIMER + 1;
 /// From another CPU. It only ends a halt, or a stay in ring 3.
 pub const POKE: u64 = TIMER + 2;
-const SPURIOUS: u64 = INTERRUPTS.end - 1;
+pub const SPURIOUS: u64 = INTERRUPTS.end - 1;
 
 pub const END_OF_INTERRUPT: u64 = DIRECT + LOCAL_APIC + 0xb0;
 const SWITCH: u64 = DIRECT + LOCAL_APIC + 0xf0;
@@ -24,7 +28,7 @@ const DOORBELL_ENTRY: u64 = 0x10 + 2 * 4;
 
 fn write(register: u64, value: u64) {
     // SAFETY: it is one of this module's, and none of them reaches memory.
-    unsafe { (register as *mut u32).write_volatile(value as u32) }
+    unsafe { devices::store(register - DIRECT, value as u32) }
 }
 
 pub fn enable() {
@@ -41,6 +45,15 @@ pub fn set_timer(milliseconds: u32) {
 pub fn send(cpu: usize, command: u64) {
     write(ADDRESSEE, (cpu as u64) << 24);
     write(COMMAND, ASSERT | command);
+}
+
+pub fn poke(cpu: usize) {
+    cpus::record(cpu).awaits_poke.store(true, Relaxed);
+    send(cpu, POKE);
+}
+
+pub fn end_interrupt() {
+    write(END_OF_INTERRUPT, 0);
 }
 
 pub fn enable_doorbell() {

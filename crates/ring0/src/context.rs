@@ -4,7 +4,7 @@ use core::arch::{asm, global_asm};
 
 use crate::{
     cpus::{self, stack},
-    tlb,
+    guest, tlb,
 };
 
 // Stacks lie at the same addresses under all tables, so nothing may use one while the tables change.
@@ -35,7 +35,7 @@ type Work<'a> = &'a mut dyn FnMut(u64);
 
 unsafe extern "C" {
     fn pageblind_capture(work: *mut (), call: extern "C" fn(*mut (), u64)) -> bool;
-    fn pageblind_resume(root: u64, mark: u64) -> !;
+    pub(crate) fn pageblind_resume(root: u64, mark: u64) -> !;
 }
 
 /// Gives `work` a mark of this place. False once `work` returns, and true after a [`resume`].
@@ -59,7 +59,7 @@ pub fn first_words(entry: extern "C" fn(u64) -> !, argument: u64) -> [u64; 9] {
 pub unsafe fn resume(root: u64, mark: u64) -> ! {
     tlb::announce(root);
     // SAFETY: the caller's promise.
-    unsafe { pageblind_resume(root, mark) }
+    unsafe { pageblind_resume(root | guest::c_bit(), mark) }
 }
 
 /// Drops the present stack for this CPU's spare one, which every address space has.

@@ -52,8 +52,12 @@ pub(crate) struct Record {
     pub exit_code: AtomicU64,
     /// An exit was seen just before one that it asked for.
     pub has_exited: AtomicBool,
+    /// There was an exit since it last left ring 3, so the host may have left an event pending.
+    pub is_suspicious: AtomicBool,
+    /// Another CPU has poked it, and so the exit for that is no sign of an attack.
+    pub awaits_poke: AtomicBool,
 
-    pub tables: UnsafeCell<MaybeUninit<(GlobalDescriptorTable, TaskStateSegment)>>,
+    pub tables: UnsafeCell<MaybeUninit<(GlobalDescriptorTable<9>, TaskStateSegment)>>,
     stacks: UnsafeCell<[u8; RECORD_BYTES as usize - 512]>,
 }
 
@@ -67,6 +71,7 @@ static RECORDS: [Record; MOST_CPUS] = unsafe { core::mem::zeroed() };
 /// The CPU that has the lock, and how many have been started.
 pub(crate) static HOLDER: AtomicUsize = AtomicUsize::new(0);
 pub(crate) static STARTED: AtomicUsize = AtomicUsize::new(1);
+static LOSSES: AtomicU64 = AtomicU64::new(0);
 
 /// This CPU's number.
 #[inline]
@@ -77,6 +82,14 @@ pub fn index() -> usize {
 #[inline]
 pub(crate) fn own() -> &'static Record {
     &RECORDS[index()]
+}
+
+/// This CPU's TLB may have lost its entries.
+#[inline]
+pub(crate) fn note_loss() {
+    let number = LOSSES.load(Relaxed) + 1;
+    LOSSES.store(number, Relaxed);
+    own().last_loss.store(number, Relaxed);
 }
 
 pub(crate) fn record(cpu: usize) -> &'static Record {

@@ -1,8 +1,8 @@
 //! The segment and interrupt tables.
 
-use core::arch::asm;
+use core::{arch::asm, sync::atomic::Ordering::Relaxed};
 
-use abi::vm::machine::INTERRUPTS;
+use abi::vm::machine::{DIRECT, INTERRUPTS};
 use platform::cpu::{CODE_SEGMENT, STACK_SEGMENT};
 use x86_64::{
     PrivilegeLevel, VirtAddr,
@@ -22,6 +22,7 @@ use crate::{
     cpus::{self, stack},
     entry::{self, vector},
     global::Global,
+    guest,
 };
 
 static GATES: Global<[Entry<()>; vector::COUNT]> = Global::new([Entry::missing(); _]);
@@ -32,7 +33,8 @@ pub fn load() {
     // SAFETY: they are this CPU's, which does not use them yet.
     let tables = unsafe { &mut *own.tables.get() };
     // With no bitmap of ports, ring 3 can use none.
-    let (segments, stacks) = tables.write((GlobalDescriptorTable::new(), TaskStateSegment::new()));
+    let (segments, stacks) =
+        tables.write((GlobalDescriptorTable::empty(), TaskStateSegment::new()));
     stacks.privilege_stack_table[0] = VirtAddr::new(own.top(stack::ENTRY));
     stacks.interrupt_stack_table[0] = VirtAddr::new(own.top(stack::EMERGENCY));
     stacks.interrupt_stack_table[1] = VirtAddr::new(own.top(stack::INTERRUPT));
@@ -45,6 +47,14 @@ pub fn load() {
         segments.append(Descriptor::user_code_segment()).0,
     ];
     assert_eq!(user, [STACK_SEGMENT, CODE_SEGMENT]);
+    let local = match guest::is_snp() {
+        true => {
+            segments
+                .append(one_entry_ldt(DIRECT + own.exit_code.load(Relaxed)))
+                .0
+        }
+        false => 0,
+    };
     let gates = &*GATES.get();
     // SAFETY: the tables are static. With `syscall` off, a raw one in ring 3 is an invalid instruction.
     unsafe {
@@ -53,13 +63,20 @@ pub fn load() {
         SS::set_reg(SegmentSelector(0));
         DS::set_reg(SegmentSelector(0));
         ES::set_reg(SegmentSelector(0));
-        asm!("lldt {:x}", in(reg) 0, options(nostack, preserves_flags));
+        asm!("lldt {:x}", in(reg) local, options(nostack, preserves_flags));
         load_tss(stacks);
         lidt(&DescriptorTablePointer {
             limit: size_of_val(gates) as u16 - 1,
             base: VirtAddr::from_ptr(gates),
         });
     }
+}
+
+/// See [`crate::sensor`].
+fn one_entry_ldt(base: u64) -> Descriptor {
+    let (limit, present_ldt) = (7, 0x82 << 40);
+    let low = limit | (base & 0xff_ffff) << 16 | present_ldt | (base >> 24 & 0xff) << 56;
+    Descriptor::SystemSegment(low, base >> 32)
 }
 
 /// Once, after the first CPU's [`load`], since each gate takes the present code segment.
@@ -69,7 +86,7 @@ pub fn fill_gates() {
         unsafe {
             let options = gate.set_handler_addr(VirtAddr::new(entry::stub(number)));
             match number {
-                vector::NMI | vector::DOUBLE_FAULT => options.set_stack_index(0),
+                vector::NMI | vector::DOUBLE_FAULT | vector::VC => options.set_stack_index(0),
                 _ if INTERRUPTS.contains(&number) => options.set_stack_index(1),
                 vector::BREAKPOINT | vector::LEAVE => {
                     options.set_privilege_level(PrivilegeLevel::Ring3)

@@ -4,9 +4,8 @@
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use abi::vm::machine::RELAY_PORT;
-use x86_64::instructions::port::Port;
 
-use crate::{apic, cpus, sensor, tlb};
+use crate::{apic, cpus, devices, guest, sensor};
 
 const SERIAL: u16 = 0x3f8;
 
@@ -22,7 +21,7 @@ pub struct Interrupts {
 
 fn write(port: u16, value: u8) {
     // SAFETY: none of this module's ports reaches memory.
-    unsafe { Port::new(port).write(value) }
+    unsafe { devices::output(port, value) }
 }
 
 /// Has the serial port interrupt the first CPU when a byte comes.
@@ -62,15 +61,22 @@ pub fn take() -> Interrupts {
         return Interrupts::default();
     }
     // Each is an exit, also one that needs nothing done.
-    tlb::note_loss();
+    cpus::note_loss();
     let bits = own.interrupts.swap(0, Relaxed);
     let [timer, doorbell] = [apic::TIMER, apic::DOORBELL].map(|vector| bits >> vector & 1 != 0);
+    if bits >> apic::POKE & 1 != 0 {
+        own.awaits_poke.store(false, Relaxed);
+    }
+    // There a handler cannot ask the host, and no CPU halts for the lock.
+    if guest::is_snp() {
+        sensor::excuse(apic::end_interrupt);
+    }
     if timer {
         own.timer_runs.store(false, Relaxed);
     }
     if doorbell {
         // SAFETY: it takes the byte, and reaches no memory.
-        sensor::excuse(|| unsafe { Port::<u8>::new(SERIAL).read() });
+        sensor::excuse(|| unsafe { devices::input(SERIAL) });
     }
     Interrupts { timer, doorbell }
 }

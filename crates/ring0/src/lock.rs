@@ -112,7 +112,7 @@ pub(crate) fn arrive() {
     if own.is_outdated.load(Relaxed) {
         own.is_outdated.store(false, Relaxed);
         own.is_stale.store(false, Relaxed);
-        tlb::note_loss();
+        cpus::note_loss();
     }
 }
 
@@ -147,7 +147,7 @@ pub fn halt() {
 pub fn poke(cpu: usize, has_halted: bool) {
     cpus::record(cpu).is_poked.store(true, Relaxed);
     if has_halted {
-        sensor::excuse(|| apic::send(cpu, apic::POKE));
+        sensor::excuse(|| apic::poke(cpu));
     }
 }
 

@@ -7,17 +7,18 @@ use core::{
 
 use abi::{
     layout::PAGE_SIZE,
-    vm::machine::{DIRECT, EXIT_CODE, IMAGE},
+    vm::machine::{DIRECT, EXIT_CODE, IMAGE, snp::SAVE_AREAS},
 };
+use snp::save_area::SaveArea;
 
 use crate::{
-    apic,
+    apic, context,
     cpus::{self, STARTED, stack},
     descriptors,
     entry::{self, OnFault},
     features,
     global::Global,
-    interrupts, lock, sensor,
+    guest, host, interrupts, lock, private, sensor,
     tables::{self, HUGE, PRESENT, Tree, WRITABLE},
     tlb,
 };
@@ -42,7 +43,7 @@ static LIFE: Global<Option<Life>> = Global::new(None);
 global_asm!(
     r#"
     .section .rodata.first_code, "a"
-    .globl pageblind_first_code, pageblind_first_code_end
+    .globl pageblind_first_code, pageblind_first_code_end, pageblind_join
     .code16
 pageblind_first_code:
     cli
@@ -63,7 +64,7 @@ pageblind_first_code:
     ljmpl $8, ${first_code} + .Lfirst_long - pageblind_first_code
     .code64
 .Lfirst_long:
-    movabs $.Ljoin, %rax
+    movabs $pageblind_join, %rax
     jmp *%rax
     .balign 8
 .Lfirst_segments:
@@ -74,7 +75,7 @@ pageblind_first_code:
 pageblind_first_code_end:
 
     .section .fixed, "ax"
-.Ljoin:
+pageblind_join:
     xor %ebx, %ebx
     xchg %rbx, {newcomer}(%rip)
     test %rbx, %rbx
@@ -95,6 +96,31 @@ pageblind_first_code_end:
 unsafe extern "C" {
     safe static pageblind_first_code: u8;
     safe static pageblind_first_code_end: u8;
+    safe static pageblind_join: u8;
+}
+
+/// On SEV-SNP this comes before any use of a device. The first CPU moves to a save area of the
+/// kernel's own, since it cannot see the exit code in the launch's.
+///
+/// The host can still run the old one. That has no gates, and stops before it touches a stack.
+pub fn meet_host() {
+    host::greet();
+    context::capture(&mut |mark| {
+        let root = tlb::root() | guest::c_bit();
+        let mut state = SaveArea::long_mode(context::pageblind_resume as *const () as u64, root);
+        (state.rdi, state.rsi) = (root, mark);
+        host::replace_own_save_area(give_save_area(0, state))
+    });
+}
+
+/// Gives its frame.
+fn give_save_area(cpu: usize, mut state: SaveArea) -> u64 {
+    let frame = SAVE_AREAS + cpu as u64 * PAGE_SIZE;
+    (cpus::record(cpu).exit_code).store(frame + EXIT_CODE % PAGE_SIZE, Relaxed);
+    state.exit_code = sensor::DESCRIPTOR;
+    // SAFETY: the frame is set aside for this CPU, which is started once.
+    unsafe { private::make_save_area(frame, state) };
+    frame
 }
 
 /// An error names a feature that the CPU lacks. `on_fault` is for a fault of ring 0's own.
@@ -102,15 +128,17 @@ unsafe extern "C" {
 /// With a sensor no CPU halts for the lock, since that exit could not be told from the host's.
 pub fn start_first(on_fault: OnFault, has_sensor: bool) -> Result<(), &'static str> {
     let own = cpus::own();
-    own.exit_code.store(EXIT_CODE, Relaxed);
-    own.patience
-        .store(u64::from(!has_sensor) * PATIENCE, Relaxed);
+    if !guest::is_snp() {
+        own.exit_code.store(EXIT_CODE, Relaxed);
+        (own.patience).store(u64::from(!has_sensor) * PATIENCE, Relaxed);
+    }
     features::enable()?;
     entry::on_fault(on_fault);
     descriptors::load();
     descriptors::fill_gates();
     apic::enable();
     interrupts::connect_doorbell();
+    sensor::rearm();
     Ok(())
 }
 
@@ -126,6 +154,11 @@ pub unsafe fn start_next(tables: Tree, sensor: u64, life: Life) {
     (record.exit_code).store(sensor + EXIT_CODE % PAGE_SIZE, Relaxed);
     *LIFE.get() = Some(life);
     NEWCOMER.store(record.top(0), Relaxed);
+    if guest::is_snp() {
+        let (rip, root) = (&raw const pageblind_join as u64, tables.0 | guest::c_bit());
+        let frame = give_save_area(index, SaveArea::long_mode(rip, root));
+        return sensor::excuse(|| host::start_cpu(index, frame));
+    }
 
     let (code, end) = (
         &raw const pageblind_first_code,
@@ -154,7 +187,11 @@ extern "C" fn join() -> ! {
     descriptors::load();
     // SAFETY: `start_next` was promised that they map all that is in use.
     unsafe { tlb::switch(own.root.load(Relaxed)) };
+    if guest::is_snp() {
+        host::greet();
+    }
     apic::enable();
+    sensor::rearm();
     // Only now could an interrupt end a halt.
     (own.patience).store(cpus::record(0).patience.load(Relaxed), Relaxed);
     let life = LIFE.get().expect("`start_next` has set it");

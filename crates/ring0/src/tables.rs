@@ -7,6 +7,8 @@ use core::{
 
 use abi::{layout::PAGE_SIZE, vm::machine::DIRECT};
 
+use crate::guest;
+
 pub const PRESENT: u64 = 1;
 pub const WRITABLE: u64 = 1 << 1;
 pub const USER: u64 = 1 << 2;
@@ -23,7 +25,43 @@ pub trait Frames: Copy {
     fn give_back(self, frame: u64);
 }
 
-pub type Slot = &'static Cell<u64>;
+/// A word of a table. What is present is private: it adds the C-bit, and never shows it.
+#[repr(transparent)]
+pub struct Entry(Cell<u64>);
+
+impl Entry {
+    /// The word that the CPU is to read. Oblivious.
+    #[inline]
+    pub fn encode(entry: u64) -> u64 {
+        entry | guest::c_bit() & (entry & PRESENT).wrapping_neg()
+    }
+
+    #[inline]
+    pub fn get(&self) -> u64 {
+        self.0.get() & !guest::c_bit()
+    }
+
+    #[inline]
+    pub fn set(&self, entry: u64) {
+        self.0.set(Self::encode(entry));
+    }
+
+    /// The one way to map what the host can read.
+    pub fn set_shared(&self, entry: u64) {
+        self.0.set(entry);
+    }
+
+    #[inline]
+    pub fn take(&self) -> u64 {
+        self.0.take() & !guest::c_bit()
+    }
+
+    pub fn as_ptr(&self) -> *mut u64 {
+        self.0.as_ptr()
+    }
+}
+
+pub type Slot = &'static Entry;
 
 /// Level 1 holds the entries of pages, and level 4 is the root.
 pub const fn span(level: u32) -> u64 {
@@ -35,7 +73,7 @@ pub const fn index(address: u64, level: u32) -> usize {
 }
 
 #[inline]
-pub fn table(frame: u64) -> &'static [Cell<u64>; 512] {
+pub fn table(frame: u64) -> &'static [Entry; 512] {
     // SAFETY: callers name only frames that are tables, and any bits are a valid word.
     unsafe { &*((DIRECT + frame) as *const _) }
 }
@@ -68,7 +106,7 @@ impl Tree {
     /// Zero where there is none.
     #[inline]
     pub fn entry(self, address: u64) -> u64 {
-        self.find(address).map_or(0, Cell::get)
+        self.find(address).map_or(0, Entry::get)
     }
 
     /// `None` only for lack of memory.

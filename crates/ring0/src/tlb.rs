@@ -2,20 +2,16 @@
 
 use core::{
     arch::asm,
-    sync::atomic::{
-        AtomicU64,
-        Ordering::{Acquire, Relaxed},
-    },
+    sync::atomic::Ordering::{Acquire, Relaxed},
 };
 
 use abi::vm::machine::{DIRECT, ROOT};
 
 use crate::{
     apic,
-    cpus::{self, Record},
+    cpus::{self, Record, note_loss},
+    guest, sensor,
 };
-
-static LOSSES: AtomicU64 = AtomicU64::new(0);
 
 /// Changes whenever this CPU's TLB may have lost its entries, and differs between CPUs.
 #[inline]
@@ -24,18 +20,11 @@ pub fn last_loss() -> u64 {
 }
 
 #[inline]
-pub(crate) fn note_loss() {
-    let number = LOSSES.load(Relaxed) + 1;
-    LOSSES.store(number, Relaxed);
-    cpus::own().last_loss.store(number, Relaxed);
-}
-
-#[inline]
 pub fn root() -> u64 {
-    let root;
+    let root: u64;
     // SAFETY: it only reads the register.
     unsafe { asm!("mov {}, cr3", out(reg) root, options(nomem, nostack, preserves_flags)) };
-    root
+    root & !guest::c_bit()
 }
 
 /// Comes before every write to `CR3` by a CPU that has the lock.
@@ -52,7 +41,9 @@ pub fn announce(root: u64) {
 pub unsafe fn switch(root: u64) {
     announce(root);
     // SAFETY: the caller's promise.
-    unsafe { asm!("mov cr3, {}", in(reg) root, options(nostack, preserves_flags)) };
+    unsafe {
+        asm!("mov cr3, {}", in(reg) root | guest::c_bit(), options(nostack, preserves_flags))
+    };
 }
 
 /// Comes before an entry of the present tables loses a right, a mark or its frame. No other CPU uses
@@ -90,10 +81,12 @@ fn recall(is_concerned: impl Fn(&Record) -> bool) {
     for other in cpus::others().filter(|other| is_concerned(other)) {
         other.is_outdated.store(true, Relaxed);
         if other.is_in_ring3.load(Acquire) {
-            apic::send(other.index.load(Relaxed), apic::POKE);
-            while other.is_in_ring3.load(Acquire) {
-                core::hint::spin_loop();
-            }
+            sensor::excuse(|| {
+                apic::poke(other.index.load(Relaxed));
+                while other.is_in_ring3.load(Acquire) {
+                    core::hint::spin_loop();
+                }
+            });
         }
     }
 }

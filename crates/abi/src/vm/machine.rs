@@ -50,5 +50,28 @@ pub const IMAGE: u64 = 0xffff_ffff_8000_0000;
 pub const DIRECT: u64 = 0xffff_8000_0000_0000;
 /// The region that the host shares, in every address space.
 pub const REGION: u64 = 0xffff_8080_0000_0000;
+/// On SEV-SNP, the first gigabyte again without the C-bit, for the pages from [`snp::SHARED`] on.
+pub const SHARED_ALIAS: u64 = REGION + (256 << 30);
 /// The kernel's own pages in ring 3: the ways back, the refill's loop, and [`crate::context`].
 pub const WINDOW: u64 = 0x7100_0000_0000;
+
+/// Guest-physical addresses on SEV-SNP. The launch has all below the end of the image's last large
+/// page, but for two gaps: [`snp::FIRMWARE`], and the pages that are shared.
+pub mod snp {
+    use core::ops::Range;
+
+    pub const LARGE_PAGE: u64 = 2 << 20;
+
+    pub const SECRETS: u64 = 0x1000;
+    pub const CPUID: u64 = 0x2000;
+    pub const FIRMWARE: Range<u64> = 0x9_0000..0x10_0000;
+    /// A page for each CPU, as with the GHCBs.
+    pub const SAVE_AREAS: u64 = 0x11_0000;
+
+    pub const SHARED: Range<u64> = 0x15_0000..0x20_0000;
+    pub const GHCBS: u64 = SHARED.start;
+    /// A message to the firmware, its reply, and the host's certificates.
+    pub const REQUEST: u64 = 0x19_0000;
+    pub const REPLY: u64 = 0x19_1000;
+    pub const CERTIFICATES: Range<u64> = 0x19_2000..0x19_6000;
+}

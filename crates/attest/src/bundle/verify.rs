@@ -17,7 +17,7 @@ pub struct Policy {
     pub measurements: Vec<[u8; 32]>,
     pub nonce: Option<Vec<u8>>,
     pub channel_key: Option<[u8; 32]>,
-    /// Accepts a development key, with which anyone can claim anything.
+    /// Accepts a development key, or the simulator's, with which anyone can claim anything.
     pub insecure_dev_attestation: bool,
 }
 
@@ -27,7 +27,11 @@ impl Bundle {
             Evidence::Snp {
                 report,
                 certificates,
-            } => judge_hardware(report, certificates, &self.claims, &policy.snp)?,
+            } => {
+                let mut snp = policy.snp.clone();
+                snp.insecure_allow_simulator |= policy.insecure_dev_attestation;
+                judge_hardware(report, certificates, &self.claims, &snp)?
+            }
             Evidence::Development {
                 public_key,
                 signature,
@@ -70,7 +74,10 @@ fn judge_hardware(
     if let Some(expected) = policy.report_data {
         verdict.one_of("report_data", &[expected], report.report_data());
     }
-    verdict.details.insert("evidence".into(), json!("sev_snp"));
+    verdict
+        .details
+        .entry("evidence")
+        .or_insert(json!("sev_snp"));
     Ok(verdict)
 }
 

@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use super::{
     Certificate, Policy, Time, certificate::Role, endorsement::Endorsement, kds,
-    report::SigningKey, roots, signed::rfc3339,
+    report::SigningKey, roots, signed::rfc3339, simulator,
 };
 use crate::{
     input::{Unusable, unusable},
@@ -16,11 +16,21 @@ pub struct Chain<'a> {
     intermediate: Certificate,
     /// Always the pinned one.
     pub root: Certificate,
+    /// Its root is then the test authority's.
+    pub is_simulated: bool,
 }
 
 impl<'a> Chain<'a> {
     /// The best path there is. If intermediates are supplied it takes one of them, right or wrong.
     pub fn build(leaf: &'a Endorsement, policy: &Policy) -> Result<Self, Unusable> {
+        if let Some([root, intermediate]) = simulator::authority(leaf.certificate) {
+            return Ok(Self {
+                leaf,
+                intermediate,
+                root,
+                is_simulated: true,
+            });
+        }
         let root = policy.roots.root(leaf.product);
         let faults = |candidate: &&Certificate| {
             let links = [
@@ -46,6 +56,7 @@ impl<'a> Chain<'a> {
             leaf,
             intermediate,
             root,
+            is_simulated: false,
         })
     }
 
@@ -80,6 +91,7 @@ impl<'a> Chain<'a> {
 
     fn judge_links(&self, verdict: &mut Verdict) {
         let name = match self.leaf.kind() {
+            _ if self.is_simulated => simulator::INTERMEDIATE.into(),
             SigningKey::Vlek => format!("SEV-VLEK-{}", self.leaf.product),
             _ => format!("SEV-{}", self.leaf.product),
         };
@@ -143,7 +155,7 @@ impl<'a> Chain<'a> {
         if root_has_spoken || !revoked.is_empty() {
             verdict.require("revocation", "no revoked certificate", joined(revoked));
         }
-        if !root_has_spoken {
+        if !root_has_spoken && !self.is_simulated {
             let address = kds::address(self.leaf.kind(), self.leaf.product, "crl");
             verdict.skip(format_args!(
                 "revocation by AMD's root (--crl, from {address})"

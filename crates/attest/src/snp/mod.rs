@@ -31,6 +31,7 @@ mod product;
 mod report;
 mod roots;
 mod signed;
+mod simulator;
 mod table;
 mod tcb;
 mod verify;

@@ -41,6 +41,8 @@ pub struct Policy {
     pub insecure_allow_old_firmware: bool,
     /// Accepts a machine whose memory may have two addresses, one of them unprotected.
     pub insecure_allow_memory_aliases: bool,
+    /// Accepts the simulator's reports, which anyone can forge.
+    pub insecure_allow_simulator: bool,
 }
 
 impl Policy {

@@ -8,6 +8,7 @@ use super::{
     endorsement::{Endorsement, Holder},
     guest, kds, machine,
     report::{VERSIONS, is_zero},
+    simulator,
 };
 use crate::{
     input::{Unusable, unusable},
@@ -38,6 +39,9 @@ fn verify_with(leaf: &Certificate, report: &Report, policy: &Policy) -> Result<V
     let product = report.product().unwrap_or(leaf.product);
     let mut verdict = Verdict::default();
 
+    if chain.is_simulated {
+        simulator::judge(policy, &mut verdict);
+    }
     let version = report.fields.version.get();
     let versions = format!("{} to {}", VERSIONS.start(), VERSIONS.end());
     verdict.check("version", VERSIONS.contains(&version), versions, version);

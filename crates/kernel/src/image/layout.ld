@@ -1,5 +1,5 @@
 /* The boot code runs where it is loaded. The rest runs at the top of every address space. */
-ENTRY(pageblind_boot)
+ENTRY(pageblind_boot_snp)
 IMAGE = 0xffffffff80000000;
 PHDRS {
     note PT_NOTE;
@@ -12,6 +12,7 @@ SECTIONS {
     . = 0x100000;
     .note.pvh : { KEEP(*(.note.pvh)) } :boot :note
     .boot : { KEEP(*(.boot)) } :boot
+    ASSERT(. <= 0x110000, "the boot code reaches into the save areas")
 
     . = IMAGE + 0x200000;
     .fixed : AT(ADDR(.fixed) - IMAGE) { pageblind_fixed = .; *(.fixed) } :code

@@ -1,4 +1,4 @@
-//! The kernel as an image that boots by the PVH protocol.
+//! The kernel as an image that boots by the PVH protocol, or from a launch of SEV-SNP.
 
 #![no_std]
 #![no_main]
@@ -6,6 +6,8 @@
 mod bytes;
 
 use core::{arch::global_asm, panic::PanicInfo};
+
+use abi::vm::machine::snp::CPUID;
 
 #[global_allocator]
 static HEAP: pageblind_kernel::Heap = pageblind_kernel::Heap;
@@ -22,27 +24,68 @@ global_asm!(
 
     .section .boot, "awx"
     .code32
-    .globl pageblind_boot
+    .globl pageblind_boot, pageblind_boot_snp
+    /* Every CPU of a launch starts here, with its number in ESI. Only the first may go on. */
+pageblind_boot_snp:
+    test %esi, %esi
+    jnz .Lrefuse
+    mov {cpuid}, %ecx
+    mov ${cpuid} + 16 - 48, %edi
+1:  dec %ecx
+    js .Lrefuse
+    add $48, %edi
+    cmpl $0x8000001f, (%edi)
+    jne 1b
+    /* EBP gets the high half of the C-bit, and then so does each entry of the three tables. */
+    mov 28(%edi), %ecx
+    and $63, %ecx
+    sub $47, %ecx
+    cmp $51 - 47, %ecx
+    ja .Lrefuse
+    mov $1 << (47 - 32), %ebp
+    shl %cl, %ebp
+    mov $.Lroot, %edi
+2:  testb $1, (%edi)
+    jz 3f
+    or %ebp, 4(%edi)
+3:  add $8, %edi
+    cmp $.Lroot + 3 * 4096, %edi
+    jb 2b
+    jmp 4f
+.Lrefuse:
+    ud2
+
 pageblind_boot:
-    cld
+    xor %ebp, %ebp
+4:  cld
+    lgdt .Ldescriptor
     mov $0x20, %eax
     mov %eax, %cr4
     mov $.Lroot, %eax
     mov %eax, %cr3
     mov $0xc0000080, %ecx
-    mov $0x900, %eax
-    xor %edx, %edx
+    rdmsr
+    or $0x900, %eax
     wrmsr
     mov $0x80050033, %eax
     mov %eax, %cr0
-    lgdt .Ldescriptor
-    ljmp $8, $.Llong
+    /* Under a false C-bit the host would have all data. PVALIDATE faults then, before any is read. */
+    test %ebp, %ebp
+    jz 5f
+    mov ${cpuid}, %eax
+    xor %ecx, %ecx
+    mov $1, %edx
+    pvalidate
+    jnc .Lrefuse
+5:  ljmp $8, $.Llong
     .code64
 .Llong:
     /* SSE, which compiled code takes for granted. */
     mov $0x620, %eax
     mov %rax, %cr4
     movabs ${stack} + {stack_size}, %rsp
+    mov %ebp, %edi
+    shl $32, %rdi
     movabs ${start}, %rax
     call *%rax
 
@@ -77,6 +120,7 @@ rust_eh_personality:
 _Unwind_Resume:
     ud2
 "#,
+    cpuid = const CPUID,
     start = sym pageblind_kernel::start,
     stack = sym pageblind_kernel::BOOT_STACK,
     stack_size = const size_of::<pageblind_kernel::Stack>(),

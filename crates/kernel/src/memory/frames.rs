@@ -4,10 +4,12 @@ use core::ops::Range;
 
 use abi::{
     layout::PAGE_SIZE,
-    vm::machine::{COLOURS, DIRECT, ENCLAVE_COLOURS, HOLE, KERNEL_COLOURS, colour},
+    vm::machine::{
+        COLOURS, DIRECT, ENCLAVE_COLOURS, HOLE, KERNEL_COLOURS, colour, snp::LARGE_PAGE,
+    },
 };
 use defence::Page;
-use ring0::{global::Global, tables};
+use ring0::{global::Global, private, tables};
 
 #[derive(Clone, Copy)]
 pub enum Partition {
@@ -40,6 +42,8 @@ struct Pool {
 struct Frames {
     pools: [Pool; 2],
     end: u64,
+    /// No memory from here on has been accepted. It only grows, so none is accepted twice.
+    accepted: u64,
     is_coloured: bool,
     reserve: u64,
 }
@@ -63,6 +67,7 @@ pub fn start(first: u64, size: u64, is_coloured: bool) {
     *FRAMES.get() = Some(Frames {
         pools: [ENCLAVE_COLOURS, KERNEL_COLOURS].map(pool),
         end: size + u64::from(size > HOLE.start) * (HOLE.end - HOLE.start),
+        accepted: first.next_multiple_of(LARGE_PAGE),
         is_coloured,
         reserve: 0,
     });
@@ -92,6 +97,13 @@ pub fn take_dirty(partition: Partition) -> Option<u64> {
                 .step_by(PAGE_SIZE as usize)
                 .find(|frame| colours.contains(&colour(*frame)) && !HOLE.contains(frame))?;
             pool.next = fresh + PAGE_SIZE;
+            while frames.accepted <= fresh {
+                if !HOLE.contains(&frames.accepted) {
+                    // SAFETY: it lies above the launch, and above all that was accepted.
+                    unsafe { private::accept(frames.accepted) };
+                }
+                frames.accepted += LARGE_PAGE;
+            }
             fresh
         };
         pool.used += 1;

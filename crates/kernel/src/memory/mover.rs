@@ -12,7 +12,7 @@ use oblivious::Tag;
 use rand_core::CryptoRng;
 use ring0::tlb;
 
-use super::tables::{ACCESSED, FRAME, Slot, Tree};
+use super::tables::{ACCESSED, Entry, FRAME, Slot, Tree};
 
 /// Blocks this large are not among the heap's pages that move.
 pub const FIXED_BLOCK: usize = 256 << 10;
@@ -105,7 +105,7 @@ impl Mover {
         for (slot, old) in used {
             let pick = |new, (&frame, &origin)| Choice::equal(origin, old).select(frame, new);
             let new = frames.iter().zip(&origins).fold(0, pick);
-            let entry = slot.get() & !(FRAME | ACCESSED) | new;
+            let entry = Entry::encode(slot.get() & !(FRAME | ACCESSED) | new);
             self.steps.push([slot.as_ptr() as u64, 0, entry, 0, 0]);
         }
     }

@@ -5,7 +5,7 @@ mod enclaves;
 mod files;
 mod sockets;
 
-use alloc::boxed::Box;
+use alloc::{boxed::Box, string::String, vec};
 
 use abi::{
     calls::{Errno, Sysno},
@@ -18,11 +18,11 @@ use abi::{
 use enclaves::Enclaves;
 use files::Folder;
 use linux_raw_sys::general::{CLOCK_REALTIME, SA_NOCLDWAIT, SIGCHLD, SIGTERM};
-use ring0::features::entropy;
+use ring0::{features::entropy, firmware, guest};
 use sockets::Sockets;
 use trust::{
-    evidence::DevelopmentKey,
-    monitor::{Monitor, Setup},
+    evidence::{DevelopmentKey, Evidence},
+    monitor::{Attester, Monitor, Setup},
 };
 
 use crate::{
@@ -56,9 +56,7 @@ pub fn run(setup: Setup) -> ! {
 /// Until its proxy gets `SIGTERM`.
 fn serve(setup: Setup) -> Result<(), Errno> {
     enclave::set_monitor(task::line());
-    // The kernel does not boot on SEV-SNP, so it has no better evidence.
-    let key = DevelopmentKey::from_seed(&entropy());
-    let attester = Box::new(move |claims: &_| Ok(key.sign(claims)));
+    let attester = attester();
     let (seed, store) = (entropy(), Box::new(Folder(setup.store)));
     let mut monitor = Monitor::new(seed, setup.runtime, attester, setup.limits, store)?;
     let (mut sockets, mut enclaves) = (Sockets::new()?, Enclaves::new(setup.cache_dir));
@@ -95,6 +93,27 @@ fn serve(setup: Setup) -> Result<(), Errno> {
             proxy::with(|proxy| proxy.wait(is_busy.then_some(LOOK_EVERY)));
         }
     }
+}
+
+/// Off SEV-SNP there is no better evidence than a development key.
+fn attester() -> Attester {
+    if !guest::is_snp() {
+        let key = DevelopmentKey::from_seed(&entropy());
+        return Box::new(move |claims| Ok(key.sign(claims)));
+    }
+    Box::new(|claims| {
+        let mut certificates = vec![0; firmware::CERTIFICATE_BYTES];
+        let report = firmware::report(&claims.report_data(), &mut certificates);
+        let report = report.map_err(String::from)?.into();
+        // A host that has none leaves the table empty.
+        if certificates.iter().all(|&byte| byte == 0) {
+            certificates.clear();
+        }
+        Ok(Evidence::Snp {
+            report,
+            certificates,
+        })
+    })
 }
 
 /// In microseconds from 1970, by the host's word.

@@ -1,7 +1,7 @@
 //! The pages that the kernel lends to ring 3: the ways back, the refill's loop, and the words at
 //! `%gs`. Each core has its own, and a program that tampers with them harms only itself.
 
-use core::{arch::global_asm, ops::Range, sync::atomic::Ordering::Relaxed};
+use core::{arch::global_asm, ops::Range};
 
 use abi::{
     access_map,
@@ -11,7 +11,7 @@ use abi::{
 };
 use defence::Use;
 use platform::Access;
-use ring0::{entry::vector, sensor, tlb};
+use ring0::{entry::vector, guest, sensor, tlb};
 
 use super::lower::{LowerHalf, rights};
 use crate::{
@@ -54,18 +54,30 @@ global_asm!(
     r#"
     .section .rodata.window, "a"
     .globl pageblind_window, pageblind_window_end
-    .globl pageblind_reading, pageblind_refill, pageblind_refill_next
+    .globl pageblind_reading, pageblind_reading_on_snp, pageblind_refill, pageblind_refill_next
 pageblind_window:
 .Ltick:
+    .rept 3
     int {leave}
-    int {leave}
-    int {leave}
+    ud2
+    .endr
 .Lrefilled:
     int {leave}
+    ud2
 
+pageblind_reading_on_snp:
+    mov gs:[{spill}], rcx
+    mov gs:[{other_spill}], rax
+    lahf
+    mov ecx, {selector}
+    lsl ecx, ecx
+    sahf
+    mov rax, gs:[{other_spill}]
+    jmp .Lread
 pageblind_reading:
     mov gs:[{spill}], rcx
     mov rcx, [rip + pageblind_window + {exit_code}]
+.Lread:
     jrcxz 1f
 2:  mov rcx, gs:[{spill}]
     jmp .Ltick
@@ -139,7 +151,7 @@ pageblind_refill_next:
 pageblind_window_end:
     .text
 "#,
-    leave = const vector::LEAVE, exit_code = const SENSOR + EXIT_CODE % PAGE_SIZE,
+    leave = const vector::LEAVE, selector = const sensor::SELECTOR, exit_code = const SENSOR + EXIT_CODE % PAGE_SIZE,
     spill = const SPILLS[0], other_spill = const SPILLS[1], limit = const LIMIT,
     halt = const HALT, stride = const STRIDE, lent = const slot::LENT,
     counter = const slot::COUNTER, resume = const slot::RESUME, write = const Use::Write as u8,
@@ -150,11 +162,13 @@ unsafe extern "C" {
     safe static pageblind_window: u8;
     safe static pageblind_window_end: u8;
     safe static pageblind_reading: u8;
+    safe static pageblind_reading_on_snp: u8;
     safe static pageblind_refill: u8;
     safe static pageblind_refill_next: u8;
 }
 
-/// The window's first instructions, two bytes each.
+/// The window's first instructions, four bytes apart: none starts where another has ended, or an
+/// injected call could pass for that other.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Way {
     Tick,
@@ -201,7 +215,7 @@ impl Window {
         window.set(slot::ON_SYSCALL, window.address(Way::Syscall));
         window.set(slot::ON_MISS, window.address(Way::Miss));
         window.set(slot::INDEX_MASK, access_map::INDEX_MASK);
-        window.has_sensor = shared::header().has_sensor.load(Relaxed) != 0;
+        window.has_sensor = shared::has_sensor();
         if window.has_sensor {
             window.take_readings(0);
         }
@@ -216,10 +230,11 @@ impl Window {
 
     fn take_readings(&mut self, stride: u32) {
         self.stride = Some(stride);
-        self.set(
-            slot::ON_TICK,
-            self.in_ring3(offset(&raw const pageblind_reading)),
-        );
+        let reading = match guest::is_snp() {
+            true => &raw const pageblind_reading_on_snp,
+            false => &raw const pageblind_reading,
+        };
+        self.set(slot::ON_TICK, self.in_ring3(offset(reading)));
         self.set(STRIDE, below_zero(stride));
     }
 
@@ -271,7 +286,7 @@ impl Window {
     }
 
     fn address(&self, way: Way) -> u64 {
-        self.in_ring3(2 * way as u64)
+        self.in_ring3(4 * way as u64)
     }
 
     /// The one that ends at `rip`.

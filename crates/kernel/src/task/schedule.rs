@@ -9,7 +9,7 @@ use abi::vm::{machine::MOST_CPUS, orders::Ending};
 use linux_raw_sys::general::SIGKILL;
 use platform::Cpu;
 use ring0::{
-    context, cpus,
+    context, cpus, devices,
     entry::{self, Frame},
     interrupts, lock, sensor, startup, tlb,
 };
@@ -242,14 +242,15 @@ fn ready(tasks: &[Task]) -> impl Iterator<Item = Candidate> + Clone {
 
 fn begin_owner(owner: u64) {
     frames::set_reserve(if owner == 0 { 0 } else { MONITORS_FRAMES });
-    // SAFETY: it empties the caches, whose sets all enclaves share, and the selectors that
-    // ring 3 can load. Their bases are set at each entry.
-    sensor::excuse(|| unsafe {
+    // All enclaves share their sets.
+    sensor::excuse(devices::flush_caches);
+    // SAFETY: it empties the selectors that ring 3 can load. Their bases are set at each entry.
+    unsafe {
         asm!(
-            "wbinvd", "mov ds, {0:x}", "mov es, {0:x}", "mov fs, {0:x}", "mov gs, {0:x}",
+            "mov ds, {0:x}", "mov es, {0:x}", "mov fs, {0:x}", "mov gs, {0:x}",
             in(reg) 0, options(nostack, preserves_flags),
         )
-    });
+    };
 }
 
 /// The life of any CPU but the first.

@@ -10,6 +10,7 @@ mod defence_options;
 mod demo;
 mod doctor;
 mod guides;
+mod image;
 mod init;
 mod measure;
 mod monitor;
@@ -18,6 +19,7 @@ mod policy_options;
 mod prepare;
 mod private_options;
 mod run;
+mod simulate;
 mod stats_file;
 mod trace;
 mod trace_options;
@@ -55,6 +57,8 @@ enum Command {
     Enclave(monitor::enclave::Command),
     #[command(subcommand, after_help = "Example:\n  pageblind log fetch -t alice 1")]
     Log(monitor::log::Command),
+    Image(image::Options),
+    Simulate(simulate::Options),
     Completions(guides::Completions),
     Manual(guides::Manual),
 }
@@ -93,6 +97,8 @@ impl Command {
             Self::Tenant(command) => monitor::conclude(command.execute()).into(),
             Self::Enclave(command) => command.execute().into(),
             Self::Log(command) => monitor::conclude(command.execute()).into(),
+            Self::Image(options) => conclude(options.execute()),
+            Self::Simulate(options) => options.execute().map_or_else(fail, c_int::from),
             Self::Completions(options) => conclude(options.execute(Self::command())),
             Self::Manual(options) => conclude(options.execute(Self::command())),
         }

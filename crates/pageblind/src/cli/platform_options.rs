@@ -4,6 +4,7 @@ use std::io;
 
 use attest::manifest::units::size;
 use clap::Args;
+use launcher::simulation::{self, Conduct};
 use pageblind::{Platform, Vm};
 
 use crate::defence_options::choice;
@@ -14,19 +15,30 @@ pub struct PlatformOptions {
     #[arg(long = "platform", help_heading = HEADING, value_name = "NAME", default_value = "process")]
     #[arg(value_parser = choice([("process", false), ("kernel", true)]), action = clap::ArgAction::Set)]
     is_kernel: bool,
-    /// The VM's memory, of which enclaves get three quarters [default: 4GiB]
+    /// The VM's memory, of which enclaves get three quarters [default: 4GiB, or 1792MiB if simulated]
     #[arg(long, help_heading = HEADING, value_name = "SIZE", value_parser = size)]
     memory: Option<u64>,
     /// Have the host take back, sealed, the enclaves' memory beyond SIZE
     #[arg(long, help_heading = HEADING, value_name = "SIZE", value_parser = size)]
     balloon: Option<u64>,
-    /// How QEMU runs the VM; kvm is untested [default: tcg]
+    /// How QEMU runs the VM; kvm is untested, and simulated-snp protects nothing [default: tcg]
     #[arg(long = "accel", help_heading = HEADING, value_name = "HOW")]
-    #[arg(value_parser = choice([("tcg", false), ("kvm", true)]))]
-    kvm: Option<bool>,
+    #[arg(value_parser = choice([("tcg", Accel::Tcg), ("kvm", Accel::Kvm), ("simulated-snp", Accel::SimulatedSnp)]))]
+    accel: Option<Accel>,
+    /// Have the simulated host attack the kernel, to see what that does
+    #[arg(long, help_heading = HEADING, value_name = "HOW", hide_possible_values = true)]
+    #[arg(value_parser = choice(Conduct::NAMED))]
+    simulated_host: Option<Conduct>,
     /// Let enclaves and the kernel share the sets of the cache
     #[arg(long, help_heading = HEADING)]
     insecure_no_colours: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Accel {
+    Tcg,
+    Kvm,
+    SimulatedSnp,
 }
 
 const HEADING: &str = "Platform";
@@ -36,9 +48,15 @@ impl PlatformOptions {
         let given = [
             ("--memory", self.memory.is_some()),
             ("--balloon", self.balloon.is_some()),
-            ("--accel", self.kvm.is_some()),
+            ("--accel", self.accel.is_some()),
             ("--insecure-no-colours", self.insecure_no_colours),
         ];
+        let is_simulated = self.accel == Some(Accel::SimulatedSnp);
+        if self.simulated_host.is_some() && !is_simulated {
+            return Err(io::Error::other(
+                "--simulated-host needs --accel simulated-snp",
+            ));
+        }
         if !self.is_kernel {
             return match given.into_iter().find(|(_, is_given)| *is_given) {
                 Some((name, _)) => Err(io::Error::other(format!("{name} needs --platform kernel"))),
@@ -46,9 +64,15 @@ impl PlatformOptions {
             };
         }
         let mut vm = Vm::default();
-        vm.memory = self.memory.unwrap_or(vm.memory);
+        vm.memory = self.memory.unwrap_or(if is_simulated {
+            simulation::MEMORY
+        } else {
+            vm.memory
+        });
         vm.balloon = self.balloon;
-        vm.kvm = self.kvm.unwrap_or(false);
+        vm.kvm = self.accel == Some(Accel::Kvm);
+        vm.simulated_snp = is_simulated;
+        vm.simulated_host = self.simulated_host.unwrap_or_default();
         vm.insecure_no_colours = self.insecure_no_colours;
         Ok(Platform::Kernel(vm))
     }

@@ -63,7 +63,7 @@ pub struct PolicyOptions {
     /// Accepts a machine whose firmware has not checked its memory for aliases
     #[arg(long)]
     insecure_allow_memory_aliases: bool,
-    /// Accepts a development key, which proves nothing
+    /// Accepts a development key, or the simulator's, which proves nothing
     #[arg(long)]
     insecure_dev_attestation: bool,
 }
@@ -91,6 +91,7 @@ impl PolicyOptions {
                 insecure_allow_migration_agent: self.insecure_allow_migration_agent,
                 insecure_allow_old_firmware: self.insecure_allow_old_firmware,
                 insecure_allow_memory_aliases: self.insecure_allow_memory_aliases,
+                insecure_allow_simulator: self.insecure_dev_attestation,
                 ..Default::default()
             },
             insecure_dev_attestation: self.insecure_dev_attestation,

@@ -49,7 +49,7 @@ pub fn each_crash_has_its_native_signal_and_no_core() {
                     PAGEBLIND,
                     defence,
                     how,
-                    platform::option(),
+                    &[platform::option(), &platform::accelerator().concat()].join(" "),
                 ])
                 .end();
             shielded.assert_like(&native, &format!("{how} under {defence}"));

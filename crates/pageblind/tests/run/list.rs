@@ -1,4 +1,4 @@
-//! The program and server tests, which run on both platforms.
+//! The program and server tests, which run on both platforms, and on `kernel` in the simulator.
 //!
 //! Tests start in the order of their names, so `process` has filled the cache for `kernel`.
 
@@ -16,19 +16,24 @@ macro_rules! list {
         )*}
         mod on_kernel {$(
             mod $file {$(
-                on_kernel!($(#[$need])? $file $name $($mark $($cause)?)?);
+                on_kernel!($(#[$need])? use_kernel $file $name $($mark $($cause)?)?);
+            )*}
+        )*}
+        mod on_snp {$(
+            mod $file {$(
+                on_kernel!(#[ignore = "slow"] use_simulator $file $name $($mark $($cause)?)?);
             )*}
         )*}
     };
 }
 
 macro_rules! on_kernel {
-    ($(#[$need:meta])? $file:ident $name:ident except $cause:literal) => {};
-    ($(#[$need:meta])? $file:ident $name:ident) => {
+    ($(#[$need:meta])? $choose:ident $file:ident $name:ident except $cause:literal) => {};
+    ($(#[$need:meta])? $choose:ident $file:ident $name:ident) => {
         #[test]
         $(#[$need])?
         fn $name() {
-            crate::support::platform::use_kernel();
+            crate::support::platform::$choose();
             crate::$file::$name();
         }
     };

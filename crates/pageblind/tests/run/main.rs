@@ -27,6 +27,8 @@ mod scenes;
 mod sensor;
 mod servers;
 mod serving;
+mod simulator;
+mod snp;
 mod starting;
 mod stats;
 mod support;

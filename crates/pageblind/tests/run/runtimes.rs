@@ -131,7 +131,12 @@ pub fn a_quick_part_of_cpythons_suite_passes() {
         platform::option(),
     ];
     let modules = &["fcntl", "mmap", "posix"][..if platform::is_kernel() { 1 } else { 3 }];
-    let report = Folder::new().native(&words).args(modules).end().success();
+    let report = Folder::new()
+        .native(&words)
+        .args(platform::accelerator())
+        .args(modules)
+        .end()
+        .success();
     // A case that fails has a line of its own.
     assert_eq!(report.lines().count(), modules.len() + 1, "{report}");
 }

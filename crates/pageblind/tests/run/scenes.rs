@@ -40,6 +40,7 @@ fn play(fixture: &str, options: &[&str], prepare: impl Fn(&mut Command) -> &mut 
             assert_ne!(native.success(), "", "{words:?}");
             let shielded = [
                 &["./pageblind", "run", platform::option()],
+                platform::accelerator(),
                 options,
                 &["--"],
                 words,

@@ -45,7 +45,8 @@ fn compare_in_shell(script: &str) -> String {
     let folder = Folder::new();
     let run = |prefix: &str| folder.native(&["sh", "-c", script, prefix]).end();
     let native = run("");
-    run(&format!("{PAGEBLIND} run {} --", platform::option())).assert_like(&native, script);
+    let (platform, accelerator) = (platform::option(), platform::accelerator().concat());
+    run(&format!("{PAGEBLIND} run {platform} {accelerator} --")).assert_like(&native, script);
     native.text()
 }
 

@@ -54,7 +54,12 @@ impl Table {
             native.lines().rev().take(3).collect::<Vec<_>>()
         );
         let options = ["--defence", defence, "--cache-dir", "../cache", "--"];
-        let runner = [&["../pageblind", "run", platform::option()], &options[..]].concat();
+        let runner = [
+            &["../pageblind", "run", platform::option()],
+            platform::accelerator(),
+            &options[..],
+        ]
+        .concat();
         let shielded = self.output(&runner, first, rounds);
         let mut seed = "";
         for (index, (ours, theirs)) in shielded.lines().zip(native.lines()).enumerate() {

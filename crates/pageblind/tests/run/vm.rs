@@ -116,3 +116,12 @@ fn what_cannot_boot_is_refused_with_its_cause() {
         with_own_qemu().assert_refused(125, cause);
     }
 }
+
+#[test]
+fn the_emulated_cpu_offers_no_aes_that_it_gets_wrong() {
+    crate::support::platform::use_kernel();
+    let folder = Folder::new();
+    folder
+        .compile("vaes.c", &["-maes"])
+        .compare(&["--defence", "none"], &["./vaes"]);
+}

@@ -94,7 +94,7 @@ impl Options {
         }
         let platform = self.platform.platform().map_err(Unusable::new)?;
         if platform != Platform::Process && !self.insecure_dev_attestation {
-            let why = "the kernel does not boot on SEV-SNP, so it needs --insecure-dev-attestation";
+            let why = "the kernel runs under QEMU only, so it needs --insecure-dev-attestation";
             return Err(Unusable::new(why).into());
         }
         let attester = match &self.tsm {

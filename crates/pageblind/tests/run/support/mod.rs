@@ -97,6 +97,7 @@ impl Folder {
         self.native(
             &[
                 &[PAGEBLIND, "run", platform::option()],
+                platform::accelerator(),
                 options,
                 &["--"],
                 words,

@@ -1,5 +1,7 @@
 //! Into ring 3 and back, and copies across that line. This code never moves.
 
+mod vet;
+
 use core::{arch::global_asm, mem::offset_of, sync::atomic::Ordering::Relaxed};
 
 use abi::vm::machine::{HANDLER_BYTES, INTERRUPTS};
@@ -10,7 +12,7 @@ use crate::{
     apic,
     cpus::{self, RECORD_BYTES, Record, stack},
     global::Global,
-    lock,
+    guest, lock,
 };
 
 pub mod vector {
@@ -26,6 +28,7 @@ pub mod vector {
     pub const X87: u64 = 16;
     pub const ALIGNMENT: u64 = 17;
     pub const SIMD: u64 = 19;
+    pub const VC: u64 = 29;
     pub const FIRST_INTERRUPT: u64 = super::INTERRUPTS.start;
     /// The window's way back to the kernel.
     pub const LEAVE: u64 = super::INTERRUPTS.end;
@@ -66,7 +69,7 @@ static ON_FAULT: Global<Option<OnFault>> = Global::new(None);
 global_asm!(
     r#"
     .section .fixed, "ax"
-    .globl pageblind_enter, pageblind_stubs, pageblind_copy
+    .globl pageblind_enter, pageblind_stubs, pageblind_vetted, pageblind_copy, pageblind_copied
 pageblind_enter:
     .irp register, rbx, rbp, r12, r13, r14, r15, rsi, rdi
     push \register
@@ -104,7 +107,7 @@ pageblind_stubs:
     .rept {count}
     .balign 16
     .if number == {nmi}
-    iretq
+    jmp 8f
     .else
     /* The CPU pushes an error code for the vectors in this mask. */
     .if (0x60227d00 >> number & 1) == 0
@@ -116,8 +119,15 @@ pageblind_stubs:
     .set number, number + 1
     .endr
 
+8:  cmp qword ptr [rip + {c_bit}], 0
+    jne pageblind_false_event
+    iretq
+
 2:  clac
     cld
+    cmp qword ptr [rip + {c_bit}], 0
+    jne pageblind_vet
+pageblind_vetted:
     cmp qword ptr [rsp], {interrupts_start}
     jb 6f
     cmp qword ptr [rsp], {interrupts_end}
@@ -129,9 +139,11 @@ pageblind_stubs:
     mov rbx, rsp
     and rbx, -{record_bytes}
     bts [rbx + {interrupts}], rax
+    cmp qword ptr [rip + {c_bit}], 0
+    jne 9f
     movabs rax, {end_of_interrupt}
     mov dword ptr [rax], 0
-    pop rbx
+9:  pop rbx
     pop rax
     test byte ptr [rsp + 24], 3
     jnz 7f
@@ -192,12 +204,13 @@ pageblind_stubs:
 pageblind_copy:
     stac
     call memcpy
+pageblind_copied:
     clac
     mov eax, 1
     ret
     .text
 "#,
-    default_mxcsr = sym DEFAULT_MXCSR, own_fault = sym own_fault,
+    default_mxcsr = sym DEFAULT_MXCSR, own_fault = sym own_fault, c_bit = sym guest::C_BIT,
     record_bytes = const RECORD_BYTES, wait_stack = const stack::WAIT,
     left_stack = const offset_of!(Record, left_stack), interrupts = const offset_of!(Record, interrupts),
     is_in_ring3 = const offset_of!(Record, is_in_ring3), end_of_interrupt = const apic::END_OF_INTERRUPT,
@@ -242,6 +255,9 @@ pub fn enter(cpu: &mut Cpu, frame: &mut Frame, gs_base: u64) {
     // its registers and restores the kernel's. The shield keeps the vector state valid.
     unsafe { pageblind_enter(cpu, frame, gs_base, cpus::own().top(0)) };
     lock::arrive();
+    if guest::is_snp() {
+        vet::judge(cpu, frame);
+    }
 }
 
 /// Of this CPU's last page fault.

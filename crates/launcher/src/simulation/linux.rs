@@ -1,0 +1,162 @@
+//! Launches Linux at its 64-bit entry, with what an SEV-SNP guest's firmware would give it.
+
+use std::{
+    arch::{global_asm, x86_64::_rdtsc},
+    io, iter, slice, thread,
+    time::{Duration, Instant},
+};
+
+use simulator::{
+    launch::Kind,
+    layout::{LARGE_PAGE, MEMORY, PAGE},
+};
+use snp::save_area::SaveArea;
+use zerocopy::IntoBytes;
+
+use super::{
+    Kernel,
+    initramfs::LIBRARIES,
+    launch::{Builder, Launch},
+};
+
+/// QEMU's firmware leaves the ACPI tables here.
+const ACPI: std::ops::Range<u64> = 0xd_0000..0x10_0000;
+const LOW_MEMORY: u64 = 0x9_f000;
+/// Linux would move itself up to here, whatever lay there.
+const LOWEST_KERNEL: u64 = 16 << 20;
+
+// The guest's first instructions validate the rest of its memory, from RBX to RBP, and jump to RDI.
+global_asm!(
+    r"
+    .pushsection .rodata
+    .globl pageblind_validator, pageblind_validator_end
+    .hidden pageblind_validator, pageblind_validator_end
+pageblind_validator:
+    mov ecx, 1
+    mov edx, 1
+2:  mov rax, rbx
+    pvalidate
+    adc eax, 0
+    jnz 3f
+    add rbx, {large_page}
+    cmp rbx, rbp
+    jb 2b
+    jmp rdi
+3:  ud2
+pageblind_validator_end:
+    .popsection
+",
+    large_page = const LARGE_PAGE,
+);
+
+unsafe extern "C" {
+    safe static pageblind_validator: u8;
+    safe static pageblind_validator_end: u8;
+}
+
+fn validator() -> &'static [u8] {
+    let (start, end) = (
+        &raw const pageblind_validator,
+        &raw const pageblind_validator_end,
+    );
+    // SAFETY: the two enclose constant bytes.
+    unsafe { slice::from_raw_parts(start, end.addr() - start.addr()) }
+}
+
+/// Ports are too slow behind #VC for Linux to time its clock by them, or to look for devices.
+pub fn command_line() -> String {
+    format!(
+        "console=ttyS0 quiet panic=-1 reboot=t pci=off swiotlb=8192 tsc=reliable tsc_early_khz={} \
+         LD_LIBRARY_PATH={LIBRARIES} -- simulate --as-init",
+        tsc_khz()
+    )
+}
+
+/// QEMU's time stamp is this machine's.
+fn tsc_khz() -> u64 {
+    // SAFETY: every x86-64 CPU has it.
+    let stamp = || unsafe { _rdtsc() };
+    let reading = || {
+        let tries = [(); 9].map(|()| (stamp(), Instant::now(), stamp()));
+        let [first, rest @ ..] =
+            tries.map(|(before, now, after)| (after.wrapping_sub(before), now, after));
+        rest.into_iter().fold(first, Ord::min)
+    };
+    let (_, then, first) = reading();
+    thread::sleep(Duration::from_millis(10));
+    let (_, now, last) = reading();
+    (last.wrapping_sub(first) as f64 / (now - then).as_secs_f64() / 1e3) as u64
+}
+
+pub fn launch(
+    kernel: &Kernel,
+    initramfs: &[u8],
+    command_line: &str,
+    cpus: usize,
+) -> io::Result<Launch> {
+    let image = &kernel.image;
+    let code = image.get((usize::from(image[0x1f1]) + 1) * 512..);
+    let code = code.ok_or_else(|| io::Error::other("the kernel is cut short"))?;
+
+    // Linux leaves its first 64 KiB alone.
+    let mut launch = Builder::default();
+    launch.fill(Kind::Zero, PAGE);
+    let secrets = launch.add(Kind::Secrets, &[]);
+    let cpuid = launch.add(Kind::Cpuid, &[]);
+    let setup_data = launch.add(
+        Kind::Normal,
+        setup_data(launch.end(), secrets, cpuid).as_bytes(),
+    );
+    // It holds this machine's clock rate, which no two runs find alike.
+    let command_line = launch.add(Kind::Unmeasured, format!("{command_line}\0").as_bytes());
+    let (rip, cr3) = (launch.add(Kind::Normal, validator()), launch.add_tables());
+
+    let mut parameters = [0; PAGE as usize];
+    let mut put =
+        |offset: usize, bytes: &[u8]| parameters[offset..][..bytes.len()].copy_from_slice(bytes);
+    put(0x1f1, &image[0x1f1..0x202 + usize::from(image[0x201])]);
+    // An unknown loader.
+    put(0x210, &[0xff]);
+    put(0x218, [ACPI.end as u32, initramfs.len() as u32].as_bytes());
+    put(0x228, (command_line as u32).as_bytes());
+    put(0x250, setup_data.as_bytes());
+    // Linux would map a reserved range as shared.
+    let ranges = [(0..LOW_MEMORY, 1_u32), (ACPI, 3), (ACPI.end..MEMORY, 1)];
+    put(0x1e8, &[ranges.len() as u8]);
+    for (offset, (range, kind)) in (0x2d0..).step_by(20).zip(ranges) {
+        put(offset, [range.start, range.end - range.start].as_bytes());
+        put(offset + 16, kind.as_bytes());
+    }
+    let mut first_cpu = SaveArea::long_mode(rip, cr3);
+    first_cpu.rsi = launch.add(Kind::Normal, &parameters);
+
+    // Linux scans all of the first MiB.
+    launch.fill(Kind::Zero, ACPI.start);
+    launch.fill(Kind::Unmeasured, ACPI.end);
+    launch.add(Kind::Normal, initramfs);
+    launch.fill(
+        Kind::Zero,
+        launch.end().next_multiple_of(LARGE_PAGE).max(LOWEST_KERNEL),
+    );
+    first_cpu.rdi = launch.add(Kind::Normal, code) + 0x200;
+    launch.fill(Kind::Zero, launch.end().next_multiple_of(LARGE_PAGE));
+    (first_cpu.rbx, first_cpu.rbp) = (launch.end(), MEMORY);
+
+    Ok(launch.finish(iter::repeat_n(first_cpu, cpus)))
+}
+
+/// An entry of type 7 at `address`, and the blob that it points to. Linux heeds no other way.
+fn setup_data(address: u64, secrets: u64, cpuid: u64) -> [u64; 8] {
+    let magic_and_version = u64::from_le_bytes(*b"AMDE\x01\0\0\0");
+    let (next, kind_and_length, blob) = (0, 7 | 4 << 32, address + 24);
+    [
+        next,
+        kind_and_length,
+        blob,
+        magic_and_version,
+        secrets,
+        PAGE,
+        cpuid,
+        PAGE,
+    ]
+}

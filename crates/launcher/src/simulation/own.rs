@@ -1,0 +1,53 @@
+//! The launch of our own kernel. It is the same for the simulator and for hardware.
+
+use abi::vm::machine::snp::{CPUID, FIRMWARE, SECRETS, SHARED};
+use object::{
+    LittleEndian,
+    elf::{FileHeader64, PT_LOAD},
+    read::elf::{FileHeader, ProgramHeader},
+};
+use simulator::{
+    launch::Kind,
+    layout::{LARGE_PAGE, PAGE},
+};
+use snp::save_area::SaveArea;
+
+use super::launch::{Builder, Launch};
+use crate::images::KERNEL;
+
+/// IGVM's readers differ on how pages of kind [`Kind::Zero`] are measured, so it has none.
+pub fn launch(cpus: usize) -> Launch {
+    let (memory, entry) = load(KERNEL).expect("the kernel is an ELF file");
+    let part = |start: u64, end: u64| &memory[start as usize..end as usize];
+    let mut launch = Builder::default();
+    launch.add(Kind::Normal, part(0, SECRETS));
+    launch.fill(Kind::Secrets, CPUID);
+    launch.fill(Kind::Cpuid, CPUID + PAGE);
+    for gap in [FIRMWARE, SHARED] {
+        launch.add(Kind::Normal, part(launch.end(), gap.start));
+        launch.skip_to(gap.end);
+    }
+    launch.add(Kind::Normal, part(launch.end(), memory.len() as u64));
+    launch.finish((0..cpus as u64).map(|number| {
+        let mut cpu = SaveArea::unpaged(entry);
+        cpu.rsi = number;
+        cpu
+    }))
+}
+
+/// Gives memory from zero to the end of the image's last large page, and the entry.
+fn load(image: &[u8]) -> Option<(Vec<u8>, u64)> {
+    let header = FileHeader64::<LittleEndian>::parse(image).ok()?;
+    let segments = header.program_headers(LittleEndian, image).ok()?;
+    let mut memory = Vec::new();
+    for segment in (segments.iter()).filter(|segment| segment.p_type(LittleEndian) == PT_LOAD) {
+        let (start, bytes) = (
+            segment.p_paddr(LittleEndian),
+            segment.data(LittleEndian, image).ok()?,
+        );
+        let end = (start + segment.p_memsz(LittleEndian)).next_multiple_of(LARGE_PAGE);
+        memory.resize(memory.len().max(end as usize), 0);
+        memory[start as usize..][..bytes.len()].copy_from_slice(bytes);
+    }
+    Some((memory, header.e_entry(LittleEndian)))
+}

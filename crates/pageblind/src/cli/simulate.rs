@@ -1,0 +1,54 @@
+//! `pageblind simulate`.
+
+use std::{
+    ffi::OsString,
+    io::{self, Write},
+    path::PathBuf,
+};
+
+use clap::Args;
+use launcher::simulation::{self, Kernel, MOST_CPUS, Simulation};
+
+const NOTICE: &str = "this is a simulation of SEV-SNP, and protects nothing";
+
+/// Runs a program on Linux in a simulator of SEV-SNP, which protects nothing
+#[derive(Args)]
+#[command(
+    after_help = "The program runs as root, sees this machine's files read-only, and has no network.
+It can write to $TMPDIR, which is lost at its end.
+
+Example:
+  pageblind simulate -- pageblind doctor"
+)]
+pub struct Options {
+    /// A vmlinuz, installed or in an unpacked package [default: the newest in /boot]
+    #[arg(long, value_name = "FILE")]
+    kernel: Option<PathBuf>,
+    /// How many CPUs the guest has
+    #[arg(long, value_name = "N", default_value_t = 2)]
+    #[arg(value_parser = clap::value_parser!(u8).range(1..=MOST_CPUS as i64))]
+    cpus: u8,
+    /// How the simulated Linux starts its first process
+    #[arg(long, hide = true, exclusive = true)]
+    as_init: bool,
+    /// The program and its arguments
+    #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+impl Options {
+    /// Gives the program's status.
+    pub fn execute(self) -> io::Result<u8> {
+        if self.as_init {
+            return Err(simulation::init());
+        }
+        let kernel = (self.kernel.as_deref()).map_or_else(Kernel::installed, Kernel::open)?;
+        let simulation = Simulation::new(kernel, "/proc/self/exe".as_ref(), self.cpus.into())?;
+        let measurement = hex::encode(simulation.measurement());
+        _ = writeln!(
+            io::stderr(),
+            "pageblind: {NOTICE}; its launch measurement is {measurement}"
+        );
+        simulation.run(self.command)
+    }
+}

@@ -1,0 +1,54 @@
+//! Whether this is an SEV-SNP guest, and how one stops.
+
+use core::{
+    arch::global_asm,
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+};
+
+use snp::{ghcb, reason::Reason};
+
+pub(crate) static C_BIT: AtomicU64 = AtomicU64::new(0);
+
+// It takes the request in EDI, and uses no stack. A host that runs it on gets the same again.
+global_asm!(
+    r#"
+    .section .fixed, "ax"
+    .globl pageblind_stop
+pageblind_stop:
+    mov ecx, {msr}
+    mov eax, edi
+    xor edx, edx
+    wrmsr
+    rep vmmcall
+    jmp pageblind_stop
+    .text
+"#,
+    msr = const ghcb::MSR,
+);
+
+unsafe extern "C" {
+    safe fn pageblind_stop(request: u64) -> !;
+}
+
+/// # Safety
+/// It must come first, with the bit that the present tables have, or with zero off SEV-SNP.
+pub unsafe fn set_c_bit(mask: u64) {
+    C_BIT.store(mask, Relaxed);
+}
+
+/// The bit that makes a page private, or zero.
+#[inline]
+pub fn c_bit() -> u64 {
+    C_BIT.load(Relaxed)
+}
+
+#[inline]
+pub fn is_snp() -> bool {
+    c_bit() != 0
+}
+
+/// Asks the host to end the VM. Whatever it does, this CPU never goes on, nor gives the lock up.
+#[cold]
+pub(crate) fn stop(reason: Reason) -> ! {
+    pageblind_stop(reason.request())
+}

@@ -1,0 +1,93 @@
+//! Exceptions for the guest.
+
+use snp::save_area::{SaveArea, Segment};
+use zerocopy::{FromBytes, IntoBytes};
+
+use crate::{
+    board::Ram,
+    memory::Memory,
+    stop::{Result, Stop, ensure},
+};
+
+/// One that QEMU can inject.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exception {
+    Nmi = 2,
+    InvalidOpcode = 6,
+    /// With an error code of zero, as has the next.
+    GeneralProtection = 13,
+    PageFault = 14,
+}
+
+/// One that the simulator delivers by itself.
+#[derive(Clone, Copy)]
+pub(crate) struct Event {
+    pub vector: u64,
+    pub code: Option<u64>,
+}
+
+pub(crate) const VC: u64 = 29;
+
+const INTERRUPTS: u64 = 1 << 9;
+/// Trap, nested task and resume.
+const CLEARED_FLAGS: u64 = 1 << 8 | 1 << 14 | 1 << 16;
+
+#[derive(FromBytes, IntoBytes)]
+#[repr(C)]
+struct Gate {
+    low: u16,
+    selector: u16,
+    stack: u8,
+    kind: u8,
+    middle: u16,
+    high: u64,
+}
+
+/// QEMU would push no error code for it.
+pub(crate) fn raise_vc(memory: &mut Memory<impl Ram>, area: &mut SaveArea, code: u64) -> Result {
+    let has_gate = area.is_long_mode() && u64::from(area.idt.limit) >= VC * 16 + 15;
+    ensure(has_gate, Stop::NoHandler(code))?;
+    let (vector, code) = (VC, Some(code));
+    raise(memory, area, Event { vector, code })
+}
+
+/// Enters the guest's handler, in ring 0.
+pub(crate) fn raise(memory: &mut Memory<impl Ram>, area: &mut SaveArea, event: Event) -> Result {
+    let (vector, code) = match event.vector * 16 + 15 <= area.idt.limit.into() {
+        true => (event.vector, event.code),
+        // Its code names an entry of the IDT, and an event from outside.
+        false => (
+            Exception::GeneralProtection as u64,
+            Some(event.vector << 3 | 3),
+        ),
+    };
+    let gate: Gate = memory.fetch(area, area.idt.base.wrapping_add(vector * 16))?;
+    ensure(gate.kind & 0x9e == 0x8e, Stop::NoHandler(code.unwrap_or(0)))?;
+
+    let in_task = |offset| memory.fetch(area, area.tr.base.wrapping_add(offset));
+    let top: u64 = match (u64::from(gate.stack % 8), area.cpl) {
+        (0, 0) => area.rsp,
+        (0, _) => in_task(4)?,
+        (index, _) => in_task(28 + 8 * index)?,
+    };
+    let (ss, cs) = (area.ss.selector.into(), area.cs.selector.into());
+    let mut rsp = top & !15;
+    for word in [ss, area.rsp, area.rflags, cs, area.rip]
+        .into_iter()
+        .chain(code)
+    {
+        rsp = rsp.wrapping_sub(8);
+        let (alias, address) = memory.translate(area, rsp)?;
+        memory.write(alias, address, &word)?;
+    }
+
+    if area.cpl != 0 {
+        (area.cpl, area.ss) = (0, Segment::default());
+    }
+    area.cs = Segment::flat(gate.selector & !3, Segment::CODE);
+    area.rip = gate.high << 32 | u64::from(gate.middle) << 16 | u64::from(gate.low);
+    area.rsp = rsp;
+    let is_trap_gate = gate.kind & 1 != 0;
+    area.rflags &= !(CLEARED_FLAGS | if is_trap_gate { 0 } else { INTERRUPTS });
+    Ok(())
+}

@@ -1,0 +1,99 @@
+//! The simulator as an image that QEMU boots by the PVH protocol.
+//!
+//! Each of QEMU's CPUs runs one of the guest's. They take turns at the one [`Machine`].
+
+#![no_std]
+#![no_main]
+
+mod boot;
+#[path = "../../../kernel/src/image/bytes.rs"]
+mod bytes;
+mod devices;
+mod events;
+mod nested;
+mod svm;
+
+use core::{panic::PanicInfo, slice};
+
+use pageblind_simulator::{
+    layout::{HOSTS_VECTOR, LAUNCH},
+    machine::{Machine, Next},
+    rmp::{Entry, PAGES},
+    stop::Result,
+};
+use snp::ghcb::code;
+use spin::mutex::SpinMutex;
+
+use crate::{
+    devices::{Qemu, stop},
+    events::Pending,
+    nested::Nested,
+    svm::Guest,
+};
+
+static MACHINE: SpinMutex<Option<Machine<Nested, Qemu>>> = SpinMutex::new(None);
+static RMP: SpinMutex<[Entry; PAGES]> = SpinMutex::new([Entry::FIRST; _]);
+
+extern "C" fn main(index: usize) -> ! {
+    events::prepare();
+    let mut guest = Guest::new();
+    let Err(why) = run(index, &mut guest);
+    let rip = guest.area().rip;
+    stop(format_args!(
+        "the simulator stopped its guest: {why} (CPU {index}, RIP {rip:#x})"
+    ))
+}
+
+fn run(index: usize, guest: &mut Guest) -> Result<core::convert::Infallible> {
+    let mut pending = Pending::default();
+    let mut next = Next::Hold;
+    if index == 0 {
+        let count = devices::count_cpus();
+        boot::start_others(count);
+        let length = (LAUNCH.end - LAUNCH.start) as usize;
+        // SAFETY: it is memory of QEMU's that nothing else uses.
+        let launch = unsafe { slice::from_raw_parts(LAUNCH.start as *const u8, length) };
+        let rmp = spin::mutex::SpinMutexGuard::leak(RMP.lock());
+        let (machine, first) = Machine::launch(Nested::new(), Qemu, rmp, count, launch)?;
+        (*MACHINE.lock(), *guest.area(), next) = (Some(machine), first, Next::Start);
+    } else {
+        boot::check_in();
+    }
+    loop {
+        let exit = match next {
+            Next::Hold => None,
+            Next::Start => Some(guest.start(&mut pending)),
+            Next::Resume(exception) => Some(guest.resume(exception, &mut pending)),
+        };
+        match exit.map(|exit| exit.code) {
+            None => pending.wait_for_nmi(),
+            Some(code::INTERRUPT) => pending.take(true),
+            Some(code::NMI) => pending.take(false),
+            Some(_) => {}
+        }
+        let mut machine = MACHINE.lock();
+        let machine = machine.as_mut().expect("only a guest wakes a CPU");
+        if machine.interrupts_itself() && pending.pop(HOSTS_VECTOR) {
+            devices::end_interrupt();
+        }
+        if pending.pop_nmi() {
+            machine.note_nmi(index);
+        }
+        // One instruction may need several pages shown.
+        if exit.is_some_and(|exit| exit.code != code::NESTED_FAULT) {
+            machine.ram().hide();
+        }
+        next = match exit {
+            Some(exit) => machine.exit(index, guest.area(), exit)?,
+            None => machine.orders(index, guest.area())?.unwrap_or(Next::Hold),
+        };
+        if let Some(vector) = machine.take_pending() {
+            pending.put_back(vector);
+        }
+    }
+}
+
+#[panic_handler]
+fn panic(info: &PanicInfo) -> ! {
+    stop(format_args!("internal error of the simulator: {info}"))
+}

@@ -1,0 +1,226 @@
+//! One CPU of the guest, under SVM.
+
+use core::{
+    arch::{global_asm, x86_64::_xsetbv},
+    mem::{offset_of, take},
+};
+
+use pageblind_simulator::{
+    cpu::{Exit, INVALID_STATE},
+    exception::Exception,
+    layout::Page,
+};
+use snp::{
+    ghcb::code,
+    save_area::{SaveArea, efer},
+};
+use x86_64::registers::{
+    control::{Cr4, Cr4Flags},
+    model_specific::Msr,
+};
+use zerocopy::FromZeros;
+
+use crate::{events::Pending, nested};
+
+const HOST_SAVE_AREA: u32 = 0xc001_0117;
+
+/// Bits of `interrupt`. QEMU may deliver an injected `event` twice, but never one of these.
+const INTERRUPT_WAITS: u32 = 1 << 8;
+const IGNORE_PRIORITY: u32 = 1 << 20;
+const VALID_EVENT: u64 = 1 << 31;
+
+/// The MSRs that hardware keeps in the save area, and that the host cannot intercept.
+const OWN_MSRS: [usize; 13] = [
+    0x174,
+    0x175,
+    0x176,
+    0x277,
+    0xc000_0080,
+    0xc000_0081,
+    0xc000_0082,
+    0xc000_0083,
+    0xc000_0084,
+    0xc000_0100,
+    0xc000_0101,
+    0xc000_0102,
+    0xc000_0103,
+];
+
+#[repr(align(4096))]
+struct Bitmap([u8; 3 * 4096]);
+
+static PORTS: Bitmap = Bitmap([!0; _]);
+static MSRS: Bitmap = {
+    let (mut bitmap, mut index) = (Bitmap([!0; _]), 0);
+    while index < OWN_MSRS.len() {
+        let bit = (OWN_MSRS[index] % 0x2000 + OWN_MSRS[index] / 0xc000_0000 * 0x2000) * 2;
+        bitmap.0[bit / 8] &= !(3 << (bit % 8));
+        index += 1;
+    }
+    bitmap
+};
+
+/// The first part of a VMCB.
+#[derive(FromZeros)]
+#[repr(C)]
+struct Control {
+    /// A bit for each code of exit.
+    intercepts: [u32; 16],
+    ports: u64,
+    msrs: u64,
+    _tsc_offset: u64,
+    asid: u64,
+    interrupt: u32,
+    vector: u32,
+    _shadow: u64,
+    code: u64,
+    information: [u64; 2],
+    interrupted_event: u64,
+    nested_paging: u64,
+    _to_event: [u64; 2],
+    event: u64,
+    nested_root: u64,
+    _rest: [u64; 105],
+}
+
+const _: () = assert!(offset_of!(Control, event) == 0xa8 && size_of::<Control>() == 0x400);
+
+/// It must not move once it has started.
+#[derive(FromZeros)]
+#[repr(C, align(4096))]
+pub struct Guest {
+    control: Control,
+    area: SaveArea,
+    _rest: [u8; 0xc00 - size_of::<SaveArea>()],
+    host: Page,
+}
+
+// VMRUN switches only RAX and RSP of the general registers. Of the vector registers the simulator's
+// own code changes only the low halves. FS, GS, TR and the MSRs stay the guest's throughout.
+global_asm!(
+    r"
+    .globl load_guest, run_guest
+load_guest:
+    mov %rdi, %rax
+    vmload
+    fninit
+    fldcw {x87_control}(%rax)
+    ldmxcsr {mxcsr}(%rax)
+    ret
+
+run_guest:
+    .irp name, rbx, rbp, r12, r13, r14, r15
+    push %\name
+    .endr
+    mov %rdi, %rax
+    .set place, {rcx}
+    .irp name, rcx, rdx, rbx, rsp, rbp, rsi, rdi, r8, r9, r10, r11, r12, r13, r14, r15
+    .ifnc \name, rsp
+    mov place(%rax), %\name
+    .endif
+    .set place, place + 8
+    .endr
+    .irp number, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
+    movups {xmm} + 16 * \number(%rax), %xmm\number
+    .endr
+    vmrun
+    vmsave
+    .irp number, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
+    movups %xmm\number, {xmm} + 16 * \number(%rax)
+    .endr
+    .set place, {rcx}
+    .irp name, rcx, rdx, rbx, rsp, rbp, rsi, rdi, r8, r9, r10, r11, r12, r13, r14, r15
+    .ifnc \name, rsp
+    mov %\name, place(%rax)
+    .endif
+    .set place, place + 8
+    .endr
+    .irp name, r15, r14, r13, r12, rbp, rbx
+    pop %\name
+    .endr
+    ret
+",
+    rcx = const offset_of!(Guest, area.rcx), xmm = const offset_of!(Guest, area.xmm),
+    mxcsr = const offset_of!(Guest, area.mxcsr),
+    x87_control = const offset_of!(Guest, area.x87_control),
+    options(att_syntax),
+);
+
+unsafe extern "C" {
+    fn load_guest(guest: &mut Guest);
+    fn run_guest(guest: &mut Guest);
+}
+
+impl Guest {
+    pub fn new() -> Self {
+        let mut guest = Self::new_zeroed();
+        let control = &mut guest.control;
+        let single = [
+            code::INVALID_OPCODE,
+            code::INTERRUPT,
+            code::NMI,
+            code::CPUID,
+            code::PORT,
+            code::MSR,
+            code::SHUTDOWN,
+        ];
+        for code in single.into_iter().chain(code::VMRUN..=code::SKINIT) {
+            control.intercepts[code as usize / 32] |= 1 << (code % 32);
+        }
+        control.ports = PORTS.0.as_ptr().addr() as u64;
+        control.msrs = MSRS.0.as_ptr().addr() as u64;
+        (control.asid, control.nested_paging) = (1, 1);
+        guest
+    }
+
+    pub fn area(&mut self) -> &mut SaveArea {
+        &mut self.area
+    }
+
+    /// Runs from a new save area until the first exit.
+    pub fn start(&mut self, pending: &mut Pending) -> Exit {
+        self.control.interrupted_event = 0;
+        let flags = Cr4::read();
+        // SAFETY: the page is this CPU's. The simulator's code uses none of the state that this
+        // changes, nor AVX, as long as it finds XSAVE off.
+        unsafe {
+            Msr::new(HOST_SAVE_AREA).write(self.host.as_ptr().addr() as u64);
+            Cr4::write(flags | Cr4Flags::OSXSAVE);
+            _xsetbv(0, self.area.xcr0);
+            Cr4::write(flags);
+            load_guest(self);
+        }
+        self.resume(None, pending)
+    }
+
+    /// Runs until the next exit. The guest's own flag holds interrupts back, since VMRUN forgets
+    /// the shadow of `sti`, and an exit there could lose a wake-up.
+    pub fn resume(&mut self, exception: Option<Exception>, pending: &mut Pending) -> Exit {
+        let control = &mut self.control;
+        control.event = match exception {
+            None => take(&mut control.interrupted_event),
+            Some(Exception::Nmi) => VALID_EVENT | 2 << 8,
+            Some(Exception::InvalidOpcode) => {
+                VALID_EVENT | 3 << 8 | Exception::InvalidOpcode as u64
+            }
+            Some(with_code) => VALID_EVENT | 1 << 11 | 3 << 8 | with_code as u64,
+        };
+        if take(&mut control.interrupt) & INTERRUPT_WAITS != 0 {
+            pending.put_back(control.vector as u8);
+        }
+        if let Some(vector) = pending.pop_interrupt() {
+            (control.interrupt, control.vector) =
+                (INTERRUPT_WAITS | IGNORE_PRIORITY, vector.into());
+        }
+        control.nested_root = nested::root(self.area.is_paging());
+        // Hardware ignores a guest's attempt to clear it.
+        self.area.efer |= efer::SVM;
+        // SAFETY: the nested tables reach nothing of the simulator's but its scrambled copies.
+        unsafe { run_guest(self) };
+        Exit {
+            code: self.control.code & INVALID_STATE,
+            information: self.control.information,
+            is_during_event: self.control.interrupted_event & VALID_EVENT != 0,
+        }
+    }
+}

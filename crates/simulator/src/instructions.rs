@@ -1,0 +1,90 @@
+//! PVALIDATE and RMPADJUST, as in volume 3 of AMD's manual.
+
+use snp::{ghcb::code::NOT_VALIDATED, save_area::SaveArea};
+
+use crate::{
+    board::{Alias, Ram, Size},
+    exception::{Exception, raise_vc},
+    memory::Memory,
+    rmp::{Entry, State},
+    stop::{Result, Stop, ensure},
+};
+
+pub type Encoding = [u8; 4];
+
+pub const PVALIDATE: Encoding = [0xf2, 0x0f, 0x01, 0xff];
+pub const RMPADJUST: Encoding = [0xf3, 0x0f, 0x01, 0xfe];
+pub const VMGEXIT: Encoding = [0xf3, 0x0f, 0x01, 0xd9];
+
+const FAIL_INPUT: u64 = 1;
+const FAIL_PERMISSION: u64 = 2;
+const FAIL_SIZE_MISMATCH: u64 = 6;
+
+const CARRY: u64 = 1;
+
+pub fn at_rip(memory: &Memory<impl Ram>, area: &SaveArea) -> Option<Encoding> {
+    memory.fetch(area, area.cs.base.wrapping_add(area.rip)).ok()
+}
+
+/// Executes an instruction that QEMU does not know, if it is one of the two.
+pub fn execute(memory: &mut Memory<impl Ram>, area: &mut SaveArea) -> Result<Option<Exception>> {
+    let Some(instruction @ (PVALIDATE | RMPADJUST)) = at_rip(memory, area) else {
+        return Ok(Some(Exception::InvalidOpcode));
+    };
+    if area.cpl != 0 || instruction == PVALIDATE && area.vmpl != 0 {
+        return Ok(Some(Exception::GeneralProtection));
+    }
+    let address = match memory.translate(area, area.rax) {
+        Ok((Alias::Private, address)) => address,
+        Ok((Alias::Shared, _)) => return Err(Stop::NoCBit(area.rax)),
+        Err(Stop::NotMapped(address)) => {
+            area.cr2 = address;
+            return Ok(Some(Exception::PageFault));
+        }
+        Err(stop) => return Err(stop),
+    };
+    let (entry, size) = (memory.entry(address)?, Size::from_bit(area.rcx));
+    ensure(entry.state != State::Shared, Stop::NotPrivate(address))?;
+    if instruction == RMPADJUST && entry.state != State::Validated {
+        return raise_vc(memory, area, NOT_VALIDATED).map(|()| None);
+    }
+
+    let outcome = match entry.sized(size) {
+        _ if size == Size::Large && address % size.bytes() != 0 => Err(FAIL_INPUT),
+        None => Err(FAIL_SIZE_MISMATCH),
+        Some(entry) if instruction == PVALIDATE => Ok(validate(entry, area.rdx)),
+        Some(entry) => adjust(entry, area.vmpl, area.rdx),
+    };
+    if let Ok(changed) = outcome {
+        memory.set_entry(address, changed)?;
+    }
+    if instruction == PVALIDATE {
+        let is_unchanged = outcome.is_ok_and(|changed| changed.state == entry.state);
+        area.rflags = area.rflags & !CARRY | u64::from(is_unchanged);
+    }
+    area.rax = outcome.err().unwrap_or(0);
+    area.rip += instruction.len() as u64;
+    Ok(None)
+}
+
+fn validate(mut entry: Entry, wish: u64) -> Entry {
+    entry.state = [State::Assigned, State::Validated][wish as usize & 1];
+    entry
+}
+
+/// A level changes only less privileged ones, and grants no more than it has.
+fn adjust(mut entry: Entry, vmpl: u8, wish: u64) -> core::result::Result<Entry, u64> {
+    let [target, granted, save_area, ..] = wish.to_le_bytes();
+    let own = (vmpl.checked_sub(1)).map_or(0xf, |index| entry.permissions[usize::from(index)]);
+    if target > 3 {
+        return Err(FAIL_INPUT);
+    }
+    if target <= vmpl || granted & !own != 0 {
+        return Err(FAIL_PERMISSION);
+    }
+    entry.permissions[usize::from(target - 1)] = granted;
+    if vmpl == 0 {
+        entry.is_save_area = save_area & 1 != 0;
+    }
+    Ok(entry)
+}

@@ -1,0 +1,274 @@
+//! The processor: what becomes of each exit from QEMU's SVM.
+//!
+//! Most are the simulator's own traps, which hardware would not take. Only an *automatic* exit
+//! reaches the host there, and only that leaves a mark in the save area.
+
+use core::mem::take;
+
+use snp::{
+    cpuid::XSAVE,
+    ghcb::{self, code},
+    save_area::{SNP_ACTIVE, SaveArea, efer},
+};
+use zerocopy::TryFromBytes;
+
+use crate::{
+    board::{Alias, Devices, Ram},
+    conduct::Conduct,
+    cpu::{Cpu, Exit, INVALID_STATE, Order},
+    cpuid,
+    exception::{Exception, raise, raise_vc},
+    firmware::Firmware,
+    host::Host,
+    hostile::Hostile,
+    instructions::{self, VMGEXIT},
+    layout::{LARGE_PAGE, MOST_CPUS, PAGE, PRIVATE},
+    memory::{Memory, split},
+    rmp::{Entry, State},
+    stop::{Result, Stop, ensure},
+};
+
+const SEV_STATUS: u32 = 0xc001_0131;
+
+/// Bits of a nested fault's first word.
+const WRITE: u64 = 1 << 1;
+const FETCH: u64 = 1 << 4;
+const TABLE_WALK: u64 = 1 << 33;
+
+/// What a CPU does next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Next {
+    Resume(Option<Exception>),
+    /// Its save area is a new one, and all of it must be loaded.
+    Start,
+    /// It waits for an NMI, and then asks for [`Machine::orders`].
+    Hold,
+}
+
+pub struct Machine<'rmp, R, D> {
+    memory: Memory<'rmp, R>,
+    devices: D,
+    firmware: Firmware,
+    hostile: Hostile,
+    cpus: [Cpu; MOST_CPUS],
+    count: usize,
+}
+
+impl<'rmp, R: Ram, D: Devices> Machine<'rmp, R, D> {
+    /// Gives the first of `count` CPUs its state. `rmp` starts as [`Entry::FIRST`] throughout.
+    pub fn launch(
+        ram: R,
+        mut devices: D,
+        rmp: &'rmp mut [Entry],
+        count: usize,
+        launch: &[u8],
+    ) -> Result<(Self, SaveArea)> {
+        let mut memory = Memory::new(ram, rmp, devices.random());
+        let (conduct, launch) =
+            Conduct::try_read_from_prefix(launch).map_err(|_| Stop::BadLaunch("names no host"))?;
+        let (firmware, first) =
+            Firmware::launch(launch, count, conduct, &mut memory, &mut devices)?;
+        check_state(&first)?;
+        let machine = Self {
+            memory,
+            devices,
+            firmware,
+            hostile: Hostile::new(conduct),
+            cpus: [Cpu::default(); _],
+            count,
+        };
+        Ok((machine, first))
+    }
+
+    pub fn ram(&mut self) -> &mut R {
+        &mut self.memory.ram
+    }
+
+    /// Whether the host keeps [`HOSTS_VECTOR`](crate::layout::HOSTS_VECTOR) from the guest.
+    pub fn interrupts_itself(&self) -> bool {
+        self.hostile.conduct == Conduct::Interrupt
+    }
+
+    /// A vector that the host wants delivered when the guest next has interrupts on.
+    pub fn take_pending(&mut self) -> Option<u8> {
+        self.hostile.pending.take()
+    }
+
+    /// A CPU has taken an NMI, which is the host's or else the guest's.
+    pub fn note_nmi(&mut self, index: usize) {
+        let cpu = &mut self.cpus[index];
+        cpu.has_nmi |= !take(&mut cpu.is_woken);
+    }
+
+    /// Obeys the host, if it has an order for this CPU.
+    pub fn orders(&mut self, index: usize, area: &mut SaveArea) -> Result<Option<Next>> {
+        let cpu = &mut self.cpus[index];
+        let save_area = match cpu.order.take() {
+            None => return Ok(None),
+            Some(Order::Hold) => return Ok(Some(Next::Hold)),
+            Some(Order::Run { save_area }) => save_area,
+        };
+        let is_placed = save_area % PAGE == 0 && save_area % LARGE_PAGE != 0;
+        ensure(
+            is_placed,
+            Stop::BadSaveArea("is misaligned, or starts a large page"),
+        )?;
+        check_page(&self.memory, save_area)?;
+        *area = self.memory.read(Alias::Private, save_area)?;
+        check_state(area)?;
+        (cpu.save_area, cpu.has_nmi, cpu.is_in_nmi) = (Some(save_area), false, false);
+        Ok(Some(Next::Start))
+    }
+
+    pub fn exit(&mut self, index: usize, area: &mut SaveArea, exit: Exit) -> Result<Next> {
+        // Once the host has replaced a save area, the guest may use its page for something else.
+        if let Some(next) = self.orders(index, area)? {
+            return Ok(next);
+        }
+        let exception = self.handle(index, area, exit)?;
+        if let Some(next) = self.orders(index, area)? {
+            return Ok(next);
+        }
+        let cpu = &mut self.cpus[index];
+        if cpu.has_nmi && !cpu.is_in_nmi && exception.is_none() && !exit.is_during_event {
+            (cpu.has_nmi, cpu.is_in_nmi) = (false, true);
+            return Ok(Next::Resume(Some(Exception::Nmi)));
+        }
+        Ok(Next::Resume(exception))
+    }
+
+    fn handle(
+        &mut self,
+        index: usize,
+        area: &mut SaveArea,
+        exit: Exit,
+    ) -> Result<Option<Exception>> {
+        let is_write = exit.information[0] != 0;
+        match (exit.code, area.rcx as u32) {
+            (code::INTERRUPT | code::NMI, _) => self.leave_mark(index, area, exit.code, 0)?,
+            (code::VMMCALL, _) if instructions::at_rip(&self.memory, area) == Some(VMGEXIT) => {
+                area.rip += VMGEXIT.len() as u64;
+                self.leave_mark(index, area, code::VMGEXIT, area.rip)?;
+                let mut host = Host {
+                    memory: &mut self.memory,
+                    devices: &mut self.devices,
+                    firmware: &mut self.firmware,
+                    hostile: &mut self.hostile,
+                    cpus: &mut self.cpus[..self.count],
+                    caller: index,
+                };
+                host.serve()?;
+                if let Some(event) = self.hostile.after_request() {
+                    raise(&mut self.memory, area, event)?;
+                }
+            }
+            // The instruction runs again, unless an event comes first.
+            (code::CPUID, _) if area.cpl == 3 && self.hostile.awaits_cue() => {
+                self.leave_mark(index, area, code::INTERRUPT, 0)?;
+                if let Some(event) =
+                    (self.hostile).strike(&mut self.memory, &mut self.devices, area)?
+                {
+                    raise(&mut self.memory, area, event)?;
+                }
+            }
+            (code::INVALID_OPCODE, _) => return instructions::execute(&mut self.memory, area),
+            (code::MSR, ghcb::MSR) if is_write => {
+                self.cpus[index].ghcb_msr = area.rdx << 32 | area.rax & 0xffff_ffff;
+                area.rip += 2;
+            }
+            (code::MSR, ghcb::MSR) => finish_rdmsr(area, self.cpus[index].ghcb_msr),
+            (code::MSR, SEV_STATUS) if is_write => return Ok(Some(Exception::GeneralProtection)),
+            (code::MSR, SEV_STATUS) => finish_rdmsr(area, area.features << 2 | 0b11),
+            // Linux's handler takes this leaf for a false one unless there is XSAVEC or XSAVES,
+            // and QEMU has neither.
+            (code::CPUID, 1) if area.rax as u32 == XSAVE => {
+                let answer = cpuid::answer(&self.devices, XSAVE, 1);
+                [area.rax, area.rbx, area.rcx, area.rdx] = answer.map(u64::from);
+                area.rip += 2;
+            }
+            (code::CPUID | code::PORT | code::MSR | code::VMMCALL, _) => {
+                raise_vc(&mut self.memory, area, exit.code)?;
+            }
+            (code::VMRUN..=code::SKINIT, _) => return Ok(Some(Exception::InvalidOpcode)),
+            (code::NESTED_FAULT, _) => self.fault(index, area, exit)?,
+            (code::SHUTDOWN, _) => return Err(Stop::Shutdown),
+            (INVALID_STATE, _) => return Err(Stop::BadSaveArea("fails VMRUN's checks")),
+            (other, _) => return Err(Stop::NotModelled("the exit", other)),
+        }
+        Ok(None)
+    }
+
+    fn leave_mark(&mut self, index: usize, area: &mut SaveArea, code: u64, next: u64) -> Result {
+        (area.exit_code, area.exit_information, area.next_rip) = (code, [0; 2], next);
+        let Some(page) = self.cpus[index].save_area else {
+            return Ok(());
+        };
+        check_page(&self.memory, page)?;
+        self.memory.write(Alias::Private, page, area)
+    }
+
+    fn fault(&mut self, index: usize, area: &mut SaveArea, exit: Exit) -> Result {
+        let [how, address] = exit.information;
+        let (alias, address) = split(address - address % PAGE);
+        if alias == Alias::Private && self.hostile.lend(&mut self.memory.ram, area, address) {
+            return self.leave_mark(index, area, code::NESTED_FAULT, 0);
+        }
+        let is_cpus_own = how & (TABLE_WALK | FETCH) != 0;
+        // The processor makes these private, whatever the C-bit says.
+        let meant = if is_cpus_own || !area.is_paging() {
+            Alias::Private
+        } else {
+            alias
+        };
+        let code = match self.memory.check(meant, address, 1) {
+            // Another CPU has just mapped it, or this one has just begun to page.
+            Ok(()) if meant == alias || !area.is_paging() => return Ok(()),
+            Ok(()) if area.is_long_mode() && area.cr3 & !(PAGE - 1) == address => {
+                area.cr3 |= PRIVATE;
+                return Ok(());
+            }
+            Ok(()) => {
+                let what = "a table or code that is mapped without the C-bit, as at";
+                return Err(Stop::NotModelled(what, address));
+            }
+            Err(Stop::NotShared(_)) if how & WRITE == 0 => {
+                let bytes = self.memory.scrambled(address);
+                self.memory.ram.show(address, &bytes);
+                return Ok(());
+            }
+            Err(stop) if exit.is_during_event => return Err(stop),
+            Err(Stop::NoMemory(_)) if meant == Alias::Shared => code::NESTED_FAULT,
+            Err(Stop::NotValidated(_)) => code::NOT_VALIDATED,
+            Err(stop) => return Err(stop),
+        };
+        raise_vc(&mut self.memory, area, code)
+    }
+}
+
+fn finish_rdmsr(area: &mut SaveArea, value: u64) {
+    (area.rax, area.rdx) = (value & 0xffff_ffff, value >> 32);
+    area.rip += 2;
+}
+
+fn check_page(memory: &Memory<impl Ram>, address: u64) -> Result {
+    let entry = memory.entry(address)?;
+    let is_marked = entry.is_save_area && entry.state == State::Validated;
+    ensure(
+        is_marked,
+        Stop::BadSaveArea("is not marked as one in the RMP"),
+    )
+}
+
+fn check_state(area: &SaveArea) -> Result {
+    let (vmpl, features) = (area.vmpl.into(), area.features);
+    ensure(
+        area.efer & efer::SVM != 0,
+        Stop::BadSaveArea("lacks EFER.SVME"),
+    )?;
+    ensure(area.xcr0 & 1 != 0, Stop::BadSaveArea("lacks x87 in XCR0"))?;
+    ensure(vmpl == 0, Stop::NotModelled("a CPU at VMPL", vmpl))?;
+    ensure(
+        features == SNP_ACTIVE,
+        Stop::NotModelled("the set of SEV features", features),
+    )
+}
