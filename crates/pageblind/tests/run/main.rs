@@ -28,6 +28,8 @@ mod sensor;
 mod servers;
 mod services;
 mod serving;
+mod simulator;
+mod snp;
 mod starting;
 mod stats;
 mod support;

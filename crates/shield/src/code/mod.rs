@@ -96,20 +96,19 @@ impl Code {
         (fd, offset): (i32, u64),
         pinned: Option<&Pinned>,
     ) -> Result<()> {
-        if range.end > NEAR.end {
-            return Ok(());
+        if range.end <= NEAR.end {
+            if (self.fragments).has_used(table_entry(range.start)..=table_entry(range.end - 1)) {
+                self.fragments.drop_all(space)?;
+            }
+            self.modules.add(
+                space,
+                console,
+                &mut self.counts,
+                range.clone(),
+                (fd, offset),
+                pinned,
+            )?;
         }
-        if (self.fragments).has_used(table_entry(range.start)..=table_entry(range.end - 1)) {
-            self.fragments.drop_all(space)?;
-        }
-        self.modules.add(
-            space,
-            console,
-            &mut self.counts,
-            range.clone(),
-            (fd, offset),
-            pinned,
-        )?;
         if self.modules.options.trace && !self.modules.covers(&range) {
             let path = file::name(&mut space.platform, fd).unwrap_or_default();
             space.record_with(&path, Tag::Segment, &[range.start, range.end, offset]);
