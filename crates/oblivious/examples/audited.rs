@@ -50,7 +50,7 @@ impl Machine for Memory {
     }
 
     fn unmap(&mut self, mappings: &[Mapping]) -> Result<(), OutOfMemory> {
-        self.map(mappings)
+        self.map(mappings, false)
     }
 
     fn mapping_limit(&self) -> usize {
