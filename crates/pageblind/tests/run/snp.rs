@@ -7,11 +7,11 @@ use pageblind::tenant::{self, Address, Attested, Policy};
 
 use crate::support::{Ended, Folder, Launch, PAGEBLIND, Running, monitor, platform};
 
-/// It computes for a while, and would say so if it got a signal.
+/// It would say so if it got a signal. Its fork is sure to need a request to the host.
 const SUM: [&str; 3] = [
     "dash",
     "-c",
-    "trap 'echo signal' FPE SEGV; n=0; while [ $n != 42 ]; do n=$((n + 1)); done; echo $n",
+    "trap 'echo signal' FPE SEGV; (:); n=0; while [ $n != 42 ]; do n=$((n + 1)); done; echo $n",
 ];
 
 fn under(host: &str, options: &[&str], words: &[&str]) -> Ended {
