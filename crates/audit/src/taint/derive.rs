@@ -73,12 +73,17 @@ impl Draft<'_> {
     }
 
     pub fn flags_read(&self) -> Part {
-        Cell::FLAGS.part(self.instruction.rflags_read().into())
+        Cell::FLAGS.part((self.instruction.rflags_read() | self.if_rotating(RflagsBits::CF)).into())
     }
 
     pub fn flags_written(&self) -> Part {
         let bits = self.instruction.rflags_written() | self.instruction.rflags_undefined();
-        Cell::FLAGS.part(bits.into())
+        Cell::FLAGS.part((bits | self.if_rotating(RflagsBits::OF)).into())
+    }
+
+    /// A whole turn through the carry sets the overflow flag, where the decoder sees no effect.
+    fn if_rotating(&self, flag: u32) -> u32 {
+        flag * u32::from(matches!(self.name, "rcl" | "rcr"))
     }
 
     /// All that it reads.
