@@ -88,11 +88,6 @@ impl Defence {
         self.mechanisms.refill != Refill::Never
     }
 
-    /// Whether a fault shows the host which few pages it is among.
-    pub fn shows_chunks(&self) -> bool {
-        self.pager.shows_chunks()
-    }
-
     /// Whether rewritten code must keep the access map.
     pub fn reads_access_map(&self) -> bool {
         matches!(self.mechanisms.refill, Refill::Recent(_))

@@ -56,7 +56,7 @@ impl<P: Backend, R: Services<P>> Space<P, R> {
         }
         match area.content {
             Content::Unread => {
-                let chunk = match self.defence.shows_chunks() {
+                let chunk = match self.defence.shown_chunk().is_some() {
                     true => {
                         let start = address / SHOWN_FILE_CHUNK * SHOWN_FILE_CHUNK;
                         start.max(range.start)..range.end.min(start + SHOWN_FILE_CHUNK)

@@ -78,7 +78,7 @@ impl Pager {
         slots.retain(|&slot| !own.mapped().contains(slot));
         (slots.iter()).for_each(|&slot| self.note_page_in(region, slot));
         let mut made = Vec::new();
-        if region == Region::Data && self.shows_chunks() {
+        if region == Region::Data && self.shown_chunk().is_some() {
             for page in Vec::from_iter(self.made.gaps(&new)).into_iter().flatten() {
                 let own = &mut self.regions[region as usize];
                 let slot = match is_large {

@@ -288,13 +288,7 @@ impl Pager {
     /// Whether new pages take slots in order. The host has seen where each page was put, so chance
     /// would cost a large program much and hide little.
     fn is_large(&self, region: Region) -> bool {
-        self.shows_chunks() && self.regions[region as usize].held().len() > LARGE
-    }
-
-    /// Whether there is a hot tier, and no use for the ORAM, which could hide a fault's chunk.
-    pub fn shows_chunks(&self) -> bool {
-        let keeps_all = self.resident_limit == usize::MAX && self.method != Rerandomize::Evict;
-        self.tier.is_some() && keeps_all && !self.strict
+        self.shown_chunk().is_some() && self.regions[region as usize].held().len() > LARGE
     }
 
     /// The slot of `page`, after making it resident.
