@@ -32,7 +32,7 @@ const COMPARING: [&str; 7] = [
     "runs",
     "vary_random",
     "fresh_random",
-    "platform",
+    "is_kernel",
 ];
 
 /// Tells whether a host could tell secrets apart, and from which line
