@@ -124,7 +124,8 @@ impl<P: Platform> Shield<P> {
             return Ok(self.finish(Ok(value)));
         }
         self.stage(&mut staged)?;
-        match self.sender().send(&staged)? {
+        let may_hire = !self.process.borrows_memory;
+        match self.sender().send(&staged, may_hire)? {
             Route::Made(outcome) => self.conclude(index, &staged, outcome)?,
             Route::Highway => self.sender().submit(index, staged)?,
             Route::Apart => return Ok(Some(Detour::Apart(staged.into()))),

@@ -37,7 +37,8 @@ impl<P: Platform> Shield<P> {
                 threads.charge(CALL_COST);
                 let cpu = &mut threads.current().cpu;
                 cpu.gpr[R11] = cpu.flags;
-                if threads.is_parallel && self.passes_call_on() {
+                let has_signals = threads.current().pending.set() != 0;
+                if (threads.is_parallel || has_signals) && self.passes_call_on() {
                     return Ok(Next::Turn);
                 }
                 Ok(self.system_call()?.map_or(Next::Turn, Next::Detour))

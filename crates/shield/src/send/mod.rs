@@ -3,6 +3,7 @@
 
 mod files;
 pub mod messages;
+mod overtaken;
 mod parts;
 mod patience;
 
@@ -21,7 +22,7 @@ use crate::{
     memory::Space,
     random::Random,
     record::Recording,
-    threads::{Scheduler, State, Threads},
+    threads::{Cancel, Scheduler, State, Threads},
 };
 
 /// `EINTR`, as a reply.
@@ -66,10 +67,12 @@ impl<P: Platform> Sender<'_, P> {
     pub fn submit(&mut self, index: usize, staged: Staged) -> Result<()> {
         let thread = &mut self.threads.list[index];
         (self.space.platform).submit(thread.id, core::mem::take(self.request))?;
-        thread.state = State::Calling {
-            staged: Box::new(staged),
-            cancelled: false,
+        let cancel = match overtaken::head_start(thread, &staged) {
+            Some(time) => Cancel::NotBefore(self.scheduler().now()?.saturating_add(time)),
+            None => Cancel::Possible,
         };
+        let staged = Box::new(staged);
+        self.threads.list[index].state = State::Calling { staged, cancel };
         Ok(())
     }
 
@@ -123,6 +126,9 @@ impl<P: Platform> Sender<'_, P> {
         let unhandled = result == Some(Err(Errno::EINTR)) && !self.scheduler().handler_waits(index);
         let can_wait = staged.call.blocks != Blocks::Never;
         let thread = &mut self.threads.list[index];
+        if outcome == Outcome::NotStarted || thread.overtaken.is_some() {
+            overtaken::count(thread, staged, outcome);
+        }
         match result {
             // Only a signal that the program handles may show as an interruption.
             Some(_) if unhandled && can_wait => thread.restart(),

@@ -16,7 +16,7 @@ use crate::{
     threads::State,
 };
 
-const MILLISECOND: u64 = 1_000_000;
+pub const MILLISECOND: u64 = 1_000_000;
 const FOR_EVER: u64 = u64::MAX;
 
 pub enum Route {
@@ -35,13 +35,18 @@ impl<P: Platform> Sender<'_, P> {
     /// Makes the staged call, unless it must take another route. Asking Linux whether a call can
     /// wait is far cheaper than waking a worker.
     #[inline(always)]
-    pub fn send(&mut self, staged: &Staged) -> Result<Route> {
+    pub fn send(&mut self, staged: &Staged, may_hire: bool) -> Result<Route> {
         if let Some(mask) = staged.mask {
             self.scheduler().wait_with_mask(mask)?;
             let thread = self.threads.current();
             if thread.pending.set() & !thread.mask != 0 {
                 return Ok(Route::Made(Outcome::NotStarted));
             }
+        }
+        if self.threads.current().overtaken.is_some()
+            && let Some(route) = self.insist(staged, may_hire)?
+        {
+            return Ok(route);
         }
         let takes_time =
             staged.call.blocks != Blocks::Never || staged.call.number == Sysno::sched_yield;
@@ -155,7 +160,7 @@ impl<P: Platform> Sender<'_, P> {
         (outcome != Outcome::Replied(taken) || asked as u32 & LOCK_NB != 0).then_some(outcome)
     }
 
-    fn may_wait(&mut self, staged: &Staged) -> Result<bool> {
+    pub(super) fn may_wait(&mut self, staged: &Staged) -> Result<bool> {
         let (platform, args) = (&mut self.space.platform, &staged.args);
         Ok(match staged.call.blocks {
             Blocks::Never => false,

@@ -10,7 +10,7 @@ use linux_raw_sys::general::{
 use platform::{Exit, Platform, SignalInfo, Trap};
 
 use super::{
-    Position, Scheduler, State, Threads, Wait,
+    Cancel, Position, Scheduler, State, Threads, Wait,
     signal::{
         Action, Effect, UNBLOCKABLE, bit,
         frame::{self, Interrupted},
@@ -86,9 +86,11 @@ impl<P: Platform> Scheduler<'_, P> {
             let waiting = list.iter().map(|thread| thread.pending.set());
             signals.flooding &= waiting.fold(signals.pending.set(), |all, set| all | set);
         }
-        let blocked = list
-            .iter()
-            .fold(u64::MAX, |all, thread| all & thread.blocked());
+        let mut blocked = u64::MAX;
+        for thread in list {
+            thread.takes_signals = blocked & !thread.blocked() & !UNBLOCKABLE != 0;
+            blocked &= thread.blocked();
+        }
         let mask = blocked | signals.flooding;
         if self.threads.signals.linux_mask != Some(mask) {
             // Linux signals the first core alone, which sees to it when it next comes.
@@ -257,18 +259,17 @@ impl<P: Platform> Scheduler<'_, P> {
         Ok(None)
     }
 
-    fn interrupt(&mut self, index: usize) -> Result<()> {
+    pub(super) fn interrupt(&mut self, index: usize) -> Result<()> {
         let thread = &mut self.threads.list[index];
         match &mut thread.state {
-            State::Runnable
-            | State::Exited
-            | State::Calling {
-                cancelled: true, ..
-            } => {}
-            State::Calling { cancelled, .. } => {
-                *cancelled = true;
+            State::Calling {
+                cancel: cancel @ Cancel::Possible,
+                ..
+            } => {
+                *cancel = Cancel::Asked;
                 self.space.platform.cancel(thread.id);
             }
+            State::Runnable | State::Exited | State::Calling { .. } => {}
             State::Waiting(
                 Wait::Lock {
                     was_moved: true, ..

@@ -19,7 +19,7 @@ pub use coherence::{CALL_ALLOWANCE, WAIT_ALLOWANCE};
 pub use events::{Context, Reader};
 pub use settings::{Cpus, Settings};
 use signal::Signals;
-pub use thread::{Away, Position, State, Thread, Wait};
+pub use thread::{Away, Cancel, Overtaken, Position, State, Thread, Wait};
 
 use crate::{code::Code, identity::Identity, memory::Space, record::Recording};
 

@@ -3,7 +3,7 @@
 use abi::calls::Errno;
 use platform::Platform;
 
-use super::{Scheduler, State, Thread, Threads, Wait};
+use super::{Cancel, Scheduler, State, Thread, Threads, Wait};
 use crate::error::Result;
 
 /// Instructions before a thread gives way: some tens of microseconds.
@@ -20,6 +20,7 @@ impl Threads {
         thread.is_runnable()
             && thread.core == Some(self.core)
             && (self.slice > 0 || self.is_alone())
+            && (self.core == 0 || !thread.takes_signals)
     }
 
     /// Gives the next thread its turn on this core, if one can run.
@@ -28,11 +29,17 @@ impl Threads {
         let order =
             (1..=self.list.len()).map(|step| &self.list[(self.current + step) % self.list.len()]);
         let mut waiting = order.filter(|thread| thread.is_runnable() && thread.core.is_none());
-        let bound = waiting
-            .clone()
-            .find(|thread| self.is_bound_to_first(thread));
+        // No other core runs those that take signals. Where cores are scarce, they get every other turn.
+        let runnable = self.list.iter().filter(|thread| thread.is_runnable());
+        let prefers_bound = self.is_parallel
+            && (!self.list[self.current].takes_signals || runnable.count() <= self.most_cores);
+        let is_preferred =
+            |thread: &&Thread| thread.needs_first_core || prefers_bound && thread.takes_signals;
         let next = match self.core {
-            0 => bound.or_else(|| waiting.next()),
+            0 => waiting
+                .clone()
+                .find(is_preferred)
+                .or_else(|| waiting.next()),
             _ => waiting.find(|thread| !self.is_bound_to_first(thread)),
         };
         let Some(id) = next.map(|thread| thread.id) else {
@@ -57,7 +64,7 @@ impl Threads {
     }
 
     pub fn is_bound_to_first(&self, thread: &Thread) -> bool {
-        thread.needs_first_core || self.list.len() == 1
+        thread.needs_first_core || thread.takes_signals || self.list.len() == 1
     }
 
     /// Takes the current thread's `instructions` from its slice.
@@ -91,21 +98,26 @@ impl Threads {
 impl<P: Platform> Scheduler<'_, P> {
     /// Wakes the threads whose time is up. Gives the nanoseconds until there is more to do.
     pub fn end_due_waits(&mut self) -> Result<Option<u64>> {
-        let has_deadline = |thread: &Thread| matches!(thread.state, State::Waiting(_, Some(_)));
+        let has_deadline = |thread: &Thread| thread.deadline().is_some();
         if self.threads.due.is_none() && !self.threads.list.iter().any(has_deadline) {
             return Ok(None);
         }
         let now = self.now()?;
         let mut soonest = self.threads.due.map(|due| due.saturating_sub(now));
         let mut masks_changed = false;
-        for thread in &mut self.threads.list {
-            let State::Waiting(wait, Some(deadline)) = thread.state else {
+        for index in 0..self.threads.list.len() {
+            let thread = &mut self.threads.list[index];
+            let Some(deadline) = thread.deadline() else {
                 continue;
             };
             if deadline > now {
                 soonest = Some(soonest.unwrap_or(u64::MAX).min(deadline - now));
                 continue;
             }
+            let State::Waiting(wait, _) = thread.state else {
+                self.end_head_start(index)?;
+                continue;
+            };
             masks_changed |= matches!(wait, Wait::Signal { .. });
             let result = match wait {
                 Wait::Futex { .. }
@@ -126,5 +138,15 @@ impl<P: Platform> Scheduler<'_, P> {
             self.masks_changed()?;
         }
         Ok(soonest)
+    }
+
+    fn end_head_start(&mut self, index: usize) -> Result<()> {
+        if let State::Calling { cancel, .. } = &mut self.threads.list[index].state {
+            *cancel = Cancel::Possible;
+        }
+        match self.handler_waits(index) {
+            true => self.interrupt(index),
+            false => Ok(()),
+        }
     }
 }

@@ -2,7 +2,10 @@
 
 use alloc::{boxed::Box, sync::Arc, vec::Vec};
 
-use abi::{calls::Errno, context::slot};
+use abi::{
+    calls::{Errno, Sysno},
+    context::slot,
+};
 use platform::cpu::{Cpu, RAX, RCX};
 use platform::{Processor, Ran, Stop};
 use rewrite::Entrance;
@@ -25,6 +28,7 @@ pub struct Thread {
     pub is_held: bool,
     /// A signal cut its call short: the call fails, or starts again if the handler asks for that.
     pub interrupted: bool,
+    pub overtaken: Option<Overtaken>,
 
     pub mask: u64,
     /// The mask to go back to after a call that waits with another.
@@ -44,6 +48,9 @@ pub struct Thread {
     pub core: Option<usize>,
     /// Its next system call is one that only the first core can make.
     pub needs_first_core: bool,
+    /// Some signal for the process would go to it. Only on the first core, which Linux signals, does
+    /// it meet that signal before whatever happened later.
+    pub takes_signals: bool,
     /// Has its registers while it runs beside the shield.
     pub away: Option<Arc<Mutex<Away>>>,
     /// Instructions until it no longer counts as one that spins.
@@ -84,9 +91,24 @@ pub enum State {
     /// In a call that went over the Highway.
     Calling {
         staged: Box<Staged>,
-        cancelled: bool,
+        cancel: Cancel,
     },
     Exited,
+}
+
+/// Whether a signal may end a call that went over the Highway.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Cancel {
+    /// A time of the monotonic clock.
+    NotBefore(u64),
+    Possible,
+    Asked,
+}
+
+/// The last call that a signal kept from starting, and how often in a row.
+pub struct Overtaken {
+    pub call: (Sysno, [u64; 6]),
+    pub times: u32,
 }
 
 #[derive(Clone, Copy)]
@@ -134,6 +156,7 @@ impl Thread {
             state: State::Runnable,
             is_held: false,
             interrupted: false,
+            overtaken: None,
             mask,
             saved_mask: None,
             pending: Queue::default(),
@@ -145,6 +168,7 @@ impl Thread {
             confinement: None,
             core: None,
             needs_first_core: false,
+            takes_signals: false,
             away: None,
             spinning: 0,
             settings: None,
@@ -172,6 +196,18 @@ impl Thread {
             State::Waiting(Wait::Signal { set, .. }, _) => self.mask & !set,
             State::Exited => u64::MAX,
             _ => self.mask,
+        }
+    }
+
+    /// When it must be looked at again.
+    pub fn deadline(&self) -> Option<u64> {
+        match self.state {
+            State::Waiting(_, deadline) => deadline,
+            State::Calling {
+                cancel: Cancel::NotBefore(time),
+                ..
+            } => Some(time),
+            _ => None,
         }
     }
 
