@@ -69,6 +69,7 @@ impl<P: Platform> Shield<P> {
     fn begin_turn(&mut self) -> Result<Turn> {
         self.scheduler().receive_signals()?;
         if !self.process.threads.goes_on() {
+            self.process.threads.unbind();
             self.collect_completions()?;
             self.reporter().report_if_due()?;
             let time = self.scheduler().end_due_waits()?;

@@ -54,13 +54,15 @@ impl<P: Platform> Shield<P> {
         let (is_first, is_outdated) = (threads.core == 0, threads.core_is_outdated);
         let has_signalfd = threads.signals.read_from_files != 0;
         let thread = threads.current();
-        let number = Sysno::new(thread.cpu.gpr[RAX] as u32 as usize).filter(|_| !is_first);
+        let number = Sysno::new(thread.cpu.gpr[RAX] as u32 as usize);
         thread.needs_first_core = number.is_some_and(|number| {
-            serve::needs_first_core(number, &thread.cpu.syscall_arguments(), has_signalfd)
+            // Only there is a signal sure to come before the end of a call that followed it.
+            thread.takes_signals && number != Sysno::futex
+                || serve::needs_first_core(number, &thread.cpu.syscall_arguments(), has_signalfd)
         });
         // A signal that came while it ran would not end a wait that begins now.
         let is_signalled = thread.pending.set() & !thread.mask != 0;
-        let passes = thread.needs_first_core || is_outdated || is_signalled;
+        let passes = thread.needs_first_core && !is_first || is_outdated || is_signalled;
         if passes {
             thread.restart();
             threads.slice = 0;

@@ -81,14 +81,22 @@ impl<P: Platform> Scheduler<'_, P> {
                 self.signal_thread(index, info)?;
             }
         }
-        let Threads { list, signals, .. } = self.threads;
+        let Threads {
+            list,
+            signals,
+            current,
+            ..
+        } = self.threads;
         if signals.flooding != 0 {
             let waiting = list.iter().map(|thread| thread.pending.set());
             signals.flooding &= waiting.fold(signals.pending.set(), |all, set| all | set);
         }
         let mut blocked = u64::MAX;
-        for thread in list {
-            thread.takes_signals = blocked & !thread.blocked() & !UNBLOCKABLE != 0;
+        for (index, thread) in list.iter_mut().enumerate() {
+            let takes_signals = blocked & !thread.blocked() & !UNBLOCKABLE != 0;
+            // Linux may hold one that it must have before it goes on.
+            thread.needs_first_core |= takes_signals && !thread.takes_signals && index == *current;
+            thread.takes_signals = takes_signals;
             blocked &= thread.blocked();
         }
         let mask = blocked | signals.flooding;

@@ -20,7 +20,14 @@ impl Threads {
         thread.is_runnable()
             && thread.core == Some(self.core)
             && (self.slice > 0 || self.is_alone())
-            && (self.core == 0 || !thread.takes_signals)
+            && (self.core == 0 || !thread.needs_first_core)
+    }
+
+    /// A thread that has had its turn on the first core may take the next on any.
+    pub fn unbind(&mut self) {
+        let is_first = self.core == 0;
+        let thread = self.current();
+        thread.needs_first_core &= !(is_first && thread.core == Some(0) && thread.is_runnable());
     }
 
     /// Gives the next thread its turn on this core, if one can run.
@@ -29,17 +36,11 @@ impl Threads {
         let order =
             (1..=self.list.len()).map(|step| &self.list[(self.current + step) % self.list.len()]);
         let mut waiting = order.filter(|thread| thread.is_runnable() && thread.core.is_none());
-        // No other core runs those that take signals. Where cores are scarce, they get every other turn.
-        let runnable = self.list.iter().filter(|thread| thread.is_runnable());
-        let prefers_bound = self.is_parallel
-            && (!self.list[self.current].takes_signals || runnable.count() <= self.most_cores);
-        let is_preferred =
-            |thread: &&Thread| thread.needs_first_core || prefers_bound && thread.takes_signals;
+        let bound = waiting
+            .clone()
+            .find(|thread| self.is_bound_to_first(thread));
         let next = match self.core {
-            0 => waiting
-                .clone()
-                .find(is_preferred)
-                .or_else(|| waiting.next()),
+            0 => bound.or_else(|| waiting.next()),
             _ => waiting.find(|thread| !self.is_bound_to_first(thread)),
         };
         let Some(id) = next.map(|thread| thread.id) else {
@@ -64,7 +65,7 @@ impl Threads {
     }
 
     pub fn is_bound_to_first(&self, thread: &Thread) -> bool {
-        thread.needs_first_core || thread.takes_signals || self.list.len() == 1
+        thread.needs_first_core || self.list.len() == 1
     }
 
     /// Takes the current thread's `instructions` from its slice.

@@ -46,10 +46,9 @@ pub struct Thread {
 
     /// The core whose turn it has.
     pub core: Option<usize>,
-    /// Its next system call is one that only the first core can make.
+    /// Only the first core may begin its next turn.
     pub needs_first_core: bool,
-    /// Some signal for the process would go to it. Only on the first core, which Linux signals, does
-    /// it meet that signal before whatever happened later.
+    /// Some signal for the process would go to it.
     pub takes_signals: bool,
     /// Has its registers while it runs beside the shield.
     pub away: Option<Arc<Mutex<Away>>>,
