@@ -13,7 +13,7 @@ use base64::{
     engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig},
 };
 
-/// The largest report, certificate file, revocation list or bundle.
+/// The largest report, certificate file, revocation list, collateral or bundle.
 pub const MAX_SIZE: usize = 256 << 10;
 
 /// Input on which no verdict can be given, and why.
@@ -77,12 +77,22 @@ impl<'a> Content<'a> {
     pub fn decode(self) -> Result<Cow<'a, [u8]>, Unusable> {
         match self {
             Self::Binary(bytes) => Ok(bytes.into()),
-            Self::Text(text) => from_hex(&text)
-                .or_else(|_| from_base64(&text))
-                .map(Cow::from)
-                .map_err(|_| unusable!("text, but neither hex nor base64")),
+            Self::Text(text) => from_hex_or_base64(&text).map(Cow::from),
         }
     }
+
+    /// The text, if it begins as a JSON object does.
+    pub fn json(self) -> Option<String> {
+        match self {
+            Self::Text(text) if text.starts_with('{') => Some(text),
+            _ => None,
+        }
+    }
+}
+
+pub(crate) fn from_hex_or_base64(text: &str) -> Result<Vec<u8>, Unusable> {
+    (from_hex(text).or_else(|_| from_base64(text)))
+        .map_err(|_| unusable!("text, but neither hex nor base64"))
 }
 
 /// Allows capitals, a leading `0x`, colons and white space.
@@ -94,7 +104,7 @@ pub fn from_hex(text: &str) -> Result<Vec<u8>, Unusable> {
 }
 
 /// Allows either alphabet, white space and missing padding.
-fn from_base64(text: &str) -> Result<Vec<u8>, base64::DecodeError> {
+pub(crate) fn from_base64(text: &str) -> Result<Vec<u8>, base64::DecodeError> {
     let letters = text.replace(char::is_whitespace, "");
     let config =
         GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent);

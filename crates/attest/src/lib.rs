@@ -2,13 +2,17 @@
 
 #![forbid(unsafe_code)]
 
+pub mod azure;
 pub mod bundle;
 pub mod client;
 pub mod input;
 pub mod manifest;
+mod report;
 pub mod sealing_key;
 pub mod snp;
+pub mod tdx;
 pub mod verdict;
 
 pub use input::Unusable;
+pub use report::Report;
 pub use verdict::Verdict;

@@ -1,6 +1,9 @@
 //! What was checked, what came of it, and what was not checked.
 
-use std::fmt::{self, Display};
+use std::{
+    collections::BTreeMap,
+    fmt::{self, Display},
+};
 
 use serde::{Serialize, Serializer, ser::SerializeMap};
 use serde_json::{Map, Value};
@@ -90,6 +93,30 @@ impl Verdict {
         self.check(name, passed, expected.join(" or "), hex::encode(actual));
     }
 
+    /// One check of numbered registers, which names those that differ.
+    pub(crate) fn registers<'a, const N: usize>(
+        &mut self,
+        name: &'static str,
+        expected: &BTreeMap<u8, [u8; N]>,
+        actual: impl Fn(u8) -> Option<&'a [u8; N]>,
+    ) {
+        let differs = |index: &u8| actual(*index) != expected.get(index);
+        let passed = !expected.keys().any(differs);
+        let spell = |value_of: &dyn Fn(u8) -> Option<String>| {
+            let shown = expected.keys().filter(|index| passed || differs(index));
+            let each =
+                shown.map(|&index| format!("{index}={}", value_of(index).unwrap_or("none".into())));
+            Vec::from_iter(each).join(" ")
+        };
+        let found = spell(&|index| actual(index).map(hex::encode));
+        self.check(
+            name,
+            passed,
+            spell(&|index| expected.get(&index).map(hex::encode)),
+            found,
+        );
+    }
+
     /// Passes unless there is a `fault`, which says what was found instead.
     pub(crate) fn require(
         &mut self,
@@ -124,6 +151,23 @@ impl Verdict {
 
     pub(crate) fn fact(&mut self, name: &'static str, value: impl Display) {
         self.facts.push((name, value.to_string()));
+    }
+
+    pub(crate) fn debugging(&mut self, is_allowed: bool) {
+        let state = match is_allowed {
+            true => "allowed: the host can read the guest's memory",
+            false => "forbidden",
+        };
+        self.fact("debugging", state);
+    }
+
+    pub(crate) fn smt(&mut self, is_enabled: Option<bool>) {
+        let state = match is_enabled {
+            Some(true) => "enabled: the host can watch from a sibling hyperthread",
+            Some(false) => "disabled",
+            None => "unknown",
+        };
+        self.fact("SMT", state);
     }
 }
 

@@ -10,11 +10,14 @@ use sha2::{Digest, Sha512};
 pub const REPORT_SIZE: usize = 1184;
 /// The most that Linux hands over as a certificate table.
 pub const MAX_CERTIFICATES: usize = 32 << 10;
+/// The largest quote of TDX. Real ones have about 5 KiB.
+pub const MAX_QUOTE: usize = 32 << 10;
 
 const LABEL: &[u8] = b"pageblind report data 1\0";
 const VERSION: u8 = 1;
 const SNP: u8 = 1;
 const DEVELOPMENT: u8 = 2;
+const TDX: u8 = 3;
 
 /// What the evidence is about.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -50,6 +53,9 @@ pub enum Evidence {
         /// The host's certificate table, which may be empty.
         certificates: Vec<u8>,
     },
+    Tdx {
+        quote: Vec<u8>,
+    },
     /// Proves nothing: anyone can make a key.
     Development {
         public_key: [u8; 32],
@@ -64,6 +70,7 @@ impl Evidence {
                 report,
                 certificates,
             } => [&[VERSION, SNP][..], report, certificates].concat(),
+            Self::Tdx { quote } => [&[VERSION, TDX][..], quote].concat(),
             Self::Development {
                 public_key,
                 signature,
@@ -79,6 +86,11 @@ impl Evidence {
                 .map(|(report, certificates)| Self::Snp {
                     report: report.into(),
                     certificates: certificates.into(),
+                })
+                .ok_or(Malformed::Length),
+            [VERSION, TDX, quote @ ..] => (quote.len() <= MAX_QUOTE)
+                .then(|| Self::Tdx {
+                    quote: quote.into(),
                 })
                 .ok_or(Malformed::Length),
             [VERSION, DEVELOPMENT, rest @ ..] => {

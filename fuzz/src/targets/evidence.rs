@@ -4,6 +4,11 @@
 #[allow(dead_code)]
 #[path = "../../../crates/attest/tests/snp/authority.rs"]
 mod authority;
+#[allow(dead_code)]
+#[path = "../../../crates/attest/tests/snp/intel.rs"]
+mod intel;
+#[path = "../../../crates/attest/tests/snp/paravisor.rs"]
+mod paravisor;
 
 use std::sync::LazyLock;
 
@@ -11,8 +16,10 @@ use attest::{
     Unusable, Verdict,
     bundle::{self, Bundle, Claims, Evidence},
     snp::{self, Certificate, Crl, Policy, Report, Roots},
+    tdx::{self, Collateral},
 };
-use authority::{Chip, REPORT_DATA, SIGNATURE};
+use authority::{Chip, KEYS, REPORT_DATA, SIGNATURE};
+use intel::INTEL;
 use trust::evidence::DevelopmentKey;
 
 struct Genuine {
@@ -225,4 +232,78 @@ pub fn wire_evidence() -> Vec<Vec<u8>> {
     genuine_evidence()
         .map(|evidence| evidence.to_bytes())
         .into()
+}
+
+/// A quote, and a policy whose collateral vouches for it.
+static TDX: LazyLock<(Vec<u8>, tdx::Policy)> = LazyLock::new(|| {
+    let policy = tdx::Policy {
+        collateral: Collateral::parse(INTEL.collateral(5, 1).to_string().as_bytes()).ok(),
+        insecure_test_root: Some(INTEL.root()),
+        ..Default::default()
+    };
+    (INTEL.quote(5, &[]), policy)
+});
+
+fn authentic() -> Policy {
+    Policy {
+        authentic_only: true,
+        ..Policy::default()
+    }
+}
+
+pub fn tdx_quote(input: &[u8]) -> bool {
+    let Ok(attest::Report::Tdx(quote)) = attest::Report::parse(input) else {
+        return false;
+    };
+    if passes(tdx::verify(&quote, &TDX.1, &authentic())) {
+        assert_eq!(
+            (quote.measurement(), quote.report_data()),
+            (&[0xab; 48], &[0; 64])
+        );
+    }
+    true
+}
+
+pub fn quotes() -> Vec<Vec<u8>> {
+    vec![TDX.0.clone(), INTEL.quote(4, &[])]
+}
+
+pub fn collateral(input: &[u8]) -> bool {
+    let Ok(collateral) = Collateral::parse(input) else {
+        return false;
+    };
+    // Every list that the seeds hold revokes the machine.
+    let policy = tdx::Policy {
+        collateral: Some(collateral),
+        ..TDX.1.clone()
+    };
+    assert!(!passes(
+        attest::Report::parse(&TDX.0)
+            .unwrap()
+            .verify(&authentic(), &policy)
+    ));
+    true
+}
+
+pub fn collaterals() -> Vec<Vec<u8>> {
+    vec![INTEL.collateral(5, intel::PCK_SERIAL).to_string().into()]
+}
+
+pub fn trustee(input: &[u8]) -> bool {
+    let Ok(report) = attest::Report::parse(input) else {
+        return false;
+    };
+    // The TPM has never quoted this.
+    let mut policy = GENUINE.policy.clone();
+    policy.tpm.pcrs.insert(4, [9; 32]);
+    assert!(!passes(report.verify(&policy, &TDX.1)));
+    true
+}
+
+pub fn trustees() -> Vec<Vec<u8>> {
+    vec![
+        paravisor::evidence(&GENUINE.chip, &KEYS[0])
+            .to_string()
+            .into(),
+    ]
 }

@@ -22,7 +22,7 @@ impl Attester {
     /// Where Linux mounts configfs-tsm.
     pub const TSM: &str = "/sys/kernel/config/tsm/report";
 
-    /// Fails outside an SEV-SNP guest: it never falls back to a development key.
+    /// Fails outside an SEV-SNP or TDX guest: it never falls back to a development key.
     pub fn hardware() -> Result<Self, Unusable> {
         Self::hardware_at(Self::TSM.as_ref())
     }

@@ -42,6 +42,10 @@ enum StoredEvidence {
         #[serde(with = "hex")]
         certificates: Vec<u8>,
     },
+    Tdx {
+        #[serde(with = "hex")]
+        quote: Vec<u8>,
+    },
     Development {
         #[serde(with = "hex")]
         public_key: [u8; 32],
@@ -52,15 +56,10 @@ enum StoredEvidence {
 
 impl Bundle {
     pub fn parse(bytes: &[u8]) -> Result<Self, Unusable> {
-        let text = match Content::of(bytes)? {
-            Content::Text(text) if text.starts_with('{') => text,
-            _ => {
-                return Err(unusable!(
-                    "not JSON, so not a bundle (a bare report needs --report)"
-                ));
-            }
-        };
-        let malformed = |error| unusable!("not a bundle: {error}");
+        let advice = "other tools' evidence needs --report";
+        let text = (Content::of(bytes)?.json())
+            .ok_or_else(|| unusable!("not JSON, so not a bundle ({advice})"))?;
+        let malformed = |error| unusable!("not a bundle: {error} ({advice})");
         let Versioned { version } = serde_json::from_str(&text).map_err(malformed)?;
         if version != VERSION {
             return Err(unusable!(
@@ -81,6 +80,7 @@ impl Bundle {
                 report,
                 certificates,
             },
+            StoredEvidence::Tdx { quote } => Evidence::Tdx { quote },
             StoredEvidence::Development {
                 public_key,
                 signature,
@@ -107,6 +107,7 @@ impl Bundle {
                     report,
                     certificates,
                 },
+                Evidence::Tdx { quote } => StoredEvidence::Tdx { quote },
                 Evidence::Development {
                     public_key,
                     signature,

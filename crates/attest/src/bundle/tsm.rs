@@ -6,17 +6,19 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use trust::evidence::{Evidence, MAX_CERTIFICATES};
+use trust::evidence::{Evidence, MAX_CERTIFICATES, MAX_QUOTE};
 
 use crate::{
     input::{self, Unusable},
     snp::Report,
+    tdx::Quote,
 };
 
 /// A directory in which the kernel turns what is written to `inblob` into a report in `outblob`.
 pub struct Entry {
     path: PathBuf,
     ours: bool,
+    is_tdx: bool,
 }
 
 impl Entry {
@@ -31,29 +33,63 @@ impl Entry {
         if ours {
             fs::create_dir(&path).map_err(|error| Unusable::at(directory, explain(&error)))?;
         }
-        let entry = Self { path, ours };
-        let provider = entry.read("provider")?;
-        match String::from_utf8_lossy(&provider).trim() {
-            "sev_guest" => Ok(entry),
-            other => Err(Unusable::at(
-                directory,
-                format_args!(
-                    "reports here come from {other:?}, and pageblind supports only SEV-SNP"
-                ),
-            )),
-        }
+        let mut entry = Self {
+            path,
+            ours,
+            is_tdx: false,
+        };
+        entry.is_tdx = match String::from_utf8_lossy(&entry.read("provider")?).trim() {
+            "sev_guest" => false,
+            "tdx_guest" => true,
+            other => {
+                let cause =
+                    format!("reports here come from {other:?}, which is neither SEV-SNP nor TDX");
+                return Err(Unusable::at(directory, cause));
+            }
+        };
+        Ok(entry)
     }
 
     pub fn evidence(&self, report_data: &[u8; 64]) -> Result<Evidence, Unusable> {
-        // The default of 0 is refused to a guest that runs under a more privileged module.
-        self.write("privlevel", &self.read("privlevel_floor")?)?;
-        self.write("inblob", report_data)?;
         let outblob = self.path.join("outblob");
-        let report = input::load(&outblob, Report::bare)?;
-        if report.report_data() != report_data {
+        let (evidence, signed) = match self.is_tdx {
+            true => self.tdx(report_data, &outblob)?,
+            false => self.snp(report_data, &outblob)?,
+        };
+        if signed != *report_data {
             let cause = "a report of other data: another program is using this entry";
             return Err(Unusable::at(&outblob, cause));
         }
+        Ok(evidence)
+    }
+
+    /// The evidence, and the data that it is of.
+    fn tdx(
+        &self,
+        report_data: &[u8; 64],
+        outblob: &Path,
+    ) -> Result<(Evidence, [u8; 64]), Unusable> {
+        self.write("inblob", report_data)?;
+        let parsed = input::load(outblob, |bytes| match bytes.len() {
+            0 => Err(Unusable::new(
+                "no quote: the host must run Intel's quoting service",
+            )),
+            1..=MAX_QUOTE => Quote::bare(bytes),
+            _ => Err(too_large(MAX_QUOTE)),
+        })?;
+        let quote = parsed.as_bytes().into();
+        Ok((Evidence::Tdx { quote }, *parsed.report_data()))
+    }
+
+    fn snp(
+        &self,
+        report_data: &[u8; 64],
+        outblob: &Path,
+    ) -> Result<(Evidence, [u8; 64]), Unusable> {
+        // The default of 0 is refused to a guest that runs under a more privileged module.
+        self.write("privlevel", &self.read("privlevel_floor")?)?;
+        self.write("inblob", report_data)?;
+        let report = input::load(outblob, Report::bare)?;
         let auxblob = self.path.join("auxblob");
         let certificates = if auxblob.exists() {
             self.read("auxblob")?
@@ -61,13 +97,13 @@ impl Entry {
             Vec::new()
         };
         if certificates.len() > MAX_CERTIFICATES {
-            let cause = format!("larger than the limit of {} KiB", MAX_CERTIFICATES >> 10);
-            return Err(Unusable::at(&auxblob, cause));
+            return Err(Unusable::at(&auxblob, too_large(MAX_CERTIFICATES)));
         }
-        Ok(Evidence::Snp {
+        let evidence = Evidence::Snp {
             report: report.as_bytes().into(),
             certificates,
-        })
+        };
+        Ok((evidence, *report.report_data()))
     }
 
     fn read(&self, attribute: &str) -> Result<Vec<u8>, Unusable> {
@@ -91,14 +127,18 @@ impl Drop for Entry {
     }
 }
 
+fn too_large(limit: usize) -> Unusable {
+    Unusable::new(format_args!("larger than the limit of {} KiB", limit >> 10))
+}
+
 fn explain(error: &io::Error) -> String {
     let advice = match error.kind() {
         ErrorKind::PermissionDenied => {
             "run as root, or have root make an entry that you own (--tsm)"
         }
         _ => {
-            "hardware evidence needs an SEV-SNP guest with Linux 6.7 or later, the sev-guest module \
-             and configfs; elsewhere, --insecure-dev-attestation signs with a development key"
+            "hardware evidence needs an SEV-SNP or TDX guest with Linux 6.7 or later, configfs, and the \
+             module sev-guest or tdx-guest; elsewhere, --insecure-dev-attestation signs with a development key"
         }
     };
     format!("{error}: {advice}")

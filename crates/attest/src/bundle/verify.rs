@@ -6,13 +6,17 @@ use trust::evidence::{Claims, DevelopmentKey, Evidence};
 use super::Bundle;
 use crate::{
     input::{Unusable, unusable},
-    snp::{self, Certificate, Report, Role},
+    report::Report,
+    snp::{self, Certificate, Role},
+    tdx,
     verdict::Verdict,
 };
 
 #[derive(Clone, Debug, Default)]
 pub struct Policy {
+    /// What is asked of any hardware, and of SEV-SNP's alone.
     pub snp: snp::Policy,
+    pub tdx: tdx::Policy,
     /// pageblind's measurements to accept.
     pub measurements: Vec<[u8; 32]>,
     pub nonce: Option<Vec<u8>>,
@@ -28,9 +32,13 @@ impl Bundle {
                 report,
                 certificates,
             } => {
-                let mut snp = policy.snp.clone();
-                snp.insecure_allow_simulator |= policy.insecure_dev_attestation;
-                judge_hardware(report, certificates, &self.claims, &snp)?
+                let report = with_certificates(report, certificates, &policy.snp)?;
+                judge_hardware(&Report::Snp(report.into()), &self.claims, policy)?
+            }
+            Evidence::Tdx { quote } => {
+                let quote = tdx::Quote::bare(quote)
+                    .map_err(|error| unusable!("the bundle's quote: {error}"))?;
+                judge_hardware(&Report::Tdx(quote.into()), &self.claims, policy)?
             }
             Evidence::Development {
                 public_key,
@@ -43,35 +51,31 @@ impl Bundle {
     }
 }
 
-fn judge_hardware(
+fn with_certificates(
     report: &[u8],
     table: &[u8],
-    claims: &Claims,
     policy: &snp::Policy,
-) -> Result<Verdict, Unusable> {
-    let report = Report::bare(report).map_err(|error| unusable!("the bundle's report: {error}"))?;
-    let mut bound = policy.clone();
-    bound.report_data = Some(claims.report_data());
-    // The host's certificates only fill gaps, so that the verifier can replace stale ones.
-    let lacks = |role| policy.supplied(role).next().is_none();
+) -> Result<snp::Report, Unusable> {
+    let mut report =
+        snp::Report::bare(report).map_err(|error| unusable!("the bundle's report: {error}"))?;
     match Certificate::parse_table(table) {
-        Ok(mut sent) => {
-            let lacks_chain = lacks(Role::Intermediate) && lacks(Role::Root);
-            sent.retain(|sent| match sent.role() {
-                Role::Leaf => lacks(Role::Leaf),
-                Role::Intermediate | Role::Root => lacks_chain,
-            });
-            bound.certificates.extend(sent);
-        }
-        Err(error) if lacks(Role::Leaf) => {
+        Ok(sent) => report.certificates = sent,
+        Err(error) if policy.supplied(Role::Leaf).next().is_none() => {
             return Err(unusable!(
                 "the bundle's certificates: {error}; give the VCEK or VLEK with --cert"
             ));
         }
         Err(_) => {}
     }
-    let mut verdict = snp::verify(&report, &bound)?;
-    if let Some(expected) = policy.report_data {
+    Ok(report)
+}
+
+fn judge_hardware(report: &Report, claims: &Claims, policy: &Policy) -> Result<Verdict, Unusable> {
+    let mut bound = policy.snp.clone();
+    bound.report_data = Some(claims.report_data());
+    bound.insecure_allow_simulator |= policy.insecure_dev_attestation;
+    let mut verdict = report.verify(&bound, &policy.tdx)?;
+    if let Some(expected) = policy.snp.report_data {
         verdict.one_of("report_data", &[expected], report.report_data());
     }
     verdict
@@ -89,16 +93,16 @@ fn judge_development(
 ) -> Verdict {
     let mut verdict = Verdict::default();
     let actual = "a development key";
-    if policy.snp.needs_hardware() {
+    if policy.snp.needs_hardware() || policy.tdx.own_demand().is_some() {
         verdict.check(
             "evidence",
             false,
-            "an SEV-SNP report, to meet the policy",
+            "a real chip's report, to meet the policy",
             actual,
         );
     } else if !policy.insecure_dev_attestation {
         let actual = format!("{actual} (--insecure-dev-attestation accepts it)");
-        verdict.check("evidence", false, "an SEV-SNP report", actual);
+        verdict.check("evidence", false, "a real chip's report", actual);
     }
     let forged = !DevelopmentKey::signed(public_key, signature, claims);
     verdict.require(

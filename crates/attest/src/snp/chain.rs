@@ -1,15 +1,10 @@
 //! The path from a report-signing key, through one intermediate, to a pinned root.
 
-use std::time::SystemTime;
-
 use super::{
     Certificate, Policy, Time, certificate::Role, endorsement::Endorsement, kds,
     report::SigningKey, roots, signed::rfc3339, simulator,
 };
-use crate::{
-    input::{Unusable, unusable},
-    verdict::Verdict,
-};
+use crate::verdict::Verdict;
 
 pub struct Chain<'a> {
     leaf: &'a Endorsement<'a>,
@@ -22,14 +17,14 @@ pub struct Chain<'a> {
 
 impl<'a> Chain<'a> {
     /// The best path there is. If intermediates are supplied it takes one of them, right or wrong.
-    pub fn build(leaf: &'a Endorsement, policy: &Policy) -> Result<Self, Unusable> {
+    pub fn build(leaf: &'a Endorsement, policy: &Policy) -> Self {
         if let Some([root, intermediate]) = simulator::authority(leaf.certificate) {
-            return Ok(Self {
+            return Self {
                 leaf,
                 intermediate,
                 root,
                 is_simulated: true,
-            });
+            };
         }
         let root = policy.roots.root(leaf.product);
         let faults = |candidate: &&Certificate| {
@@ -39,29 +34,21 @@ impl<'a> Chain<'a> {
             ];
             links.map(|fault| fault.is_some())
         };
-        let intermediate = match (
-            policy.supplied(Role::Intermediate).min_by_key(faults),
-            leaf.kind(),
-        ) {
-            (Some(supplied), _) => supplied.clone(),
-            (None, SigningKey::Vcek) => roots::signing_certificate(leaf.product),
-            (None, key) => {
-                let address = kds::address(key, leaf.product, "cert_chain");
-                return Err(unusable!(
-                    "a VLEK needs its chain (--chain): get it from {address}"
-                ));
-            }
-        };
-        Ok(Self {
+        let supplied = policy
+            .supplied(Role::Intermediate)
+            .min_by_key(faults)
+            .cloned();
+        Self {
             leaf,
-            intermediate,
+            intermediate: supplied
+                .unwrap_or_else(|| roots::intermediate(leaf.product, leaf.kind())),
             root,
             is_simulated: false,
-        })
+        }
     }
 
     pub fn judge(&self, policy: &Policy, verdict: &mut Verdict) {
-        let time = policy.at.unwrap_or_else(|| SystemTime::now().into());
+        let time = policy.time();
         self.judge_root(policy, verdict);
         self.judge_links(verdict);
         self.judge_validity(time, verdict);

@@ -17,13 +17,11 @@ pub fn describe(
     root: &Certificate,
     verdict: &mut Verdict,
 ) {
-    let azure = report.azure.as_ref().map(|claims| &claims.json);
     let details = [
         ("report", report_json(report, product)),
         ("side_channels", side_channels_json(report)),
         ("leaf", leaf_json(leaf)),
         ("ark_sha256", json!(hex::encode(root.fingerprint()))),
-        ("azure_claims", json!(azure)),
     ];
     verdict
         .details
@@ -46,9 +44,7 @@ fn state_identity(report: &Report, product: Product, leaf: &Endorsement, verdict
     verdict.fact("TCB", Tcb::decode(fields.reported_tcb, product));
     verdict.fact("launch measurement", hex::encode(fields.measurement));
     verdict.fact("report data", hex::encode(fields.report_data));
-    if let Some(user_data) = report.azure.as_ref().and_then(|claims| claims.user_data()) {
-        verdict.fact("Azure user data", hex::encode(user_data));
-    }
+    report.azure.describe(verdict);
     verdict.fact("host data", hex::encode(fields.host_data));
     if !is_zero(&fields.id_key_digest) {
         verdict.fact("ID key", hex::encode(fields.id_key_digest));
@@ -57,19 +53,9 @@ fn state_identity(report: &Report, product: Product, leaf: &Endorsement, verdict
 }
 
 fn state_side_channels(report: &Report, verdict: &mut Verdict) {
+    verdict.debugging(report.guest(guest::DEBUG_ALLOWED));
+    verdict.smt(Some(report.platform(platform::SMT_ENABLED)));
     let mut state = |name, set, yes, no| verdict.fact(name, if set { yes } else { no });
-    state(
-        "debugging",
-        report.guest(guest::DEBUG_ALLOWED),
-        "allowed: the host can read the guest's memory",
-        "forbidden",
-    );
-    state(
-        "SMT",
-        report.platform(platform::SMT_ENABLED),
-        "enabled: the host can watch from a sibling hyperthread",
-        "disabled",
-    );
     state(
         "ciphertext hiding",
         report.platform(platform::CIPHERTEXT_HIDING),

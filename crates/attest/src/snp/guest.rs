@@ -1,53 +1,63 @@
-//! Whether the guest is the one that the verifier expects, and keeps the host out.
+//! Whether the guest is the one that the verifier expects, and keeps the host out. TDX shares some of it.
 
 use super::{
     Policy, Report,
     report::{guest, is_zero},
 };
-use crate::verdict::Verdict;
+use crate::{azure::Paravisor, verdict::Verdict};
 
 pub fn judge(report: &Report, policy: &Policy, verdict: &mut Verdict) {
-    judge_measurement(report, policy, verdict);
-    judge_report_data(report, policy, verdict);
+    judge_measurement(report.measurement(), policy, verdict);
+    judge_report_data(report.report_data(), &report.azure, policy, verdict);
     judge_launch(report, policy, verdict);
     judge_vmpl(report, policy, verdict);
-    judge_exposure(report, policy, verdict);
+    let [debug, agent] =
+        [guest::DEBUG_ALLOWED, guest::MIGRATION_AGENT_ALLOWED].map(|bit| report.guest(bit));
+    judge_exposure(debug, agent, policy, verdict);
 }
 
-fn judge_measurement(report: &Report, policy: &Policy, verdict: &mut Verdict) {
+pub fn judge_measurement(actual: &[u8; 48], policy: &Policy, verdict: &mut Verdict) {
     match policy.measurements.as_slice() {
         [] => verdict.lacks(
             "measurement",
             "the launch measurement, so this may be anyone's guest (--measurement)",
             policy.authentic_only,
         ),
-        allowed => verdict.one_of("measurement", allowed, report.measurement()),
+        allowed => verdict.one_of("measurement", allowed, actual),
     }
     if policy.measurements.is_empty() || !policy.measurement_covers_guest {
         verdict.qualify("the guest and pageblind are not verified");
         verdict.skip(
             "the guest's kernel and pageblind: a cloud's launch measurement often covers \
-             firmware alone (--measurement-covers-guest, if yours covers them)",
+             firmware alone (--measurement-covers-guest, if yours and the registers cover them)",
         );
     }
 }
 
-fn judge_report_data(report: &Report, policy: &Policy, verdict: &mut Verdict) {
-    let actual = report.report_data();
-    if let Some(claims) = &report.azure {
-        verdict.one_of("azure_claims", &[claims.report_data], actual);
-        verdict.skip("Azure's virtual TPM, whose quote would cover the guest's boot");
-    }
+pub fn judge_report_data(
+    actual: &[u8; 64],
+    azure: &Paravisor,
+    policy: &Policy,
+    verdict: &mut Verdict,
+) {
+    azure.judge(actual, &policy.tpm, policy.authentic_only, verdict);
     let Some(expected) = policy.report_data else {
+        // Azure makes the report at boot, and only the TPM answers a nonce.
         let what = "the report data, so this may be an old report (--report-data)";
-        return verdict.lacks("report_data", what, policy.authentic_only);
+        return verdict.lacks(
+            "report_data",
+            what,
+            policy.authentic_only || azure.quote.is_some(),
+        );
     };
     if is_zero(&expected) {
         verdict.qualify("report data of zeros does not show that the report is new");
     }
     // On Azure the guest's own bytes are in the claims, which the report data binds.
-    let user_data = report.azure.as_ref().and_then(|claims| claims.user_data());
-    let actual = user_data.filter(|_| expected != *actual).unwrap_or(*actual);
+    let actual = azure
+        .user_data()
+        .filter(|_| expected != *actual)
+        .unwrap_or(*actual);
     verdict.one_of("report_data", &[expected], &actual);
 }
 
@@ -82,8 +92,7 @@ fn judge_vmpl(report: &Report, policy: &Policy, verdict: &mut Verdict) {
 }
 
 /// The guest's own policy can open its memory to the host.
-fn judge_exposure(report: &Report, policy: &Policy, verdict: &mut Verdict) {
-    let debug = report.guest(guest::DEBUG_ALLOWED);
+pub fn judge_exposure(debug: bool, agent: bool, policy: &Policy, verdict: &mut Verdict) {
     if debug && (policy.insecure_allow_debug || policy.authentic_only) {
         verdict.qualify("the host can read and change this debug guest's memory");
         verdict.skip("that the guest keeps any secret: it allows debugging");
@@ -92,7 +101,6 @@ fn judge_exposure(report: &Report, policy: &Policy, verdict: &mut Verdict) {
         verdict.require("debug", "a guest that forbids debugging", fault);
     }
 
-    let agent = report.guest(guest::MIGRATION_AGENT_ALLOWED);
     if agent && (policy.insecure_allow_migration_agent || policy.authentic_only) {
         verdict.qualify("a migration agent can export this guest's memory");
         verdict.skip("the migration agent that this guest allows");

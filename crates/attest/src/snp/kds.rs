@@ -5,7 +5,7 @@ use super::{
     report::{SigningKey, is_zero},
 };
 
-/// The address of `cert_chain`, `crl` or a chip's VCEK.
+/// The address of `crl`, or of a chip's VCEK.
 pub fn address(key: SigningKey, product: Product, resource: &str) -> String {
     format!("https://kdsintf.amd.com/{key}/v1/{product}/{resource}")
 }

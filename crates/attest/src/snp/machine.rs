@@ -21,10 +21,6 @@ pub fn judge(report: &Report, product: Product, policy: &Policy, verdict: &mut V
     }
 }
 
-fn has_floor(policy: &Policy) -> bool {
-    !policy.authentic_only && !policy.insecure_allow_old_firmware
-}
-
 fn judge_floor(report: &Report, product: Product, policy: &Policy, verdict: &mut Verdict) {
     let (levels, fault) = match report.cpuid().map(|cpuid| (cpuid, floor::of(cpuid))) {
         Some((_, Some(floor))) => (format!(", {floor}"), shortfall(report, product, &floor)),
@@ -38,7 +34,7 @@ fn judge_floor(report: &Report, product: Product, policy: &Policy, verdict: &mut
         }
     };
     let floor = format!("the built-in floor of {} for {product}", floor::DATE);
-    if fault.is_some() && !has_floor(policy) {
+    if fault.is_some() && !policy.has_floor() {
         verdict.qualify("its firmware may have known flaws");
         return verdict.skip(format_args!("{floor}, which it does not reach"));
     }
@@ -51,7 +47,7 @@ fn judge_minimum(report: &Report, product: Product, policy: &Policy, verdict: &m
     let minimum = policy.min_tcb.of(product);
     if minimum.is_empty() {
         // Another product's levels say nothing of this one, and no floor stands in for them.
-        if !policy.min_tcb.is_empty() && !has_floor(policy) {
+        if !policy.min_tcb.is_empty() && !policy.has_floor() {
             let expected = format!("a product that {} names", policy.min_tcb);
             verdict.check("min_tcb", false, expected, product);
         }

@@ -1,6 +1,9 @@
 //! What the verifier holds and demands.
 
+use std::time::SystemTime;
+
 use super::{Certificate, Crl, MinTcb, Product, Roots, Time, certificate::Role};
+use crate::azure;
 
 /// The default accepts nothing: it takes a measurement and report data to say which report is meant.
 #[derive(Clone, Debug, Default)]
@@ -18,6 +21,7 @@ pub struct Policy {
     /// The owner knows that those cover the guest's kernel and pageblind, not firmware alone.
     pub measurement_covers_guest: bool,
     pub report_data: Option<[u8; 64]>,
+    pub tpm: azure::Policy,
     /// The generations to accept. With none, any passes.
     pub products: Vec<Product>,
     /// What the host must have given at launch.
@@ -50,18 +54,52 @@ impl Policy {
         (self.certificates.iter()).filter(move |certificate| certificate.role() == role)
     }
 
-    /// Whether it asks for something that only a report can show.
+    /// With the certificates that were `sent` where it has none, so that stale ones can be replaced.
+    pub(super) fn completed_by(&self, sent: &[Certificate]) -> Self {
+        let lacks = |role| self.supplied(role).next().is_none();
+        let fills_gap = |sent: &&Certificate| match sent.role() {
+            Role::Leaf => lacks(Role::Leaf),
+            Role::Intermediate | Role::Root => lacks(Role::Intermediate) && lacks(Role::Root),
+        };
+        let mut completed = self.clone();
+        completed
+            .certificates
+            .extend(sent.iter().filter(fills_gap).cloned());
+        completed
+    }
+
+    pub(crate) fn time(&self) -> Time {
+        self.at.unwrap_or_else(|| SystemTime::now().into())
+    }
+
+    /// Whether firmware with known flaws is rejected.
+    pub(crate) fn has_floor(&self) -> bool {
+        !self.authentic_only && !self.insecure_allow_old_firmware
+    }
+
+    /// An option that is set, and that only an SEV-SNP report can meet.
+    pub(crate) fn own_demand(&self) -> Option<&'static str> {
+        let demands = [
+            ("--product", !self.products.is_empty()),
+            ("--host-data", self.host_data.is_some()),
+            ("--id-key", !self.id_keys.is_empty()),
+            ("--author-key", !self.author_keys.is_empty()),
+            ("--min-tcb", !self.min_tcb.is_empty()),
+            ("--max-vmpl", self.max_vmpl.is_some()),
+            ("--require-alias-check", self.require_alias_check),
+        ];
+        demands
+            .into_iter()
+            .find_map(|(option, is_set)| is_set.then_some(option))
+    }
+
+    /// Whether it asks for something that only hardware can show.
     pub(crate) fn needs_hardware(&self) -> bool {
         self.authentic_only
             || !self.measurements.is_empty()
             || self.report_data.is_some()
-            || !self.products.is_empty()
-            || self.host_data.is_some()
-            || !self.id_keys.is_empty()
-            || !self.author_keys.is_empty()
-            || !self.min_tcb.is_empty()
-            || self.max_vmpl.is_some()
+            || !self.tpm.is_empty()
             || self.require_no_smt
-            || self.require_alias_check
+            || self.own_demand().is_some()
     }
 }

@@ -9,11 +9,17 @@ use zerocopy::{
     little_endian::{U32, U64},
 };
 
-use super::{Product, hcl};
-use crate::input::{Content, Unusable, unusable};
+use super::{Certificate, Product, table};
+use crate::{
+    azure::{Paravisor, hcl},
+    input::{Content, Unusable, unusable},
+};
 
 pub(super) const VERSIONS: RangeInclusive<u32> = 2..=5;
 const ECDSA_P384_SHA384: u32 = 1;
+/// What `SNP_GET_REPORT` gives: a status and a size in a header, the report, and zeros.
+const REPLY_HEADER: usize = 32;
+const REPLY_SIZE: usize = 4000;
 
 /// Bits of the policy that the guest was launched under.
 pub(super) mod guest {
@@ -93,37 +99,52 @@ impl fmt::Display for SigningKey {
 #[derive(Clone, Debug)]
 pub struct Report {
     pub(super) fields: Fields,
-    pub(super) azure: Option<hcl::Claims>,
+    pub(crate) azure: Paravisor,
+    /// Those that came with it.
+    pub(crate) certificates: Vec<Certificate>,
 }
 
 impl Report {
-    /// From binary, hex or base64; bare, padded with zeros, or in Azure's HCL wrapper.
+    /// From binary, hex or base64; bare, padded with zeros, before its table of certificates, as the
+    /// ioctl's reply, or in Azure's HCL wrapper.
     pub fn parse(bytes: &[u8]) -> Result<Self, Unusable> {
         let content = Content::of(bytes)?;
-        if let Content::Text(text) = &content {
-            if text.contains("-----BEGIN") {
-                return Err(unusable!("PEM, so a certificate and not a report"));
-            }
-            if text.starts_with('{') {
-                return Err(unusable!("JSON, so perhaps a bundle, but not a report"));
-            }
+        if matches!(&content, Content::Text(text) if text.contains("-----BEGIN")) {
+            return Err(unusable!("PEM, so a certificate and not a report"));
         }
         let bytes = content.decode()?;
-        if !bytes.starts_with(hcl::MAGIC) {
-            return Self::bare(&bytes);
+        if bytes.starts_with(hcl::MAGIC) {
+            return Self::wrapped(&bytes);
         }
-        let (report, claims) = hcl::unwrap(&bytes)?;
-        Ok(Self {
-            azure: Some(claims),
-            ..Self::bare(report)?
-        })
+        let bytes = without_reply_header(&bytes)?;
+        match bytes.split_at_checked(REPORT_SIZE) {
+            Some((report, table))
+                if table::certificates(table).is_some_and(|all| !all.is_empty()) =>
+            {
+                let certificates = Certificate::parse_all(table);
+                Ok(Self {
+                    certificates: certificates
+                        .map_err(|error| unusable!("its certificates: {error}"))?,
+                    ..Self::bare(report)?
+                })
+            }
+            _ => Self::bare(bytes),
+        }
+    }
+
+    pub(crate) fn wrapped(bytes: &[u8]) -> Result<Self, Unusable> {
+        let (report, claims) = hcl::unwrap(bytes, hcl::SNP)?;
+        let mut report = Self::bare(report)?;
+        report.azure.claims = Some(claims);
+        Ok(report)
     }
 
     pub(crate) fn bare(bytes: &[u8]) -> Result<Self, Unusable> {
         match Fields::read_from_prefix(bytes) {
             Ok((fields, padding)) if is_zero(padding) => Ok(Self {
                 fields,
-                azure: None,
+                azure: Paravisor::default(),
+                certificates: Vec::new(),
             }),
             _ => Err(unusable!(
                 "{} bytes, where an SEV-SNP report has {REPORT_SIZE}",
@@ -200,6 +221,22 @@ impl Report {
             .verify(&self.as_bytes()[..SIGNED_SIZE], &big_endian)
             .err()
             .map(|_| "a signature by another key, or of other bytes".into())
+    }
+}
+
+/// No report has the version 0, or is all zeros after its first word.
+fn without_reply_header(bytes: &[u8]) -> Result<&[u8], Unusable> {
+    match <[U32; 2]>::read_from_prefix(bytes) {
+        Ok(([status, size], _)) if status == 0 && size == REPORT_SIZE as u32 => {
+            Ok(bytes.get(REPLY_HEADER..).unwrap_or_default())
+        }
+        Ok(([status, size], rest)) if bytes.len() == REPLY_SIZE && size == 0 && is_zero(rest) => {
+            Err(unusable!(
+                "the firmware's reply with status {:#x}, and no report",
+                status.get()
+            ))
+        }
+        _ => Ok(bytes),
     }
 }
 

@@ -1,6 +1,6 @@
 //! The roots of trust.
 
-use super::{Certificate, Product};
+use super::{Certificate, Product, report::SigningKey};
 
 /// By default AMD's, which are built in.
 #[derive(Clone, Debug, Default)]
@@ -33,7 +33,10 @@ impl Roots {
     }
 }
 
-/// AMD's intermediate for VCEKs. It saves a download, and is checked like any other.
-pub fn signing_certificate(product: Product) -> Certificate {
-    built_in!(product, "ask")
+/// AMD's, for a kind of key. It saves a download, and is checked like any other.
+pub fn intermediate(product: Product, key: SigningKey) -> Certificate {
+    match key {
+        SigningKey::Vlek => built_in!(product, "asvk"),
+        _ => built_in!(product, "ask"),
+    }
 }

@@ -25,12 +25,18 @@ pub fn rfc3339(time: Time) -> String {
     time.to_rfc3339_opts(SecondsFormat::Secs, false)
 }
 
-/// The DER of each object in a file: PEM blocks under `label`, or DER, bare or in hex or base64.
+/// The DER of each object in a file: PEM blocks under `label`, or DER. Either may be in hex or base64.
 pub fn objects(bytes: &[u8], label: &str) -> Result<Vec<Vec<u8>>, Unusable> {
     let objects = match Content::of(bytes)? {
         Content::Text(text) if text.contains("-----BEGIN") => pem_blocks(&text, label)?,
-        content => der_objects(&content.decode()?)
-            .map_err(|error| unusable!("neither PEM nor DER: {error}"))?,
+        content => {
+            let decoded = content.decode()?;
+            match Content::of(&decoded)? {
+                Content::Text(text) if text.contains("-----BEGIN") => pem_blocks(&text, label)?,
+                _ => der_objects(&decoded)
+                    .map_err(|error| unusable!("neither PEM nor DER: {error}"))?,
+            }
+        }
     };
     match objects.len() {
         1..=MAX_OBJECTS => Ok(objects),
@@ -41,8 +47,11 @@ pub fn objects(bytes: &[u8], label: &str) -> Result<Vec<Vec<u8>>, Unusable> {
 }
 
 fn pem_blocks(text: &str, label: &str) -> Result<Vec<Vec<u8>>, Unusable> {
+    // Azure serves JSON, which may escape any letter. Written anew, it escapes only line ends.
+    let json = serde_json::from_str::<serde_json::Value>(text).map(|json| json.to_string());
+    let text = json.as_deref().unwrap_or(text);
     // Blank lines would read as the end of headers, and JSON leaves its escapes in what is pasted.
-    let text = text.replace("\\n", "\n");
+    let text = text.replace("\\n", "\n").replace("\\r", "");
     let lines = text.split(['\r', '\n']).map(str::trim);
     let lines: Vec<_> = lines.filter(|line| !line.is_empty()).collect();
     let blocks =

@@ -18,6 +18,7 @@ use crate::{
 /// Runs every check, whether or not an earlier one failed. Without a certificate for the report's
 /// key there is no verdict, and the error says where to get one.
 pub fn verify(report: &Report, policy: &Policy) -> Result<Verdict, Unusable> {
+    let policy = &policy.completed_by(&report.certificates);
     let verdicts = policy
         .supplied(Role::Leaf)
         .map(|leaf| verify_with(leaf, report, policy));
@@ -35,7 +36,7 @@ pub fn verify(report: &Report, policy: &Policy) -> Result<Verdict, Unusable> {
 
 fn verify_with(leaf: &Certificate, report: &Report, policy: &Policy) -> Result<Verdict, Unusable> {
     let leaf = Endorsement::of(leaf)?;
-    let chain = Chain::build(&leaf, policy)?;
+    let chain = Chain::build(&leaf, policy);
     let product = report.product().unwrap_or(leaf.product);
     let mut verdict = Verdict::default();
 

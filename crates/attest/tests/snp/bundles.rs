@@ -26,7 +26,7 @@ fn expecting(snp: snp::Policy) -> Policy {
         measurements: vec![[2; 32]],
         nonce: Some(vec![1; 16]),
         channel_key: Some([3; 32]),
-        insecure_dev_attestation: false,
+        ..Default::default()
     }
 }
 
@@ -183,8 +183,8 @@ fn without_sev_snp_there_is_no_hardware_evidence() {
     );
 
     fs::write(folder.path().join("inblob"), "").unwrap();
-    fs::write(folder.path().join("provider"), "tdx_guest\n").unwrap();
-    assert!(cause(folder.path()).contains("\"tdx_guest\", and pageblind supports only SEV-SNP"));
+    fs::write(folder.path().join("provider"), "arm_cca_guest\n").unwrap();
+    assert!(cause(folder.path()).contains("\"arm_cca_guest\", which is neither SEV-SNP nor TDX"));
 }
 
 #[test]

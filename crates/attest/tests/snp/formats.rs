@@ -20,18 +20,12 @@ fn folded(text: &str, separator: &str, width: usize) -> String {
     lines.collect::<Vec<_>>().join(separator)
 }
 
-fn utf16(text: &str) -> Vec<u8> {
-    format!("\u{feff}{text}")
-        .encode_utf16()
-        .flat_map(u16::to_le_bytes)
-        .collect()
-}
-
 #[test]
 fn a_report_is_the_same_in_every_encoding() {
     let report = Chip::milan().report(&[]);
     let (hex, base64) = (hex::encode(&report), STANDARD.encode(&report));
-    let spellings: [Vec<u8>; 9] = [
+    let spellings: [Vec<u8>; 10] = [
+        [&[0, 0, 0, 0, 0xa0, 4][..], &[0; 26], &report, &[0; 2784]].concat(),
         [&report[..], &[0; 2912]].concat(),
         format!("{hex}\n").into(),
         format!("\u{feff}0x{}\r\n", hex.to_uppercase()).into(),
@@ -63,7 +57,15 @@ fn certificates_verify_in_every_encoding_and_order() {
     ] {
         let pems = order.map(|index| str::from_utf8(&holders[index].pem).unwrap());
         let (pem, der) = (pems.concat(), order.map(|index| &ders[index][..]).concat());
-        let spellings: [Vec<u8>; 10] = [
+        let azure = serde_json::json!({ "vcekCert": pems[0], "tcbm": "00", "certificateChain": pems[1..].concat() });
+        let spellings: [Vec<u8>; 12] = [
+            STANDARD.encode(azure.to_string()).into(),
+            azure
+                .to_string()
+                .replace('+', "\\u002B")
+                .replace('/', "\\/")
+                .replace("\\n", "\\r\\n")
+                .into(),
             pems.map(|pem| format!("\u{feff}subject=CN\r\n{}", pem.replace('\n', "\r\n")))
                 .concat()
                 .into(),
@@ -83,6 +85,24 @@ fn certificates_verify_in_every_encoding_and_order() {
             assert_eq!(failures(&report, &policy), VERIFIED, "spelling {index}");
         }
     }
+}
+
+#[test]
+fn a_report_may_bring_its_certificates() {
+    let chip = Chip::milan();
+    let with = |table: &[u8]| [&chip.report(&[]), table, &[0; 99]].concat();
+    let mut policy = trusting(&chip);
+    assert_eq!(
+        failures(&with(&Chip::new("Genoa", &[1; 64]).table()), &policy),
+        VERIFIED
+    );
+    policy.certificates.clear();
+    assert_eq!(failures(&with(&chip.table()), &policy), VERIFIED);
+    policy.roots = Default::default();
+    assert_eq!(
+        failures(&with(&chip.table()), &policy),
+        ["root", "intermediate"]
+    );
 }
 
 #[test]
@@ -153,6 +173,10 @@ fn unusable_input_names_its_cause() {
     let cases = [
         (as_certificate(&table), "more than 32 certificates"),
         (as_report(b" \n"), "empty"),
+        (
+            as_report(&[&[0x16][..], &[0; 3999]].concat()),
+            "reply with status 0x16",
+        ),
         (
             as_report(&report[..1183]),
             "1183 bytes, where an SEV-SNP report has 1184",

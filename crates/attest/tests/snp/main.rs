@@ -1,10 +1,14 @@
-//! SEV-SNP reports and bundles: from real chips, and from a test authority.
+//! Reports, quotes and bundles: from real chips, and from test authorities.
 
 mod authority;
+mod azure;
 mod bundles;
 mod chains;
 mod formats;
+mod intel;
+mod paravisor;
 mod policies;
 mod real;
 mod samples;
 mod support;
+mod tdx;

@@ -4,7 +4,7 @@ use std::fs;
 
 use pageblind_attest::{
     input,
-    snp::{self, Certificate, Policy, Product, Report, Roots, Time},
+    snp::{Certificate, Policy, Product, Roots, Time},
 };
 use serde_json::{Value, json};
 
@@ -79,21 +79,16 @@ fn each_verifies_and_gives_its_fields() {
 
 #[test]
 #[cfg_attr(not(real_reports), ignore = "needs real reports in PAGEBLIND_SNP_DATA")]
-fn a_vcek_needs_no_chain_and_a_vlek_is_told_where_to_get_one() {
+fn no_key_needs_its_chain() {
     for sample in samples::all() {
         let mut policy = policy(&sample, &sample);
         policy.certificates.truncate(1);
-        match snp::verify(&Report::parse(&report(&sample)).unwrap(), &policy) {
-            Ok(verdict) => assert!(verdict.verified() && sample.expected["signing_key"] == "vcek"),
-            Err(error) => {
-                assert_eq!(sample.expected["signing_key"], "vlek");
-                assert!(
-                    error
-                        .to_string()
-                        .ends_with("https://kdsintf.amd.com/vlek/v1/Milan/cert_chain")
-                );
-            }
-        }
+        assert_eq!(
+            failures(&report(&sample), &policy),
+            VERIFIED,
+            "{}",
+            sample.name
+        );
     }
 }
 

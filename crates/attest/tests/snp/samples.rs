@@ -20,10 +20,19 @@ impl Sample {
     }
 }
 
-/// Every folder with an `expected.json` in `PAGEBLIND_SNP_DATA`, or else in `../shared/data/snp`.
-pub fn all() -> Vec<Sample> {
+fn root() -> PathBuf {
     let beside = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/data/snp");
-    let root = env::var_os("PAGEBLIND_SNP_DATA").map_or(beside, PathBuf::from);
+    env::var_os("PAGEBLIND_SNP_DATA").map_or(beside, PathBuf::from)
+}
+
+/// A file of the folders `azure` and `tdx`, which lie beside SEV-SNP's.
+pub fn beside(name: &str) -> Vec<u8> {
+    fs::read(root().join("..").join(name)).expect(name)
+}
+
+/// Every folder with an `expected.json`.
+pub fn all() -> Vec<Sample> {
+    let root = root();
     let entries = fs::read_dir(&root).expect("the real reports are there");
     let mut samples: Vec<_> = entries
         .filter_map(|entry| {

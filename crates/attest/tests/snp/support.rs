@@ -57,3 +57,10 @@ pub fn flipped(bytes: &[u8], bit: usize) -> Vec<u8> {
     bytes[bit / 8] ^= 1 << (bit % 8);
     bytes
 }
+
+pub fn utf16(text: &str) -> Vec<u8> {
+    format!("\u{feff}{text}")
+        .encode_utf16()
+        .flat_map(u16::to_le_bytes)
+        .collect()
+}

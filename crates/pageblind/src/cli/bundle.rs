@@ -21,10 +21,12 @@ use crate::{
 
 /// Has the hardware sign a nonce, a manifest's measurement and a channel key
 #[derive(Args)]
-#[command(after_help = "Exit status: 0 written, 2 unusable input or no SEV-SNP.
+#[command(
+    after_help = "Exit status: 0 written, 2 unusable input or neither SEV-SNP nor TDX.
 
 Example:
-  pageblind attest --manifest app.toml --nonce 5f0c9e1ab7d24386 -o bundle.json")]
+  pageblind attest --manifest app.toml --nonce 5f0c9e1ab7d24386 -o bundle.json"
+)]
 pub struct Options {
     /// The verifier's challenge, such as the output of `openssl rand -hex 32`
     #[arg(long, value_name = "HEX", value_parser = policy_options::nonce)]

@@ -1,11 +1,12 @@
 //! What a verifier holds and demands.
 
-use std::path::PathBuf;
+use std::{collections::BTreeMap, path::PathBuf};
 
 use attest::{
     Unusable, bundle,
     input::{self, from_hex},
     snp::{self, Certificate, Crl, MinTcb, Product, Time},
+    tdx::{self, Collateral},
 };
 use clap::Args;
 
@@ -15,21 +16,30 @@ pub struct PolicyOptions {
     /// The VCEK or VLEK certificate, as PEM or DER
     #[arg(long, value_name = "FILE")]
     cert: Vec<PathBuf>,
-    /// AMD's intermediate certificate, which a VLEK needs. A root in FILE is never trusted
+    /// AMD's intermediate certificate, in place of the built-in one. A root in FILE is never trusted
     #[arg(long, value_name = "FILE")]
     chain: Vec<PathBuf>,
     /// AMD's revocation list, as PEM or DER
     #[arg(long, value_name = "FILE")]
     crl: Vec<PathBuf>,
+    /// Intel's collateral as JSON, which a TDX quote needs
+    #[arg(long, value_name = "FILE")]
+    collateral: Option<PathBuf>,
     /// When the certificates must be valid [default: now]
     #[arg(long, value_name = "RFC3339", value_parser = time)]
     at: Option<Time>,
     /// A launch measurement (48 bytes), or one from `pageblind measure` (32). Repeat to accept several
     #[arg(long, value_name = "HEX", value_parser = measurement)]
     measurement: Vec<Measurement>,
-    /// You know that the launch measurement covers the guest's kernel and pageblind
+    /// You know that the launch measurement, with any --pcr and --rtmr, covers the guest's kernel and pageblind
     #[arg(long, requires = "measurement")]
     measurement_covers_guest: bool,
+    /// What a TDX guest's register 0 to 3 must hold (48 bytes). May be repeated
+    #[arg(long, value_name = "N=HEX", value_parser = register::<48, 3>)]
+    rtmr: Vec<(u8, [u8; 48])>,
+    /// What the host must have given a TDX guest at launch (48 bytes)
+    #[arg(long, value_name = "HEX", value_parser = bytes::<48>)]
+    config_id: Option<[u8; 48]>,
     /// A generation of EPYC to accept: milan, genoa or turin. May be repeated [default: all]
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     product: Vec<Product>,
@@ -94,6 +104,11 @@ impl PolicyOptions {
                 insecure_allow_simulator: self.insecure_dev_attestation,
                 ..Default::default()
             },
+            tdx: tdx::Policy {
+                rtmrs: registers("--rtmr", &self.rtmr)?,
+                config_id: self.config_id,
+                ..Default::default()
+            },
             insecure_dev_attestation: self.insecure_dev_attestation,
             ..Default::default()
         };
@@ -103,6 +118,9 @@ impl PolicyOptions {
         }
         for path in &self.crl {
             policy.snp.crls.extend(input::load(path, Crl::parse_all)?);
+        }
+        if let Some(path) = &self.collateral {
+            policy.tdx.collateral = Some(input::load(path, Collateral::parse)?);
         }
         for measurement in &self.measurement {
             match *measurement {
@@ -127,6 +145,29 @@ fn measurement(text: &str) -> Result<Measurement, Unusable> {
     let launch = bytes.as_slice().try_into().map(Measurement::Launch);
     let either = launch.or_else(|_| bytes.as_slice().try_into().map(Measurement::Pageblind));
     either.map_err(|_| wrong_length(&bytes, "48, or 32 for pageblind's own"))
+}
+
+pub fn register<const N: usize, const LAST: u8>(text: &str) -> Result<(u8, [u8; N]), Unusable> {
+    let numbered = |(index, value): (&str, _)| Some((index.trim().parse().ok()?, value));
+    match text.split_once('=').and_then(numbered) {
+        Some((index, value)) if index <= LAST => Ok((index, bytes(value)?)),
+        _ => Err(Unusable::new(format_args!(
+            "expected N=HEX, with N from 0 to {LAST}"
+        ))),
+    }
+}
+
+pub fn registers<T: Copy + PartialEq>(
+    option: &str,
+    given: &[(u8, T)],
+) -> Result<BTreeMap<u8, T>, Unusable> {
+    let all = BTreeMap::from_iter(given.iter().copied());
+    match given.iter().find(|(index, value)| all[index] != *value) {
+        Some((index, _)) => Err(Unusable::new(format_args!(
+            "{option} {index} has two values"
+        ))),
+        None => Ok(all),
+    }
 }
 
 /// An alias, so that clap takes it for one value.

@@ -6,10 +6,9 @@ use std::{
 };
 
 use attest::{
-    Unusable, Verdict,
+    Report, Unusable, Verdict,
     bundle::{Bundle, Policy},
     input,
-    snp::{self, Report},
     verdict::VERSION,
 };
 use clap::{ArgGroup, Args};
@@ -21,7 +20,7 @@ const VERIFIED: u8 = 0;
 const REJECTED: u8 = 1;
 pub const UNUSABLE: u8 = 2;
 
-/// Verifies an SEV-SNP report, or a bundle from `attest`, offline and against AMD's pinned roots
+/// Verifies an SEV-SNP report, a TDX quote or a bundle from `attest`, offline and against pinned roots
 #[derive(Args)]
 #[command(group = ArgGroup::new("evidence").required(true))]
 #[command(after_help = "Exit status: 0 verified, 1 rejected, 2 unusable input.
@@ -33,17 +32,21 @@ pub struct Options {
     /// What `pageblind attest` wrote
     #[arg(group = "evidence")]
     bundle: Option<PathBuf>,
-    /// A report as binary, hex or base64, bare or in Azure's HCL wrapper
+    /// A report or a quote as binary, hex or base64, or Azure's evidence as Trustee's JSON
     #[arg(long, group = "evidence", value_name = "FILE")]
     report: Option<PathBuf>,
     /// What the report's data must be, padded with zeros to 64 bytes
     #[arg(long, conflicts_with = "bundle", value_name = "HEX")]
     #[arg(value_parser = policy_options::report_data)]
     report_data: Option<[u8; 64]>,
-    /// The nonce that the bundle must answer
-    #[arg(long, conflicts_with = "report", value_name = "HEX")]
+    /// The nonce that the bundle, or Azure's virtual TPM, must answer
+    #[arg(long, value_name = "HEX")]
     #[arg(value_parser = policy_options::nonce)]
     nonce: Option<Nonce>,
+    /// What a SHA-256 register of Azure's virtual TPM must hold. May be repeated
+    #[arg(long, conflicts_with = "bundle", value_name = "N=HEX")]
+    #[arg(value_parser = policy_options::register::<32, 23>)]
+    pcr: Vec<(u8, [u8; 32])>,
     /// The public key that the bundle must bind
     #[arg(long, conflicts_with = "report", value_name = "HEX")]
     #[arg(value_parser = policy_options::bytes::<32>)]
@@ -104,7 +107,9 @@ impl Options {
         match (&self.bundle, &self.report) {
             (Some(bundle), _) => input::load(bundle, Bundle::parse)?.verify(&policy),
             (_, Some(report)) if policy.measurements.is_empty() => {
-                snp::verify(&input::load(report, Report::parse)?, &policy.snp)
+                policy.snp.tpm.nonce = policy.nonce;
+                policy.snp.tpm.pcrs = policy_options::registers("--pcr", &self.pcr)?;
+                input::load(report, Report::parse)?.verify(&policy.snp, &policy.tdx)
             }
             _ => Err(Unusable::new(
                 "a report's --measurement has 48 bytes; only a bundle has pageblind's, of 32",

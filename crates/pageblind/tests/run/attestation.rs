@@ -122,6 +122,66 @@ fn each_option_reaches_its_check() {
 }
 
 #[test]
+#[cfg_attr(not(real_reports), ignore = "needs real reports in PAGEBLIND_SNP_DATA")]
+fn each_option_for_tdx_and_azure_reaches_its_check() {
+    let folder = Folder::new();
+    folder.write("quote", samples::beside("tdx/tdx_quote"));
+    folder.write(
+        "collateral",
+        samples::beside("tdx/tdx_quote_collateral.json"),
+    );
+    folder.write("azure", samples::beside("azure/snp-evidence-v1.json"));
+    let (long, short) = ("22".repeat(48), "22".repeat(32));
+    let tdx = "verify --report quote --collateral collateral --at 2025-07-01";
+    let azure = "verify --report azure --at 2026-06-01 --authentic-only";
+    let cases = [
+        (
+            format!("{tdx} --rtmr 1={long} --config-id {long}"),
+            "measurement, report_data, rtmr, config_id",
+        ),
+        (
+            format!("{tdx} --authentic-only --product milan --nonce 01"),
+            "evidence, tpm_quote",
+        ),
+        (
+            format!("{azure} --nonce 01 --pcr 7={short} --rtmr 0={long}"),
+            "nonce, pcr, evidence",
+        ),
+    ];
+    for (line, failures) in cases {
+        assert_verdict(
+            &pageblind(&folder, &line),
+            1,
+            &format!("rejected: {failures}"),
+        );
+    }
+    pageblind(&folder, &format!("{tdx} --authentic-only")).success();
+    pageblind(
+        &folder,
+        &format!("{azure} --nonce {}", hex::encode("challenge")),
+    )
+    .success();
+    for (line, cause) in [
+        (
+            "verify --report quote".into(),
+            "collateral for FMSPC b0c06f000000",
+        ),
+        (format!("{tdx} --rtmr 4={long}"), "N from 0 to 3"),
+        (
+            format!("{azure} --pcr 7={short} --pcr 7={}", "00".repeat(32)),
+            "--pcr 7 has two values",
+        ),
+    ] {
+        let ended = pageblind(&folder, &line);
+        assert!(
+            ended.status.code() == Some(2) && ended.stderr.contains(cause),
+            "{}",
+            ended.stderr
+        );
+    }
+}
+
+#[test]
 fn a_self_made_root_is_rejected_wherever_it_is_put() {
     let (folder, chip) = (Folder::new(), Chip::milan());
     folder
@@ -172,7 +232,7 @@ fn unusable_input_gives_status_2_and_its_cause() {
             "only a bundle",
         ),
         ("verify --report - --nonce 00", "cannot be used with"),
-        ("verify stdin", "a bare report needs --report"),
+        ("verify stdin", "other tools' evidence needs --report"),
         ("verify --json", "required"),
         ("attest --nonce xy -o bundle --tsm absent", "not hex"),
         (

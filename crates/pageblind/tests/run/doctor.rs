@@ -118,7 +118,7 @@ fn page_faults_are_hidden_only_with_time_stamps_known_to_be_trusted() {
     let tdx = "flags : hypervisor tdx_guest\n";
     assert_eq!(
         on_mock(tdx, &newer[1..], None),
-        "yes yes unknown no yes partly"
+        "yes yes unknown yes yes partly"
     );
 }
 

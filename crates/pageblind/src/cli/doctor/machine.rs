@@ -115,11 +115,12 @@ fn smt_off(kind: Kind) -> (Answer, &'static str) {
 
 fn attestation(kind: Kind) -> (Answer, &'static str) {
     match kind {
-        Kind::Snp { .. } if guest::has_configfs_tsm() => {
+        Kind::Snp { .. } | Kind::Tdx if guest::has_configfs_tsm() => {
             (Yes, "configfs-tsm is there; `pageblind attest` tries it")
         }
         Kind::Snp { .. } => (No, "it needs Linux 6.7, the sev-guest module and configfs"),
-        _ => (No, "pageblind attests only on SEV-SNP"),
+        Kind::Tdx => (No, "it needs Linux 6.7, the tdx-guest module and configfs"),
+        _ => (No, "pageblind attests only on SEV-SNP and TDX"),
     }
 }
 

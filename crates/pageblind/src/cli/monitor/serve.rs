@@ -53,7 +53,7 @@ pub struct Options {
     /// Keep logs and unread output in DIR [default: one for the address, in ~/.local/state/pageblind]
     #[arg(long, value_name = "DIR")]
     state_dir: Option<PathBuf>,
-    /// Prove nothing: sign evidence with a development key, for a machine with no SEV-SNP
+    /// Prove nothing: sign evidence with a development key, for a machine with no SEV-SNP or TDX
     #[arg(long)]
     insecure_dev_attestation: bool,
     /// configfs-tsm's folder of reports, or an entry that root has made in it

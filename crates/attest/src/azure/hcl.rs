@@ -4,10 +4,14 @@ use ring::digest;
 use trust::evidence::REPORT_SIZE;
 use zerocopy::{FromBytes, Immutable, KnownLayout, little_endian::U32};
 
-use crate::input::{Unusable, from_hex, unusable};
+use super::tpm::Key;
+use crate::input::{Unusable, from_base64, from_hex, unusable};
 
 pub const MAGIC: &[u8] = b"HCLA";
-const SNP: u32 = 2;
+/// The hardware's name, and its type of report.
+pub type Kind = (&'static str, u32);
+pub const SNP: Kind = ("SEV-SNP", 2);
+pub const TDX: Kind = ("TDX", 4);
 
 #[derive(FromBytes, Immutable, KnownLayout)]
 #[repr(C)]
@@ -36,10 +40,24 @@ impl Claims {
             .try_into()
             .ok()
     }
+
+    /// The key with which the virtual TPM signs its quotes.
+    pub fn tpm_key(&self) -> Option<Key> {
+        let mut keys = self.json["keys"].as_array()?.iter();
+        let key = keys.find(|key| key["kid"] == "HCLAkPub")?;
+        let number = |name: &str| {
+            let bytes = from_base64(key[name].as_str()?).ok()?;
+            Some(bytes.into_iter().skip_while(|&byte| byte == 0).collect())
+        };
+        Some(Key {
+            n: number("n")?,
+            e: number("e")?,
+        })
+    }
 }
 
 /// The report, and the claims that follow it.
-pub fn unwrap(bytes: &[u8]) -> Result<(&[u8], Claims), Unusable> {
+pub fn unwrap(bytes: &[u8], (name, kind): Kind) -> Result<(&[u8], Claims), Unusable> {
     let short = || {
         unusable!(
             "an Azure HCL report that is cut short, at {} bytes",
@@ -47,11 +65,18 @@ pub fn unwrap(bytes: &[u8]) -> Result<(&[u8], Claims), Unusable> {
         )
     };
     let (header, rest) = Header::ref_from_prefix(bytes).map_err(|_| short())?;
-    if header.report_type != SNP {
-        let kind = header.report_type;
-        return Err(unusable!(
-            "an Azure HCL report of type {kind}, where SEV-SNP is type {SNP}"
-        ));
+    match header.report_type.get() {
+        found if found == kind => {}
+        found if found == TDX.1 => {
+            return Err(unusable!(
+                "an Azure HCL report of TDX, which only its quote makes evidence"
+            ));
+        }
+        found => {
+            return Err(unusable!(
+                "an Azure HCL report of type {found}, where {name} is type {kind}"
+            ));
+        }
     }
     let rest = match header.version.get() {
         1 => rest,
