@@ -22,8 +22,8 @@ pub const USER_END: u64 = (1 << 47) - PAGE_SIZE;
 /// of them share an entry of the table.
 pub const NEAR: Range<u64> = PROGRAM.start..TABLE.end - TABLE.start;
 
-/// All rewritten code. It ends below AddressSanitizer's shadow.
-pub const CODE: Range<u64> = 0x5000_0000..0x7ff0_0000;
+/// All rewritten code. It lies above SBCL's static space, and below AddressSanitizer's shadow.
+pub const CODE: Range<u64> = 0x5100_0000..0x7ff0_0000;
 
 /// The end of that room holds no code. It is memory that a process shares with its forks.
 pub const FAMILY: Range<u64> = CODE.end - (1 << 20)..CODE.end;
