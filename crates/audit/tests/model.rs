@@ -309,6 +309,24 @@ fn the_first_write_to_a_watched_page_faults() {
 }
 
 #[test]
+fn the_first_touch_of_a_file_shows_its_chunk_and_not_its_page() {
+    let config = defended(Preset::Full, Observer::AccessedBits, Sensor::Exact);
+    let seen = |page| {
+        let file = rare(Rare::Map {
+            range: DATA..DATA + (16 << 12),
+            access: Access::READ,
+            shared: false,
+            file: true,
+        });
+        let code = rare(Rare::Install(CODE.start..CODE.start + 4096));
+        let (seen, _) = replay(&config, &[code, file, fetch(0), read(page)]);
+        Vec::from_iter(seen.iter().map(|seen| (seen.kind, seen.frame)))
+    };
+    assert_eq!(seen(4), seen(7));
+    assert_ne!(seen(4), seen(8));
+}
+
+#[test]
 fn a_refused_access_is_counted_and_still_seen() {
     let config = defended(Preset::Shuffle, Observer::PageFault, Sensor::Exact);
     let (seen, summary) = replay(&config, &[map(1, Access::NONE), fetch(0), read(0)]);

@@ -203,6 +203,21 @@ impl Defence {
         self.pager.open(m, page, region)
     }
 
+    /// Has `write` change the frame of `page`, as after [`Self::open`]. A hot page is mapped again,
+    /// as by a fault. Says whether it was.
+    pub fn amend<M: Machine>(
+        &mut self,
+        m: &mut M,
+        page: u64,
+        region: Region,
+        write: impl FnOnce(&mut M, Frame),
+    ) -> Result<bool, Error> {
+        let is_hot = self.pager.amend(m, page, region, write)?;
+        self.cold |= is_hot;
+        self.judge.faults += u64::from(is_hot);
+        Ok(is_hot)
+    }
+
     /// Like [`Self::open`] for a page known to be absent. The caller overwrites all of the frame.
     pub fn load(
         &mut self,
@@ -222,6 +237,12 @@ impl Defence {
     /// Unmaps `pages`, which keep their contents.
     pub fn unmap_range(&mut self, m: &mut impl Machine, pages: Range<u64>) -> Result<(), Error> {
         self.pager.unmap_range(m, pages)
+    }
+
+    /// The same but for the hot ones, whose protection may then change while they stay readable.
+    pub fn unmap_resident(&mut self, m: &mut impl Machine, pages: Range<u64>) -> Result<(), Error> {
+        self.cold = true;
+        self.pager.unmap_resident(m, pages)
     }
 
     /// Those of the program's `pages` that have a frame, in no order.
@@ -253,6 +274,11 @@ impl Defence {
     /// If a first touch shows the host its chunk in any case, the pages of one.
     pub fn shown_chunk(&self) -> Option<u64> {
         self.pager.shown_chunk()
+    }
+
+    /// Whether there is so much data that faults on it are served in batches.
+    pub fn is_large(&self) -> bool {
+        self.pager.is_large(Region::Data)
     }
 
     pub fn stats(&self) -> Stats {

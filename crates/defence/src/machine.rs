@@ -39,6 +39,8 @@ pub trait Machine: PageOps {
     fn allocate(&mut self, count: u32) -> Result<Frame, OutOfMemory>;
     /// Nothing needs what these unmapped frames hold, so their memory may serve others for now.
     fn give_back(&mut self, _frames: &[Frame]) {}
+    /// This frame, unused since it was allocated or given back, is about to be filled and mapped.
+    fn expect(&mut self, _frame: Frame) {}
     /// Maps pages, each with the protection that the platform has on record. Other cores must
     /// refill before they use one that `is_hot`.
     fn map(&mut self, mappings: &[Mapping], is_hot: bool) -> Result<(), OutOfMemory>;

@@ -6,7 +6,7 @@ use core::{
 };
 
 use abi::calls::Sysno;
-use linux_raw_sys::general::MADV_HUGEPAGE;
+use linux_raw_sys::general::{MADV_HUGEPAGE, MREMAP_FIXED, MREMAP_MAYMOVE};
 use spin::Mutex;
 use talc::{DefaultBinning, base::Talc, source::Manual};
 
@@ -39,14 +39,32 @@ fn mapped_size(size: usize) -> usize {
 }
 
 fn fresh(size: usize) -> *mut u8 {
-    let Ok(at) = sys::allocate(size as u64) else {
-        return ptr::null_mut();
-    };
+    sys::allocate(size as u64).map_or(ptr::null_mut(), |at| with_huge_pages(at, size))
+}
+
+fn with_huge_pages(at: u64, size: usize) -> *mut u8 {
     if size >= HUGE_PAGE {
-        // SAFETY: advice on new memory. Kernels without huge pages refuse it.
+        // SAFETY: it changes no byte. Kernels without huge pages refuse it.
         _ = unsafe { sys::raw(Sysno::madvise, [at, size as u64, MADV_HUGEPAGE.into()]) };
     }
     at as *mut u8
+}
+
+/// Moves a large block's pages to a larger mapping, which spares a copy and their first touches.
+///
+/// # Safety
+/// The block must have the `old` size. It is gone if this succeeds.
+unsafe fn grow(block: *mut u8, old: usize, new: usize) -> Option<*mut u8> {
+    let [old, new] = [old, new].map(|size| mapped_size(size) as u64);
+    let (at, flags) = (sys::allocate(new).ok()?, MREMAP_MAYMOVE | MREMAP_FIXED);
+    // SAFETY: the caller's promise, and nothing else knows of the new place.
+    unsafe {
+        let moved = sys::raw(Sysno::mremap, [block as u64, old, new, flags.into(), at]);
+        moved
+            .inspect_err(|_| _ = sys::raw(Sysno::munmap, [at, new]))
+            .ok()?;
+    }
+    Some(with_huge_pages(at, new as usize))
 }
 
 // SAFETY: small blocks come from talc and large ones from Linux, and a layout tells which.
@@ -75,6 +93,23 @@ unsafe impl GlobalAlloc for Heap {
                 block.write_bytes(0, layout.size());
             }
             block
+        }
+    }
+
+    unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        // SAFETY: the caller's sizes are valid, and each block has its size.
+        unsafe {
+            if (LARGE..size).contains(&layout.size())
+                && let Some(grown) = grow(block, layout.size(), size)
+            {
+                return grown;
+            }
+            let new = self.alloc(Layout::from_size_align_unchecked(size, layout.align()));
+            if !new.is_null() {
+                new.copy_from_nonoverlapping(block, layout.size().min(size));
+                self.dealloc(block, layout);
+            }
+            new
         }
     }
 

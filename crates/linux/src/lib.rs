@@ -17,6 +17,7 @@ mod own_file;
 pub mod signals;
 pub mod spawn;
 pub mod sys;
+pub mod team;
 pub mod thread;
 
 pub use heap::Heap;

@@ -22,22 +22,27 @@ unsafe extern "C" {
 /// # Safety
 /// Each list must point to strings, and end in a null.
 pub unsafe fn execute(arguments: &[u64], environment: &[u64]) -> Result<(), Errno> {
-    let (file, path) = match has_proc() {
-        true => (None, c"/proc/self/exe"),
-        false => (Some(copy()?), c""),
-    };
-    let [path, arguments, environment] = [address(path), address(arguments), address(environment)];
-    // SAFETY: the caller's promise.
-    let failure = unsafe {
-        match file {
-            None => sys::raw(Sysno::execve, [path, arguments, environment]),
-            Some(fd) => sys::raw(
-                Sysno::execveat,
-                [fd, path, arguments, environment, AT_EMPTY_PATH.into()],
-            ),
+    let [arguments, environment] = [address(arguments), address(environment)];
+    if has_proc() {
+        let words = [address(c"/proc/self/exe"), arguments, environment];
+        // SAFETY: the caller's promise.
+        let failure = unsafe { sys::raw(Sysno::execve, words) };
+        // Landlock may forbid a file in the cache, and never a copy.
+        if failure != Err(Errno::EACCES) {
+            return failure.map(drop);
         }
-    };
-    file.inspect(|&fd| _ = sys::plain(Sysno::close, [fd]));
+    }
+    let fd = copy()?;
+    let words = [
+        fd,
+        address(c""),
+        arguments,
+        environment,
+        AT_EMPTY_PATH.into(),
+    ];
+    // SAFETY: as above.
+    let failure = unsafe { sys::raw(Sysno::execveat, words) };
+    _ = sys::plain(Sysno::close, [fd]);
     failure.map(drop)
 }
 

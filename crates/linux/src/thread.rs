@@ -10,7 +10,8 @@ use crate::{signals, sys};
 const THREAD: u32 =
     CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_SIGHAND | CLONE_THREAD | CLONE_SYSVSEM;
 
-/// Starts `work` with all signals blocked. `id` has the thread's until it has ended, and then zero.
+/// Starts `work` with all signals blocked, and gives its id. `id` has that until it has ended, and then
+/// zero.
 ///
 /// # Safety
 /// Nothing else may use the stack that ends at `stack`, and `id` must not move, until then.
@@ -19,7 +20,7 @@ pub unsafe fn spawn(
     id: &AtomicU32,
     work: extern "C" fn(u64) -> !,
     argument: u64,
-) -> Result<(), Errno> {
+) -> Result<u32, Errno> {
     let mask = signals::set_mask(u64::MAX);
     let reply: i64;
     // SAFETY: the new thread runs on its own stack, and never returns here.
@@ -33,7 +34,7 @@ pub unsafe fn spawn(
         );
     }
     signals::set_mask(mask);
-    Errno::from_ret(reply as usize).map(drop)
+    Errno::from_ret(reply as usize).map(|id| id as u32)
 }
 
 pub fn exit() -> ! {

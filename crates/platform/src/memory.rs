@@ -26,7 +26,12 @@ pub trait Memory {
     }
     /// Replaces whatever is in `range`.
     fn create(&mut self, range: Range<u64>, access: Access, backing: Backing) -> Result<(), Errno>;
-    /// `range` is all hidden or all plain, and the pager has none of it mapped.
+    /// Whether hot pages may stay mapped through a `fork`, and through a [`Self::protect`] that
+    /// leaves them readable.
+    fn keeps_hot_pages(&self) -> bool {
+        false
+    }
+    /// `range` is all hidden or all plain, and the pager has none of it mapped but for those.
     fn protect(&mut self, range: Range<u64>, access: Access) -> Result<(), Errno>;
     fn release(&mut self, range: Range<u64>) -> Result<(), Errno>;
     /// Moves or resizes plain memory.

@@ -13,7 +13,8 @@ pub trait Processes {
     /// Whether a process may have children that know each other by other ids.
     const HAS_PID_NAMESPACES: bool = true;
 
-    /// Copies the process, with no page mapped by the pager. Gives the child's id, or 0 in it.
+    /// Copies the process, with no page mapped by the pager but [those that it
+    /// keeps](crate::Memory::keeps_hot_pages). Gives the child's id, or 0 in it.
     /// `flags` are `clone`'s, with the signal, and share neither memory nor descriptors.
     fn fork(&mut self, flags: u32) -> Result<u32, Errno>;
     /// Runs `child` as a new process in this same memory, until it ends or calls `exec`.

@@ -27,6 +27,10 @@ pub trait Hardware {
     fn tlb_room(&self) -> TlbRoom {
         TlbRoom::default()
     }
+    /// Calls `job` at once on at most so many cores, and returns when all those calls have.
+    fn in_team(_most: usize, job: &(dyn Fn() + Sync)) {
+        job();
+    }
     /// Those of [`VECTOR_FEATURES`](crate::VECTOR_FEATURES) that this CPU has.
     fn vector_features(&self) -> u64;
     /// Fresh randomness from the CPU.

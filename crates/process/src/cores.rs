@@ -200,7 +200,7 @@ impl Seats {
         seat.await_retirement();
         *seat.life.lock() = Some(life);
         // SAFETY: the seat has no thread now, and is never freed.
-        unsafe { thread::spawn(seat.stack + STACK_SIZE, &seat.id, live, address(seat)) }
+        unsafe { thread::spawn(seat.stack + STACK_SIZE, &seat.id, live, address(seat)) }.map(drop)
     }
 
     pub fn wake(&self, index: usize) {

@@ -187,14 +187,15 @@ impl<P: Backend, R: Services<P>> Space<P, R> {
             let offset = address as usize % PAGE;
             let (part, rest) = bytes.split_at(bytes.len().min(PAGE - offset));
             let is_shown = self.load_chunk(address)?.is_some();
-            let frame =
-                self.defence
-                    .open(&mut self.platform, address / PAGE_SIZE, area.region())?;
-            (self.platform).fill(frame, |page| {
-                page[offset..][..part.len()].copy_from_slice(part)
-            });
+            let write = |platform: &mut P, frame| {
+                platform.fill(frame, |page| {
+                    page[offset..][..part.len()].copy_from_slice(part)
+                });
+            };
+            let (page, region) = (address / PAGE_SIZE, area.region());
+            let is_mapped = (self.defence).amend(&mut self.platform, page, region, write)?;
             // It is about to be used, and a fault would cost a refill.
-            if is_shown {
+            if is_shown && !is_mapped {
                 self.resolve(address, Access::READ)?;
             }
             address += part.len() as u64;

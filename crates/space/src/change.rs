@@ -326,6 +326,18 @@ impl<P: Backend, R: Services<P>> Space<P, R> {
         self.unmap_hidden(&PROGRAM)
     }
 
+    /// The same, but for hot pages where the platform can keep them. That spares faults, which the
+    /// host would see.
+    pub fn unmap_most_hidden(&mut self, range: &Range<u64>) -> Result<(), R::Error> {
+        if !self.platform.keeps_hot_pages() {
+            return self.unmap_hidden(range);
+        }
+        if self.holds_hidden_pages(range) {
+            (self.defence).unmap_resident(&mut self.platform, pages(range))?;
+        }
+        Ok(())
+    }
+
     pub(crate) fn change(
         &mut self,
         range: &Range<u64>,
@@ -335,7 +347,10 @@ impl<P: Backend, R: Services<P>> Space<P, R> {
             let before = area.real_access();
             change(&mut area);
             if area.real_access() != before {
-                self.unmap_hidden(&piece)?;
+                match area.real_access().read {
+                    true => self.unmap_most_hidden(&piece)?,
+                    false => self.unmap_hidden(&piece)?,
+                }
                 self.platform.protect(piece.clone(), area.real_access())?;
             }
             self.areas.insert(piece, area);

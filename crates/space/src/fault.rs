@@ -14,8 +14,9 @@ use crate::{
 
 /// A file is copied in aligned chunks, so that a first touch shows the chunk and not the page.
 const FILE_CHUNK: u64 = 16 << 20;
-/// Where the fault that follows shows far less than this anyway.
-const SHOWN_FILE_CHUNK: u64 = 256 << 10;
+/// For a large program, where the fault that follows shows far less than this anyway. A small one
+/// gets only what that fault maps.
+const LARGE_FILE_CHUNK: u64 = 256 << 10;
 
 /// Why a fault is the program's own.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -56,12 +57,18 @@ impl<P: Backend, R: Services<P>> Space<P, R> {
         }
         match area.content {
             Content::Unread => {
-                let chunk = match self.defence.shown_chunk().is_some() {
-                    true => {
-                        let start = address / SHOWN_FILE_CHUNK * SHOWN_FILE_CHUNK;
-                        start.max(range.start)..range.end.min(start + SHOWN_FILE_CHUNK)
+                let chunk = match self.defence.shown_chunk() {
+                    Some(pages) => {
+                        let size = match self.defence.is_large() {
+                            true => LARGE_FILE_CHUNK,
+                            false => pages * PAGE_SIZE,
+                        };
+                        let start = address / size * size;
+                        let chunk = start.max(range.start)..range.end.min(start + size);
+                        self.platform.consult(chunk.clone());
+                        chunk
                     }
-                    false => {
+                    None => {
                         let start = range.start + (address - range.start) / FILE_CHUNK * FILE_CHUNK;
                         start..range.end.min(start + FILE_CHUNK)
                     }

@@ -15,7 +15,7 @@ impl<P: Machine + Fill + Memory + Views> Backend for P {}
 pub trait Fill {
     /// Has `write` change one of the pager's frames. Frames without contents need not call it.
     fn fill(&mut self, frame: Frame, write: impl FnOnce(&mut [u8]));
-    /// The stored form of these pages of rewritten code is about to be read, which a host can see.
+    /// The stored form of these pages of code or of a file is about to be read, which a host can see.
     fn consult(&mut self, _range: Range<u64>) {}
 }
 

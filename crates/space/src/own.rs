@@ -69,6 +69,14 @@ impl<P: Backend, R: Services<P>> Space<P, R> {
         Ok(())
     }
 
+    /// Serves the first touches of `range` now, with no fault and no refill for each.
+    pub fn load_ahead(&mut self, range: Range<u64>) -> Result<(), R::Error> {
+        while let Some((part, _)) = self.deferred.overlapping(&range).next() {
+            self.resolve(part.start.max(range.start), Access::READ)?;
+        }
+        Ok(())
+    }
+
     /// Zeroes whole pages.
     pub fn clear(&mut self, range: Range<u64>) -> Result<(), R::Error> {
         if !range.is_empty() {

@@ -17,8 +17,8 @@ use crate::record::CONTEXT_BASE;
 /// The most pages of one area that the model pins. The rest are backed on demand.
 const MOST_PINNED: usize = 1 << 20;
 
-/// Each page of rewritten code is stored this much higher, in the runtime's own memory.
-const STORED_CODE: u64 = CONTEXT_BASE + (1 << 32);
+/// Each page of rewritten code or of a file is stored this much higher, in the runtime's own memory.
+const STORED: u64 = CONTEXT_BASE + (1 << 32);
 
 pub type Space = space::Space<Hardware, Replayed>;
 
@@ -116,7 +116,7 @@ impl Fill for Hardware {
 
     fn consult(&mut self, range: Range<u64>) {
         let length = (range.end - range.start) as usize;
-        _ = self.reach(STORED_CODE + range.start, length, Kind::Read);
+        _ = self.reach(STORED + range.start, length, Kind::Read);
     }
 }
 

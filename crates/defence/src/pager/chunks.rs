@@ -68,7 +68,7 @@ impl Pager {
 
         let own = &self.regions[region as usize];
         let mut slots = match self.may_hold(&pages) {
-            true => own.find_all(pages.clone()),
+            true => own.find_chunk(pages.clone()),
             false => Vec::new(),
         };
         // Of a chunk. Only a pager that goes by what was made has batches.

@@ -33,6 +33,16 @@ impl HotList {
         }
     }
 
+    /// Has the platform asked again how to touch the page in `slot`. False unless that is hot.
+    pub fn renew(&mut self, slot: usize) -> bool {
+        let is_hot = self.contains(slot);
+        if is_hot {
+            self.new.push(slot);
+            self.version += 1;
+        }
+        is_hot
+    }
+
     pub fn remove(&mut self, slot: usize) {
         if let Ok(index) = self.slots.binary_search(&slot) {
             self.slots.remove(index);

@@ -148,6 +148,25 @@ impl Pager {
         Ok(region.mapping(slot).frame)
     }
 
+    pub fn amend<M: Machine>(
+        &mut self,
+        m: &mut M,
+        page: u64,
+        region: Region,
+        write: impl FnOnce(&mut M, Frame),
+    ) -> Result<bool, Error> {
+        let slot = self.locate(m, page, region)?;
+        let region = &mut self.regions[region as usize];
+        let is_hot = region.hot.contains(slot);
+        region.unmap(m, &[slot])?;
+        region.touch(slot);
+        write(m, region.mapping(slot).frame);
+        if is_hot {
+            region.map(m, &[slot], true)?;
+        }
+        Ok(is_hot)
+    }
+
     pub fn load(
         &mut self,
         m: &mut impl Machine,
@@ -162,8 +181,12 @@ impl Pager {
         };
         self.note_made(page);
         self.unsettled = true;
+        let is_shown = self.shown_chunk().is_some();
         let region = &mut self.regions[region as usize];
         region.touch(slot);
+        if is_shown {
+            region.note_load(m, slot, page);
+        }
         Ok(region.mapping(slot).frame)
     }
 
@@ -201,15 +224,29 @@ impl Pager {
     }
 
     pub fn unmap_range(&mut self, m: &mut impl Machine, pages: Range<u64>) -> Result<(), Error> {
+        self.unmap(m, pages, false)
+    }
+
+    pub fn unmap_resident(&mut self, m: &mut impl Machine, pages: Range<u64>) -> Result<(), Error> {
+        self.unmap(m, pages, true)
+    }
+
+    fn unmap(
+        &mut self,
+        m: &mut impl Machine,
+        pages: Range<u64>,
+        spares_hot: bool,
+    ) -> Result<(), Error> {
         self.forget_blanks(m, &pages)?;
         if !self.may_hold(&pages) {
             return Ok(());
         }
         for region in &mut self.regions {
-            let slots = match self.tier {
+            let mut slots = match self.tier {
                 Some(_) => region.find_all(clip(&pages)),
                 None => region.find_among(&region.mapped().to_vec(), clip(&pages)),
             };
+            slots.retain(|&slot| !(spares_hot && region.hot.renew(slot)));
             region.unmap(m, &slots)?;
         }
         Ok(())
@@ -287,7 +324,7 @@ impl Pager {
 
     /// Whether new pages take slots in order. The host has seen where each page was put, so chance
     /// would cost a large program much and hide little.
-    fn is_large(&self, region: Region) -> bool {
+    pub fn is_large(&self, region: Region) -> bool {
         self.shown_chunk().is_some() && self.regions[region as usize].held().len() > LARGE
     }
 

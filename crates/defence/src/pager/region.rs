@@ -40,6 +40,9 @@ pub struct ActiveRegion {
     spare: RangeSet<usize>,
     /// The slot and the page that would follow the last that was filled in order.
     next_in_order: Option<(usize, u64)>,
+    /// The latest consecutive pages that were loaded in the host's sight, and their slots. It is
+    /// emptied when any page leaves a slot.
+    loaded: (Range<u64>, Vec<usize>),
     held: SlotSet,
     /// Held slots that the host may have seen in use since they were last moved.
     touched: SlotSet,
@@ -107,6 +110,27 @@ impl ActiveRegion {
         Simd::best().positions(&self.owners, pages)
     }
 
+    /// Like [`Self::find_all`], with no search for what was just loaded. Not oblivious as to `pages`.
+    pub fn find_chunk(&self, pages: Range<u64>) -> Vec<usize> {
+        let (loaded, slots) = &self.loaded;
+        match loaded.start <= pages.start && pages.end == loaded.end {
+            true => slots[(pages.start - loaded.start) as usize..].to_vec(),
+            false => self.find_all(pages),
+        }
+    }
+
+    /// `page` is about to be loaded into `slot`, and then mapped. Not oblivious.
+    pub fn note_load(&mut self, m: &mut impl Machine, slot: usize, page: u64) {
+        if self.loaded.0.end != page {
+            self.loaded = (page..page, Vec::new());
+        }
+        self.loaded.0.end += 1;
+        self.loaded.1.push(slot);
+        if !self.is_worn(slot) {
+            m.expect(self.slots[slot].frame);
+        }
+    }
+
     /// Like [`Self::find_all`] within `slots`; shows nothing of the others.
     pub fn find_among(&self, slots: &[usize], pages: Range<u64>) -> Vec<usize> {
         let owners: Vec<_> = slots.iter().map(|&slot| self.owners[slot]).collect();
@@ -116,6 +140,7 @@ impl ActiveRegion {
 
     /// Renumbers `pages`, none of them mapped, to start at `to`. Oblivious.
     pub fn renumber(&mut self, pages: Range<u64>, to: u64) {
+        self.loaded = Default::default();
         let offset = to.wrapping_sub(pages.start);
         Simd::best().update(&mut self.owners, pages, !0, offset);
     }
@@ -159,6 +184,7 @@ impl ActiveRegion {
         (self.slots[slot..].iter_mut().take(2)).for_each(|slot| slot.follows = false);
         self.slots[slot].is_worn = true;
         self.next_in_order = None;
+        self.loaded = Default::default();
     }
 
     /// Frees `slots`, and gives back the memory of those that random draws can do without.

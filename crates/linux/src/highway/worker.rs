@@ -56,7 +56,7 @@ impl Workers {
         }
         let Seat { stack, id } = &self.0[index];
         // SAFETY: a free seat has no thread, and its id is boxed.
-        unsafe { thread::spawn(stack + STACK_SIZE, id, work, CREW.load(SeqCst)) }
+        unsafe { thread::spawn(stack + STACK_SIZE, id, work, CREW.load(SeqCst)) }.map(drop)
     }
 
     /// Once it returns, no present worker takes another order.

@@ -4,6 +4,7 @@
 
 mod aliased;
 mod moved;
+mod stage;
 
 use alloc::vec::Vec;
 use core::ops::Range;
@@ -18,12 +19,13 @@ use linux_raw_sys::general::*;
 use moved::Moved;
 use platform::Access;
 use rangemap::RangeMap;
+use stage::Stage;
 
 /// The program's hidden memory, and what each part allows.
 type Hidden = RangeMap<u64, Access>;
 
 /// Consecutive pages with one protection, in consecutive frames.
-struct Run {
+pub struct Run {
     at: Range<u64>,
     home: u64,
 }
@@ -40,6 +42,7 @@ pub struct Frames {
     method: Option<Method>,
     count: u32,
     hidden: Hidden,
+    pub stage: Stage,
 }
 
 impl Frames {
@@ -62,8 +65,12 @@ impl Frames {
         frame.0 < self.count
     }
 
+    pub fn are_moved(&self) -> bool {
+        matches!(self.method, Some(Method::Moved(_)))
+    }
+
     pub fn mapping_limit(&self) -> usize {
-        if matches!(self.method, Some(Method::Moved(_))) {
+        if self.are_moved() {
             u32::MAX as usize
         } else {
             aliased::MAPPING_LIMIT
@@ -71,6 +78,7 @@ impl Frames {
     }
 
     pub fn give_back(&mut self, frames: &[Frame]) {
+        self.stage.send_home();
         for run in frames.chunk_by(|a, b| a.0 + 1 == b.0) {
             let homes = home(run[0])..home(run[0]) + run.len() as u64 * PAGE_SIZE;
             let cleared = match self.method {
@@ -86,12 +94,16 @@ impl Frames {
 
     /// Whether mapping these makes memory writable for a while that the program has not made so.
     pub fn must_open(&self, mappings: &[Mapping]) -> bool {
-        matches!(self.method, Some(Method::Moved(_)))
-            && runs(&self.hidden, mappings).any(|run| is_closed(&self.hidden, &run.at))
+        self.are_moved() && runs(&self.hidden, mappings).any(|run| is_closed(&self.hidden, &run.at))
     }
 
     pub fn map(&mut self, mappings: &[Mapping], is_hot: bool) -> Result<(), Errno> {
         match &mut self.method {
+            Some(Method::Moved(moved)) if !self.stage.is_empty() => {
+                let mut others = mappings.to_vec();
+                self.stage.take(&mut others).map_or(Ok(()), moved::make)?;
+                moved.map(&self.hidden, &others, is_hot)
+            }
             Some(Method::Moved(moved)) => moved.map(&self.hidden, mappings, is_hot),
             _ => aliased::map(&self.hidden, mappings),
         }
@@ -148,6 +160,9 @@ impl Frames {
         let hidden = self.hidden.contains_key(&range.start);
         if !(hidden && matches!(self.method, Some(Method::Aliased))) {
             protect(&range, access)?;
+        }
+        if let Some(Method::Moved(moved)) = self.method.as_mut().filter(|_| access.write) {
+            moved.note_writable(&range);
         }
         if hidden {
             self.hidden.insert(range, access);

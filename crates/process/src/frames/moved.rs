@@ -13,7 +13,7 @@ use abi::{
 };
 use defence::Mapping;
 use linux::{
-    descriptor,
+    copy, descriptor,
     sys::{self, PRIVATE_ZEROS, abort, address_mut},
 };
 use linux_raw_sys::general::{
@@ -23,7 +23,7 @@ use linux_raw_sys::general::{
 use platform::Access;
 use rangemap::RangeSet;
 
-use super::{Hidden, Run, advise, create, is_closed, protect, runs, stretches};
+use super::{Hidden, Run, advise, create, home, is_closed, protect, runs, stretches};
 
 const API_VERSION: u64 = 0xaa;
 const UFFDIO_API: u64 = 0xc018_aa3f;
@@ -43,6 +43,8 @@ pub struct Moved {
     /// The address of [`ZEROS`] bytes to copy from, once they are needed.
     zeros: u64,
     copies: RangeSet<u64>,
+    /// Copies that have been made writable, so that their frames are out of date.
+    written: RangeSet<u64>,
 }
 
 impl Moved {
@@ -76,13 +78,26 @@ impl Moved {
     pub fn unmap(&mut self, hidden: &Hidden, mappings: &[Mapping]) -> Result<(), Errno> {
         let is_copy = |mapping: &&Mapping| self.copies.contains(&(mapping.page * PAGE_SIZE));
         let (copied, moved): (Vec<_>, Vec<_>) = mappings.iter().partition(is_copy);
+        for Mapping { page, frame } in &copied {
+            if self.written.contains(&(page * PAGE_SIZE)) {
+                // SAFETY: the frame's home is mapped, and nothing borrows it meanwhile.
+                let count = unsafe { copy::between(home(*frame), page * PAGE_SIZE, PAGE_SIZE) };
+                (count == PAGE_SIZE).then_some(()).ok_or(Errno::EFAULT)?;
+            }
+        }
         for at in stretches(&copied) {
             advise(&at, MADV_DONTNEED_LOCKED)?;
+            self.written.remove(at.clone());
             self.copies.remove(at);
         }
         self.open_for(hidden, &moved)?;
         runs(hidden, &moved)
             .try_for_each(|Run { at, home }| fill(UFFDIO_MOVE, home, at.start, at.end - at.start))
+    }
+
+    pub fn note_writable(&mut self, range: &Range<u64>) {
+        let cut = |own: &Range<u64>| own.start.max(range.start)..own.end.min(range.end);
+        self.written.extend(self.copies.overlapping(range).map(cut));
     }
 
     #[inline]
@@ -110,6 +125,11 @@ impl Moved {
         }
         Ok(())
     }
+}
+
+/// Frames whose homes are empty come to be at their pages, with the contents at the run's `home`.
+pub fn make(Run { at, home }: Run) -> Result<(), Errno> {
+    fill(UFFDIO_COPY, at.start, home, at.end - at.start)
 }
 
 pub fn open() -> Result<(), Errno> {

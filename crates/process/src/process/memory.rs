@@ -129,6 +129,10 @@ impl Memory for Process {
         Ok(())
     }
 
+    fn keeps_hot_pages(&self) -> bool {
+        self.frames.are_moved()
+    }
+
     fn protect(&mut self, range: Range<u64>, access: Access) -> Result<(), Errno> {
         self.seats.halt();
         programs(&range)?;

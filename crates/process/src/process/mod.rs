@@ -84,12 +84,16 @@ fn recover(rip: u64, trap: Trap) -> Option<u64> {
 
 impl PageMemory for Process {
     fn page(&mut self, frame: Frame) -> &mut Page {
+        let home = self.home(frame);
         // SAFETY: a frame's home is mapped for good, and only `self` lends it.
-        unsafe { &mut *self.home(frame) }
+        (self.frames.stage.page(frame)).unwrap_or_else(|| unsafe { &mut *home })
     }
 
     fn pair(&mut self, a: Frame, b: Frame) -> (&mut Page, &mut Page) {
         assert_ne!(a, b, "a pair is two frames");
+        if !self.frames.stage.is_empty() {
+            self.frames.stage.send_home();
+        }
         // SAFETY: as above, and they differ.
         unsafe { (&mut *self.home(a), &mut *self.home(b)) }
     }
@@ -102,6 +106,12 @@ impl Machine for Process {
 
     fn give_back(&mut self, frames: &[Frame]) {
         self.frames.give_back(frames);
+    }
+
+    fn expect(&mut self, frame: Frame) {
+        if self.frames.are_moved() {
+            self.frames.stage.admit(frame);
+        }
     }
 
     fn map(&mut self, mappings: &[Mapping], is_hot: bool) -> Result<(), OutOfMemory> {
@@ -203,6 +213,10 @@ impl Hardware for Process {
 
     fn tlb_room(&self) -> TlbRoom {
         self.tlb_room
+    }
+
+    fn in_team(most: usize, job: &(dyn Fn() + Sync)) {
+        linux::team::run(most, job);
     }
 
     fn vector_features(&self) -> u64 {

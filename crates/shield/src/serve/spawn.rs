@@ -285,7 +285,11 @@ impl<P: Platform> Spawner<'_, P> {
         }
         alarm::share_budget(self.space, self.launch);
         self.space.platform.halt_others();
-        self.space.unmap_all_hidden()?;
+        match child.enclave {
+            // It is one of many, and should copy only what it uses.
+            Some(_) => self.space.unmap_all_hidden()?,
+            None => self.space.unmap_most_hidden(&PROGRAM)?,
+        }
         self.scheduler().hold_signals()?;
         let insecure_seed = self.random.next_insecure_seed();
         let forked = match child.enclave {
