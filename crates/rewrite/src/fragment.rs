@@ -54,7 +54,7 @@ pub fn rewrite_fragment(
             base: entry,
             bytes: &window,
         };
-        Program::new(text, discover::from_entry(text), |_| {})
+        Program::new(text, discover::from_entry(text))
     };
     program.want_pad(entry, Pad::Likely);
     lending::widen(&mut program.nodes);
@@ -111,7 +111,6 @@ fn bridge(entry: u64, place: Entrance) -> Program<'static> {
             bytes: &[0x90],
         },
         starts,
-        |_| {},
     );
     program.nodes[0].kind = Kind::Bridge(place.at);
     program.nodes[0].lent = place.lent;

@@ -31,6 +31,7 @@ pub mod script;
 mod segment;
 mod survey;
 mod targets;
+mod team;
 mod ticks;
 mod x86;
 
@@ -39,7 +40,8 @@ pub use forbidden::{Far, Forbidden, examine};
 pub use fragment::{FRAGMENT_WINDOW, Surroundings, rewrite_fragment, straight_length};
 pub use image::{Entrance, FORMAT_VERSION, Image, Origin, Retired};
 pub use options::Options;
-pub use segment::rewrite_segment;
+pub use segment::{rewrite_in_team, rewrite_segment};
+pub use team::Team;
 
 /// The largest executable segment that can be rewritten, in bytes.
 pub const MAX_SEGMENT_SIZE: u64 = 256 << 20;

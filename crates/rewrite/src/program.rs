@@ -1,12 +1,16 @@
 //! The instructions of one unit of rewriting, in address order, as a graph.
 
-use alloc::vec::Vec;
+use alloc::{vec, vec::Vec};
 
 use iced_x86::{ConditionCode, Instruction};
 
 use crate::bits::{Bits, Ranked};
 use crate::decode::{Kind, Reader, Slow, Text, names_r11, uses_gs};
 use crate::flags::Effect;
+use crate::team::{self, ALONE, Team};
+
+/// The instructions that one core decodes at a time.
+const PART: usize = 1 << 13;
 
 /// The index of a node, or none where control leaves the unit.
 #[derive(Clone, Copy)]
@@ -67,18 +71,24 @@ pub struct Program<'a> {
 }
 
 impl<'a> Program<'a> {
-    /// Decodes at each start, and shows every instruction to `visit`. Return sites get pads.
-    pub fn new(text: Text<'a>, starts: Bits, mut visit: impl FnMut(&Instruction)) -> Self {
+    /// Decodes at each start. Return sites get pads.
+    pub fn new(text: Text<'a>, starts: Bits) -> Self {
+        Self::in_team(ALONE, text, starts, |(): &mut (), _| {}).0
+    }
+
+    /// The same in parts. Each has notes of its own, which `visit` makes of every instruction.
+    pub fn in_team<Notes: Default + Send>(
+        team: Team,
+        text: Text<'a>,
+        starts: Bits,
+        visit: impl Fn(&mut Notes, &Instruction) + Sync,
+    ) -> (Self, Vec<Notes>) {
         let starts = Ranked::new(starts);
-        let mut reader = Reader::new(text);
-        let mut nodes = Vec::with_capacity(starts.len);
-        for offset in starts.bits.iter() {
-            let instruction = reader.at(offset).unwrap_or_default();
-            visit(&instruction);
+        let node = |offset: usize, instruction: Instruction| {
             let kind = Kind::of(&instruction);
             let len = instruction.len().max(1);
             let target = kind.has_target().then(|| instruction.near_branch_target());
-            nodes.push(Node {
+            Node {
                 offset: offset as u32,
                 len: len as u8,
                 kind,
@@ -91,8 +101,18 @@ impl<'a> Program<'a> {
                 lent: names_r11(&instruction),
                 uses_gs: uses_gs(&instruction),
                 slow: Slow::of(&instruction),
-            });
-        }
+            }
+        };
+        let mut nodes = vec![node(0, Instruction::default()); starts.len];
+        let notes = team::share(team, nodes.chunks_mut(PART).enumerate(), |(part, nodes)| {
+            let (mut reader, mut notes) = (Reader::new(text), Notes::default());
+            for (offset, slot) in starts.since(part * PART).zip(nodes) {
+                let instruction = reader.at(offset).unwrap_or_default();
+                visit(&mut notes, &instruction);
+                *slot = node(offset, instruction);
+            }
+            notes
+        });
         for index in 0..nodes.len() {
             let Node {
                 kind, next, target, ..
@@ -104,11 +124,12 @@ impl<'a> Program<'a> {
                 nodes[target].called = true;
             }
         }
-        Self {
+        let program = Self {
             text,
             nodes,
             starts,
-        }
+        };
+        (program, notes)
     }
 
     pub fn index(&self, address: u64) -> Option<usize> {

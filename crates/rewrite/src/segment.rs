@@ -6,6 +6,7 @@ use crate::elf::Module;
 use crate::emit::{self, Placement};
 use crate::program::Program;
 use crate::targets::{self, References};
+use crate::team::{ALONE, Team};
 use crate::ticks::Plan;
 use crate::{Error, Options, discover, lending, liveness};
 
@@ -13,6 +14,17 @@ use crate::{Error, Options, discover, lending, liveness};
 /// `file_offset`, and returns a serialized [`Image`](crate::Image). The result depends on the
 /// arguments alone. `progress` is told the work done and the total, in bytes of the segment.
 pub fn rewrite_segment(
+    elf: &[u8],
+    file_offset: u64,
+    options: Options,
+    progress: &mut dyn FnMut(u64, u64),
+) -> Result<Vec<u8>, Error> {
+    rewrite_in_team(ALONE, elf, file_offset, options, progress)
+}
+
+/// The same, and with the same result, on the cores of `team`.
+pub fn rewrite_in_team(
+    team: Team,
     elf: &[u8],
     file_offset: u64,
     options: Options,
@@ -26,10 +38,10 @@ pub fn rewrite_segment(
     report(0);
     let hints = module.hints();
     let ranges = module.code_ranges(text);
-    let starts = discover::in_segment(text, &hints.starts, &hints.pointers, &ranges);
+    let starts = discover::in_segment(team, text, &hints.starts, &hints.pointers, &ranges);
     report(20);
-    let mut references = References::default();
-    let mut program = Program::new(text, starts, |instruction| references.note(instruction));
+    let (mut program, references) = Program::in_team(team, text, starts, References::note);
+    let references = References::join(references);
     report(40);
     targets::choose(&mut program, &module, &hints, &references);
     lending::widen(&mut program.nodes);

@@ -23,6 +23,19 @@ pub struct References {
 }
 
 impl References {
+    pub fn join(parts: Vec<Self>) -> Self {
+        let mut all = Self::default();
+        for Self {
+            computed,
+            immediates,
+        } in parts
+        {
+            all.computed.extend(computed);
+            all.immediates.extend(immediates);
+        }
+        all
+    }
+
     pub fn note(&mut self, instruction: &Instruction) {
         match instruction.mnemonic() {
             Mnemonic::Lea if instruction.is_ip_rel_memory_operand() => {

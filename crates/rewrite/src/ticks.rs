@@ -36,22 +36,26 @@ impl Plan {
         if let Some(entry) = entry {
             ticks[entry] = true;
         }
-        let heads = walk(program, &ticks).heads;
-        for head in (0..count).filter(|&index| heads[index]) {
-            ticks[slide(program, live, head)] = true;
-        }
-
-        let postorder = walk(program, &ticks).postorder;
+        let Walk { postorder, heads } = walk(program, &ticks);
         let postorder = postorder.iter().map(|&index| index as usize);
         let mut plan = Self {
             ticks,
             expected: vec![0.0; count],
         };
+        let mut longest = vec![0u8; count];
+        for head in (0..count).filter(|&index| heads[index]) {
+            let place = slide(program, live, head);
+            plan.ticks[place] = true;
+            // A back edge asks for these before its head's turn.
+            let way = straight(program, head).take_while(|&index| index != place);
+            longest[head] = way.count() as u8;
+            plan.expected[head] = longest[head].into();
+        }
+
         for index in postorder.clone() {
             plan.even_out(program, live, index);
             plan.estimate(program, &heads, index);
         }
-        let mut longest = vec![0u8; count];
         for index in postorder {
             let onward = plan
                 .onward(program, index)
@@ -119,14 +123,16 @@ impl Plan {
 
 /// The first place with dead flags that every path from `head` passes, or else `head`.
 fn slide(program: &Program, live: &[bool], head: usize) -> usize {
-    let straight = core::iter::successors(Some(head), |&index| {
+    let mut places = straight(program, head).take(MAX_SLIDE);
+    places.find(|&index| !live[index]).unwrap_or(head)
+}
+
+/// The instructions that every path from `start` begins with.
+fn straight(program: &Program, start: usize) -> impl Iterator<Item = usize> {
+    core::iter::successors(Some(start), |&index| {
         let node = &program.nodes[index];
         node.successors()[0].filter(|_| !node.kind.has_target())
-    });
-    straight
-        .take(MAX_SLIDE)
-        .find(|&index| !live[index])
-        .unwrap_or(head)
+    })
 }
 
 struct Walk {
@@ -152,29 +158,28 @@ fn walk(program: &Program, cut: &[bool]) -> Walk {
     let mut visits = vec![Visit::New; count];
     let mut stack = Vec::new();
     for root in 0..count {
-        if visits[root] == Visit::New {
-            stack.push(root as u32);
-        }
-        'deeper: while let Some(&top) = stack.last() {
-            visits[top as usize] = Visit::Open;
-            for to in program.nodes[top as usize]
-                .successors()
-                .into_iter()
-                .flatten()
-            {
-                match visits[to] {
-                    _ if cut[to] => {}
-                    Visit::New => {
-                        stack.push(to as u32);
-                        continue 'deeper;
-                    }
-                    Visit::Open => walk.heads[to] = true,
-                    Visit::Done => {}
+        let mut entered = Some(root).filter(|&root| visits[root] == Visit::New);
+        loop {
+            // The first edge is looked at on the way down, and the second on the way up.
+            let (at, edge) = match (entered, stack.last()) {
+                (Some(at), _) => {
+                    visits[at] = Visit::Open;
+                    stack.push(at);
+                    (at, 0)
                 }
+                (None, Some(&top)) => (top, 1),
+                (None, None) => break,
+            };
+            let to = program.nodes[at].successors()[edge].filter(|&to| !cut[to]);
+            if let Some(to) = to.filter(|&to| visits[to] == Visit::Open) {
+                walk.heads[to] = true;
             }
-            visits[top as usize] = Visit::Done;
-            walk.postorder.push(top);
-            stack.pop();
+            entered = to.filter(|&to| visits[to] == Visit::New);
+            if entered.is_none() && edge == 1 {
+                visits[at] = Visit::Done;
+                walk.postorder.push(at as u32);
+                stack.pop();
+            }
         }
     }
     walk

@@ -81,6 +81,7 @@ fn start<P: Platform>(mut platform: P, mut boot: Boot, run: fn(Shield<P>) -> Exi
         record::probes(&boot.launch),
         layout.next_u64(),
     );
+    code.rewrite_on(boot.launch.most_cores().unwrap_or(usize::MAX));
     let files = Files::new(&boot.launch.private);
     let (process, stack) = match load(
         &mut space,
@@ -236,6 +237,9 @@ fn load<P: Platform>(
         *bias = map(space, code, console, elf).map_err(refuse)?;
         entry = elf.entry.wrapping_add(*bias);
         file::close(&mut space.platform, elf.source.fd);
+    }
+    if executable.interpreter.is_some() {
+        code.load_ahead(space, entry)?;
     }
     let mut contents = Contents {
         executable: &executable,

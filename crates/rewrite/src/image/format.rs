@@ -8,7 +8,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 use super::places::PlaceWriter;
 
 /// Changes whenever the same input would give another image.
-pub const FORMAT_VERSION: u32 = 5;
+pub const FORMAT_VERSION: u32 = 6;
 
 pub const MAGIC: [u8; 4] = *b"PBRW";
 

@@ -4,7 +4,7 @@ use abi::layout::CODE;
 use object::LittleEndian as LE;
 use object::elf::{FileHeader64, SHT_DYNSYM, STT_FUNC};
 use object::read::elf::{FileHeader, Sym};
-use pageblind_rewrite::{Error, Image, Options, rewrite_segment};
+use pageblind_rewrite::{Error, Image, Options, Team, rewrite_in_team, rewrite_segment};
 use rand_chacha::ChaCha8Rng;
 use rand_core::{Rng, SeedableRng};
 
@@ -57,10 +57,18 @@ fn system_files_rewrite_with_a_pad_for_every_export() {
 
 #[test]
 fn rewriting_is_deterministic() {
-    let file = std::fs::read("/bin/sh").unwrap();
+    let file = std::fs::read("/bin/bash").unwrap();
     let moved = [&[0], &file[..]].concat();
     let offset = elf::text_offset(&file);
-    assert!(rewrite(&file, offset).unwrap() == rewrite(&moved[1..], offset).unwrap());
+    let team: Team = &|job| std::thread::scope(|scope| (0..3).for_each(|_| _ = scope.spawn(job)));
+    let shared = rewrite_in_team(
+        team,
+        &moved[1..],
+        offset,
+        Options::default(),
+        &mut |_, _| {},
+    );
+    assert!(rewrite(&file, offset).unwrap() == shared.unwrap());
 }
 
 #[test]

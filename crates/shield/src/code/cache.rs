@@ -2,11 +2,12 @@
 //!
 //! An entry is a checksum, a sum of the original code, and an image. The checksum is keyed with the
 //! entry's name, so an entry that is cut short, damaged or misplaced fails it and is made again.
-//! That is all the locking there is: concurrent runs write the same bytes.
+//! So readers need no lock, and writers take one only to spare each other the work.
 //!
 //! A shortcut leads from a file's inode to an entry that was found whole in this boot. It spares the
-//! hash and the checksum while neither file's times change. Times can miss a write, so the original
-//! code is still compared with its sum: the rest of the file only gave the rewriter hints.
+//! hash and the checksum while neither file's times change. Unless the file is
+//! [settled](super::settled), its times can miss a store, so its code is still compared with the
+//! sum: the rest of the file only gave the rewriter hints.
 
 use alloc::{boxed::Box, format, vec, vec::Vec};
 use core::{hash::Hasher as _, ops::Range};
@@ -25,6 +26,7 @@ use rewrite::{Image, Options};
 use twox_hash::XxHash64;
 use zerocopy::IntoBytes;
 
+use super::{settled::settle, turn};
 use crate::{
     error::{Result, ensure, recover},
     own::{
@@ -95,37 +97,64 @@ impl Cache {
         blake3::keyed_hash(key.as_bytes(), image)
     }
 
-    /// The entry for a file that no manifest pins. Its image is read as it is used.
+    /// The entry that the file's shortcut leads to. Its image is read as it is used.
     pub fn find<P: Platform>(&self, platform: &mut P, segment: &Segment) -> Result<Option<Entry>> {
-        let mut hasher = hasher(segment.offset, segment.options);
-        let name = hasher
-            .clone()
-            .update(segment.status.version()[..2].as_bytes())
-            .finalize();
-        let path = [&self.directory, format!("/{name}-shortcut").as_bytes()].concat();
-        let mut stored = [[0; 32]; 2];
+        let (path, mut stored) = (self.shortcut_path(segment), [[0; 32]; 2]);
         let read = |platform: &mut P, fd| file::read_at(platform, fd, 0, stored.as_mut_bytes());
-        if recover(file::with(platform, &path, READING, 0, read))?.is_ok()
-            && let Some(entry) = self.open(platform, stored[0].into(), true)?
-            && self.shortcut(segment, stored[0].into(), &entry) == Some(stored)
-            && entry.stands_for(platform, segment)?
-        {
+        if recover(file::with(platform, &path, READING, 0, read))?.is_err() {
+            return Ok(None);
+        }
+        let key = stored[0].into();
+        let Some(entry) = self.open(platform, key, true)? else {
+            return Ok(None);
+        };
+        let leads_here =
+            |is_settled| self.shortcut(segment, key, &entry, is_settled) == Some(stored);
+        if leads_here(true) {
             return Ok(Some(entry));
         }
+        if !leads_here(false) {
+            return Ok(None);
+        }
+        let is_settled = settle(platform, segment.fd, &segment.status)?;
+        if !entry.stands_for(platform, segment)? {
+            return Ok(None);
+        }
+        if is_settled {
+            self.leave_shortcut(platform, segment, key, &entry, true)?;
+        }
+        Ok(Some(entry))
+    }
 
+    /// The entry for a file without a shortcut. `rewrite` makes its image if there is none, and
+    /// gives the bytes that it has read.
+    pub fn find_or_make<P: Platform>(
+        &self,
+        platform: &mut P,
+        console: &Console,
+        segment: &Segment,
+        rewrite: impl FnOnce(&mut P) -> Result<Option<[Vec<u8>; 2]>>,
+    ) -> Result<Option<Bytes>> {
+        let is_settled = settle(platform, segment.fd, &segment.status)?;
+        let mut hasher = hasher(segment.offset, segment.options);
         let all = 0..segment.status.size;
         read_in_chunks(platform, segment.fd, all, |chunk| _ = hasher.update(chunk))?;
         let key = hasher.finalize();
-        let entry = self.open(platform, key, true)?;
-        let entry = entry.filter(|entry| entry.is_whole(key));
-        if let Some(shortcut) =
-            (entry.as_ref()).and_then(|entry| self.shortcut(segment, key, entry))
-            && may_write(platform, size_of_val(&shortcut))?
-        {
-            remove(platform, &path)?;
-            _ = recover(create(platform, &path, &[shortcut.as_bytes()]))?;
-        }
-        Ok(entry)
+        let lock = [&self.directory, &b"/lock"[..]].concat();
+        turn::take(platform, &lock, key, segment.status.size, |platform| {
+            let found = self.open(platform, key, true)?;
+            if let Some(entry) = found.filter(|entry| entry.is_whole(key)) {
+                self.leave_shortcut(platform, segment, key, &entry, is_settled)?;
+                return Ok(Some(Box::new(entry) as Bytes));
+            }
+            let Some([elf, image]) = rewrite(platform)? else {
+                return Ok(None);
+            };
+            // Keyed by the bytes that were rewritten, in case the file changed meanwhile.
+            let key = Self::key(&elf, segment.offset, segment.options);
+            self.store(platform, console, key, (&elf, segment.offset), &image)?;
+            Ok(Some(Box::new(image) as Bytes))
+        })
     }
 
     /// An entry in the runtime's own memory, where the host cannot change it.
@@ -159,11 +188,47 @@ impl Cache {
         Ok(recover(entry)?.ok())
     }
 
+    fn shortcut_path(&self, segment: &Segment) -> Vec<u8> {
+        let mut name = hasher(segment.offset, segment.options);
+        let name = name.update(segment.status.version()[..2].as_bytes());
+        let name = format!("/{}-shortcut", name.finalize());
+        [&self.directory, name.as_bytes()].concat()
+    }
+
     /// The key, and a hash of all that must stay the same.
-    fn shortcut(&self, segment: &Segment, key: Hash, entry: &Entry) -> Option<[[u8; 32]; 2]> {
+    fn shortcut(
+        &self,
+        segment: &Segment,
+        key: Hash,
+        entry: &Entry,
+        is_settled: bool,
+    ) -> Option<[[u8; 32]; 2]> {
         let versions = [segment.status.version(), entry.status.version()];
-        let state = [versions.as_bytes(), self.boot.as_ref()?].concat();
+        let state = [
+            versions.as_bytes(),
+            &[is_settled.into()],
+            self.boot.as_ref()?,
+        ]
+        .concat();
         Some([key, blake3::keyed_hash(key.as_bytes(), &state)].map(Into::into))
+    }
+
+    fn leave_shortcut(
+        &self,
+        platform: &mut impl Platform,
+        segment: &Segment,
+        key: Hash,
+        entry: &Entry,
+        is_settled: bool,
+    ) -> Result<()> {
+        if let Some(shortcut) = self.shortcut(segment, key, entry, is_settled)
+            && may_write(platform, size_of_val(&shortcut))?
+        {
+            let path = self.shortcut_path(segment);
+            remove(platform, &path)?;
+            _ = recover(create(platform, &path, &[shortcut.as_bytes()]))?;
+        }
+        Ok(())
     }
 
     /// A cache that cannot be written only costs time.
@@ -269,8 +334,10 @@ fn may_write(platform: &mut impl Platform, length: usize) -> Result<bool> {
 }
 
 fn hasher(segment_offset: u64, options: Options) -> Hasher {
+    // Taken apart, so that a new option cannot be left out.
+    let Options { blur, trace } = options;
     let mut key = [0; 32];
     key[..8].copy_from_slice(&segment_offset.to_le_bytes());
-    key[8..10].copy_from_slice(&[options.blur.into(), options.trace.into()]);
+    key[8..10].copy_from_slice(&[blur.into(), trace.into()]);
     Hasher::new_keyed(&key)
 }

@@ -11,6 +11,11 @@ use crate::{error::Result, memory::Space};
 /// Entries by their address in the table.
 pub type Entries = BTreeMap<u64, u32>;
 
+/// What the table will hold at `slot` once `pending` is written.
+pub fn read<P: Platform>(space: &mut Space<P>, pending: &Entries, slot: u64) -> Result<u32> {
+    (pending.get(&slot)).map_or_else(|| space.get(slot), |&pad| Ok(pad))
+}
+
 /// Writes `entries`, and tells `replaced` what each place held before.
 pub fn write<P: Platform>(
     space: &mut Space<P>,

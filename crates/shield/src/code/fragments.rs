@@ -3,6 +3,7 @@
 use alloc::{
     boxed::Box,
     collections::{BTreeMap, BTreeSet},
+    vec,
     vec::Vec,
 };
 use core::ops::{Range, RangeInclusive};
@@ -12,11 +13,12 @@ use abi::{
     trace::Tag,
 };
 use platform::{Access, Platform};
-use rewrite::{Entrance, Origin, Surroundings};
+use rewrite::{Entrance, FRAGMENT_WINDOW, Origin, Surroundings};
 use space::Owner;
 
 use super::{
     Entry,
+    dormant::{Dormant, Source},
     entries::{self, Entries},
     modules::Modules,
     unit::Unit,
@@ -38,6 +40,9 @@ pub struct Fragments {
     /// The same if the code were not traced.
     production_next: u32,
     units: BTreeMap<u32, Unit>,
+    /// What those with pads were made from.
+    sources: BTreeMap<u32, Source>,
+    dormant: Dormant,
     /// Each page of original code, with each fragment made from it.
     by_page: BTreeSet<(u64, u32)>,
     /// What table entries held before a fragment first took them.
@@ -53,6 +58,8 @@ impl Fragments {
             production_next: room.start as u32,
             room,
             units: BTreeMap::new(),
+            sources: BTreeMap::new(),
+            dormant: Dormant::default(),
             by_page: BTreeSet::new(),
             replaced_entries: BTreeMap::new(),
             unwatched: None,
@@ -71,19 +78,20 @@ impl Fragments {
         space.platform.halt_others();
         let at = self.next as u32;
         let window = match how {
-            Entry::Unwatched => original..original.saturating_add(LONGEST_INSTRUCTION),
-            Entry::Straight(length) => original..original.saturating_add(length.into()),
-            _ => 0..u64::MAX,
+            Entry::Unwatched => LONGEST_INSTRUCTION as usize,
+            Entry::Straight(length) => length.into(),
+            _ => FRAGMENT_WINDOW,
         };
         let mut around = Around {
             space,
             modules,
             window,
             production_at: self.production_next,
+            seen: Vec::new(),
             failure: None,
         };
         let bytes = rewrite::rewrite_fragment(original, at, modules.options, &mut around);
-        around.failure.map_or(Ok(()), Err)?;
+        let mut seen = around.failure.map_or(Ok(around.seen), Err)?;
         let Ok(bytes) = bytes else { return Ok(None) };
 
         let unit = Unit::new(Box::new(bytes), 0, at, self.production_next)?;
@@ -107,21 +115,91 @@ impl Fragments {
             return Ok(entry);
         }
 
-        let pads = unit
-            .entries()?
-            .filter(|_| !matches!(how, Entry::Checked | Entry::Straight(_)))
-            .map(|(original, pad)| (table_entry(original), pad));
-        entries::write(space, &pads.collect(), |slot, before| {
-            self.replaced_entries.entry(slot).or_insert(before);
-        })?;
-        let pages = source_pages(&unit);
-        if !matches!(how, Entry::Straight(_)) {
-            space.watch(&pages)?;
+        let mut pads = Entries::new();
+        if how.has_pads() {
+            pads.extend((unit.entries()?).map(|(original, pad)| (table_entry(original), pad)));
         }
-        self.by_page
-            .extend(pages.step_by(PAGE_SIZE as usize).map(|page| (page, at)));
-        self.units.insert(at, unit);
+        self.publish(space, &pads)?;
+        if !matches!(how, Entry::Straight(_)) {
+            space.watch(&source_pages(&unit))?;
+        }
+        // Bytes beyond an invalid instruction have a say in its being so. A bridge has read none.
+        if how.has_pads() && !seen.is_empty() {
+            let reach = (unit.source.end - original + LONGEST_INSTRUCTION) as usize;
+            let reach = reach.min(FRAGMENT_WINDOW);
+            seen.truncate(reach);
+            self.sources.insert(at, Source::new(seen.clone(), reach));
+        }
+        self.insert(unit);
         Ok(entry)
+    }
+
+    /// Puts the dormant fragment that starts at `original` back in use, if it is still right.
+    pub fn wake<P: Platform>(
+        &mut self,
+        space: &mut Space<P>,
+        original: u64,
+    ) -> Result<Option<Entrance>> {
+        let Some(sleeper) = self.dormant.take(original) else {
+            return Ok(None);
+        };
+        let at = sleeper.0.code.start;
+        space.record(Tag::Translation, &[original]);
+        self.revive(space, [sleeper])?;
+        Ok((self.units.get(&at)).and_then(|unit| unit.translated(original)))
+    }
+
+    /// The same for those in `range` that are likely to run, and whose pages all `may_have_pads`.
+    pub fn wake_likely<P: Platform>(
+        &mut self,
+        space: &mut Space<P>,
+        range: &Range<u64>,
+        may_have_pads: impl Fn(&Space<P>, u64) -> bool,
+    ) -> Result<()> {
+        let mut likely = self.dormant.take_likely(range);
+        likely.retain(|(unit, _)| {
+            (source_pages(unit).step_by(PAGE_SIZE as usize)).all(|page| may_have_pads(space, page))
+        });
+        self.revive(space, likely)
+    }
+
+    fn revive<P: Platform>(
+        &mut self,
+        space: &mut Space<P>,
+        sleepers: impl IntoIterator<Item = (Unit, Source)>,
+    ) -> Result<()> {
+        let mut pads = Entries::new();
+        for (unit, source) in sleepers {
+            // As for a translation.
+            space.platform.halt_others();
+            let mut now = vec![0; source.reach];
+            let count = read_code(space, unit.source.start, &mut now)?;
+            let mut is_right = now[..count] == source.bytes;
+            // Each of its chains must still lead on to all other pads.
+            for pad in unit.image()?.retire(unit.code.start) {
+                let first = entries::read(space, &pads, table_entry(pad.original))?;
+                is_right &= unit.code.contains(&pad.next) || pad.next == first;
+            }
+            if is_right {
+                pads.extend((unit.entries()?).map(|(original, pad)| (table_entry(original), pad)));
+                space.watch(&source_pages(&unit))?;
+                self.sources.insert(unit.code.start, source);
+                self.insert(unit);
+            }
+        }
+        self.publish(space, &pads)
+    }
+
+    fn publish<P: Platform>(&mut self, space: &mut Space<P>, pads: &Entries) -> Result<()> {
+        entries::write(space, pads, |slot, before| {
+            self.replaced_entries.entry(slot).or_insert(before);
+        })
+    }
+
+    fn insert(&mut self, unit: Unit) {
+        let (pages, at) = (source_pages(&unit), unit.code.start);
+        (self.by_page).extend(pages.step_by(PAGE_SIZE as usize).map(|page| (page, at)));
+        self.units.insert(at, unit);
     }
 
     pub fn remove<P: Platform>(&mut self, space: &mut Space<P>, range: &Range<u64>) -> Result<()> {
@@ -132,16 +210,18 @@ impl Fragments {
             for page in source_pages(&unit).step_by(PAGE_SIZE as usize) {
                 self.by_page.remove(&(page, unit.code.start));
             }
+            let mut source = self.sources.remove(&unit.code.start);
             for retired in unit.image()?.retire(unit.code.start) {
                 let slot = table_entry(retired.original);
-                let first = changes
-                    .get(&slot)
-                    .map_or_else(|| space.get(slot), |&pad| Ok(pad))?;
-                if first == retired.pad {
+                if entries::read(space, &changes, slot)? == retired.pad {
                     changes.insert(slot, retired.next);
                 } else {
                     space.patch(retired.pad.into(), &retired.patch)?;
+                    source = None;
                 }
+            }
+            if let Some(source) = source {
+                self.dormant.add(unit, source);
             }
         }
         entries::write(space, &changes, |_, _| {})
@@ -167,9 +247,14 @@ impl Fragments {
         self.made_from(range).next().is_some()
     }
 
-    /// Whether any has taken one of these entries of the table.
-    pub fn has_used(&self, entries: RangeInclusive<u64>) -> bool {
-        self.replaced_entries.range(entries).next().is_some()
+    /// Gives these entries of the table back. What had a pad there is translated again if it is missed.
+    pub fn vacate<P: Platform>(
+        &mut self,
+        space: &mut Space<P>,
+        entries: RangeInclusive<u64>,
+    ) -> Result<()> {
+        let replaced = self.replaced_entries.extract_if(entries, |_, _| true);
+        entries::write(space, &replaced.collect(), |_, _| {})
     }
 
     /// The original bytes of each that was made from these pages.
@@ -208,55 +293,49 @@ fn source_pages(unit: &Unit) -> Range<u64> {
     page_floor(unit.source.start)..unit.source.end.next_multiple_of(PAGE_SIZE)
 }
 
+/// Copies executable original bytes, and says how many there were.
+fn read_code<P: Platform>(space: &mut Space<P>, address: u64, buffer: &mut [u8]) -> Result<usize> {
+    let mut done = 0;
+    while done < buffer.len() {
+        let at = address.saturating_add(done as u64);
+        let executable = (space.area(at)).is_some_and(|area| {
+            area.owner == Owner::Program && area.access.allows(Access::EXECUTE)
+        });
+        let length = ((PAGE_SIZE - at % PAGE_SIZE) as usize).min(buffer.len() - done);
+        if !executable || recover(space.read(at, &mut buffer[done..done + length]))?.is_err() {
+            break;
+        }
+        done += length;
+    }
+    space.record_with(&buffer[..done], Tag::Code, &[address]);
+    Ok(done)
+}
+
 /// What the rewriter may see of the running program.
 struct Around<'a, P> {
     space: &'a mut Space<P>,
     modules: &'a Modules,
-    window: Range<u64>,
+    /// The most bytes of code that it is shown, and those that it was shown.
+    window: usize,
+    seen: Vec<u8>,
     production_at: u32,
     failure: Option<Error>,
 }
 
-impl<P: Platform> Around<'_, P> {
-    fn read(&mut self, address: u64, buffer: &mut [u8]) -> bool {
-        match recover(self.space.read(address, buffer)) {
-            Ok(read) => read.is_ok(),
-            Err(end) => {
-                self.failure = Some(end);
-                false
-            }
-        }
-    }
-}
-
 impl<P: Platform> Surroundings for Around<'_, P> {
     fn code(&mut self, address: u64, buffer: &mut [u8]) -> usize {
-        let mut done = 0;
-        while done < buffer.len() {
-            let at = address.saturating_add(done as u64);
-            let executable = self.space.area(at).is_some_and(|area| {
-                area.owner == Owner::Program && area.access.allows(Access::EXECUTE)
-            });
-            if !executable || !self.window.contains(&at) {
-                break;
-            }
-            let length = (PAGE_SIZE - at % PAGE_SIZE)
-                .min(self.window.end - at)
-                .min((buffer.len() - done) as u64) as usize;
-            if !self.read(at, &mut buffer[done..done + length]) {
-                break;
-            }
-            done += length;
+        let length = buffer.len().min(self.window);
+        match read_code(self.space, address, &mut buffer[..length]) {
+            Ok(count) => self.seen = buffer[..count].to_vec(),
+            Err(end) => self.failure = Some(end),
         }
-        self.space
-            .record_with(&buffer[..done], Tag::Code, &[address]);
-        done
+        self.seen.len()
     }
 
     fn table_entry(&mut self, address: u64) -> u32 {
-        let mut entry = [0; 4];
-        self.read(table_entry(address), &mut entry);
-        u32::from_le_bytes(entry)
+        let entry = recover(self.space.get(table_entry(address)));
+        let entry = entry.map_err(|end| self.failure = Some(end));
+        entry.ok().and_then(|entry| entry.ok()).unwrap_or(0)
     }
 
     fn translated(&mut self, address: u64) -> Option<Entrance> {

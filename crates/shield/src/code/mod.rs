@@ -4,12 +4,15 @@
 
 mod busy;
 mod cache;
+mod dormant;
 mod entering;
 mod entries;
 mod foreign;
 mod fragments;
 mod modules;
 mod pinned;
+mod settled;
+mod turn;
 mod unit;
 
 use core::ops::Range;
@@ -63,6 +66,12 @@ pub enum Entry {
     Straight(u16),
 }
 
+impl Entry {
+    fn has_pads(self) -> bool {
+        matches!(self, Self::Direct | Self::Faulted | Self::Missed)
+    }
+}
+
 pub struct Code {
     modules: Modules,
     fragments: Fragments,
@@ -82,12 +91,15 @@ impl Code {
         }
     }
 
+    pub fn rewrite_on(&mut self, most_cores: usize) {
+        self.modules.most_cores = most_cores;
+    }
+
     pub fn has_probes(&self) -> bool {
         self.modules.options.has_probes()
     }
 
-    /// Rewrites a file's executable segment, just mapped at `range`. Drops all fragments if one
-    /// has used its part of the table.
+    /// Rewrites a file's executable segment, just mapped at `range`.
     pub fn add_module<P: Platform>(
         &mut self,
         space: &mut Space<P>,
@@ -97,9 +109,8 @@ impl Code {
         pinned: Option<&Pinned>,
     ) -> Result<()> {
         if range.end <= NEAR.end {
-            if (self.fragments).has_used(table_entry(range.start)..=table_entry(range.end - 1)) {
-                self.fragments.drop_all(space)?;
-            }
+            let entries = table_entry(range.start)..=table_entry(range.end - 1);
+            self.fragments.vacate(space, entries)?;
             self.modules.add(
                 space,
                 console,
@@ -114,6 +125,11 @@ impl Code {
             space.record_with(&path, Tag::Segment, &[range.start, range.end, offset]);
         }
         Ok(())
+    }
+
+    /// Loads the dynamic loader, whose entry is at `original`: every start runs most of it.
+    pub fn load_ahead<P: Platform>(&self, space: &mut Space<P>, original: u64) -> Result<()> {
+        self.modules.load_ahead(space, original)
     }
 
     /// Where to run the instruction at `original`; `None` if the program may not execute it.
@@ -131,9 +147,21 @@ impl Code {
         {
             return Ok(Some(at));
         }
+        if entry.has_pads()
+            && let Some(at) = self.fragments.wake(space, original)?
+        {
+            return Ok(Some(at));
+        }
         let at = self.fragments.add(space, &self.modules, original, entry)?;
         self.counts.translated_on_demand += u64::from(at.is_some());
         Ok(at)
+    }
+
+    /// `range` has become executable again. Spares the misses of what ran there lately.
+    pub fn expect<P: Platform>(&mut self, space: &mut Space<P>, range: &Range<u64>) -> Result<()> {
+        self.fragments.wake_likely(space, range, |space, page| {
+            !self.busy.has(page) && space.area(page).is_some_and(|area| !area.is_foreign_code())
+        })
     }
 
     pub fn origin(&self, at: u32) -> Option<Origin> {

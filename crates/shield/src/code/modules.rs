@@ -9,7 +9,7 @@ use abi::{
 };
 use platform::{Bytes, Platform};
 use rangemap::RangeSet;
-use rewrite::{Entrance, Image, Options, Origin};
+use rewrite::{Entrance, Image, Options, Origin, Team, rewrite_in_team};
 
 use super::{Cache, Counts, cache::Segment, pinned, unit::Unit};
 use crate::{
@@ -23,10 +23,14 @@ use crate::{
 const LARGEST_FILE: u64 = 2 << 30;
 /// A smaller file is done before progress could be read.
 const PROGRESS_FROM: usize = 3 << 20;
+/// Bytes of rewritten code. A larger loader is a whole C library too.
+const MOST_AHEAD: usize = 1 << 20;
 
 pub struct Modules {
     cache: Option<Cache>,
     pub options: Options,
+    /// That may rewrite.
+    pub most_cores: usize,
     room: Range<u64>,
     /// Where the search for a place begins, so that code addresses differ between runs.
     random_start: u64,
@@ -39,6 +43,7 @@ impl Modules {
         Self {
             cache,
             options,
+            most_cores: 1,
             room,
             random_start,
             units: Vec::new(),
@@ -64,6 +69,7 @@ impl Modules {
                 cache,
                 self.options,
                 (file, offset),
+                self.most_cores,
             )?,
             None => self.obtain(platform, console, counts, fd, offset)?,
         };
@@ -117,6 +123,17 @@ impl Modules {
         Ok(())
     }
 
+    pub fn load_ahead<P: Platform>(&self, space: &mut Space<P>, original: u64) -> Result<()> {
+        let is_it = |unit: &&Arc<Unit>| unit.source.contains(&original);
+        if let Some(unit) = self.units.iter().find(is_it)
+            && unit.code.len() <= MOST_AHEAD
+        {
+            space.load_ahead(unit.code.start.into()..unit.code.end.into())?;
+            space.load_ahead(table_pages(unit))?;
+        }
+        Ok(())
+    }
+
     pub fn covers(&self, range: &Range<u64>) -> bool {
         self.units.iter().any(|unit| unit.overlaps(range))
     }
@@ -165,46 +182,53 @@ impl Modules {
                 options,
             },
         );
-        if size > LARGEST_FILE || file::read(platform, fd, 0, 4)? != object::elf::ELFMAG {
-            return Ok(None);
-        }
         if let Some(cache) = &self.cache
             && let Some(entry) = cache.find(platform, &segment)?
         {
             counts.modules_cached += 1;
             return Ok(Some(Box::new(entry)));
         }
-        let elf = file::read(platform, fd, 0, size as usize)?;
-        let Some(image) = rewrite_with_progress(platform, console, fd, &elf, offset, self.options)
-        else {
+        if size > LARGEST_FILE || file::read(platform, fd, 0, 4)? != object::elf::ELFMAG {
             return Ok(None);
-        };
-        counts.modules_rewritten += 1;
-        if let Some(cache) = &self.cache {
-            // Keyed by the bytes that were rewritten, in case the file changed meanwhile.
-            let key = Cache::key(&elf, offset, options);
-            cache.store(platform, console, key, (&elf, offset), &image)?;
         }
-        Ok(Some(Box::new(image)))
+        let mut is_new = false;
+        let mut rewrite = |platform: &mut _| {
+            is_new = true;
+            let elf = file::read(platform, fd, 0, size as usize)?;
+            let image = rewrite_with_progress(platform, console, self.most_cores, &segment, &elf);
+            Ok(image.map(|image| [elf, image]))
+        };
+        let image = match &self.cache {
+            Some(cache) => cache.find_or_make(platform, console, &segment, rewrite)?,
+            None => rewrite(platform)?.map(|[_, image]| Box::new(image) as Bytes),
+        };
+        counts.modules_rewritten += u64::from(image.is_some() && is_new);
+        counts.modules_cached += u64::from(image.is_some() && !is_new);
+        Ok(image)
     }
 }
 
-fn rewrite_with_progress(
-    platform: &mut impl Platform,
+fn rewrite_with_progress<P: Platform>(
+    platform: &mut P,
     console: &Console,
-    fd: i32,
+    most_cores: usize,
+    &Segment {
+        fd,
+        offset,
+        options,
+        ..
+    }: &Segment,
     elf: &[u8],
-    offset: u64,
-    options: Options,
 ) -> Option<Vec<u8>> {
+    let team: Team = &|job| P::in_team(most_cores, job);
     if elf.len() < PROGRESS_FROM || !console.shows_progress(platform) {
-        return rewrite::rewrite_segment(elf, offset, options, &mut |_, _| ()).ok();
+        return rewrite_in_team(team, elf, offset, options, &mut |_, _| ()).ok();
     }
     let path = file::name(platform, fd).unwrap_or_default();
     let name =
         String::from_utf8_lossy(path.rsplit(|&byte| byte == b'/').next().unwrap_or_default());
     let mut shown = None;
-    let image = rewrite::rewrite_segment(elf, offset, options, &mut |done, total| {
+    let image = rewrite_in_team(team, elf, offset, options, &mut |done, total| {
         let percent = done.saturating_mul(100) / total.max(1);
         if shown.replace(percent) != Some(percent) {
             console.progress(

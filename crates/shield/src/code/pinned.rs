@@ -4,19 +4,20 @@ use alloc::{boxed::Box, format};
 
 use abi::manifest::Digest;
 use platform::{Bytes, Platform};
-use rewrite::{Image, Options};
+use rewrite::{Image, Options, Team, rewrite_in_team};
 
 use super::{Cache, Counts};
 use crate::{error::Result, own::Console, rules::Pinned};
 
 /// The image of the segment at `offset`, if the file has one there.
-pub fn obtain(
-    platform: &mut impl Platform,
+pub fn obtain<P: Platform>(
+    platform: &mut P,
     console: &Console,
     counts: &mut Counts,
     cache: Option<&Cache>,
     options: Options,
     (file, offset): (&Pinned, u64),
+    most_cores: usize,
 ) -> Result<Option<Bytes>> {
     let key = Cache::key(&file.copy.bytes, offset, options);
     let digest = |image: &[u8]| Digest(Cache::digest(key, image).into());
@@ -30,8 +31,8 @@ pub fn obtain(
         counts.modules_cached += 1;
         return Ok(Some(Box::new(entry)));
     }
-    let Ok(image) = rewrite::rewrite_segment(&file.copy.bytes, offset, options, &mut |_, _| ())
-    else {
+    let team: Team = &|job| P::in_team(most_cores, job);
+    let Ok(image) = rewrite_in_team(team, &file.copy.bytes, offset, options, &mut |_, _| ()) else {
         return Ok(None);
     };
     counts.modules_rewritten += 1;

@@ -63,6 +63,11 @@ impl Status {
         [self.id.device, self.id.inode, size, a, b, c, d]
     }
 
+    /// In seconds from 1970.
+    pub fn changed_at(&self) -> u64 {
+        self.changed[0]
+    }
+
     pub fn is_regular(&self) -> bool {
         self.mode & S_IFMT == S_IFREG
     }

@@ -294,6 +294,9 @@ impl<P: Platform> Mapper<'_, P> {
         }
         self.space.protect(&range, access)?;
         self.suspect_code(&range, access);
+        if access.execute && !access.write {
+            self.code.expect(self.space, &range)?;
+        }
         ensure(range.end == asked.end, Errno::ENOMEM)
     }
 
