@@ -3,7 +3,7 @@
 use std::{
     cmp::Reverse,
     env,
-    fs::{self, DirBuilder, File, Permissions},
+    fs::{self, DirBuilder, File, Metadata, Permissions},
     io,
     os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt},
     path::{self, Path, PathBuf},
@@ -49,9 +49,7 @@ pub fn prepare(root: &Path) -> io::Result<PathBuf> {
         remove_old_builds(root);
     }
     let status = fs::metadata(&folder)?;
-    // SAFETY: it has no effects.
-    let user = unsafe { libc::geteuid() };
-    if status.uid() != user && status.uid() != 0 || status.mode() & 0o022 != 0 {
+    if !is_trusted(&status) {
         return Err(io::Error::new(
             io::ErrorKind::PermissionDenied,
             "another user could change the code in it",
@@ -59,6 +57,13 @@ pub fn prepare(root: &Path) -> io::Result<PathBuf> {
     }
     _ = trim(&folder, status.modified()?);
     Ok(folder)
+}
+
+/// Whether only this user and root can change the file.
+pub(crate) fn is_trusted(status: &Metadata) -> bool {
+    // SAFETY: it has no effects.
+    let user = unsafe { libc::geteuid() };
+    [user, 0].contains(&status.uid()) && status.mode() & 0o022 == 0
 }
 
 /// Removes the entries that were read longest ago, until the rest fit the limit.

@@ -57,8 +57,8 @@ pub fn memory_file(image: &[u8]) -> io::Result<File> {
     Ok(file)
 }
 
-/// Linux counts a memfd against the limit on file sizes, which is meant for the program.
-fn past_file_size_limit(needed: u64, write: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
+/// Linux counts our files, even a memfd, against the limit on file sizes, which is meant for the program.
+pub fn past_file_size_limit(needed: u64, write: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
     let mut limit = libc::rlimit {
         rlim_cur: 0,
         rlim_max: 0,

@@ -5,6 +5,7 @@ mod emulator;
 pub mod flush;
 pub mod guest;
 mod images;
+mod kept;
 pub mod machine;
 pub mod outlet;
 pub mod places;

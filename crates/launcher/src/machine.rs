@@ -1,8 +1,9 @@
 //! What the runtime needs from the CPU and the kernel.
 
 use std::{
-    io,
+    fs, io,
     os::fd::{AsRawFd, FromRawFd, OwnedFd},
+    sync::OnceLock,
 };
 
 /// `MADV_DONTNEED_LOCKED` is the newest part of Linux that the runtime cannot do without.
@@ -73,6 +74,13 @@ pub fn state_component(number: u32) -> (u32, u32) {
     #[allow(unused_unsafe)]
     let leaf = unsafe { std::arch::x86_64::__cpuid_count(0xd, number) };
     (leaf.ebx, leaf.eax)
+}
+
+/// What Linux calls this boot.
+pub(crate) fn boot_id() -> Option<&'static str> {
+    static ID: OnceLock<Option<String>> = OnceLock::new();
+    ID.get_or_init(|| fs::read_to_string("/proc/sys/kernel/random/boot_id").ok())
+        .as_deref()
 }
 
 fn unsupported(why: String) -> io::Error {

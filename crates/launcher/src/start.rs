@@ -25,13 +25,15 @@ use trust::monitor::Setup;
 
 use crate::{
     images::{PROXY, RUNTIME, memory_file},
-    machine, tlb,
+    kept, machine, tlb,
     vm::Vm,
 };
 
 /// All that an `execve` of the runtime needs, made ready so that it can follow a `fork`.
 pub struct Launcher {
     image: File,
+    /// The image is the cache's, which Linux may refuse to run.
+    is_kept: bool,
     /// They stay open in it.
     files: Vec<File>,
     /// Owns what `pointers` point to.
@@ -50,14 +52,23 @@ impl Launcher {
     ) -> io::Result<Self> {
         machine::check()?;
         let mut launch = launch.clone();
+        let cache = launch.cache_dir.as_deref().map(OsStr::from_bytes);
+        let cache = cache.map(Path::new);
         if launch.settings.preset == Preset::Full {
-            let cache = launch.cache_dir.as_deref().map(OsStr::from_bytes);
-            launch.tlb = tlb::room(cache.map(Path::new));
+            launch.tlb = tlb::room(cache);
         }
+        // A manifest believes the cache only as far as it pins it.
+        let kept = cache.filter(|_| launch.manifest.is_none());
+        let kept = kept.and_then(kept::runtime);
+        let is_kept = kept.is_some();
+        let image = kept.map_or_else(|| memory_file(RUNTIME), Ok)?;
         let environment = environment.into_iter().map(OsString::into_vec);
         let mut files = Vec::new();
         let environment = environment.chain([launch_entry(&launch, &mut files)?]);
-        Self::of(RUNTIME, arguments, environment, files)
+        Ok(Self {
+            is_kept,
+            ..Self::of(image, arguments, environment, files)?
+        })
     }
 
     /// The same on the `kernel` platform.
@@ -73,7 +84,12 @@ impl Launcher {
             entry(vm::PREFIX, &start)?,
         ];
         let environment = environment.into_iter().map(OsString::into_vec);
-        Self::of(PROXY, arguments, environment.chain(ours), files)
+        Self::of(
+            memory_file(PROXY)?,
+            arguments,
+            environment.chain(ours),
+            files,
+        )
     }
 
     /// A VM whose first task is a monitor.
@@ -81,7 +97,7 @@ impl Launcher {
         let (start, files) = vm.prepare(None, false)?;
         let ours = [entry(Setup::PREFIX, setup)?, entry(vm::PREFIX, &start)?];
         Self::of(
-            PROXY,
+            memory_file(PROXY)?,
             vec!["pageblind monitor".into()],
             ours.into_iter(),
             files,
@@ -89,7 +105,7 @@ impl Launcher {
     }
 
     fn of(
-        image: &[u8],
+        image: File,
         arguments: Vec<OsString>,
         environment: impl Iterator<Item = Vec<u8>>,
         files: Vec<File>,
@@ -107,7 +123,8 @@ impl Launcher {
             .collect();
         pointers.insert(argument_count, 0);
         Ok(Self {
-            image: memory_file(image)?,
+            image,
+            is_kept: false,
             files,
             _strings: strings,
             pointers,
@@ -115,17 +132,25 @@ impl Launcher {
         })
     }
 
-    /// Returns only if it fails. It allocates nothing.
+    /// Returns only if it fails. It allocates nothing before that.
     pub fn exec(&self) -> io::Error {
         for file in &self.files {
             // SAFETY: it takes no pointer.
             unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETFD, 0) };
         }
+        let error = self.exec_file(&self.image);
+        match self.is_kept.then(|| memory_file(RUNTIME)) {
+            Some(copy) => copy.map_or_else(|error| error, |copy| self.exec_file(&copy)),
+            None => error,
+        }
+    }
+
+    fn exec_file(&self, image: &File) -> io::Error {
         let (argv, envp) = self.pointers.split_at(self.argument_count + 1);
         // SAFETY: both are null-ended lists of strings that `self` owns.
         unsafe {
             libc::fexecve(
-                self.image.as_raw_fd(),
+                image.as_raw_fd(),
                 argv.as_ptr().cast::<*const c_char>(),
                 envp.as_ptr().cast(),
             )

@@ -1,4 +1,5 @@
-//! Measures start-up, first-time rewriting, peak memory, coverage, and how time and memory grow with the work.
+//! Measures start-up, short runs, first-time rewriting, peak memory, coverage, and how time and
+//! memory grow with the work.
 //!
 //! `cargo bench --bench costs [-- --rounds N] [NAME...]`, with names of tables, or of programs for
 //! `growth`.
@@ -8,12 +9,12 @@ mod common;
 use std::fs;
 
 use common::{
-    Arguments, cost, heading, median, spread,
+    Arguments, cost, heading, median, ratios, spread,
     support::{DEFENCES, Folder, Launch},
     work::{PROGRAMS, prepare},
 };
 
-const TABLES: [&str; 5] = ["start", "rewrite", "memory", "coverage", "growth"];
+const TABLES: [&str; 6] = ["start", "short", "rewrite", "memory", "coverage", "growth"];
 const STARTS_A_ROUND: usize = 20;
 
 /// Prints the bytes of code that it has mapped from files.
@@ -29,6 +30,7 @@ fn main() {
     for table in arguments.choose(&TABLES, |name| name) {
         match table {
             "start" => start(&folder, arguments.rounds * STARTS_A_ROUND),
+            "short" => short(&folder, arguments.rounds),
             "rewrite" => rewrite(&folder, arguments.rounds),
             "memory" => memory(&folder),
             "coverage" => coverage(&folder),
@@ -72,6 +74,36 @@ fn start(folder: &Folder, runs: usize) {
         let [native, shielded] = [0, 1].map(|side| 1e3 * median(pairs.iter().map(|p| p[side])));
         let ratio = shielded / native;
         println!("| {defence} | {native:.2} ms | {shielded:.1} ms | {ratio:.1}x |");
+    }
+}
+
+/// Runs that are mostly starts, or changes of generated code. It needs ffmpeg.
+fn short(folder: &Folder, rounds: usize) {
+    folder.write("traces.lua", include_str!("traces.lua"));
+    folder.write("beside.c", include_str!("beside.c"));
+    cost(folder.native(&["gcc", "-O2", "-o", "beside", "beside.c"]));
+    let script = "i=0; while [ $i -lt 300 ]; do /bin/true; i=$((i + 1)); done";
+    let rows: [(&str, &[&str]); 6] = [
+        ("300 processes from `sh`", &["sh", "-c", script]),
+        ("the same from `bash`, which forks", &["bash", "-c", script]),
+        ("`ffmpeg -version`", &["ffmpeg", "-version"]),
+        ("Python imports numpy", &["python3", "-c", "import numpy"]),
+        ("LuaJIT runs `traces.lua`", &["luajit", "traces.lua"]),
+        ("a counter beside generated code", &["./beside"]),
+    ];
+    heading(
+        &format!("Under `full` with a warm cache: median (least to most) of {rounds} rounds"),
+        &["Work", "Native", "Shielded", "Ratio"],
+    );
+    for (name, words) in rows {
+        let shielded = || cost(folder.shielded(&["-q"], words)).seconds;
+        // One fills the cache, and the next leaves its shortcuts.
+        _ = [shielded(), shielded()];
+        let pairs =
+            Vec::from_iter((0..rounds).map(|_| [cost(folder.native(words)).seconds, shielded()]));
+        let [native, shielded] = [0, 1].map(|side| 1e3 * median(pairs.iter().map(|p| p[side])));
+        let ratio = ratios(pairs.iter().map(|[native, shielded]| shielded / native));
+        println!("| {name} | {native:.0} ms | {shielded:.0} ms | {ratio} |");
     }
 }
 

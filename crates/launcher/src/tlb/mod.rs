@@ -18,7 +18,7 @@ const LEAST: TlbRoom = TlbRoom {
 /// Measured once a boot, and kept in this build's `cache` folder if there is one.
 pub fn room(cache: Option<&Path>) -> TlbRoom {
     static MEASURED: OnceLock<TlbRoom> = OnceLock::new();
-    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok();
+    let boot = crate::machine::boot_id().map(String::from);
     let file = cache.filter(|_| boot.is_some()).map(|at| at.join("tlb"));
     let kept = (file.iter()).find_map(|file| serde_json::from_slice(&fs::read(file).ok()?).ok());
     if let Some((_, room)) = kept.filter(|(then, _): &(Option<String>, _)| *then == boot) {

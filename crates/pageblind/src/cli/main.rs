@@ -26,12 +26,13 @@ mod trace_options;
 mod verify;
 
 use std::{
+    env,
     ffi::c_int,
     fmt::Display,
     io::{self, Write},
 };
 
-use clap::{CommandFactory, Parser, error::ErrorKind};
+use clap::{Args, CommandFactory, FromArgMatches, Parser, error::ErrorKind};
 use pageblind::status;
 
 /// Runs unmodified Linux programs so that a confidential VM's host learns little from the pages
@@ -72,10 +73,21 @@ Examples:
 // SAFETY: nothing else defines `main`.
 #[unsafe(no_mangle)]
 extern "C" fn main() -> c_int {
+    if let Some(options) = parse_run() {
+        return fail(options.exec());
+    }
     match Command::try_parse() {
         Ok(command) => command.execute(),
         Err(error) => explain(&error),
     }
+}
+
+/// A sound `run`, without the time that it takes to describe all other commands to the parser.
+fn parse_run() -> Option<run::Options> {
+    let mut words = env::args_os().skip(1).peekable();
+    words.peek().filter(|&name| name == "run")?;
+    let command = run::Options::augment_args(clap::Command::new("run"));
+    run::Options::from_arg_matches(&command.try_get_matches_from(words).ok()?).ok()
 }
 
 impl Command {
@@ -121,7 +133,7 @@ fn explain(error: &clap::Error) -> c_int {
     } else {
         _ = error.print().and_then(|()| io::stdout().flush());
     }
-    let name = std::env::args_os().nth(1).unwrap_or_default();
+    let name = env::args_os().nth(1).unwrap_or_default();
     c_int::from(match name.to_str() {
         _ if !error.use_stderr() => 0,
         Some("audit" | "trace" | "demo") => trace_options::ERROR,

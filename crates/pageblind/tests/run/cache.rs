@@ -20,7 +20,7 @@ fn entries(folder: &Folder) -> Vec<PathBuf> {
             .map(|entry| entry.unwrap().path())
     };
     let mut entries: Vec<_> = inside(folder.path("cache")).flat_map(inside).collect();
-    let others = ["/tlb", "/trimmed", "-shortcut"];
+    let others = ["/tlb", "/trimmed", "/lock", "/runtime", "-shortcut"];
     entries.retain(|entry| !(others.iter()).any(|end| entry.to_str().unwrap().ends_with(end)));
     entries.sort();
     entries
@@ -76,10 +76,90 @@ fn concurrent_and_killed_runs_leave_it_sound() {
     }
     run(&folder);
     fs::remove_dir_all(folder.path("cache")).unwrap();
-    for running in [(); 6].map(|()| folder.shielded(&OPTIONS[..2], &WORDS).start()) {
+    let names = ["a", "b", "c", "d", "e", "f"];
+    let start = |name| {
+        folder
+            .shielded(&[&OPTIONS[..3], &[name]].concat(), &WORDS)
+            .start()
+    };
+    for running in names.map(start) {
         assert_eq!(running.end().success(), "42\n");
     }
-    assert_eq!(run(&folder), (0, entries(&folder).len() as u64));
+    let rewritten = names.map(|name| {
+        fs::rename(folder.path(name), folder.path("stats")).unwrap();
+        folder.count("modules_rewritten")
+    });
+    let modules = entries(&folder).len() as u64;
+    assert_eq!(rewritten.iter().sum::<u64>(), modules, "{rewritten:?}");
+    assert_eq!(run(&folder), (0, modules));
+}
+
+#[test]
+#[ignore = "slow"]
+fn a_run_that_keeps_its_turn_only_delays_the_others() {
+    let script = format!(
+        "import fcntl, glob, subprocess
+run = ['{PAGEBLIND}', 'run', '--cache-dir=cache', '--']
+subprocess.run(run + ['true'])
+lock = open(glob.glob('cache/*/lock')[0], 'w')
+fcntl.lockf(lock, fcntl.LOCK_EX)
+subprocess.run(['sh', '-c', 'cp /bin/echo . && echo >> echo'])
+subprocess.run(run + ['./echo', 'hello'])"
+    );
+    let shown = Folder::new().native(&["python3", "-c", &script]).end();
+    assert_eq!(shown.success(), "hello\n");
+}
+
+#[test]
+fn entries_do_not_depend_on_the_number_of_cores() {
+    let [one, all] = [&["--cores", "1"][..], &[]].map(|cores| {
+        let folder = Folder::new();
+        let options = [&OPTIONS, cores].concat();
+        folder.shielded(&options, &["true"]).end().success();
+        Vec::from_iter(
+            entries(&folder)
+                .iter()
+                .map(|entry| fs::read(entry).unwrap()),
+        )
+    });
+    assert!(one.len() == 3 && one == all);
+}
+
+/// The file that Linux runs for a shielded shell, which has started another.
+fn image(folder: &Folder, wrapper: &str) -> String {
+    let script = format!(
+        "{wrapper} mkfifo in out
+         {PAGEBLIND} run --cache-dir cache -- sh -c 'exec sh -c \"echo; read line\"' < in > out &
+         exec 3> in; read line < out; readlink /proc/$!/exe; echo >&3; wait $!; rm in out"
+    );
+    let words = ["unshare", "--mount", "sh", "-ec", &script];
+    let skipped = if wrapper.is_empty() { 2 } else { 0 };
+    folder.native(&words[skipped..]).end().success()
+}
+
+#[test]
+fn the_runtime_is_kept_too_and_never_run_damaged() {
+    let folder = Folder::new();
+    assert!(image(&folder, "").starts_with("/memfd:"));
+    let kept = image(&folder, "");
+    let kept = kept.trim_end();
+    assert!(kept.ends_with("/runtime") && fs::read(kept).unwrap() == launcher::RUNTIME);
+
+    let damage = "chmod u+w $0; touch -r $0 times; printf x | dd of=$0 bs=1 seek=9000 conv=notrunc
+                  chmod u-w $0; touch -r times $0";
+    folder.native(&["sh", "-ec", damage, kept]).end().success();
+    assert!(image(&folder, "").starts_with("/memfd:"));
+    assert_eq!(image(&folder, "").trim_end(), kept);
+    assert!(fs::read(kept).unwrap() == launcher::RUNTIME);
+}
+
+#[test]
+#[cfg_attr(not(root), ignore = "needs root, to mount the cache")]
+fn a_cache_that_cannot_execute_serves_all_the_same() {
+    let folder = Folder::new();
+    image(&folder, "");
+    let mount = "mount --bind cache cache; mount -o remount,bind,noexec cache;";
+    assert!(image(&folder, mount).starts_with("/memfd:"));
 }
 
 #[test]
@@ -95,20 +175,22 @@ fn a_changed_program_is_rewritten() {
     }
 }
 
-/// A store to a page that is dirty already leaves the file's times as they are.
+/// A store to a page that is dirty already leaves the file's times as they are, however old. So does
+/// any store to a file in memory.
 #[test]
 fn so_is_one_that_changes_behind_its_times() {
     let script = format!(
-        "import mmap, os, subprocess
-def run(path):
-    print(subprocess.run(['{PAGEBLIND}', 'run', '--cache-dir=cache', '--', 'env',
-        'LD_PRELOAD=' + path, 'true']).returncode, end=' ')
-with open('library', 'r+b') as file:
-    memory = mmap.mmap(file.fileno(), 0)
-at = memory.find(b'\\xbf\\x2a\\0\\0\\0') + 1
-for status in [40, 40, 40, 41, 41, 42]:
-    memory[at] = status
-    run('./library')"
+        "import mmap, os, subprocess, time
+files = [os.open('library', os.O_RDWR), os.memfd_create('library')]
+os.write(files[1], open('library', 'rb').read())
+memories = [mmap.mmap(file, 0) for file in files]
+at = memories[0].find(b'\\xbf\\x2a\\0\\0\\0') + 1
+for status, pause, runs in [(40, 0, 3), (41, 0, 2), (42, 3.1, 3), (43, 0, 1)]:
+    for memory in memories: memory[at] = status
+    time.sleep(pause)
+    print({{subprocess.run(['{PAGEBLIND}', 'run', '--cache-dir=cache', '--', 'env',
+        f'LD_PRELOAD=/proc/self/fd/{{file}}', 'true'], pass_fds=files).returncode
+        for file in files * runs}}, end=' ')"
     );
     let folder = Folder::new();
     let source = "void _exit(int); __attribute__((constructor)) void first(void) { _exit(42); }";
@@ -116,11 +198,11 @@ for status in [40, 40, 40, 41, 41, 42]:
     let build = ["gcc", "-shared", "-fPIC", "-o", "library", "library.c"];
     folder.native(&build).end().success();
     let statuses = folder.native(&["python3", "-c", &script]).end().success();
-    assert_eq!(statuses, "40 40 40 41 41 42 ");
+    assert_eq!(statuses, "{40} {41} {42} {43} ");
 }
 
 #[test]
-fn a_second_start_reads_only_the_code_of_each_file() {
+fn a_later_start_reads_no_code_where_times_can_be_believed() {
     let folder = Folder::new();
     let bytes_read = || {
         let words = [
@@ -136,8 +218,13 @@ fn a_second_start_reads_only_the_code_of_each_file() {
         counts.sum::<u64>()
     };
     let [_, _, read] = [(); 3].map(|()| bytes_read());
-    let libc = fs::metadata("/lib/x86_64-linux-gnu/libc.so.6").unwrap();
-    assert!(read > 0 && read < libc.len(), "{read}");
+    let libc = "/lib/x86_64-linux-gnu/libc.so.6";
+    let system = folder.native(&["stat", "-fc", "%T", libc]).end().success();
+    let most = match system.trim_end() {
+        "ext2/ext3" | "xfs" | "btrfs" => 16 << 10,
+        _ => fs::metadata(libc).unwrap().len(),
+    };
+    assert!(read > 0 && read < most, "{read}");
 }
 
 #[test]

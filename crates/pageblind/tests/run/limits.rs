@@ -16,7 +16,8 @@ fn a_soft_limit_is_the_programs_alone() {
 
 #[test]
 fn a_hard_limit_that_is_too_low_is_named() {
-    under("-f 1").assert_refused(125, "pageblind's runtime");
+    // A runtime that is in the cache needs no copy.
+    under("-f 1; export XDG_CACHE_HOME=$PWD").assert_refused(125, "pageblind's runtime");
     under("-f 4000").assert_refused(125, "without userfaultfd");
 }
 

@@ -65,6 +65,8 @@ list! {
         code_that_the_rewriter_missed_is_translated_and_counted,
         data_beside_generated_code_costs_no_translation_for_each_write,
         a_new_library_leaves_generated_code_translated,
+        a_new_library_costs_only_the_code_that_shares_its_entries,
+        only_generated_code_that_changed_is_translated_again,
         the_usual_clocks_need_no_stop,
     }
     runtimes {
@@ -78,6 +80,8 @@ list! {
         a_static_go_server_collects_garbage_and_recovers,
         node_compiles_a_hot_loop,
         erlang_compiles_through_a_second_view,
+        luajit_patches_its_traces slow,
+        sbcl_gets_its_addresses_and_compiles slow,
         a_quick_part_of_cpythons_suite_passes,
     }
     scenes {

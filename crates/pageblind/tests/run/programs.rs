@@ -299,6 +299,30 @@ pub fn a_new_library_leaves_generated_code_translated() {
     assert_eq!(folder.count("translated_on_demand"), 1);
 }
 
+pub fn a_new_library_costs_only_the_code_that_shares_its_entries() {
+    let folder = Folder::new();
+    folder.compile("flips.c", &[]);
+    let shown = folder.compare(&["--stats", "stats"], &["./flips", "file"]);
+    assert_eq!(shown.success(), "1 2\n1 2\n");
+    assert_eq!(folder.count("translated_on_demand"), 3);
+}
+
+/// Pages that keep moving meanwhile must keep what was written to them.
+pub fn only_generated_code_that_changed_is_translated_again() {
+    let folder = Folder::new();
+    folder.compile("flips.c", &[]);
+    for option in [
+        "--defence=none",
+        "--defence=full",
+        "--rerandomize-every=20k",
+    ] {
+        let shown = folder.compare(&[option, "--stats", "stats"], &["./flips"]);
+        assert!(shown.success().ends_with("\n-4\n7\n1\n1\n2\n1\n3\n"));
+        // 100 rounds change one of 16 functions each.
+        assert!(folder.count("translated_on_demand") < 150, "{option}");
+    }
+}
+
 pub fn the_usual_clocks_need_no_stop() {
     let folder = Folder::new();
     folder.compile("clocks.c", &[]);

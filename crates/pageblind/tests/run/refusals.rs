@@ -122,9 +122,12 @@ fn a_bad_option() {
 #[test]
 fn a_host_without_a_needed_feature() {
     let folder = Folder::new();
-    forbid(&mut folder.shielded(&[], &["true"]), libc::SYS_memfd_create)
-        .end()
-        .assert_refused(125, "memfd");
+    forbid(
+        &mut folder.shielded(&["--no-cache"], &["true"]),
+        libc::SYS_memfd_create,
+    )
+    .end()
+    .assert_refused(125, "memfd");
     forbid(&mut folder.shielded(&[], &["true"]), libc::SYS_madvise)
         .end()
         .assert_refused(125, "Linux 5.18");

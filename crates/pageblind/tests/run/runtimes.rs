@@ -116,6 +116,21 @@ pub fn node_compiles_a_hot_loop() {
     assert!(folder.count("translated_on_demand") > 0);
 }
 
+pub fn luajit_patches_its_traces() {
+    let folder = Folder::new();
+    folder.write("traces.lua", include_str!("../../benches/traces.lua"));
+    let shown = folder.compare(&[], &["luajit", "traces.lua"]);
+    assert!(shown.success().ends_with("\ttrue\t0\n"));
+}
+
+/// Its static space has a fixed address, `0x50000000`.
+pub fn sbcl_gets_its_addresses_and_compiles() {
+    let words = ["sbcl", "--noinform", "--non-interactive", "--eval"];
+    let work = "(progn (defun total (n) (loop for i to n sum i)) (gc) (princ (total 100000)))";
+    let shown = Folder::new().compare(&[], &[&words[..], &[work]].concat());
+    assert_eq!(shown.success(), "5000050000");
+}
+
 pub fn erlang_compiles_through_a_second_view() {
     let script = r#"io:format("~p ~p~n", [erlang:system_info(emu_flavor), lists:sum(lists:seq(1, 100000))]), halt()."#;
     let shown = Folder::new().compare(&[], &["erl", "+S1", "-noshell", "-eval", script]);
