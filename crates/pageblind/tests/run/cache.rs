@@ -154,6 +154,17 @@ fn the_runtime_is_kept_too_and_never_run_damaged() {
 }
 
 #[test]
+fn a_manifest_takes_no_runtime_from_it() {
+    let folder = Folder::new();
+    folder.init(&["--defence", "none"], &["true"]);
+    folder.confined(&OPTIONS[..2], &[]).end().success();
+    let kept = entries(&folder)[0].with_file_name("runtime");
+    assert!(!kept.exists());
+    folder.shielded(&OPTIONS[..2], &["true"]).end().success();
+    assert!(kept.exists());
+}
+
+#[test]
 #[cfg_attr(not(root), ignore = "needs root, to mount the cache")]
 fn a_cache_that_cannot_execute_serves_all_the_same() {
     let folder = Folder::new();
