@@ -2,7 +2,8 @@
 //!
 //! Rewritten code *notes* an address before it uses it: it writes the address to the entry that
 //! its page selects. Two pages that select one entry push each other out. A noted address need not
-//! be mapped, or even canonical.
+//! be mapped, or even canonical. A note of data stands for the next page too, so that one serves for
+//! all the fields of a structure.
 
 use core::ops::Range;
 

@@ -21,7 +21,7 @@ pub mod slot {
     /// Jumped through for `syscall`, with `RESUME` set and the original return address in `rcx`.
     pub const ON_SYSCALL: u32 = 72;
     /// Jumped through when no landing pad matches `TARGET`, with `LOOKUP_SPILL` set.
-    /// An empty table entry jumps to address zero in the same state.
+    /// An entry that names no pad [faults](crate::layout::is_miss) in the same state.
     pub const ON_MISS: u32 = 80;
     /// Traced code: the address of the trace's next word.
     pub const CURSOR: u32 = 88;
@@ -47,6 +47,8 @@ pub mod slot {
     pub const PAUSED: u32 = 224;
     /// The program's own `%gs` base. For an instruction that uses it, it trades places with the `%fs` base.
     pub const GS_BASE: u32 = 232;
+    /// Code with probes: a copy of the `%fs` base, which is slow to read.
+    pub const FS_BASE: u32 = 240;
     /// The first offset that is the platform's own.
     pub const END: u32 = 256;
 }
@@ -67,6 +69,10 @@ pub const TICK_BITS: u32 = 20;
 
 /// The most instructions that run between two ticks. A `rep` string counts as one.
 pub const MAX_TICK_DISTANCE: u32 = 152;
+
+/// A return looks at the counter before its site adds to it. It leaves this many instructions
+/// early, and so never later than a tick at the site would.
+pub const RETURN_MARGIN: u32 = 32;
 
 /// What a tick that stands for this many instructions (at least one) adds to the counter.
 pub const fn charge(instructions: u32) -> i32 {

@@ -38,6 +38,15 @@ pub const fn table_entry(original: u64) -> u64 {
     TABLE.start + (original & 0x3fff_fffc)
 }
 
+/// An entry with this bit names no pad but a *bare* return site, which checks nothing. It stands
+/// for the original address in [`NEAR`] that has the same two lowest bits.
+pub const BARE: u32 = 1 << 31;
+
+/// Whether rewritten code has jumped to this address as to a pad, from an entry that names none.
+pub const fn is_miss(address: u64) -> bool {
+    address == 0 || address >> 31 == 1
+}
+
 /// Every page of rewritten code holds a `ret` here, so that a refill can execute the page.
 pub const REFILL_RET_OFFSET: u64 = PAGE_SIZE - 1;
 

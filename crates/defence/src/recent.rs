@@ -53,21 +53,23 @@ impl Recent {
         Simd::best().absorb(data, notes, 1..RANK, RANK, END - RANK);
     }
 
-    /// The `count` youngest pages of each kind, and all that are as young as the last of them.
+    /// The `count` youngest notes of each kind, and all that are as young as the last of them.
     pub fn pick(&mut self, m: &impl Tlb, count: u32, at: Whereabouts) -> [&[Touch]; 2] {
         let stack = [NEAR_STACK.start, NEAR_STACK.end]
             .map(|distance| at.stack.wrapping_add_signed(distance));
         let in_use: [&[u64]; 2] = [&[at.code], &stack];
-        for ((entries, picked), in_use) in self.entries.iter().zip(&mut self.picked).zip(in_use) {
+        // The pages that a note stands for.
+        let widths = [1, 2];
+        let kinds = self.entries.iter().zip(&mut self.picked);
+        for ((entries, picked), (in_use, width)) in kinds.zip(in_use.into_iter().zip(widths)) {
             let youngest = Simd::best().positions(entries, youngest(entries, count));
-            let addresses = youngest
-                .into_iter()
-                .map(|index| entries[index] % RANK)
-                .chain(in_use.iter().copied());
+            let noted = (youngest.into_iter()).map(|index| entries[index] % RANK / PAGE_SIZE);
+            let mut pages = Vec::from_iter(noted.flat_map(|page| page..page + width));
+            pages.extend(in_use.iter().map(|address| address / PAGE_SIZE));
+            pages.sort_unstable();
+            pages.dedup();
             picked.clear();
-            picked.extend(addresses.filter_map(|address| m.touch_of(address / PAGE_SIZE)));
-            picked.sort_unstable_by_key(|touch| touch.page);
-            picked.dedup();
+            picked.extend(pages.into_iter().filter_map(|page| m.touch_of(page)));
         }
         [&self.picked[0], &self.picked[1]]
     }

@@ -307,7 +307,9 @@ fn blur_picks_the_latest_pages_of_each_kind() {
                 .filter(move |&&page| (page < DATA) == is_code)
                 .take(count as usize)
         };
-        let expected: BTreeSet<u64> = latest(true).chain(latest(false)).copied().collect();
+        let expected: BTreeSet<u64> = (latest(true).copied())
+            .chain(latest(false).flat_map(|&page| [page, page + 1]))
+            .collect();
         // Page zero stands for the pages of the instruction and stack pointers.
         let mut picked = refilled(&mut mock, &mut defence);
         picked.retain(|page| (1..2 * DATA).contains(page));
@@ -331,6 +333,6 @@ fn blur_picks_all_pages_of_the_same_age_and_those_in_use() {
     }
     let expected = [CODE.start / 4096]
         .into_iter()
-        .chain((10..20).chain([30, 98, 99]).map(|page| DATA + page));
+        .chain((10..21).chain([30, 31, 98, 99]).map(|page| DATA + page));
     assert!(mock.touched.iter().map(|touch| touch.page).eq(expected));
 }

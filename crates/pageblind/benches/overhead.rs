@@ -7,7 +7,7 @@ mod common;
 use common::{
     Arguments, cost, heading, median, ratios,
     support::{DEFENCES, Folder, forbid},
-    work::{PROGRAMS, prepare},
+    work::{OTHERS, PROGRAMS, prepare},
 };
 
 /// `full` without the sensor, and so without the refills that gaps call for.
@@ -18,8 +18,9 @@ const PEERS: [&str; 2] = ["valgrind", "qemu"];
 
 fn main() {
     let columns = [&DEFENCES[..], &[UNSENSED, CONFINED], &PEERS].concat();
-    let arguments = Arguments::new(3, &[&PROGRAMS[..], &columns].concat());
-    let programs = arguments.choose(&PROGRAMS, |name| name);
+    let arguments = Arguments::new(3, &[&PROGRAMS[..], &OTHERS, &columns].concat());
+    let mut programs = arguments.choose(&[&PROGRAMS[..], &OTHERS].concat(), |name| name);
+    programs.retain(|name| PROGRAMS.contains(name) || arguments.names(name));
     let columns = arguments.choose(&columns, |name| name);
     let rounds = arguments.rounds;
     let folder = Folder::new();

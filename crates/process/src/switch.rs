@@ -12,7 +12,7 @@ use abi::{
     access_map,
     calls::Errno,
     context::{COUNTING_REGISTER, TICK_BITS, slot},
-    layout::PAGE_SIZE,
+    layout::{PAGE_SIZE, is_miss},
 };
 use linux::sys;
 use platform::{Cpu, Ran, Stop, Trap, VECTOR_FEATURES};
@@ -53,7 +53,7 @@ const TICK: u64 = 0;
 const SYSCALL: u64 = 1;
 const MISS: u64 = 2;
 const TRAPPED: u64 = 3;
-/// A lookup met an empty entry of the table, and so faulted.
+/// A lookup met an entry that names no pad, and so faulted.
 const EMPTY_ENTRY: u64 = 4;
 /// The gate could not store the time.
 const FAULTED_CALL: u64 = 5;
@@ -349,7 +349,7 @@ pub fn vector_features() -> u64 {
 
 /// Where a signal handler sends rewritten code that trapped at `rip`.
 pub fn leave_after_trap(rip: u64, trap: Trap) -> u64 {
-    if rip == 0 {
+    if is_miss(rip) {
         return sys::address(&pageblind_on_empty_entry);
     }
     set(slot::RESUME, rip);

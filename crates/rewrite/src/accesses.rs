@@ -49,6 +49,15 @@ impl Address {
         }
     }
 
+    /// The register that holds it as it is.
+    pub fn register(self) -> Option<u8> {
+        let plain = Self {
+            base: self.base,
+            ..Self::default()
+        };
+        self.base.filter(|_| self == plain)
+    }
+
     fn of(instruction: &Instruction, used: &UsedMemory) -> Self {
         let number = |register: Register| {
             let full = register.full_register();

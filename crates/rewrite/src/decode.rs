@@ -176,6 +176,23 @@ pub fn loads_gs(instruction: &Instruction) -> bool {
     loaded == Register::GS || loaded == Register::FS && uses_gs(instruction)
 }
 
+/// Whether it may change the `%fs` base.
+pub fn sets_fs(instruction: &Instruction) -> bool {
+    use Mnemonic::*;
+    match instruction.mnemonic() {
+        Lfs | Wrfsbase => true,
+        Mov | Pop => instruction.op0_register() == Register::FS,
+        _ => false,
+    }
+}
+
+/// Whether it gives `rsp` a value that may come from anywhere.
+pub fn switches_stacks(instruction: &Instruction) -> bool {
+    use Mnemonic::*;
+    matches!(instruction.mnemonic(), Mov | Pop | Xchg)
+        && instruction.op0_register() == Register::RSP
+}
+
 /// Why one instruction may take as long as an exit to the host, or waits for another thread.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Slow {

@@ -9,8 +9,8 @@ use crate::decode::Kind;
 use crate::program::Node;
 
 /// In instructions.
-const LONGEST_GAP: usize = 16;
-const LONGEST_LOOP: usize = 64;
+const LONGEST_GAP: usize = 40;
+const LONGEST_LOOP: usize = 120;
 
 /// Widens `lent` from the instructions that name `r11`.
 pub fn widen(nodes: &mut [Node]) {

@@ -1,22 +1,22 @@
 //! Chooses what to note in the page access map.
 //!
-//! In straight code, accesses at known distances from each other form a group. A group that
-//! spans less than a page touches only the pages of its two ends, so those are all it notes.
+//! A note stands for its page and the next, so for a page's length of bytes from its address on.
+//! Accesses at known distances within that length form a group, which has one note. It serves
+//! every access that no way reaches without passing it, unless a loop or a call lies between.
 
-use alloc::vec::Vec;
+use alloc::{collections::BTreeMap, vec::Vec};
 
 use abi::access_map::NEAR_STACK;
 use abi::layout::{PAGE_SIZE, page_floor};
 use iced_x86::{Instruction, InstructionInfo, Mnemonic, OpKind, Register};
 
 use crate::accesses::{self, Access, Address, Shape};
+use crate::x86::RSP;
 
-const RSP: u8 = 4;
-
-/// Narrower accesses are nearly always aligned, and are noted by their first byte alone.
-const WIDE: u32 = 10;
+/// Up to this displacement a register is noted as it is, which saves an instruction.
+const SMALL: i64 = 1024;
 /// A page is noted again after this many others, so that it stays among the most recent.
-const LIVE_GROUPS: usize = 8;
+const LIVE_GROUPS: u8 = 8;
 /// Keeps displacements within 32 bits, whatever is added to them.
 const LARGEST_DISPLACEMENT: u64 = (1 << 31) - 2 * PAGE_SIZE;
 
@@ -25,17 +25,26 @@ struct Group {
     node: u32,
     lowest: Address,
     span: i64,
+    /// Whether all of its accesses happen if the first does, so that its note may still sink.
+    is_open: bool,
+}
+
+/// A group whose registers are still known.
+#[derive(Clone, Copy)]
+struct Live {
+    group: usize,
     /// What has been added to the base register since.
     moved: i64,
-    /// Whether all of its accesses happen if the first does, so that it may still grow.
-    is_open: bool,
+    /// How many others have been noted since, at most.
+    age: u8,
 }
 
 #[derive(Default)]
 pub struct Planner {
     groups: Vec<Group>,
-    /// Indices of the groups whose registers are still known.
-    live: Vec<usize>,
+    live: Vec<Live>,
+    /// What is live on all branches so far to each instruction that is still to come.
+    ahead: BTreeMap<u32, Vec<Live>>,
     /// Whether this straight code has made room on the stack.
     stack_grew: bool,
 }
@@ -48,10 +57,27 @@ impl Planner {
     }
 
     /// Control may leave.
-    pub fn branch(&mut self) {
-        for &group in &self.live {
-            self.groups[group].is_open = false;
+    pub fn close(&mut self) {
+        for live in &self.live {
+            self.groups[live.group].is_open = false;
         }
+    }
+
+    /// Control may leave for a later instruction.
+    pub fn branch(&mut self, to: u32) {
+        self.close();
+        (self.ahead.entry(to))
+            .and_modify(|others| keep_common(others, &self.live))
+            .or_insert_with(|| self.live.clone());
+    }
+
+    /// Control may arrive by the branches to this instruction.
+    pub fn join(&mut self, node: u32, falls_in: bool) {
+        let mut live = self.ahead.remove(&node).unwrap_or_default();
+        if falls_in {
+            keep_common(&mut live, &self.live);
+        }
+        (self.live, self.stack_grew) = (live, false);
     }
 
     pub fn add(
@@ -72,24 +98,14 @@ impl Planner {
                 continue;
             }
             if address.is_original {
-                let last = address
-                    .displacement
-                    .wrapping_add(i64::from(access.size) - 1);
-                for byte in [address.displacement, last] {
-                    let displacement = page_floor(byte as u64) as i64;
-                    self.cover(
-                        node,
-                        Address {
-                            displacement,
-                            ..address
-                        },
-                        0,
-                    );
-                }
-            } else if access.size >= WIDE && !is_aligned(instruction) {
-                self.cover(node, address, i64::from(access.size) - 1);
+                let displacement = page_floor(address.displacement as u64) as i64;
+                let page = Address {
+                    displacement,
+                    ..address
+                };
+                self.cover(node, page, 0);
             } else {
-                self.cover(node, address, 0);
+                self.cover(node, address, i64::from(access.size) - 1);
             }
         }
         for used in info.used_registers() {
@@ -108,7 +124,7 @@ impl Planner {
             Mnemonic::Wrfsbase | Mnemonic::Wrgsbase
         );
         self.live
-            .retain(|&group| self.groups[group].lowest.term.is_none() && keeps_bases);
+            .retain(|live| self.groups[live.group].lowest.term.is_none() && keeps_bases);
     }
 
     fn cover(&mut self, node: u32, address: Address, span: i64) {
@@ -116,38 +132,46 @@ impl Planner {
             displacement: 0,
             ..address
         };
-        for &group in &self.live {
-            let group = &mut self.groups[group];
+        for live in &self.live {
+            let group = &mut self.groups[live.group];
             let distance = address.displacement.wrapping_sub(group.lowest.displacement);
-            let start = distance.wrapping_add(group.moved);
+            let start = distance.wrapping_add(live.moved);
             if form(group.lowest) != form(address) || start.unsigned_abs() >= PAGE_SIZE {
                 continue;
             }
             let (low, high) = (start.min(0), group.span.max(start + span));
-            let may_grow = group.is_open
-                && high - low < PAGE_SIZE as i64
-                && group.lowest.displacement.unsigned_abs() < LARGEST_DISPLACEMENT;
-            if may_grow || (low, high) == (0, group.span) {
+            let may_sink =
+                group.is_open && group.lowest.displacement.unsigned_abs() < LARGEST_DISPLACEMENT;
+            if high - low < PAGE_SIZE as i64 && (low == 0 || may_sink) {
                 (group.lowest, group.span) = (group.lowest.plus(low), high - low);
                 return;
             }
         }
-        if self.live.len() == LIVE_GROUPS {
-            self.live.remove(0);
-        }
-        self.live.push(self.groups.len());
+        self.live.retain_mut(|live| {
+            live.age += 1;
+            live.age < LIVE_GROUPS
+        });
+        self.live.push(Live {
+            group: self.groups.len(),
+            moved: 0,
+            age: 0,
+        });
+        let is_small = (0..SMALL).contains(&address.displacement) && span < SMALL;
+        let slack = match form(address).register() {
+            Some(_) if is_small => address.displacement,
+            _ => 0,
+        };
         self.groups.push(Group {
             node,
-            lowest: address,
-            span,
-            moved: 0,
+            lowest: address.plus(-slack),
+            span: span + slack,
             is_open: true,
         });
     }
 
     fn changed(&mut self, register: u8, step: Option<i64>) {
-        self.live.retain(|&group| {
-            let group = &mut self.groups[group];
+        self.live.retain_mut(|live| {
+            let group = &self.groups[live.group];
             if group
                 .lowest
                 .index
@@ -158,20 +182,25 @@ impl Planner {
             if group.lowest.base != Some(register) {
                 return true;
             }
-            group.moved += step.unwrap_or(0);
+            live.moved += step.unwrap_or(0);
             step.is_some()
         });
     }
 
     /// Each note with its instruction, in order.
     pub fn finish(self) -> Vec<(u32, Address)> {
-        let ends = |group: Group| {
-            let highest = (group.span > 0).then(|| group.lowest.plus(group.span));
-            let both = [Some(group.lowest), highest].into_iter().flatten();
-            both.map(move |address| (group.node, address))
-        };
-        self.groups.into_iter().flat_map(ends).collect()
+        Vec::from_iter(self.groups.iter().map(|group| (group.node, group.lowest)))
     }
+}
+
+fn keep_common(live: &mut Vec<Live>, others: &[Live]) {
+    live.retain_mut(|live| {
+        let is_same = |other: &&Live| (other.group, other.moved) == (live.group, live.moved);
+        let other = others.iter().find(is_same);
+        other
+            .map(|other| live.age = live.age.max(other.age))
+            .is_some()
+    });
 }
 
 /// What the instruction adds to a register that it writes, if that is a known constant.
@@ -185,6 +214,12 @@ fn step(instruction: &Instruction, register: Register) -> Option<i64> {
     match instruction.mnemonic() {
         Mnemonic::Add => constant(),
         Mnemonic::Sub => constant().map(|value| -value),
+        Mnemonic::Inc if is_first => Some(1),
+        Mnemonic::Dec if is_first => Some(-1),
+        Mnemonic::Lea if is_first && instruction.memory_index() == Register::None => {
+            (instruction.memory_base() == register)
+                .then_some(instruction.memory_displacement64() as i64)
+        }
         Mnemonic::Push | Mnemonic::Pop
             if register.number() == RSP.into()
                 && instruction.op0_register().full_register() != register =>
@@ -204,12 +239,4 @@ fn is_near_stack(access: &Access) -> bool {
     };
     let ends = [displacement, displacement.wrapping_add(access.size.into())];
     access.address == from_rsp && ends.iter().all(|end| NEAR_STACK.contains(end))
-}
-
-fn is_aligned(instruction: &Instruction) -> bool {
-    use Mnemonic::*;
-    matches!(
-        instruction.mnemonic(),
-        Movaps | Movapd | Movdqa | Vmovaps | Vmovapd | Vmovdqa
-    )
 }

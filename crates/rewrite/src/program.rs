@@ -4,6 +4,7 @@ use alloc::{vec, vec::Vec};
 
 use iced_x86::{ConditionCode, Instruction};
 
+use crate::NEAR_LIMIT;
 use crate::bits::{Bits, Ranked};
 use crate::decode::{Kind, Reader, Slow, Text, names_r11, uses_gs};
 use crate::flags::Effect;
@@ -34,6 +35,8 @@ pub enum Pad {
     Cold,
     Likely,
     ReturnSite,
+    /// A return site with no pad, which only the [routines](crate::emit) can enter.
+    Bare,
 }
 
 #[derive(Clone, Copy)]
@@ -48,11 +51,15 @@ pub struct Node {
     /// Where a direct branch or call goes.
     pub target: Edge,
     pub pad: Pad,
+    /// Whether anything but a return is known to look it up.
+    pub is_named: bool,
     /// Whether a direct call goes here.
     pub called: bool,
     /// Whether the program has its `r11` here, and the counter is in its slot.
     pub lent: bool,
     pub uses_gs: bool,
+    /// Whether it has an operand relative to `rip` that rewritten code cannot reach so.
+    pub is_far: bool,
     pub slow: Option<Slow>,
 }
 
@@ -97,9 +104,12 @@ impl<'a> Program<'a> {
                 next: Edge::new(starts.rank(offset + len)),
                 target: Edge::new(target.and_then(|at| starts.rank(text.offset(at)?))),
                 pad: Pad::None,
+                is_named: false,
                 called: false,
                 lent: names_r11(&instruction),
                 uses_gs: uses_gs(&instruction),
+                is_far: instruction.is_ip_rel_memory_operand()
+                    && instruction.ip_rel_memory_address() >= NEAR_LIMIT,
                 slow: Slow::of(&instruction),
             }
         };
@@ -152,6 +162,7 @@ impl<'a> Program<'a> {
     pub fn want_pad(&mut self, address: u64, pad: Pad) {
         if let Some(index) = self.index(address) {
             self.nodes[index].pad = self.nodes[index].pad.max(pad);
+            self.nodes[index].is_named = true;
         }
     }
 }

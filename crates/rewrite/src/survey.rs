@@ -6,9 +6,9 @@ use abi::context::PROBE_REGISTERS;
 use iced_x86::{InstructionInfo, InstructionInfoFactory, Mnemonic, OpAccess};
 
 use crate::accesses::{self, Address};
-use crate::decode::{Kind, Reader};
+use crate::decode::{Kind, Reader, sets_fs};
 use crate::notes::Planner;
-use crate::program::{Pad, Program};
+use crate::program::{Node, Pad, Program};
 
 #[derive(Clone, Copy, Default)]
 pub struct Facts {
@@ -20,6 +20,8 @@ pub struct Facts {
     pub changes: [bool; 2],
     /// Whether it is a `rep` string, whose notes are made again after it.
     pub repeats: bool,
+    /// Whether it may change the `%fs` base.
+    pub sets_fs: bool,
     first_note: u32,
 }
 
@@ -34,12 +36,7 @@ impl Survey {
         let nodes = &program.nodes;
         let mut facts = vec![Facts::default(); nodes.len()];
         for (index, node) in (0..).zip(nodes) {
-            let [next, target] = node.successors();
-            for to in next
-                .filter(|&next| next != index as usize + 1)
-                .into_iter()
-                .chain(target)
-            {
+            for to in jumps(index as usize, node) {
                 facts[to].jumpers.get_or_insert((index, index)).1 = index;
             }
         }
@@ -47,25 +44,38 @@ impl Survey {
         let mut reader = Reader::new(program.text);
         let mut factory = InstructionInfoFactory::new();
         let (mut planner, mut found) = (Planner::default(), Vec::new());
+        let mut falls_in = false;
         for (index, node) in nodes.iter().enumerate() {
-            if facts[index].jumpers.is_some() || node.pad != Pad::None {
+            let jumpers = facts[index].jumpers;
+            if jumpers.is_some() {
+                planner.join(index as u32, falls_in);
+            }
+            if node.pad != Pad::None || jumpers.is_some_and(|(_, last)| last as usize >= index) {
                 planner.forget();
             }
             if node.kind.runs() {
                 let instruction = reader.at(node.offset as usize).unwrap_or_default();
                 let info = factory.info(&instruction);
                 facts[index].note_registers(instruction.mnemonic(), info);
+                facts[index].sets_fs = sets_fs(&instruction);
                 if blur {
                     let shape = accesses::find(&instruction, info, &mut found);
                     facts[index].repeats = shape == accesses::Shape::Repeated;
                     planner.add(index as u32, &instruction, info, &found, shape);
                 }
             }
+            use Kind::*;
+            if !matches!(node.kind, Plain | Relative | Nop | Branch | Jump) {
+                planner.forget();
+            }
+            for to in jumps(index, node).filter(|&to| to > index && blur) {
+                planner.branch(to as u32);
+            }
+            falls_in = node.successors()[0] == Some(index + 1);
             match node.kind {
-                _ if node.next.get() != Some(index + 1) => planner.forget(),
-                Kind::Plain | Kind::Relative | Kind::Nop => {}
-                Kind::Branch => planner.branch(),
-                _ => planner.forget(),
+                _ if !falls_in => planner.forget(),
+                Branch => planner.close(),
+                _ => {}
             }
         }
 
@@ -88,6 +98,14 @@ impl Survey {
         let end = next.map_or(self.notes.len(), |next| next.first_note as usize);
         &self.notes[self.facts[index].first_note as usize..end]
     }
+}
+
+/// The successors of an instruction, but for the one that is written after it.
+fn jumps(index: usize, node: &Node) -> impl Iterator<Item = usize> {
+    let [next, target] = node.successors();
+    next.filter(|&next| next != index + 1)
+        .into_iter()
+        .chain(target)
 }
 
 impl Facts {

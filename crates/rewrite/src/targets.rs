@@ -72,6 +72,24 @@ pub fn choose(program: &mut Program, module: &Module, hints: &Hints, references:
     }
     relative_tables(program, module, &references.computed);
     unreached(program);
+    bare_sites(program);
+}
+
+/// A return site needs no pad if it has its entry of the table to itself, and only returns use that.
+fn bare_sites(program: &mut Program) {
+    for index in 1..program.nodes.len() {
+        let (call, site) = (&program.nodes[index - 1], &program.nodes[index]);
+        let follows = call.kind.is_call() && call.next.get() == Some(index);
+        if !follows || site.pad != Pad::ReturnSite || site.is_named || site.called {
+            continue;
+        }
+        let granule = |node| program.address(node) / 4;
+        let around = program.nodes[index.saturating_sub(3)..].iter().take(7);
+        let pads = around.filter(|node| node.pad != Pad::None && granule(node) == granule(site));
+        if pads.count() == 1 {
+            program.nodes[index].pad = Pad::Bare;
+        }
+    }
 }
 
 /// Jump tables hold 32-bit offsets from themselves or, for computed `goto`, from a label.
@@ -130,7 +148,8 @@ fn unreached(program: &mut Program) {
                 _ => node.pad = Pad::Likely,
             }
         } else if is_endbr {
-            node.pad = node.pad.max(Pad::Cold);
+            // Compilers put it after `setjmp`.
+            (node.pad, node.is_named) = (node.pad.max(Pad::Cold), true);
         }
         if let [Some(next), _] = node.successors() {
             reached[next] = true;

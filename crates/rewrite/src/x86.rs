@@ -4,6 +4,7 @@ use alloc::vec::Vec;
 
 pub const RAX: u8 = 0;
 pub const RCX: u8 = 1;
+pub const RSP: u8 = 4;
 pub const R9: u8 = 9;
 pub const R10: u8 = 10;
 pub const R11: u8 = 11;
@@ -31,6 +32,8 @@ pub const FLAGS_FROM_AX: &[u8] = &[0x04, 0x7f, 0x9e];
 pub const STACK_TO_RAX: &[u8] = &[0x48, 0x8b, 0x04, 0x24];
 /// `mov [rsp], rax`
 pub const STACK_FROM_RAX: &[u8] = &[0x48, 0x89, 0x04, 0x24];
+/// `push qword [rsp]`
+pub const PUSH_STACK_TOP: &[u8] = &[0xff, 0x34, 0x24];
 /// `jmp rax`
 pub const JUMP_TO_RAX: &[u8] = &[0xff, 0xe0];
 /// `add r11`, which 32 bits follow.
@@ -63,6 +66,12 @@ fn in_gs(code: &mut Vec<u8>, wide: bool, opcode: u8, field: u8, form: u8) {
 /// `jmp gs:[slot]`
 pub fn exit(code: &mut Vec<u8>, slot: u32) {
     on_slot(code, false, 0xff, 4, slot);
+}
+
+/// A `ret` that pops so many more bytes.
+pub fn ret(code: &mut Vec<u8>, popped: u16) {
+    code.push(0xc2);
+    code.extend(popped.to_le_bytes());
 }
 
 /// `lea to, [base + index * scale + displacement]`

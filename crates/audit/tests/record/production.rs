@@ -4,7 +4,7 @@ use std::{collections::VecDeque, fs};
 
 use abi::{
     launch::{Launch, Program},
-    layout::{CODE, PAGE_SIZE, TABLE, table_entry},
+    layout::{BARE as BARE_SITE, CODE, PAGE_SIZE, TABLE, table_entry},
     settings::{Preset, Settings},
 };
 use pageblind_audit::record::{Event, Flow, Kind, Rare, Subject};
@@ -65,7 +65,11 @@ fn addresses_lookups_and_ticks_are_those_of_a_real_run() {
                     if std::mem::replace(&mut returned, flow == Flow::Return) {
                         assert_eq!(entry, table_entry(address));
                         let offset = (pad - installed.start) as u32;
-                        assert!(image.entries().any(|found| found == (address, offset)));
+                        assert!(
+                            image
+                                .entries()
+                                .any(|found| found == (address, offset | BARE_SITE))
+                        );
                         returns += 1;
                     }
                 }
@@ -98,8 +102,8 @@ fn addresses_lookups_and_ticks_are_those_of_a_real_run() {
 
 #[test]
 fn blur_notes_each_page_shortly_before_it_is_used() {
-    /// Eight groups of two ends, and a lookup.
-    const RECENT: usize = 18;
+    /// Eight groups and a lookup.
+    const RECENT: usize = 9;
     let command = [
         "sqlite3",
         ":memory:",
@@ -134,10 +138,16 @@ fn blur_notes_each_page_shortly_before_it_is_used() {
                 assert_eq!(u64::from(rewritten) / PAGE_SIZE, code, "{event:x?}");
             }
             Event::Access { address, .. } if transfers => stack = address,
-            Event::Access { address, write, .. } if !repeats => {
+            Event::Access {
+                address,
+                write,
+                size,
+            } if !repeats => {
                 // The top of the stack is noted only as it grows. No frame here reaches 64 KiB.
                 let on_stack = stack == 0 || address.abs_diff(stack) < 1 << 16;
-                let is_noted = recent.contains(&(address / PAGE_SIZE));
+                let is_noted = [address, address + u64::from(size) - 1].iter().all(|byte| {
+                    (recent.iter()).any(|&page| (page..page + 2).contains(&(byte / PAGE_SIZE)))
+                });
                 if on_stack && write && is_noted {
                     stack_notes += 1;
                 }

@@ -79,7 +79,7 @@ impl Processor for Core {
         let stop = match stopped {
             Ok(Way::Tick | Way::Refilled) => Stop::Tick,
             Ok(Way::Syscall) => Stop::Syscall,
-            Err(trap) if frame.rip != 0 => {
+            Err(trap) if !abi::layout::is_miss(frame.rip) => {
                 self.window.set(slot::RESUME, frame.rip);
                 Stop::Trap(trap)
             }

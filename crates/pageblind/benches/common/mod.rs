@@ -44,9 +44,13 @@ impl Arguments {
         Self::parse(env::args().skip(1), rounds, known)
     }
 
+    pub fn names(&self, name: &str) -> bool {
+        self.names.iter().any(|named| named == name)
+    }
+
     /// Those that were named, or all if none was.
     pub fn choose<T: Copy>(&self, all: &[T], name: impl Fn(T) -> &'static str) -> Vec<T> {
-        let is_named = |&one: &T| self.names.iter().any(|named| named == name(one));
+        let is_named = |&one: &T| self.names(name(one));
         let any = all.iter().any(is_named);
         let all = all.iter().copied();
         all.filter(|one| !any || is_named(one)).collect()

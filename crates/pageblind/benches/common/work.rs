@@ -8,6 +8,9 @@ pub const PROGRAMS: [&str; 7] = [
     "gzip", "bzip2", "xz", "djpeg", "sqlite3", "openssl", "python3",
 ];
 
+/// More interpreters, which are timed only if they are named.
+pub const OTHERS: [&str; 2] = ["perl", "lua5.4"];
+
 /// Writes an input of `size` times the usual, and gives the command that works on it.
 pub fn prepare(folder: &Folder, program: &str, size: usize) -> Vec<String> {
     let input = format!("{program}-{size}");
@@ -33,7 +36,12 @@ pub fn prepare(folder: &Folder, program: &str, size: usize) -> Vec<String> {
             format!("enc -aes-256-cbc -pbkdf2 -iter {rounds} -k password -in {input}")
         }
         _ => {
-            folder.write(&input, include_str!("../work.py"));
+            let script = match program {
+                "perl" => include_str!("../work.pl"),
+                "lua5.4" => include_str!("../work.lua"),
+                _ => include_str!("../work.py"),
+            };
+            folder.write(&input, script);
             format!("{input} {size}")
         }
     };

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use crate::support::{Ended, Folder, Launch, data, forbid, is_thorough, platform};
+use crate::support::{Ended, Folder, Launch, data, fixture_path, forbid, is_thorough, platform};
 
 const CRAMPED: [&str; 3] = ["--quiet", "--resident", "1MiB"];
 const EVICTING: [&str; 4] = ["--rerandomize", "evict", "--rerandomize-every", "100000"];
@@ -148,6 +148,50 @@ pub fn exceptions_across_a_library() {
             .compile("thrower.cpp", &["-shared", "-fPIC"])
             .compile("catcher.cpp", &["./thrower"]);
     });
+}
+
+pub fn readers_of_return_addresses() {
+    let folder = Folder::new();
+    let flags = [
+        "-fno-omit-frame-pointer",
+        "-fexceptions",
+        "-rdynamic",
+        "-pthread",
+    ];
+    folder.compile("returns.c", &flags);
+    for defence in ["none", "blur", "full"] {
+        let ended = folder.compare(&["--defence", defence], &["./returns"]);
+        let output = ended.success();
+        for line in [
+            "cancelled: outer",
+            "lost: 0",
+            "deoptimized: 4",
+            "its code: 2",
+        ] {
+            assert!(output.contains(line), "{output}");
+        }
+        assert!(output.matches(" descend+").count() > 16, "{output}");
+    }
+}
+
+pub fn a_rust_panic_unwinds() {
+    let folder = Folder::new();
+    let mut rustc = Command::new("rustc");
+    rustc
+        .arg(fixture_path("panics.rs"))
+        .arg("-o")
+        .arg(folder.path("panics"));
+    assert!(rustc.status().unwrap().success());
+    let ended = folder.compare(&[], &["./panics"]);
+    assert!(ended.success().ends_with("dropped 3\ncaught Some(7)\n"));
+}
+
+/// The host would see one.
+pub fn longjmp_needs_no_translation() {
+    let folder = Folder::new();
+    let words = ["perl", "-e", "eval { die } for 1..3; print 1"];
+    folder.compare(&["--stats", "stats"], &words).success();
+    assert_eq!(folder.count("translated_on_demand"), 0);
 }
 
 pub fn strict_gives_the_same_output() {

@@ -76,7 +76,7 @@ impl Process {
 }
 
 fn recover(rip: u64, trap: Trap) -> Option<u64> {
-    match CODE.contains(&rip) || rip == 0 {
+    match CODE.contains(&rip) || abi::layout::is_miss(rip) {
         true => Some(switch::leave_after_trap(rip, trap)),
         false => touch::recovery(rip).or_else(|| gate::recovery(rip)),
     }

@@ -14,9 +14,25 @@ pub const TERM_SIZE: usize = 56;
 impl Emitter<'_> {
     /// Puts the program's value in a register, if it is one of the probes'.
     pub(super) fn fetch(&mut self, register: u8) {
-        if let Some(&(_, home)) = PROBE_REGISTERS.iter().find(|(own, _)| *own == register) {
-            self.out.load(register, home);
+        if let Some(which) = probe_register(register).filter(|&which| !self.holds[which]) {
+            self.out.load(register, PROBE_REGISTERS[which].1);
+            self.set_held(register, true);
         }
+    }
+
+    /// Says whether one of the probes' registers has the program's value now. Traced code uses
+    /// both all the time.
+    pub(super) fn set_held(&mut self, register: u8, is_held: bool) {
+        if let Some(which) = probe_register(register) {
+            self.holds[which] = is_held && !self.options.trace;
+        }
+    }
+
+    pub(super) fn copy_fs_base(&mut self) {
+        // rdfsbase r10
+        self.out.put(&[0xf3, 0x49, 0x0f, 0xae, 0xc2]);
+        self.out.store(slot::FS_BASE, R10);
+        self.set_held(R10, false);
     }
 
     /// Leaves the address in `r9`.
@@ -24,6 +40,7 @@ impl Emitter<'_> {
         if let Some((term, _)) = address.term {
             self.term(term);
             self.out.store(slot::SCRATCH[1], R10);
+            self.holds = [false; 2];
         }
         let displacement = address.displacement;
         if address.is_original {
@@ -47,22 +64,26 @@ impl Emitter<'_> {
                 displacement as i32,
             );
         }
+        self.set_held(R9, false);
         if let Some((_, scale)) = address.term {
-            self.out.load(R10, slot::SCRATCH[1]);
-            x86::lea(self.out.code(), R9, Some(R9), Some((R10, scale)), 0);
+            self.add_slot(slot::SCRATCH[1], scale);
         }
         if address.is_32_bit {
             // mov r9d, r9d
             self.out.put(&[0x45, 0x89, 0xc9]);
         }
-        if let Some(segment) = address.segment {
-            match segment {
-                Register::GS => self.out.load(R10, slot::GS_BASE),
-                // rdfsbase r10
-                _ => self.out.put(&[0xf3, 0x49, 0x0f, 0xae, 0xc2]),
-            }
-            x86::lea(self.out.code(), R9, Some(R9), Some((R10, 1)), 0);
+        match address.segment {
+            Some(Register::GS) => self.add_slot(slot::GS_BASE, 1),
+            Some(_) => self.add_slot(slot::FS_BASE, 1),
+            None => {}
         }
+    }
+
+    /// Adds a multiple of a slot to `r9`.
+    fn add_slot(&mut self, slot: u32, scale: u8) {
+        self.out.load(R10, slot);
+        self.set_held(R10, false);
+        x86::lea(self.out.code(), R9, Some(R9), Some((R10, scale)), 0);
     }
 
     /// Leaves the term in `r10`.
@@ -128,4 +149,8 @@ impl Emitter<'_> {
         }
         self.out.put(&[0xc8 | number & 7]);
     }
+}
+
+fn probe_register(register: u8) -> Option<usize> {
+    PROBE_REGISTERS.iter().position(|(own, _)| *own == register)
 }

@@ -29,6 +29,10 @@ pub enum Destination {
     Absolute(u32),
 }
 
+/// The end of a short branch that has no destination yet.
+#[must_use]
+pub struct Skip(u32);
+
 /// Where the program's flags are while a tick or pad overwrites them.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Saved {
@@ -76,7 +80,7 @@ pub struct Assembler {
     /// For the places that are marked from here on.
     pub is_swapped: bool,
     /// A bound on a size has not held.
-    pub has_overrun: bool,
+    has_overrun: bool,
     labels: Vec<u32>,
     fixups: Vec<(u32, Field, Destination)>,
     /// The stubs that this page owes, with the end of the branch to each.
@@ -190,6 +194,18 @@ impl Assembler {
     pub fn short_branch(&mut self, opcode: u8, to: Destination) {
         self.fixups.push((self.here() + 1, Field::Short, to));
         self.put(&[opcode, 0]);
+    }
+
+    /// A short branch to where it will [land](Self::land).
+    pub fn skip(&mut self, opcode: u8) -> Skip {
+        self.put(&[opcode, 0]);
+        Skip(self.here())
+    }
+
+    pub fn land(&mut self, Skip(start): Skip) {
+        let distance = self.here() - start;
+        self.has_overrun |= distance >= 128;
+        self.code()[start as usize - 1] = distance as u8;
     }
 
     pub fn branch_to_stub(&mut self, opcode: &[u8], stub: Stub) {

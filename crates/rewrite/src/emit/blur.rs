@@ -1,18 +1,19 @@
 //! Notes in the page access map. Traced code only records them.
 
+use alloc::{vec, vec::Vec};
+
 use abi::access_map::{self, EXTENT, INDEX_MASK};
 use abi::context::slot;
 use abi::layout::{PAGE_SIZE, TABLE};
 
+use super::Emitter;
 use super::addresses::{ADDRESS_SIZE, TERM_SIZE};
-use super::assembler::HANDOVER_SIZE;
-use super::{Emitter, TRANSFER_SIZE};
-use crate::NEAR_LIMIT;
 use crate::accesses::Address;
 use crate::image::Relocation;
-use crate::program::Pad;
+use crate::program::Program;
 use crate::script::{Operand, Role, Step};
-use crate::x86;
+use crate::x86::{self, R9, R10};
+use crate::{NEAR_LIMIT, Options};
 
 /// Upper bounds on a note without its address, and on a note of a code page.
 const ENTERING_SIZE: usize = 20;
@@ -21,11 +22,22 @@ pub const NOTE_SIZE: usize = ENTERING_SIZE + 7;
 /// Keeps a segment's code apart from its data in the map.
 const HALF_MAP: u32 = (INDEX_MASK + PAGE_SIZE) as u32 / 2;
 
-#[derive(Default)]
 pub struct Blur {
     /// The page of code that control was last known to be on, and its first instruction.
     page: u32,
     first_on_page: usize,
+    /// For each instruction so far, whether it notes its own page.
+    notes_itself: Vec<bool>,
+}
+
+impl Blur {
+    pub fn new(program: &Program, options: Options) -> Self {
+        Self {
+            page: 0,
+            first_on_page: 0,
+            notes_itself: vec![false; usize::from(options.blur) * program.nodes.len()],
+        }
+    }
 }
 
 impl Emitter<'_> {
@@ -48,20 +60,25 @@ impl Emitter<'_> {
                 self.step(Step::Touch(Role::Note, operand));
             } else if let Some(original) = fixed(address) {
                 self.enter_constant(original, Relocation::Original, original);
+            } else if let Some(register) = address.register() {
+                self.fetch(register);
+                self.enter_in_map(register);
             } else {
                 self.compute(address);
-                self.enter_in_map();
+                self.enter_in_map(R9);
             }
         }
     }
 
-    /// Notes the lookup table's entry whose index is in `rax`.
-    pub(super) fn note_lookup(&mut self) {
+    /// Notes the lookup table's entry at this multiple of one of the first eight registers.
+    pub(super) fn note_lookup(&mut self, register: u8, scale: u8) {
         if self.options.blur && !self.options.trace {
-            // lea r9d, [rax * 4 + TABLE]
-            self.out.put(&[0x44, 0x8d, 0x0c, 0x85]);
+            // lea r9d, [register * scale + TABLE]
+            let index = (scale.ilog2() as u8) << 6 | register << 3 | 5;
+            self.out.put(&[0x44, 0x8d, 0x0c, index]);
             self.out.put(&(TABLE.start as u32).to_le_bytes());
-            self.enter_in_map();
+            self.set_held(R9, false);
+            self.enter_in_map(R9);
         }
     }
 
@@ -84,7 +101,7 @@ impl Emitter<'_> {
             self.step(Step::Touch(Role::Note, Operand::Entered(place)));
         } else {
             self.compute(Address::default().plus(place.into()));
-            self.enter_in_map();
+            self.enter_in_map(R9);
         }
     }
 
@@ -94,7 +111,8 @@ impl Emitter<'_> {
         self.note_code(offset);
     }
 
-    /// Notes the page of an instruction, unless all ways to it start on that page.
+    /// Notes the page of an instruction that earlier code may reach from another page, or later
+    /// code by a call. Later jumps [see to it themselves](Self::note_edge).
     pub(super) fn note_entry(&mut self, index: usize) {
         let is_needed = !self.options.trace && {
             let turned = self.turn_page(index);
@@ -102,12 +120,31 @@ impl Emitter<'_> {
             turned
                 || jumpers.is_some_and(|(first, last)| {
                     (first as usize) < self.blur.first_on_page
-                        || !self.stays_on_page(index, last as usize)
+                        || self.program.nodes[index].called && last as usize >= index
                 })
         };
+        self.blur.notes_itself[index] = is_needed;
         if self.in_production(is_needed.into()) != 0 {
             let here = self.in_production(self.out.here());
             self.note_code(here);
+        }
+    }
+
+    /// Whether a jump from here leads back to another page, which nothing else would note.
+    pub(super) fn edge_needs_note(&mut self, target: usize) -> bool {
+        self.options.blur && {
+            let label = self.out.label(target as u32);
+            let here = self.out.page(self.out.here());
+            let is_far = label.is_some_and(|label| self.out.page(label) != here);
+            self.in_production((is_far && !self.blur.notes_itself[target]).into()) != 0
+        }
+    }
+
+    /// Comes before a jump to an instruction.
+    pub(super) fn note_edge(&mut self, target: usize) {
+        if self.edge_needs_note(target) {
+            let label = self.in_production(self.out.label(target as u32).unwrap_or_default());
+            self.note_code(label);
         }
     }
 
@@ -121,19 +158,6 @@ impl Emitter<'_> {
         turned
     }
 
-    /// Whether all from `first`, which starts here, to `last` will surely fit this page.
-    fn stays_on_page(&self, first: usize, last: usize) -> bool {
-        let mut size = self.deferred.len() * self.room_for_pad();
-        (first..=last).all(|index| {
-            let node = &self.program.nodes[index];
-            size += self.room(index) + usize::from(node.pad > Pad::Cold) * self.room_for_pad();
-            if node.kind.falls_through() && node.next.get() != Some(index + 1) {
-                size += HANDOVER_SIZE + TRANSFER_SIZE + 2 * NOTE_SIZE;
-            }
-            self.out.fits(size)
-        })
-    }
-
     /// Writes an address that is known but for its relocation, in one instruction.
     ///
     /// `place` selects the entry. Each segment counts from another start, as if it were loaded.
@@ -145,14 +169,19 @@ impl Emitter<'_> {
         self.out.put_relocated(value, relocation);
     }
 
-    /// Writes the address in `r9` to the map.
-    fn enter_in_map(&mut self) {
+    /// Writes the address in a register to the map.
+    fn enter_in_map(&mut self, address: u8) {
+        let spares_r10 = address == R10 || address != R9 && self.holds == [false, true];
+        let index = if spares_r10 { R9 } else { R10 };
+        self.set_held(index, false);
         let code = self.out.code();
-        // pext r10, r9, gs:[INDEX_MASK]
-        code.extend([0x65, 0xc4, 0x62, 0xb2, 0xf5, 0x14, 0x25]);
+        // pext index, address, gs:[INDEX_MASK]
+        code.extend([0x65, 0xc4, 0x62, 0x82 | (!address & 15) << 3, 0xf5]);
+        code.extend([(index & 7) << 3 | 4, 0x25]);
         code.extend(slot::INDEX_MASK.to_le_bytes());
-        // mov gs:[map + 8 * r10], r9
-        code.extend([0x65, 0x4e, 0x89, 0x0c, 0xd5]);
+        // mov gs:[map + 8 * index], address
+        code.extend([0x65, 0x4a | address >> 3 << 2, 0x89]);
+        code.extend([(address & 7) << 3 | 4, 0xc5 | (index & 7) << 3]);
         code.extend(EXTENT.start.to_le_bytes());
     }
 }

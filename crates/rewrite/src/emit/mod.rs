@@ -1,14 +1,16 @@
 //! Writes the rewritten code.
 //!
-//! Each instruction becomes, in this order and as needed: a landing pad, a handover of `r11`, a
-//! prologue for direct calls, a tick, probes, and its translation. Its label, which is its index,
-//! follows the prologue.
+//! Each instruction becomes, in this order and as needed: a landing pad or a bare return site, a
+//! handover of `r11`, a prologue for direct calls, a tick, probes, and its translation. Its label,
+//! which is its index, follows the prologue.
 
 mod addresses;
 mod assembler;
 mod blur;
 mod operands;
 mod pads;
+mod reach;
+mod returns;
 mod trace;
 mod transfers;
 
@@ -29,6 +31,7 @@ use assembler::{Assembler, Destination, HANDOVER_SIZE};
 use blur::{Blur, NOTE_SIZE};
 use operands::SWAPS_SIZE;
 use pads::Chains;
+use returns::Routine;
 use trace::{BLOCK_SIZE, Tracer};
 
 // Upper bounds on the sizes of sequences, stubs included.
@@ -36,6 +39,8 @@ const PROLOGUE_SIZE: usize = 8;
 const TICK_SIZE: usize = 64;
 const PAD_SIZE: usize = 112;
 const TRANSFER_SIZE: usize = 96;
+/// A direct call within the unit.
+const CALL_SIZE: usize = 13;
 /// Loading or storing one of the probes' registers.
 const HOME_SIZE: usize = 9;
 /// Telling the sensor of a slow instruction.
@@ -65,6 +70,10 @@ struct Emitter<'a> {
     deferred: Vec<usize>,
     /// Whether the program has its `r11` where code is being written.
     lent: bool,
+    /// Which of the probes' registers are known to hold the program's value there.
+    holds: [bool; 2],
+    /// By their [`Way`](returns::Way).
+    routines: [Routine; 2],
     options: Options,
     /// Empty without probes.
     survey: &'a Survey,
@@ -103,12 +112,14 @@ pub fn emit(
             reader: Reader::new(program.text),
             deferred: Vec::new(),
             lent: false,
+            holds: [false; 2],
+            routines: Default::default(),
             options,
             survey: survey
                 .as_ref()
                 .filter(|_| options.has_probes())
                 .unwrap_or(&no_survey),
-            blur: Blur::default(),
+            blur: Blur::new(program, options),
             tracer: Tracer::default(),
             production,
         };
@@ -140,11 +151,15 @@ impl Emitter<'_> {
     fn all(&mut self) -> Result<(), Error> {
         let nodes = &self.program.nodes;
         let mut falls_in = false;
+        self.write_routines();
         for (index, node) in nodes.iter().enumerate() {
             if node.kind == Kind::Padding {
                 continue;
             }
-            if node.pad > Pad::Cold && falls_in {
+            if node.pad == Pad::Bare {
+                self.bare_site(index);
+                falls_in = true;
+            } else if node.pad > Pad::Cold && falls_in {
                 self.deferred.push(index);
             } else if node.pad > Pad::Cold {
                 self.pad(index, index);
@@ -189,15 +204,7 @@ impl Emitter<'_> {
     fn deferred_pads(&mut self, next_node: usize) -> Result<(), Error> {
         for index in core::mem::take(&mut self.deferred) {
             self.pad(index, next_node);
-            if self.options.blur {
-                let label = self.out.label(index as u32).unwrap_or_default();
-                let is_far = self.out.page(label) != self.out.page(self.out.here());
-                let (label, is_far) =
-                    (self.in_production(label), self.in_production(is_far.into()));
-                if is_far != 0 {
-                    self.note_code(label);
-                }
-            }
+            self.note_edge(index);
             self.out.branch(x86::JUMP, Destination::Label(index as u32));
             self.check_size()?;
         }
@@ -226,9 +233,16 @@ impl Emitter<'_> {
             Kind::Plain | Kind::Nop => node.len.into(),
             // The return site's pad must follow at once, or the return is mispredicted.
             Kind::Call | Kind::IndirectCall => {
-                TRANSFER_SIZE + self.room_for_lookups(1) + self.room_for_pad()
+                let is_bare = self.site_after(index).is_some();
+                let call = match is_bare && node.target.get().is_some() {
+                    true => CALL_SIZE,
+                    false => TRANSFER_SIZE + self.room_for_lookups(1),
+                };
+                call + self.room_for_site(is_bare)
             }
-            Kind::Branch | Kind::Jump if self.options.blur && node.target.get().is_some() => 6,
+            Kind::Branch | Kind::Jump if node.target.get().is_some() => {
+                7 + self.room_for_lookups(1)
+            }
             _ => TRANSFER_SIZE + self.room_for_lookups(1),
         };
         let homes = self.survey.facts.get(index).map_or(0, |facts| {
@@ -239,6 +253,7 @@ impl Emitter<'_> {
                     .chain(&facts.changes)
                     .filter(|&&is| is)
                     .count()
+                + usize::from(facts.sets_fs) * (5 + HOME_SIZE)
         });
         let tick = usize::from(self.plan.ticks[index]) * TICK_SIZE;
         let handovers = self.handovers(index) * (HANDOVER_SIZE + 5);
@@ -253,8 +268,8 @@ impl Emitter<'_> {
         let node = &nodes[index];
         let beyond = node.target.get().is_some_and(|target| nodes[target].lent);
         let transfers = !matches!(node.kind, Kind::Plain | Kind::Relative | Kind::Nop);
-        usize::from(self.lent_after(&nodes[index.saturating_sub(1)]) != node.lent)
-            + usize::from(transfers && beyond != node.lent)
+        let before = node.pad != Pad::Bare && self.lent_after(&nodes[index.saturating_sub(1)]);
+        usize::from(before != node.lent) + usize::from(transfers && beyond != node.lent)
     }
 
     fn lend(&mut self, lent: bool) {
@@ -273,6 +288,13 @@ impl Emitter<'_> {
         PAD_SIZE + HANDOVER_SIZE + self.room_for_lookups(2) + traced
     }
 
+    fn room_for_site(&self, is_bare: bool) -> usize {
+        match is_bare && !self.options.trace {
+            true => 3 + TICK_SIZE + self.room_for_lookups(1),
+            false => self.room_for_pad(),
+        }
+    }
+
     fn instruction(&mut self, index: usize, falls_in: bool) {
         let node = &self.program.nodes[index];
         let traced = match self.options.trace {
@@ -283,6 +305,7 @@ impl Emitter<'_> {
         let facts = self.survey.facts.get(index).copied().unwrap_or_default();
         if facts.jumpers.is_some() || node.pad != Pad::None || !falls_in {
             self.close_block();
+            self.holds = [false; 2];
         }
         match falls_in {
             true => self.lend(node.lent),
@@ -329,6 +352,10 @@ impl Emitter<'_> {
         self.translate(index);
         for (register, home) in probe_registers(facts.changes) {
             self.out.store(home, register);
+            self.set_held(register, true);
+        }
+        if facts.sets_fs {
+            self.copy_fs_base();
         }
         if self.options.trace {
             self.trace_outcome();
@@ -367,9 +394,9 @@ impl Emitter<'_> {
             Kind::Nop | Kind::Padding => {}
             Kind::Relative => self.relative(node),
             Kind::Branch | Kind::CountBranch | Kind::Jump | Kind::Transaction => self.branch(index),
-            Kind::Call | Kind::IndirectCall => self.call(node),
+            Kind::Call | Kind::IndirectCall => self.call(index),
             Kind::CallNext => self.push_return_address(node, State::Pushed),
-            Kind::IndirectJump => self.indirect_jump(node),
+            Kind::IndirectJump => self.indirect_jump(index),
             Kind::Return => self.ret(node),
             Kind::Syscall => {
                 self.load_address(RCX, self.program.next_address(node));
@@ -385,6 +412,10 @@ impl Emitter<'_> {
                     self.note_bridge(place);
                 }
                 if !self.options.trace {
+                    // The code there may count on what earlier instructions have fetched.
+                    if self.options.blur {
+                        PROBE_REGISTERS.iter().for_each(|own| self.fetch(own.0));
+                    }
                     return self.out.branch(x86::JUMP, Destination::Absolute(place));
                 }
                 // Only the runtime can enter a block in the middle.

@@ -12,7 +12,7 @@ use crate::program::Node;
 use crate::x86::{self, R11, RAX};
 
 /// What an instruction that uses `%gs` takes beyond its kind.
-pub const SWAPS_SIZE: usize = 74;
+pub const SWAPS_SIZE: usize = 92;
 
 impl Emitter<'_> {
     pub(super) fn decode(&mut self, node: &Node) -> Instruction {
@@ -143,6 +143,9 @@ impl Emitter<'_> {
             self.out.put(&[0xf3, 0x48, 0x0f, 0xae, 0xc0]);
             x86::on_slot(self.out.code(), true, 0x87, RAX, slot::GS_BASE);
             self.out.put(&[0xf3, 0x48, 0x0f, 0xae, 0xd0]);
+            if self.options.has_probes() {
+                self.out.store(slot::FS_BASE, RAX);
+            }
             self.out.load(RAX, slot::SCRATCH[2]);
             self.out.is_swapped ^= true;
         }

@@ -3,6 +3,7 @@
 use alloc::vec::Vec;
 
 use abi::context::{charge, slot};
+use abi::layout::BARE;
 use abi::trace;
 
 use super::Emitter;
@@ -45,7 +46,8 @@ impl Chains {
             let order = &mut order[..chain.len()];
             order.sort_by_key(|&position| node(&chain[position]).pad);
             let older = table_entry(program.address(node(&chain[0])));
-            let mut next = (older != 0).then_some(Destination::Absolute(older));
+            let mut next =
+                (older != 0 && older & BARE == 0).then_some(Destination::Absolute(older));
             for &position in order.iter() {
                 chain[position].next = next;
                 next = Some(Destination::Label((label + position) as u32));
@@ -61,7 +63,7 @@ impl Chains {
     }
 
     /// The label of an instruction's pad, and the next pad in its chain.
-    fn of(&self, index: usize) -> (u32, Option<Destination>) {
+    pub fn of(&self, index: usize) -> (u32, Option<Destination>) {
         let position = self.pads.partition_point(|pad| (pad.node as usize) < index);
         (
             (self.first_label + position) as u32,
@@ -73,8 +75,10 @@ impl Chains {
     pub fn publish(&self, program: &Program, out: &mut Assembler) {
         let at = out.draft.fixed_at;
         for (label, written) in (self.first_label as u32..).zip(&self.pads) {
-            let source = program.nodes[written.node as usize].offset.into();
-            let pad = out.label(label).unwrap_or_default().into();
+            let node = &program.nodes[written.node as usize];
+            let bare = u32::from(node.pad == Pad::Bare) * BARE;
+            let source = node.offset.into();
+            let pad = (out.label(label).unwrap_or_default() | bare).into();
             if written.is_head {
                 out.draft.entries.push(Entry { source, pad });
             }

@@ -16,9 +16,8 @@ use crate::decode::Kind;
 use crate::image::Relocation;
 use crate::program::Node;
 use crate::script::{Flow, Operand, Role, Step, Writer};
-use crate::x86::{self, R9, R10, RAX};
+use crate::x86::{self, R9, R10, RAX, RSP};
 
-const RSP: u8 = 4;
 const RDI: u8 = 7;
 
 /// Upper bounds on the start of a block, and on the recording of a register.
@@ -173,7 +172,12 @@ impl Emitter<'_> {
                     Kind::Call | Kind::IndirectCall if access.write => {
                         self.step(Step::Touch(Role::Spill, plus(operand, -8)));
                     }
-                    Kind::Return => self.step(Step::Touch(Role::Spill, operand)),
+                    Kind::Return if self.popped_by(node) == 0 => {
+                        self.step(Step::Touch(Role::Spill, plus(operand, -8)));
+                    }
+                    Kind::Return if !self.is_segment() => {
+                        self.step(Step::Touch(Role::Spill, operand));
+                    }
                     _ => {}
                 }
             }
@@ -213,11 +217,11 @@ impl Emitter<'_> {
         }
     }
 
-    /// Records the lookup of the address in `rax`.
-    pub(super) fn trace_lookup(&mut self) {
+    /// Records the lookup of the address in a register.
+    pub(super) fn trace_lookup(&mut self, register: u8) {
         if self.options.trace {
             self.open_block(1);
-            let target = Operand::Word(self.record(RAX), 0);
+            let target = Operand::Word(self.record(register), 0);
             if self.options.blur {
                 self.step(Step::Touch(Role::NoteLookup, target));
             }

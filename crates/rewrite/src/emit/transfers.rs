@@ -3,17 +3,17 @@
 use abi::context::slot;
 use abi::layout::TABLE;
 
-use super::assembler::{Destination, HANDOVER_SIZE, Stub};
-use super::{EXCUSE_SIZE, Emitter, PAD_SIZE, PROLOGUE_SIZE, TICK_SIZE, TRANSFER_SIZE};
+use super::Emitter;
+use super::assembler::{Destination, Stub};
+use super::returns::Way;
 use crate::NEAR_LIMIT;
-use crate::decode::Kind;
+use crate::decode::{Kind, switches_stacks};
 use crate::image::{Relocation, State};
-use crate::program::{Edge, Node, Pad};
-use crate::x86::{self, RAX};
+use crate::program::{Edge, Node};
+use crate::x86::{self, RAX, RSP};
 
-/// The most that one instruction asks a page for.
-const LARGEST_ROOM: usize =
-    PROLOGUE_SIZE + TICK_SIZE + EXCUSE_SIZE + TRANSFER_SIZE + PAD_SIZE + 3 * (HANDOVER_SIZE + 5);
+/// How many instructions before its jump `longjmp` or its like may load the stack pointer.
+const LONGEST_SWITCH: usize = 16;
 
 impl Emitter<'_> {
     pub(super) fn branch(&mut self, index: usize) {
@@ -21,8 +21,9 @@ impl Emitter<'_> {
         // The decoder numbers conditions as the opcodes do, but from one.
         let condition = (node.condition as u8).wrapping_sub(1) & 0xf;
         self.lend(self.lent_after(node));
+        let is_noted = (node.target.get()).is_some_and(|target| self.edge_needs_note(target));
         match (node.kind, node.target.get()) {
-            (Kind::Branch | Kind::Jump, Some(target)) => {
+            (Kind::Branch | Kind::Jump, Some(target)) if !is_noted => {
                 let (short, near) = match node.kind {
                     Kind::Branch => (0x70 | condition, &[0x0f, 0x80 | condition][..]),
                     _ => (x86::SHORT_JUMP, x86::JUMP),
@@ -38,7 +39,7 @@ impl Emitter<'_> {
                     false => self.out.branch(near, to),
                 }
             }
-            (Kind::Branch, None) => self.jump_unless(node, 0x70 | condition ^ 1),
+            (Kind::Branch, _) => self.jump_unless(node, 0x70 | condition ^ 1),
             (Kind::CountBranch, _) => {
                 // When taken, it hops over the jump that skips the real one.
                 self.out
@@ -68,48 +69,13 @@ impl Emitter<'_> {
 
     /// Jumps to the target of `node` unless the short branch `skip` is taken.
     fn jump_unless(&mut self, node: &Node, skip: u8) {
-        self.out.put(&[skip, 0]);
-        let start = self.out.here() as usize;
+        let (skip, lent) = (self.out.skip(skip), self.lent);
         self.close_block();
         let address = self.target_address(node);
         self.jump(node.target, address);
         self.close_block();
-        let distance = self.out.here() as usize - start;
-        self.out.has_overrun |= distance >= 128;
-        self.out.code()[start - 1] = distance as u8;
-    }
-
-    /// Whether a two-byte branch written now surely reaches `target`.
-    fn is_close(&self, index: usize, target: usize) -> bool {
-        if let Some(offset) = self.out.label(target as u32) {
-            return self.out.here() + 2 - offset <= 128;
-        }
-        if self.options.has_probes() || !self.deferred.is_empty() || target - index > 64 {
-            return false;
-        }
-        let nodes = &self.program.nodes;
-        let mut distance = 0;
-        for (between, node) in (index..).zip(&nodes[index..=target]) {
-            let has_extras = node.pad > Pad::Cold || node.called || self.handovers(between) > 0;
-            if between > index && has_extras {
-                return false;
-            }
-            if between == target {
-                break;
-            }
-            if node.kind.falls_through() && node.next.get() != Some(between + 1) {
-                return false;
-            }
-            distance += match node.kind {
-                _ if between == index => 0,
-                _ if self.plan.ticks[between] || node.slow.is_some() => return false,
-                Kind::Plain => node.len.into(),
-                Kind::Nop | Kind::Padding => 0,
-                Kind::Branch | Kind::Jump if node.target.get().is_some() => 6,
-                _ => return false,
-            };
-        }
-        distance <= 127 && self.out.fits(2 + distance + LARGEST_ROOM)
+        self.out.land(skip);
+        self.lent = lent;
     }
 
     fn target_address(&mut self, node: &Node) -> u64 {
@@ -120,6 +86,7 @@ impl Emitter<'_> {
     pub(super) fn jump(&mut self, edge: Edge, address: u64) {
         if let Some(index) = edge.get() {
             self.lend(self.program.nodes[index].lent);
+            self.note_edge(index);
             return self.out.branch(x86::JUMP, Destination::Label(index as u32));
         }
         self.spill();
@@ -128,20 +95,33 @@ impl Emitter<'_> {
         self.out.put(x86::JUMP_TO_RAX);
     }
 
-    pub(super) fn indirect_jump(&mut self, node: &Node) {
+    pub(super) fn indirect_jump(&mut self, index: usize) {
         self.spill();
-        self.load_branch_operand(node);
+        self.load_branch_operand(&self.program.nodes[index]);
+        if self.is_segment() && self.may_resume_a_call(index) {
+            return self.jump_by_routine();
+        }
         self.look_up();
         self.out.put(x86::JUMP_TO_RAX);
     }
 
+    /// Whether a jump is likely to lead to a return site. Any other that does costs a fragment.
+    fn may_resume_a_call(&mut self, jump: usize) -> bool {
+        let before = self.program.nodes[..jump].iter().rev().take(LONGEST_SWITCH);
+        before
+            .take_while(|node| node.kind.falls_through())
+            .any(|node| switches_stacks(&self.decode(node)))
+    }
+
     /// Pushes the original return address for the program, then calls for the predictor's sake.
-    pub(super) fn call(&mut self, node: &Node) {
+    pub(super) fn call(&mut self, index: usize) {
+        let node = &self.program.nodes[index];
         if let Some(target) = node.target.get() {
             self.lend(self.program.nodes[target].lent);
             if self.lent != node.lent {
                 self.out.mark(node.offset, State::Same);
             }
+            self.align_site_after(index);
             self.push_return_address(node, State::Pushed);
             self.out.mark(node.offset, State::Pushed);
             return self
@@ -157,6 +137,7 @@ impl Emitter<'_> {
         }
         self.look_up();
         self.out.mark(node.offset, State::Lookup);
+        self.align_site_after(index);
         self.push_return_address(node, State::LookupPushed);
         self.out.mark(node.offset, State::LookupPushed);
         self.out.branch_to_stub(x86::CALL, Stub::Dispatch);
@@ -178,23 +159,40 @@ impl Emitter<'_> {
     }
 
     pub(super) fn ret(&mut self, node: &Node) {
+        let popped = self.popped_by(node);
+        if popped == 0 {
+            self.lend(false);
+            self.out.mark(node.offset, State::Same);
+            self.out.put(x86::PUSH_STACK_TOP);
+            return self.enter_routine(Way::Return);
+        }
         self.spill();
         self.out.mark(node.offset, State::Same);
         self.out.put(x86::STACK_TO_RAX);
+        // Rare in files. Generated code has it all over, and needs the prediction of a real one.
+        if self.is_segment() {
+            let distance = 8 + i32::from(popped);
+            x86::lea(self.out.code(), RSP, Some(RSP), None, distance);
+            return self.jump_by_routine();
+        }
         self.look_up();
         self.out.mark(node.offset, State::Lookup);
         self.out.put(x86::STACK_FROM_RAX);
-        // The original, with any count of bytes to pop.
-        match (node.len > 2)
-            .then(|| self.decode(node))
-            .filter(|ret| ret.op_count() == 1)
-        {
-            Some(ret) => {
-                self.out.put(&[0xc2]);
-                self.out.put(&ret.immediate16().to_le_bytes());
-            }
-            None => self.out.put(&[x86::RET]),
-        }
+        x86::ret(self.out.code(), popped);
+    }
+
+    /// The bytes that a `ret` pops beyond its address.
+    pub(super) fn popped_by(&mut self, node: &Node) -> u16 {
+        let ret = (node.len > 2).then(|| self.decode(node));
+        (ret.filter(|ret| ret.op_count() == 1)).map_or(0, |ret| ret.immediate16())
+    }
+
+    /// Goes to the original address in `rax`, which has been spilled.
+    fn jump_by_routine(&mut self) {
+        self.lend(false);
+        self.out.store(slot::TARGET, RAX);
+        self.out.load(RAX, slot::LOOKUP_SPILL);
+        self.enter_routine(Way::Jump);
     }
 
     fn spill(&mut self) {
@@ -205,11 +203,11 @@ impl Emitter<'_> {
     fn look_up(&mut self) {
         self.lend(false);
         self.out.store(slot::TARGET, RAX);
-        self.trace_lookup();
+        self.trace_lookup(RAX);
         // lea eax, [rax * 4]; rorx eax, eax, 4. The sum below drops the two bits that went round.
         self.out.put(&[0x8d, 0x04, 0x85, 0, 0, 0, 0]);
         self.out.put(&[0xc4, 0xe3, 0x7b, 0xf0, 0xc0, 0x04]);
-        self.note_lookup();
+        self.note_lookup(RAX, 4);
         // mov eax, [eax * 4 + TABLE]
         self.out.put(&[0x67, 0x8b, 0x04, 0x85]);
         self.out.put(&(TABLE.start as u32).to_le_bytes());

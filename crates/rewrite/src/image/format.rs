@@ -8,7 +8,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 use super::places::PlaceWriter;
 
 /// Changes whenever the same input would give another image.
-pub const FORMAT_VERSION: u32 = 6;
+pub const FORMAT_VERSION: u32 = 7;
 
 pub const MAGIC: [u8; 4] = *b"PBRW";
 
@@ -42,7 +42,7 @@ pub enum Relocation {
     Slot,
 }
 
-/// The first pad of a granule's chain.
+/// The first pad of a granule's chain, or a [bare](abi::layout::BARE) return site.
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
 pub struct Entry {

@@ -7,7 +7,7 @@ use alloc::{vec, vec::Vec};
 use core::ops::Range;
 
 use abi::context::slot;
-use abi::layout::PAGE_SIZE;
+use abi::layout::{NEAR, PAGE_SIZE};
 use zerocopy::little_endian::U32;
 use zerocopy::{FromBytes, Immutable};
 
@@ -124,7 +124,7 @@ impl<'a> Image<'a> {
     }
 
     /// Writes the code to the start of `out`, to run at `at` for a source moved up by `bias`.
-    /// For a segment, both are page aligned and everything lies below 2 GiB.
+    /// For a segment, both are page aligned, and the source lies in [`NEAR`].
     pub fn link(&self, bias: u64, at: u32, out: &mut [u8]) -> Result<(), Error> {
         let out = out.get_mut(..self.code.len()).ok_or(Error::BadPlacement)?;
         self.link_part(bias, at, 0, out)
@@ -135,8 +135,8 @@ impl<'a> Image<'a> {
         let fits = match self.header.fixed_at.get() {
             0 => {
                 (bias | u64::from(at)).is_multiple_of(PAGE_SIZE)
-                    && bias.wrapping_add(self.source().start) < NEAR_LIMIT
-                    && bias.wrapping_add(self.source().end) < NEAR_LIMIT
+                    && bias.wrapping_add(self.source().start) < NEAR.end
+                    && bias.wrapping_add(self.source().end) <= NEAR.end
             }
             fixed_at => bias == 0 && at == fixed_at,
         };
@@ -168,7 +168,7 @@ impl<'a> Image<'a> {
     }
 
     /// For each four-byte granule with pads, ascending: an unbiased original address in it, and
-    /// the offset of the first pad of its chain.
+    /// the offset of the first pad of its chain, or of a [bare](abi::layout::BARE) return site.
     pub fn entries(&self) -> impl Iterator<Item = (u64, u32)> + use<'a> {
         self.entries_from(0)
     }

@@ -132,7 +132,8 @@ impl Places<'_> {
         let after = self
             .checkpoints
             .partition_point(|point| point.source.get() < source);
-        (after.saturating_sub(1)..=after)
+        // A return site has two places before its entry.
+        (after.saturating_sub(1)..=after + 2)
             .flat_map(|checkpoint| self.run(checkpoint))
             .find(|place| place.source == source && matches!(place.state, State::Entry { .. }))
     }

@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 
 use abi::context::MAX_TICK_DISTANCE;
-
+use iced_x86::code_asm::*;
 use pageblind_rewrite::Options;
 
 use crate::cpu::Registers;
 use crate::generate;
-use crate::machine::{FORMS, Form, Machine, Sample};
+use crate::machine::{FORMS, Form, Machine, STACK, Sample};
 
 fn check(form: Form) {
     for seed in 0..80 {
@@ -115,5 +115,47 @@ fn the_access_map_lists_the_pages_used() {
         let mut pages = machine.noted_pages();
         pages.retain(|page| (first..first + 5).contains(page));
         assert_eq!(pages, [first + 2, first + 3, first + 4]);
+    }
+}
+
+#[test]
+fn the_access_map_follows_every_register_and_both_sides_of_a_branch() {
+    let page = |number: u64| STACK + number * 4096;
+    for register in [rax, rbp, r9, r10, r11, r12] {
+        for skips in [0, 1] {
+            let mut a = CodeAssembler::new(64).unwrap();
+            let mut join = a.create_label();
+            (|| {
+                a.mov(register, page(1))?;
+                a.mov(dl, byte_ptr(register))?;
+                a.lea(register, register + 4096)?;
+                a.mov(dl, byte_ptr(register))?;
+                a.mov(r10, register)?;
+                a.mov(edx, skips)?;
+                a.test(edx, edx)?;
+                a.jnz(join)?;
+                a.mov(dl, byte_ptr(register + 4096))?;
+                a.set_label(&mut join)?;
+                a.mov(dl, byte_ptr(register + 4096))?;
+                // The test's own thread needs its base back.
+                a.rdfsbase(rsi)?;
+                a.wrfsbase(r10)?;
+                a.mov(dl, byte_ptr(2 * 4096).fs())?;
+                a.wrfsbase(rsi)?;
+                a.mov(dl, byte_ptr(r10 + 3 * 4096))?;
+                a.hlt()
+            })()
+            .unwrap();
+            let bytes = a.assemble(0).unwrap();
+            let options = Options {
+                blur: true,
+                ..Options::default()
+            };
+            let mut machine = Machine::probed(&Sample { bytes, entry: 0 }, Form::Segment, options);
+            machine.run(1 << 30);
+            let mut pages = machine.noted_pages();
+            pages.retain(|noted| (page(0)..page(8)).contains(&(noted * 4096)));
+            assert_eq!(pages, [1, 2, 3, 4, 5].map(|number| page(number) / 4096));
+        }
     }
 }

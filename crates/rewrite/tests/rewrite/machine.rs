@@ -1,10 +1,10 @@
 //! A minimal runtime: loads images, and serves ticks and misses.
 
 use abi::context::{PROBE_REGISTERS, TICK_BITS, slot};
-use abi::layout::{CODE, PAGE_SIZE, REFILL_RET_OFFSET, TABLE, table_entry};
+use abi::layout::{CODE, PAGE_SIZE, REFILL_RET_OFFSET, TABLE, is_miss, table_entry};
 use abi::{access_map, trace};
 use pageblind_rewrite::{
-    Entrance, Image, Options, Surroundings, rewrite_fragment, rewrite_segment,
+    Entrance, Error, Image, Options, Surroundings, rewrite_fragment, rewrite_segment,
 };
 
 use crate::cpu::{Cpu, Mapping, R11, RSP, Registers, STATUS_FLAGS, TRAP_FLAG};
@@ -194,9 +194,15 @@ impl Machine {
             self.charged += self.slot(slot::COUNTER).wrapping_sub(start) >> TICK_BITS;
             self.set_slot(slot::COUNTER, start);
             match self.registers.rip {
-                0 | MISS_EXIT => {
+                rip if is_miss(rip) || rip == MISS_EXIT => {
                     let target = self.slot(slot::TARGET);
-                    let image = rewrite_fragment(target, self.free, self.options, self).unwrap();
+                    let image = match rewrite_fragment(target, self.free, self.options, self) {
+                        Err(Error::NoCode(address)) => {
+                            self.registers.rip = address;
+                            return self.stop(libc::SIGSEGV);
+                        }
+                        image => image.unwrap(),
+                    };
                     self.load(image, 0);
                     self.registers.rip = self.table_entry(target).into();
                 }
@@ -294,7 +300,9 @@ impl Surroundings for Machine {
 
     fn translated(&mut self, address: u64) -> Option<Entrance> {
         let (at, bias, bytes) = self.images.first().filter(|_| self.has_segment)?;
-        let entrance = Image::parse(bytes).unwrap().translated(address - bias)?;
+        let entrance = Image::parse(bytes)
+            .unwrap()
+            .translated(address.wrapping_sub(*bias))?;
         Some(Entrance {
             at: at + entrance.at,
             ..entrance

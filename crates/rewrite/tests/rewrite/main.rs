@@ -6,4 +6,5 @@ mod files;
 mod generate;
 mod generated;
 mod machine;
+mod returns;
 mod special;

@@ -15,6 +15,9 @@ pub fn run_from<P: Processor>(
 ) -> (Ran, Entrance) {
     let homes = || PROBE_REGISTERS.into_iter().filter(|_| has_probes);
     homes().for_each(|(register, home)| core.set_slot(home, cpu.gpr[usize::from(register)]));
+    if has_probes {
+        core.set_slot(slot::FS_BASE, cpu.fs_base);
+    }
     core.set_slot(slot::LENT, entrance.lent.into());
     core.set_slot(slot::DISPLACED, cpu.gpr[COUNTING_REGISTER]);
     core.set_slot(slot::GS_BASE, cpu.gs_base);

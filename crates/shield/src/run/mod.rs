@@ -3,7 +3,7 @@
 pub mod parallel;
 mod stops;
 
-use abi::context::slot;
+use abi::context::{RETURN_MARGIN, slot};
 use defence::{Event, Whereabouts};
 use platform::{Cpu, Exit, Platform, Ran, cpu::RSP};
 use rewrite::Entrance;
@@ -192,7 +192,9 @@ impl<P: Platform> Shield<P> {
 
     #[inline(always)]
     fn sample_if_due(&mut self) -> Result<()> {
-        if self.tally.unreported.0 >= self.space.defence.interval().into() {
+        // Else each return in the margin would stop again.
+        let reached = self.tally.unreported.0 + u64::from(RETURN_MARGIN);
+        if reached >= self.space.defence.interval().into() {
             self.sample()?;
         }
         Ok(())
