@@ -1,4 +1,4 @@
-//! The guest's memory, and walks of its page tables, which QEMU does not show to a plugin.
+//! The guest's memory, and walks of its page tables, which most QEMUs do not show to a plugin.
 
 use std::{ops::Range, ptr};
 

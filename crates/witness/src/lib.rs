@@ -151,13 +151,16 @@ extern "C" fn run(_: c_uint, word: u64) {
 
 extern "C" fn access(_: c_uint, access: qemu::Access, address: u64, _: u64) {
     let machine = &mut witness().machine;
+    // SAFETY: this is the callback of that access.
+    let reported = || unsafe {
+        let place = qemu::place(access, address);
+        (!place.is_null() && !qemu::is_device(place)).then(|| qemu::physical(place))
+    };
+    if qemu::may_be_physical(access) && reported() == Some(address) {
+        return;
+    }
     if !machine.guest.knows(address) {
-        // SAFETY: this is the callback of that access.
-        let reported = unsafe {
-            let place = qemu::place(access, address);
-            (!place.is_null() && !qemu::is_device(place)).then(|| qemu::physical(place))
-        };
-        reported.inspect(|&reported| machine.guest.check_access(address, reported));
+        reported().inspect(|&reported| machine.guest.check_access(address, reported));
     }
     let kind = match qemu::is_store(access) {
         true => Kind::Write,

@@ -98,6 +98,13 @@ unsafe extern "C" {
     pub fn physical(place: *const Place) -> u64;
 }
 
+/// QEMU 8.2 also reports the accesses of its own walks, by their physical addresses. The low bits
+/// name the way in which an address was translated, and the usual ways come first.
+#[inline(always)]
+pub fn may_be_physical(access: Access) -> bool {
+    access % 16 >= 4
+}
+
 /// # Safety
 /// QEMU must have given the instruction to the running callback, and this `version` as its own.
 pub unsafe fn bytes(which: *const Instruction, version: c_int) -> Vec<u8> {
