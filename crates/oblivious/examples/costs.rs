@@ -35,10 +35,10 @@ fn main() {
         });
         println!("{pages} pages: permute {moving:.2} a page, scan {scan:.2}");
     }
-    for pages in [1_000, 20_000] {
+    for pages in [1_000, 20_000, 100_000] {
         let (mut memory, mut oram) = (Memory::default(), Oram::default());
         let outside = memory.allocate(1).unwrap();
-        let (mut store, mut fetch) = (f64::MAX, f64::MAX);
+        let [mut store, mut search, mut fetch] = [f64::MAX; _];
         for _ in 0..2 {
             let (mut stored, mut fetched) = (0..u64::from(pages), 0..u64::from(pages));
             store = best(pages / 100, 100, || {
@@ -47,12 +47,16 @@ fn main() {
                     oram.store(&mut memory, &mut rng, page, outside).unwrap();
                 }
             });
+            // A page that it lacks costs only the sweep of the position map.
+            search = best(50, 1, || {
+                assert!(!oram.fetch(&mut memory, &mut rng, pages.into(), outside))
+            });
             fetch = best(pages / 100, 100, || {
                 for page in fetched.by_ref().take(100) {
                     assert!(oram.fetch(&mut memory, &mut rng, page, outside));
                 }
             });
         }
-        println!("ORAM of {pages} pages: store {store:.1}, fetch {fetch:.1}");
+        println!("ORAM of {pages} pages: store {store:.1}, fetch {fetch:.1}, sweep {search:.2}");
     }
 }

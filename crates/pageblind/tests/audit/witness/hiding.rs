@@ -1,8 +1,8 @@
 //! What the kernel hides: pages, page tables, and sets of the cache.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use abi::settings::Preset;
+use abi::settings::{Preset, Rerandomize};
 use audit::{
     model::{Config, Observer, Seen, Sight},
     trace,
@@ -130,6 +130,80 @@ fn under_shuffle_page_tables_no_longer_tell_regions_apart() {
     println!("regions told by their page table: {none:.3} under none, {shuffle:.3} under shuffle");
     // Chance is 0.125, and gets beyond this less than once in 100,000 runs.
     assert!(none == 1.0 && shuffle < 0.45);
+}
+
+/// Which frame came after which.
+type Steps = HashSet<[u64; 2]>;
+
+/// Of each round, in ring 0 or outside it. Also gives the most accesses of one stay there.
+fn steps(seen: &[Seen], of_kernel: bool) -> (Vec<Steps>, usize) {
+    let (mut in_kernel, mut stay, mut longest) = (true, 0, 0);
+    let mut count = |round: &[Seen]| {
+        let (mut steps, mut last) = (Steps::new(), 0);
+        for seen in round {
+            if seen.kind == Sight::Kernel {
+                (in_kernel, stay) = (seen.frame != 0, 0);
+            } else if in_kernel == of_kernel && (seen.kind.is_access() || seen.kind == Sight::Table)
+            {
+                steps.insert([last, seen.frame]);
+                (last, stay, longest) = (seen.frame, stay + 1, longest.max(stay + 1));
+            }
+        }
+        steps
+    };
+    (rounds(seen).into_iter().map(&mut count).collect(), longest)
+}
+
+/// For each round, the secret with the most earlier steps that are in it and came with no other secret.
+fn guess_by_steps(rounds: &[Steps], secrets: &[u8]) -> Vec<u8> {
+    let mut met: HashMap<[u64; 2], Vec<u8>> = HashMap::new();
+    let guess = |(round, &secret): (&Steps, &u8)| {
+        let mut votes = [0; 8];
+        for &step in round {
+            let with = met.entry(step).or_default();
+            if let Some(&first) = with
+                .first()
+                .filter(|first| with.iter().all(|each| each == *first))
+            {
+                votes[usize::from(first)] += with.len();
+            }
+            with.push(secret);
+        }
+        (0..8).max_by_key(|&each| votes[usize::from(each)]).unwrap()
+    };
+    rounds.iter().zip(secrets).map(guess).collect()
+}
+
+/// Ring 0 has no ticks, so a host may step through it. This one sees as much.
+#[test]
+#[ignore = "slow"]
+fn a_host_that_follows_the_kernel_does_not_find_the_page_that_it_fetches() {
+    let (folder, known) = (stage(), 16);
+    let secrets = [Vec::from_iter((0..8).chain(0..8)), secrets(48, 8)].concat();
+    let [control, kernel] =
+        [(Preset::None, false), (Preset::Shuffle, true)].map(|(preset, of_kernel)| {
+            let mut witness = witness(preset, Observer::Sibling);
+            witness.settings.rerandomize_every = Some(15_000);
+            witness.settings.rerandomize = Rerandomize::Evict;
+            let (input, mut seen) = ([b"v", &secrets[..]].concat(), Vec::new());
+            let keep = |more: &[Seen]| {
+                seen.extend_from_slice(more);
+                Ok(())
+            };
+            witness
+                .run(&target(&folder, "witnessed", &input), keep)
+                .unwrap();
+            let (steps, longest) = steps(&seen, of_kernel);
+            let guesses = guess_by_steps(&steps, &secrets);
+            (share_right(&guesses[known..], &secrets[known..]), longest)
+        });
+    println!("regions right: {:.3} by the program under none", control.0);
+    println!(
+        "{:.3} by ring 0 under shuffle, in stays of up to {} accesses",
+        kernel.0, kernel.1
+    );
+    // Chance gets beyond this less than once in 100,000 runs.
+    assert!(control.0 > 0.9 && kernel.0 < 0.4 && kernel.1 > 1000);
 }
 
 /// The host guesses the line whose sets were used most beyond their usual count.
