@@ -12,7 +12,7 @@ use abi::{
 use ring0::{entry::Frame, guest, startup, tlb};
 
 use crate::{
-    layout::{REGION, image},
+    layout::{REGION, STATICS, image},
     memory::{
         frames::{self, Partition},
         space,
@@ -30,7 +30,7 @@ const LONGEST_START: u64 = 16 << 20;
 const HUGE_DATA: u64 = PRESENT | WRITABLE | NO_EXECUTE | HUGE;
 
 #[repr(C, align(16))]
-pub struct Stack(UnsafeCell<[u8; 32 << 10]>);
+pub struct Stack(UnsafeCell<[u8; 64 << 10]>);
 
 // SAFETY: only the first CPU uses it, as a stack.
 unsafe impl Sync for Stack {}
@@ -46,6 +46,9 @@ pub unsafe extern "C" fn start(c_bit: u64) -> ! {
     let region = shared::address();
     map_shared(space::current(), region, REGION_TABLE);
     if guest::is_snp() {
+        let statics = image::first_statics();
+        // SAFETY: the boot tables have the launch's first page there, which nothing else uses.
+        unsafe { (STATICS.start as *mut u8).copy_from(statics.as_ptr(), statics.len()) };
         startup::meet_host();
     }
     // With no region there is nobody to tell. Without gates, this resets the machine.

@@ -10,9 +10,51 @@ use ring0::{devices, features::cpuid, guest};
 
 use crate::layout::REGION;
 
-/// The PCI configuration space of QEMU's `microvm`.
-const DEVICE: u64 = 0xe000_0000 + (REGION_SLOT << 15);
 const IVSHMEM: u32 = 0x1110_1af4;
+
+/// How a machine shows the PCI configuration of the region's device.
+#[derive(Clone, Copy)]
+enum Bus {
+    /// QEMU's `pc`, which a real SEV-SNP host runs.
+    Ports,
+    /// Its `microvm`.
+    Memory,
+}
+
+impl Bus {
+    const SELECTOR: u16 = 0xcf8;
+    const DATA: u16 = 0xcfc;
+    const SELECTED: u32 = 1 << 31 | (REGION_SLOT as u32) << 11;
+    const MAPPED: u64 = 0xe000_0000 + (REGION_SLOT << 15);
+
+    fn id(self) -> u32 {
+        // SAFETY: it only reads the device's id.
+        unsafe {
+            match self {
+                Self::Ports => {
+                    devices::output(Self::SELECTOR, Self::SELECTED);
+                    devices::input::<u32>(Self::DATA)
+                }
+                Self::Memory => devices::load(Self::MAPPED),
+            }
+        }
+    }
+
+    /// # Safety
+    /// It must not move the device over memory.
+    unsafe fn set(self, register: u32, value: u32) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self {
+                Self::Ports => {
+                    devices::output(Self::SELECTOR, Self::SELECTED | register);
+                    devices::output(Self::DATA, value);
+                }
+                Self::Memory => devices::store(Self::MAPPED + u64::from(register), value),
+            }
+        }
+    }
+}
 
 /// The region's guest-physical address: in the top quarter of them, where the machine has room for
 /// devices.
@@ -23,14 +65,15 @@ pub fn address() -> u64 {
 
 /// False if the device is missing.
 pub fn attach(address: u64) -> bool {
-    // SAFETY: these are the device's id, its 64-bit base address and its switch for memory.
+    let mut buses = [Bus::Ports, Bus::Memory].into_iter();
+    let Some(bus) = buses.find(|bus| bus.id() == IVSHMEM) else {
+        return false;
+    };
+    // SAFETY: these are the device's 64-bit base address and its switch for memory.
     unsafe {
-        if devices::load(DEVICE) != IVSHMEM {
-            return false;
-        }
-        devices::store(DEVICE + 0x18, address as u32);
-        devices::store(DEVICE + 0x1c, (address >> 32) as u32);
-        devices::store(DEVICE + 4, 2);
+        bus.set(0x18, address as u32);
+        bus.set(0x1c, (address >> 32) as u32);
+        bus.set(4, 2);
     }
     true
 }

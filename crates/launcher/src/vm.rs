@@ -1,6 +1,7 @@
 //! The virtual machine of the `kernel` platform, as QEMU's command line.
 
 use std::{
+    arch::x86_64::__cpuid_count,
     fs::File,
     io,
     os::{fd::AsRawFd, unix::ffi::OsStringExt},
@@ -10,9 +11,10 @@ use std::{
 use abi::vm::{
     self, Start,
     descriptor::{DOORBELL, FIRST_GIVEN, REGION, RELAY},
-    machine::{MEMORY, MOST_CPUS, REGION_SLOT, RELAY_PORT},
+    machine::{HOLE, MEMORY, MOST_CPUS, REGION_SLOT, RELAY_PORT},
     region,
 };
+use snp::cpuid::ENCRYPTION;
 
 pub use crate::emulator::find_qemu;
 use crate::{
@@ -23,15 +25,28 @@ use crate::{
 
 const NOTICE: &str = "under QEMU the host can read this VM's memory, and there is no exit sensor";
 const SIMULATED: &str = "under QEMU, SEV-SNP is simulated and protects nothing";
+const UNTESTED: &str =
+    "--accel snp is untested, and needs an SEV-SNP host and QEMU 10.1 or later, built with IGVM";
+
+const MACHINE: &str = "pic=off,pit=off,dump-guest-core=off,mem-merge=off";
+const TCG: &str = "tcg,thread=multi";
+
+/// How QEMU runs the VM.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Accelerator {
+    Tcg,
+    Kvm,
+    /// In the simulator of SEV-SNP, under this host.
+    Simulated(Conduct, own::Features),
+    Snp(own::Features),
+}
 
 pub struct Vm {
     /// In bytes.
     pub memory: u64,
     /// The bytes that enclaves may keep before the host takes pages back, sealed.
     pub allowance: Option<u64>,
-    pub kvm: bool,
-    /// Runs it in the simulator of SEV-SNP, under this host.
-    pub simulated: Option<Conduct>,
+    pub accelerator: Accelerator,
     pub insecure_no_colours: bool,
     pub witness: Option<Witness>,
 }
@@ -59,8 +74,7 @@ impl Default for Vm {
         Self {
             memory: 4 << 30,
             allowance: None,
-            kvm: false,
-            simulated: None,
+            accelerator: Accelerator::Tcg,
             insecure_no_colours: false,
             witness: None,
         }
@@ -82,13 +96,10 @@ impl Vm {
         if self.allowance == Some(0) {
             return invalid("balloon must be more than 0".into());
         }
-        let is_simulated = self.simulated.is_some();
-        if is_simulated && (self.kvm || self.witness.is_some()) {
-            return invalid(
-                "the simulator of SEV-SNP runs neither on KVM nor under the witness".into(),
-            );
+        if self.witness.is_some() && self.accelerator != Accelerator::Tcg {
+            return invalid("the witness needs QEMU's plain emulator".into());
         }
-        if is_simulated && self.memory > simulation::MEMORY {
+        if self.is_simulated() && self.memory > simulation::MEMORY {
             let most = simulation::MEMORY >> 20;
             return invalid(format!(
                 "the simulator of SEV-SNP has at most {most}MiB of memory"
@@ -98,14 +109,20 @@ impl Vm {
         let cpus = self.cpus(most_cores);
         let mut arguments = self.arguments(memory, cpus);
         let qemu = find_qemu()?;
-        let mut files = match self.simulated {
-            Some(host) => vec![memory_file(SIMULATOR)?, own::launch(cpus).file(host)?],
-            None => vec![memory_file(KERNEL)?],
-        };
-        let has_sensor = self.witness.is_some() || is_simulated;
-        let notice = match is_simulated {
-            true => Some(SIMULATED),
-            false => (!quiet && !has_sensor).then_some(NOTICE),
+        let has_sensor = self.witness.is_some() || self.is_simulated();
+        let (mut files, notice) = match self.accelerator {
+            Accelerator::Simulated(host, features) => {
+                let launch = own::launch(cpus, features).file(host)?;
+                (vec![memory_file(SIMULATOR)?, launch], Some(SIMULATED))
+            }
+            Accelerator::Snp(features) => {
+                let launch = own::launch(cpus, features).to_igvm()?;
+                (vec![memory_file(&launch)?], Some(UNTESTED))
+            }
+            Accelerator::Tcg | Accelerator::Kvm => {
+                let notice = (!quiet && !has_sensor).then_some(NOTICE);
+                (vec![memory_file(KERNEL)?], notice)
+            }
         };
         if let Some(witness) = self.witness {
             files.extend(witness.files);
@@ -129,39 +146,60 @@ impl Vm {
     fn cpus(&self, most_cores: Option<usize>) -> usize {
         let native = thread::available_parallelism().map_or(1, usize::from);
         let most = self.witness.as_ref().map_or(most_cores, |_| Some(1));
-        let room = self.simulated.map_or(MOST_CPUS, |_| simulation::MOST_CPUS);
+        let room = match self.is_simulated() {
+            true => simulation::MOST_CPUS,
+            false => MOST_CPUS,
+        };
         native.min(most.unwrap_or(native)).min(room)
     }
 
+    fn is_simulated(&self) -> bool {
+        matches!(self.accelerator, Accelerator::Simulated(..))
+    }
+
     fn arguments(&self, memory: u64, cpus: usize) -> Vec<String> {
-        let accelerator = if self.kvm { "kvm" } else { "tcg,thread=multi" };
-        let size = region::SIZE;
-        let (cpu, memory, more) = match self.simulated {
+        let given = |index: i32| format!("/proc/self/fd/{}", FIRST_GIVEN + index);
+        let microvm = |accelerator: &str, cpu: &str, memory: u64| {
+            format!(
+                "-machine microvm,pcie=on,rtc=off,ioapic2=off,{MACHINE} -accel {accelerator}
+                 -cpu {cpu} -m {memory}B -bios qboot.rom -kernel {}",
+                given(0)
+            )
+        };
+        let machine = match self.accelerator {
+            Accelerator::Tcg => microvm(TCG, emulator::CPU, memory),
+            Accelerator::Kvm => microvm("kvm", "max", memory),
             // The relay passes on the first line of QEMU's errors.
-            Some(_) => {
-                let launch = format!("/proc/self/fd/{}", FIRST_GIVEN + 1);
-                (
-                    qemu::cpu(),
-                    qemu::MEMORY,
-                    qemu::devices(&launch, "/proc/self/fd/2"),
-                )
+            Accelerator::Simulated(..) => {
+                let devices = qemu::devices(&given(1), "/proc/self/fd/2");
+                format!("{} {devices}", microvm(TCG, &qemu::cpu(), qemu::MEMORY))
             }
-            None if self.kvm => ("max".into(), memory, String::new()),
-            None => (emulator::CPU.into(), memory, String::new()),
+            Accelerator::Snp(_) => confidential_machine(memory, &given(0)),
         };
         // With room for only one CPU, TCG drops the guest's locks and fences, which the Highway needs.
-        let room = cpus.max(2);
+        let (room, size) = (cpus.max(2), region::SIZE);
         let line = format!(
-            "-nodefaults -no-user-config -no-reboot -display none
-             -machine microvm,pcie=on,rtc=off,pic=off,pit=off,ioapic2=off,dump-guest-core=off,mem-merge=off
-             -accel {accelerator} -cpu {cpu} -smp {cpus},maxcpus={room} -m {memory}B
-             -bios qboot.rom -kernel /proc/self/fd/{FIRST_GIVEN}
+            "-nodefaults -no-user-config -no-reboot -display none {machine} -smp {cpus},maxcpus={room}
              -object memory-backend-file,id=region,share=on,size={size},mem-path=/proc/self/fd/{REGION}
              -device ivshmem-plain,memdev=region,addr={REGION_SLOT}
              -chardev socket,id=doorbell,fd={DOORBELL} -serial chardev:doorbell
-             -chardev socket,id=relay,fd={RELAY} -device isa-debugcon,chardev=relay,iobase={RELAY_PORT}
-             {more}"
+             -chardev socket,id=relay,fd={RELAY} -device isa-debugcon,chardev=relay,iobase={RELAY_PORT}"
         );
         line.split_whitespace().map(String::from).collect()
     }
+}
+
+/// QEMU 10.1 launches IGVM files on `pc` and `q35` alone, and only `pc` can have the kernel's hole.
+/// The file has the policy and the features, and takes the place of any firmware.
+fn confidential_machine(memory: u64, igvm: &str) -> String {
+    // SAFETY: every x86-64 CPU has `cpuid`. Newer compilers know that.
+    #[allow(unused_unsafe)]
+    let c_bit = unsafe { __cpuid_count(ENCRYPTION, 0) }.ebx % 64;
+    format!(
+        "-machine pc,max-ram-below-4g={},smm=off,vmport=off,{MACHINE},confidential-guest-support=snp,igvm-cfg=launch
+         -accel kvm -cpu EPYC-v4 -m {memory}B
+         -object sev-snp-guest,id=snp,cbitpos={c_bit},reduced-phys-bits=1
+         -object igvm-cfg,id=launch,file={igvm}",
+        HOLE.start
+    )
 }

@@ -1,12 +1,14 @@
 //! Where a program runs.
 
+use launcher::{simulation::own::Features, vm::Accelerator};
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Platform {
     /// In a Linux process, whose kernel is trusted.
     #[default]
     Process,
-    /// As an enclave of pageblind's own kernel, under QEMU. That host can read the VM's memory.
+    /// As an enclave of pageblind's own kernel, under QEMU. Off SEV-SNP that host can read the VM's memory.
     Kernel(Vm),
 }
 
@@ -22,6 +24,12 @@ pub struct Vm {
     pub kvm: bool,
     /// Run in the simulator of SEV-SNP, which protects nothing. It has at most 1,792 MiB of memory.
     pub simulated_snp: bool,
+    /// Launch it on this machine's SEV-SNP, with KVM. This is untested, and `simulated_snp` comes first.
+    pub snp: bool,
+    /// On SEV-SNP: the host can inject no exception or interrupt. It changes the measurement.
+    pub restricted_injection: bool,
+    /// On SEV-SNP: the host cannot move the time stamp. It changes the measurement.
+    pub secure_tsc: bool,
     #[doc(hidden)]
     pub simulated_host: launcher::simulation::Conduct,
     /// Let enclaves and the kernel share the sets of the cache.
@@ -35,6 +43,9 @@ impl Default for Vm {
             balloon: None,
             kvm: false,
             simulated_snp: false,
+            snp: false,
+            restricted_injection: false,
+            secure_tsc: false,
             simulated_host: Default::default(),
             insecure_no_colours: false,
         }
@@ -44,11 +55,19 @@ impl Default for Vm {
 impl Vm {
     #[doc(hidden)]
     pub fn for_launcher(&self) -> launcher::vm::Vm {
+        let features = Features {
+            restricted_injection: self.restricted_injection,
+            secure_tsc: self.secure_tsc,
+        };
         launcher::vm::Vm {
             memory: self.memory,
             allowance: self.balloon,
-            kvm: self.kvm,
-            simulated: self.simulated_snp.then_some(self.simulated_host),
+            accelerator: match (self.simulated_snp, self.snp, self.kvm) {
+                (true, ..) => Accelerator::Simulated(self.simulated_host, features),
+                (_, true, _) => Accelerator::Snp(features),
+                (.., true) => Accelerator::Kvm,
+                _ => Accelerator::Tcg,
+            },
             insecure_no_colours: self.insecure_no_colours,
             witness: None,
         }

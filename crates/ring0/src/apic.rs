@@ -19,6 +19,7 @@ const SWITCH: u64 = DIRECT + LOCAL_APIC + 0xf0;
 pub const COMMAND: u64 = DIRECT + LOCAL_APIC + 0x300;
 pub const ADDRESSEE: u64 = DIRECT + LOCAL_APIC + 0x310;
 const TIMER_VECTOR: u64 = DIRECT + LOCAL_APIC + 0x320;
+const LEGACY_LINE: u64 = DIRECT + LOCAL_APIC + 0x350;
 const TIMER_COUNT: u64 = DIRECT + LOCAL_APIC + 0x380;
 const TIMER_DIVISOR: u64 = DIRECT + LOCAL_APIC + 0x3e0;
 
@@ -33,6 +34,8 @@ fn write(register: u64, value: u64) {
 
 pub fn enable() {
     write(SWITCH, 0x100 | SPURIOUS);
+    // KVM always has a PIC, which would repeat the doorbell under an exception's vector.
+    write(LEGACY_LINE, 1 << 16);
     // It counts in steps of 32 ns, and fires once.
     write(TIMER_DIVISOR, 0x8);
     write(TIMER_VECTOR, TIMER);

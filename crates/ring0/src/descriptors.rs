@@ -4,6 +4,7 @@ use core::{arch::asm, sync::atomic::Ordering::Relaxed};
 
 use abi::vm::machine::{DIRECT, INTERRUPTS};
 use platform::cpu::{CODE_SEGMENT, STACK_SEGMENT};
+use snp::save_area::feature::RESTRICTED_INJECTION;
 use x86_64::{
     PrivilegeLevel, VirtAddr,
     instructions::{
@@ -27,7 +28,7 @@ use crate::{
 
 static GATES: Global<[Entry<()>; vector::COUNT]> = Global::new([Entry::missing(); _]);
 
-/// Once on each CPU.
+/// On each CPU, before it needs them.
 pub fn load() {
     let own = cpus::own();
     // SAFETY: they are this CPU's, which does not use them yet.
@@ -72,6 +73,13 @@ pub fn load() {
     }
 }
 
+/// From now on any event shuts this CPU down.
+pub fn unload_gates() {
+    let (limit, base) = (0, VirtAddr::zero());
+    // SAFETY: no gate lies within that limit.
+    unsafe { lidt(&DescriptorTablePointer { limit, base }) };
+}
+
 /// See [`crate::sensor`].
 fn one_entry_ldt(base: u64) -> Descriptor {
     let (limit, present_ldt) = (7, 0x82 << 40);
@@ -79,15 +87,21 @@ fn one_entry_ldt(base: u64) -> Descriptor {
     Descriptor::SystemSegment(low, base >> 32)
 }
 
-/// Once, after the first CPU's [`load`], since each gate takes the present code segment.
+/// After the first CPU's [`load`], since each gate takes the present code segment.
 pub fn fill_gates() {
     for (number, gate) in (0..).zip(&mut *GATES.get()) {
-        // SAFETY: each gate leads to its own stub, and each CPU has both stacks.
+        let is_hv = number == vector::HV && guest::has(RESTRICTED_INJECTION);
+        let handler = match is_hv {
+            true => entry::hv_handler(),
+            false => entry::stub(number),
+        };
+        // SAFETY: each gate leads to its own handler, and each CPU has both stacks.
         unsafe {
-            let options = gate.set_handler_addr(VirtAddr::new(entry::stub(number)));
+            let options = gate.set_handler_addr(VirtAddr::new(handler));
             match number {
                 vector::NMI | vector::DOUBLE_FAULT | vector::VC => options.set_stack_index(0),
-                _ if INTERRUPTS.contains(&number) => options.set_stack_index(1),
+                _ if is_hv || INTERRUPTS.contains(&number) => options.set_stack_index(1),
+                vector::DEBUG | vector::BREAKPOINT if guest::is_snp() => options.set_present(false),
                 vector::BREAKPOINT | vector::LEAVE => {
                     options.set_privilege_level(PrivilegeLevel::Ring3)
                 }

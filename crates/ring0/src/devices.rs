@@ -5,43 +5,40 @@ use core::arch::asm;
 
 use abi::vm::machine::DIRECT;
 use snp::ghcb::{Field, code};
-use x86_64::instructions::port::Port;
+use x86_64::instructions::port::{Port, PortRead, PortWrite};
 
 use crate::{guest, host};
 
-/// As an exit describes an access of one byte, with 64-bit addresses.
-fn describe(port: u16, is_input: bool) -> [u64; 2] {
+/// As an exit describes an access of one `T`, with 64-bit addresses.
+fn describe<T>(port: u16, is_input: bool) -> [u64; 2] {
+    let width = size_of::<T>() as u64;
     [
-        u64::from(port) << 16 | 1 << 9 | 1 << 4 | u64::from(is_input),
+        u64::from(port) << 16 | 1 << 9 | width << 4 | u64::from(is_input),
         0,
     ]
 }
 
 /// # Safety
 /// The port must reach no memory.
-pub unsafe fn output(port: u16, value: u8) {
-    match guest::is_snp() {
-        true => {
-            _ = host::ask(
-                code::PORT,
-                describe(port, false),
-                &[(Field::Rax, value.into())],
-            )
-        }
+pub unsafe fn output<T: PortWrite + Into<u64>>(port: u16, value: T) {
+    if guest::is_snp() {
+        let access = describe::<T>(port, false);
+        host::ask(code::PORT, access, &[(Field::Rax, value.into())]);
+    } else {
         // SAFETY: the caller's promise.
-        false => unsafe { Port::new(port).write(value) },
+        unsafe { Port::new(port).write(value) }
     }
 }
 
 /// # Safety
 /// As for [`output`].
-pub unsafe fn input(port: u16) -> u8 {
+pub unsafe fn input<T: PortRead + Into<u32>>(port: u16) -> u32 {
     if guest::is_snp() {
-        let reply = host::ask(code::PORT, describe(port, true), &[(Field::Rax, 0)]);
-        return reply.get(Field::Rax).unwrap_or(0) as u8;
+        let reply = host::ask(code::PORT, describe::<T>(port, true), &[(Field::Rax, 0)]);
+        return reply.get(Field::Rax).unwrap_or(0) as u32;
     }
     // SAFETY: the caller's promise.
-    unsafe { Port::new(port).read() }
+    unsafe { Port::<T>::new(port).read() }.into()
 }
 
 /// # Safety

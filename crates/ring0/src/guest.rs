@@ -5,9 +5,11 @@ use core::{
     sync::atomic::{AtomicU64, Ordering::Relaxed},
 };
 
-use snp::{ghcb, reason::Reason};
+use snp::{ghcb, reason::Reason, save_area::STATUS};
+use x86_64::registers::model_specific::Msr;
 
 pub(crate) static C_BIT: AtomicU64 = AtomicU64::new(0);
+static FEATURES: AtomicU64 = AtomicU64::new(0);
 
 // It takes the request in EDI, and uses no stack. A host that runs it on gets the same again.
 global_asm!(
@@ -34,6 +36,19 @@ unsafe extern "C" {
 /// It must come first, with the bit that the present tables have, or with zero off SEV-SNP.
 pub unsafe fn set_c_bit(mask: u64) {
     C_BIT.store(mask, Relaxed);
+    if is_snp() {
+        // SAFETY: every SEV guest has it.
+        FEATURES.store(unsafe { Msr::new(STATUS).read() } >> 2, Relaxed);
+    }
+}
+
+/// The launch's, which its measurement covers.
+pub(crate) fn features() -> u64 {
+    FEATURES.load(Relaxed)
+}
+
+pub(crate) fn has(feature: u64) -> bool {
+    features() & feature != 0
 }
 
 /// The bit that makes a page private, or zero.

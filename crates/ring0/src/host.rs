@@ -7,9 +7,11 @@ use abi::{
     vm::machine::{SHARED_ALIAS, snp::GHCBS},
 };
 use snp::{
-    ghcb::{self, BUFFER, FEATURES, Field, Ghcb, TO_SHARED, TRAILER, VERSION, code, short},
+    ghcb::{
+        self, BUFFER, FEATURES, Field, Ghcb, HAS_INBOXES, TO_SHARED, TRAILER, VERSION, code, short,
+    },
     reason::Reason,
-    save_area::SNP_ACTIVE,
+    save_area::feature::RESTRICTED_INJECTION,
 };
 use x86_64::registers::model_specific::Msr;
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
@@ -64,7 +66,8 @@ pub fn greet() {
     let versions = (information >> 32 & 0xffff)..=(information >> 48);
     demand(information % PAGE_SIZE == short::INFORMATION - 1 && versions.contains(&VERSION));
     let features = exchange(short::FEATURES);
-    demand(features % PAGE_SIZE == short::FEATURES + 1 && features >> 12 & FEATURES == FEATURES);
+    let needed = FEATURES | (u64::from(guest::has(RESTRICTED_INJECTION)) * HAS_INBOXES);
+    demand(features % PAGE_SIZE == short::FEATURES + 1 && features >> 12 & needed == needed);
     share(page());
     demand(exchange(short::REGISTER | page()) == (short::REGISTER + 1) | page());
 }
@@ -98,7 +101,7 @@ const CREATE: u64 = 1;
 
 pub fn start_cpu(cpu: usize, save_area: u64) {
     let words = [(cpu as u64) << 32 | CREATE, save_area];
-    ask(code::AP_CREATION, words, &[(Field::Rax, SNP_ACTIVE)]);
+    ask(code::AP_CREATION, words, &[(Field::Rax, guest::features())]);
 }
 
 /// For the first CPU. Its stack is the new save area's from then on.
@@ -106,7 +109,7 @@ pub fn replace_own_save_area(save_area: u64) -> ! {
     fill(
         code::AP_CREATION,
         [CREATE, save_area],
-        &[(Field::Rax, SNP_ACTIVE)],
+        &[(Field::Rax, guest::features())],
     );
     // SAFETY: as in `exchange`, and nothing here runs afterwards.
     unsafe {

@@ -4,8 +4,9 @@
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use abi::vm::machine::RELAY_PORT;
+use snp::inbox::HV;
 
-use crate::{apic, cpus, devices, guest, sensor};
+use crate::{apic, cpus, devices, guest, inbox, sensor};
 
 const SERIAL: u16 = 0x3f8;
 
@@ -62,13 +63,17 @@ pub fn take() -> Interrupts {
     }
     // Each is an exit, also one that needs nothing done.
     cpus::note_loss();
-    let bits = own.interrupts.swap(0, Relaxed);
+    let mut bits = own.interrupts.swap(0, Relaxed);
+    if bits >> HV & 1 != 0 {
+        bits = inbox::empty().map_or(0, |vector| 1 << vector);
+    }
     let [timer, doorbell] = [apic::TIMER, apic::DOORBELL].map(|vector| bits >> vector & 1 != 0);
-    if bits >> apic::POKE & 1 != 0 {
-        own.awaits_poke.store(false, Relaxed);
+    let was_poked = bits >> apic::POKE & 1 != 0 && own.awaits_poke.swap(false, Relaxed);
+    if was_poked && guest::is_snp() {
+        sensor::rearm();
     }
     // There a handler cannot ask the host, and no CPU halts for the lock.
-    if guest::is_snp() {
+    if guest::is_snp() && bits != 0 {
         sensor::excuse(apic::end_interrupt);
     }
     if timer {
@@ -76,7 +81,7 @@ pub fn take() -> Interrupts {
     }
     if doorbell {
         // SAFETY: it takes the byte, and reaches no memory.
-        sensor::excuse(|| unsafe { devices::input(SERIAL) });
+        sensor::excuse(|| unsafe { devices::input::<u8>(SERIAL) });
     }
     Interrupts { timer, doorbell }
 }

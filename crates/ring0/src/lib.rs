@@ -4,8 +4,8 @@
 //! others are in ring 3, or wait in the image's `.fixed` section, which must never move.
 //!
 //! Modules import only those listed before them: `global`, `guest`, `tables`, `features`, `cpus`,
-//! `sensor`, `host`, `devices`, `private`, `firmware`, `apic`, `tlb`, `lock`, `interrupts`, `context`,
-//! `entry`, `descriptors`, `startup`.
+//! `sensor`, `host`, `devices`, `private`, `firmware`, `apic`, `inbox`, `tlb`, `lock`, `interrupts`,
+//! `context`, `entry`, `descriptors`, `startup`.
 
 #![no_std]
 
@@ -20,6 +20,7 @@ pub mod firmware;
 pub mod global;
 pub mod guest;
 mod host;
+mod inbox;
 pub mod interrupts;
 pub mod lock;
 pub mod private;

@@ -10,6 +10,8 @@ use core::{
     sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed},
 };
 
+use snp::inbox::HV;
+
 use crate::{
     apic,
     cpus::{self, HOLDER, Record, stack},
@@ -26,7 +28,7 @@ static HALTED: AtomicU64 = AtomicU64::new(0);
 global_asm!(
     r#"
     .section .fixed, "ax"
-    .globl pageblind_lock, pageblind_unlock, pageblind_rest
+    .globl pageblind_lock, pageblind_unlock, pageblind_rest, pageblind_halting, pageblind_halted
 pageblind_lock:
     mov rcx, [rbx + {patience}]
 2:  cmp dword ptr [rip + {is_held}], 0
@@ -78,8 +80,12 @@ pageblind_rest:
     call pageblind_unlock
     test r8, r8
     jnz 2f
+pageblind_halting:
+    bt qword ptr [rbx + {interrupts}], {hv}
+    jc 3f
     sti
     hlt
+pageblind_halted:
     cli
     jmp 3f
 2:  movzx eax, byte ptr [rbx + {is_poked}]
@@ -97,6 +103,7 @@ pageblind_rest:
     index = const offset_of!(Record, index), patience = const offset_of!(Record, patience),
     is_outdated = const offset_of!(Record, is_outdated), is_poked = const offset_of!(Record, is_poked),
     left_stack = const offset_of!(Record, left_stack), wait_stack = const stack::WAIT,
+    interrupts = const offset_of!(Record, interrupts), hv = const HV,
     addressee = const apic::ADDRESSEE, command = const apic::COMMAND,
     poke = const apic::ASSERT | apic::POKE,
 );

@@ -7,7 +7,7 @@ use abi::{
     vm::machine::{DIRECT, snp::LARGE_PAGE},
 };
 use snp::{
-    ghcb::{Field, TO_PRIVATE, code},
+    ghcb::{Field, MOST_CHANGES, TO_PRIVATE, TO_SHARED, code},
     reason::Reason,
     save_area::SaveArea,
 };
@@ -17,51 +17,96 @@ use crate::{guest, host, sensor};
 /// The RMP has small pages there.
 const SIZE_MISMATCH: u32 = 6;
 
+/// Frames that change their state together.
+pub type Batch = [u64; MOST_CHANGES];
+
 /// Makes a large page fit for use. Off SEV-SNP it is already.
 ///
 /// # Safety
-/// No part of it may ever have been validated: the host could then switch between two frames.
+/// No part of it may be validated, in any frame: the host could then switch between two.
 pub unsafe fn accept(page: u64) {
     if !guest::is_snp() {
         return;
     }
     sensor::excuse(|| {
-        // A list of one entry, whose first word says which is next.
-        host::write(host::buffer(), [0, page | TO_PRIVATE << 52 | 1 << 56]);
-        while host::read::<u16>(host::buffer()) == 0 {
-            let reply = host::ask(
-                code::STATE_CHANGE,
-                [0; 2],
-                &[(Field::Scratch, host::buffer())],
-            );
-            host::demand(reply.get(Field::Second) == Some(0));
-        }
-        let mut small = (page..page + LARGE_PAGE).step_by(PAGE_SIZE as usize);
-        // SAFETY: the caller's promise.
-        let outcome = match unsafe { validate(page, true) } {
-            // SAFETY: the same, since that has changed nothing.
-            Err(SIZE_MISMATCH) => small.try_for_each(|page| unsafe { validate(page, false) }),
+        change_states(&[page | 1 << 56], TO_PRIVATE);
+        let small = (page..page + LARGE_PAGE).step_by(PAGE_SIZE as usize);
+        // SAFETY: the caller's promise. A try that fails changes nothing.
+        let try_as = |page, is_large| unsafe { validate(page, is_large, true) };
+        let outcome = match try_as(page, true) {
+            Err(SIZE_MISMATCH) => small.clone().try_for_each(|page| try_as(page, false)),
             outcome => outcome,
         };
         outcome.unwrap_or_else(|_| guest::stop(Reason::ValidatedTwice));
+        small.for_each(evict_lines);
     });
 }
 
-/// An error of zero says that it was validated already.
+/// Lets the host have these frames. It cannot read what they held.
 ///
 /// # Safety
-/// As for [`accept`].
-unsafe fn validate(page: u64, is_large: bool) -> Result<(), u32> {
-    let (status, was_valid): (u64, u8);
+/// Nothing may use them until [`regain`], and every CPU must flush its TLB before then.
+pub unsafe fn release(frames: &Batch) {
+    sensor::excuse(|| {
+        for &frame in frames {
+            // SAFETY: the caller's promise. If this changes nothing, the validated frame is elsewhere.
+            unsafe { validate(frame, false, false) }
+                .unwrap_or_else(|_| guest::stop(Reason::Replaced));
+        }
+        change_states(frames, TO_SHARED);
+    });
+}
+
+/// # Safety
+/// It must come once for each [`release`].
+pub unsafe fn regain(frames: &Batch) {
+    sensor::excuse(|| {
+        change_states(frames, TO_PRIVATE);
+        for &frame in frames {
+            // SAFETY: `release` has taken the one validation back.
+            unsafe { validate(frame, false, true) }
+                .unwrap_or_else(|_| guest::stop(Reason::ValidatedTwice));
+            evict_lines(frame);
+        }
+    });
+}
+
+fn change_states(pages: &[u64], state: u64) {
+    // The list starts with the numbers of the next page and of the last.
+    let (list, last) = (host::buffer(), pages.len() as u16 - 1);
+    host::write(list, [0, last, 0, 0]);
+    for (page, place) in pages.iter().zip((list + 8..).step_by(8)) {
+        host::write(place, page | state << 52);
+    }
+    while host::read::<u16>(list) <= last {
+        let reply = host::ask(code::STATE_CHANGE, [0; 2], &[(Field::Scratch, list)]);
+        host::demand(reply.get(Field::Second) == Some(0));
+    }
+}
+
+/// AMD's remedy for CPUs on which a host could keep stale lines of a new page in the cache.
+fn evict_lines(page: u64) {
+    for offset in [0, PAGE_SIZE - 1] {
+        // SAFETY: the page has just been validated.
+        unsafe { ((DIRECT + page + offset) as *const u8).read_volatile() };
+    }
+}
+
+/// An error of zero says that it was so already.
+///
+/// # Safety
+/// As for [`accept`] or, to take a validation back, for [`release`].
+unsafe fn validate(page: u64, is_large: bool, is_valid: bool) -> Result<(), u32> {
+    let (status, is_unchanged): (u64, u8);
     // SAFETY: the caller's promise.
     unsafe {
         asm!(
-            "pvalidate", "setc {}", lateout(reg_byte) was_valid,
-            inout("rax") DIRECT + page => status, in("ecx") u32::from(is_large), in("edx") 1,
-            options(nostack),
+            "pvalidate", "setc {}", lateout(reg_byte) is_unchanged,
+            inout("rax") DIRECT + page => status, in("ecx") u32::from(is_large),
+            in("edx") u32::from(is_valid), options(nostack),
         );
     }
-    match (status as u32, was_valid) {
+    match (status as u32, is_unchanged) {
         (0, 0) => Ok(()),
         (status, _) => Err(status),
     }

@@ -9,16 +9,19 @@ use abi::{
     layout::PAGE_SIZE,
     vm::machine::{DIRECT, EXIT_CODE, IMAGE, snp::SAVE_AREAS},
 };
-use snp::save_area::SaveArea;
+use snp::{
+    reason::Reason,
+    save_area::{Clock, SaveArea, feature::SECURE_TSC},
+};
 
 use crate::{
     apic, context,
     cpus::{self, STARTED, stack},
     descriptors,
     entry::{self, OnFault},
-    features,
+    features, firmware,
     global::Global,
-    guest, host, interrupts, lock, private, sensor,
+    guest, host, inbox, interrupts, lock, private, sensor,
     tables::{self, HUGE, PRESENT, Tree, WRITABLE},
     tlb,
 };
@@ -38,6 +41,8 @@ pub type Life = fn(Result<(), &'static str>) -> !;
 /// The record of the CPU that is starting. Whichever comes first takes it, and any other stops.
 static NEWCOMER: AtomicU64 = AtomicU64::new(0);
 static LIFE: Global<Option<Life>> = Global::new(None);
+/// Under Secure TSC, what gives each new save area the launch's time stamp.
+static CLOCK: Global<Option<Clock>> = Global::new(None);
 
 // From 16 bits to 64 in one step, and from there to the image's fixed code.
 global_asm!(
@@ -104,7 +109,16 @@ unsafe extern "C" {
 ///
 /// The host can still run the old one. That has no gates, and stops before it touches a stack.
 pub fn meet_host() {
+    cpus::own().exit_code.store(EXIT_CODE, Relaxed);
     host::greet();
+    if guest::has(SECURE_TSC) {
+        // The cipher's `cpuid` needs a gate.
+        descriptors::load();
+        descriptors::fill_gates();
+        let clock = firmware::clock().unwrap_or_else(|| guest::stop(Reason::FalseReply));
+        *CLOCK.get() = Some(clock);
+        descriptors::unload_gates();
+    }
     context::capture(&mut |mark| {
         let root = tlb::root() | guest::c_bit();
         let mut state = SaveArea::long_mode(context::pageblind_resume as *const () as u64, root);
@@ -117,7 +131,8 @@ pub fn meet_host() {
 fn give_save_area(cpu: usize, mut state: SaveArea) -> u64 {
     let frame = SAVE_AREAS + cpu as u64 * PAGE_SIZE;
     (cpus::record(cpu).exit_code).store(frame + EXIT_CODE % PAGE_SIZE, Relaxed);
-    state.exit_code = sensor::DESCRIPTOR;
+    (state.exit_code, state.features) = (sensor::DESCRIPTOR, guest::features());
+    state.clock = CLOCK.get().unwrap_or_default();
     // SAFETY: the frame is set aside for this CPU, which is started once.
     unsafe { private::make_save_area(frame, state) };
     frame
@@ -136,6 +151,7 @@ pub fn start_first(on_fault: OnFault, has_sensor: bool) -> Result<(), &'static s
     entry::on_fault(on_fault);
     descriptors::load();
     descriptors::fill_gates();
+    inbox::open();
     apic::enable();
     interrupts::connect_doorbell();
     sensor::rearm();
@@ -190,6 +206,7 @@ extern "C" fn join() -> ! {
     if guest::is_snp() {
         host::greet();
     }
+    inbox::open();
     apic::enable();
     sensor::rearm();
     // Only now could an interrupt end a halt.

@@ -30,8 +30,8 @@ pub enum Alias {
 pub trait Ram {
     fn read(&self, address: u64, bytes: &mut [u8]);
     fn write(&mut self, address: u64, bytes: &[u8]);
-    /// Maps a page at that alias alone.
-    fn map(&mut self, address: u64, size: Size, alias: Option<Alias>);
+    /// Maps a page at that alias alone, and to that frame.
+    fn map(&mut self, address: u64, size: Size, to: Option<(Alias, u64)>);
     /// For a short while, reads of this page's shared alias give `bytes`.
     fn show(&mut self, address: u64, bytes: &Page);
 }

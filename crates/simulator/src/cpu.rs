@@ -24,6 +24,7 @@ pub(crate) struct Cpu {
     pub save_area: Option<u64>,
     pub ghcb_msr: u64,
     pub registered_ghcb: Option<u64>,
+    pub inbox: Option<u64>,
     pub order: Option<Order>,
     /// The host has sent it an NMI, which is not for the guest.
     pub is_woken: bool,

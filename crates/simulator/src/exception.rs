@@ -1,10 +1,13 @@
 //! Exceptions for the guest.
 
-use snp::save_area::{SaveArea, Segment};
+use snp::{
+    inbox::{HV, IS_RAISED, VECTOR},
+    save_area::{SaveArea, Segment, feature::RESTRICTED_INJECTION},
+};
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::{
-    board::Ram,
+    board::{Alias, Ram},
     memory::Memory,
     stop::{Result, Stop, ensure},
 };
@@ -27,6 +30,7 @@ pub(crate) struct Event {
 }
 
 pub(crate) const VC: u64 = 29;
+const NOT_PRESENT: u64 = 11;
 
 const INTERRUPTS: u64 = 1 << 9;
 /// Trap, nested task and resume.
@@ -51,17 +55,58 @@ pub(crate) fn raise_vc(memory: &mut Memory<impl Ram>, area: &mut SaveArea, code:
     raise(memory, area, Event { vector, code })
 }
 
+/// As VMRUN delivers an event of the host's.
+pub(crate) fn inject(memory: &mut Memory<impl Ram>, area: &mut SaveArea, event: Event) -> Result {
+    let is_free = area.features & RESTRICTED_INJECTION == 0;
+    let is_hv = (event.vector, event.code) == (HV, None);
+    ensure(is_free || is_hv, Stop::Restricted(event.vector))?;
+    raise(memory, area, event)
+}
+
+/// Leaves a vector in an inbox, and raises #HV if the guest awaits one. False if it is full.
+pub(crate) fn post(
+    memory: &mut Memory<impl Ram>,
+    area: &mut SaveArea,
+    inbox: u64,
+    vector: u8,
+) -> Result<bool> {
+    let word: u16 = memory.read(Alias::Shared, inbox)?;
+    if word & VECTOR != 0 {
+        return Ok(false);
+    }
+    memory.write(
+        Alias::Shared,
+        inbox,
+        &(word | IS_RAISED | u16::from(vector)),
+    )?;
+    if word & IS_RAISED == 0 {
+        inject(
+            memory,
+            area,
+            Event {
+                vector: HV,
+                code: None,
+            },
+        )?;
+    }
+    Ok(true)
+}
+
 /// Enters the guest's handler, in ring 0.
-pub(crate) fn raise(memory: &mut Memory<impl Ram>, area: &mut SaveArea, event: Event) -> Result {
-    let (vector, code) = match event.vector * 16 + 15 <= area.idt.limit.into() {
-        true => (event.vector, event.code),
-        // Its code names an entry of the IDT, and an event from outside.
-        false => (
-            Exception::GeneralProtection as u64,
-            Some(event.vector << 3 | 3),
-        ),
+fn raise(memory: &mut Memory<impl Ram>, area: &mut SaveArea, event: Event) -> Result {
+    let gate = |vector: u64| -> Result<Gate> {
+        memory.fetch(area, area.idt.base.wrapping_add(vector * 16))
     };
-    let gate: Gate = memory.fetch(area, area.idt.base.wrapping_add(vector * 16))?;
+    // It names an entry of the IDT, and an event from outside.
+    let complaint = Some(event.vector << 3 | 3);
+    let (vector, code) = if event.vector * 16 + 15 > area.idt.limit.into() {
+        (Exception::GeneralProtection as u64, complaint)
+    } else if gate(event.vector)?.kind & 0x80 == 0 {
+        (NOT_PRESENT, complaint)
+    } else {
+        (event.vector, event.code)
+    };
+    let gate = gate(vector)?;
     ensure(gate.kind & 0x9e == 0x8e, Stop::NoHandler(code.unwrap_or(0)))?;
 
     let in_task = |offset| memory.fetch(area, area.tr.base.wrapping_add(offset));

@@ -3,8 +3,11 @@
 use core::array;
 
 use snp::{
-    message::{self, Key, Message, REPORT_REPLY, REPORT_REQUEST, ReportReply, ReportRequest},
-    save_area::SaveArea,
+    message::{
+        self, CLOCK_REQUEST, ClockReply, ClockRequest, Key, Message, REPORT_REQUEST, ReportReply,
+        ReportRequest,
+    },
+    save_area::{Clock, SaveArea},
 };
 use zerocopy::{FromBytes, FromZeros, IntoBytes, transmute};
 
@@ -24,6 +27,12 @@ use crate::{
 const BAD_MEASUREMENT: u32 = 0x0b;
 const INVALID_PARAMETER: u32 = 0x16;
 const AEAD_OVERFLOW: u32 = 0x1d;
+
+/// Under Secure TSC. QEMU cannot scale, and the offset tells this clock from the machine's.
+pub const CLOCK: Clock = Clock {
+    scale: 1 << 32,
+    offset: 1 << 56,
+};
 
 pub struct Firmware {
     guest: Guest,
@@ -73,7 +82,8 @@ impl Firmware {
             memory.set_entry(address, Entry::new(State::Validated, Size::Small))
         })?;
         let guest = Guest { measurement, id };
-        let first = first.ok_or(Stop::BadLaunch("has no CPU"))?;
+        let mut first = first.ok_or(Stop::BadLaunch("has no CPU"))?;
+        first.clock = CLOCK;
         Ok((Self { guest, keys }, first))
     }
 
@@ -90,23 +100,34 @@ impl Firmware {
         let Some(payload) = message.open(key) else {
             return Ok(Some(BAD_MEASUREMENT));
         };
-        let other = Stop::NotModelled("the guest message of type", kind.into());
-        ensure(kind == REPORT_REQUEST, other)?;
-        let Ok((request, _)) = ReportRequest::read_from_prefix(payload) else {
-            return Ok(Some(INVALID_PARAMETER));
+        let (sequence, reply_kind) = (*last + 2, kind.wrapping_add(1));
+        *message = match (kind, ReportRequest::read_from_prefix(payload)) {
+            (REPORT_REQUEST, Ok((request, _))) => {
+                let reply = report(&self.guest, level, &request);
+                Message::seal(key, level, sequence, reply_kind, &reply)
+            }
+            (CLOCK_REQUEST, _) if payload == ClockRequest::new_zeroed() => {
+                let mut reply = ClockReply::new_zeroed();
+                reply.clock = CLOCK;
+                Message::seal(key, level, sequence, reply_kind, &reply)
+            }
+            (REPORT_REQUEST | CLOCK_REQUEST, _) => return Ok(Some(INVALID_PARAMETER)),
+            _ => return Err(Stop::NotModelled("the guest message of type", kind.into())),
         };
-
-        let mut reply = ReportReply::new_zeroed();
-        // No level may speak for a more privileged one.
-        let is_allowed = (u32::from(level)..4).contains(&request.vmpl);
-        if is_allowed && request.signer < 2 && request.reserved == [0; 24] {
-            reply.report = report::sign(&self.guest, request.vmpl, &request.data);
-            reply.size = reply.report.len() as u32;
-        } else {
-            reply.status = INVALID_PARAMETER;
-        }
-        *last += 2;
-        *message = Message::seal(key, level, *last, REPORT_REPLY, &reply);
+        *last = sequence;
         Ok(None)
     }
+}
+
+fn report(guest: &Guest, level: u8, request: &ReportRequest) -> ReportReply {
+    let mut reply = ReportReply::new_zeroed();
+    // No level may speak for a more privileged one.
+    let is_allowed = (u32::from(level)..4).contains(&request.vmpl);
+    if is_allowed && request.signer < 2 && request.reserved == [0; 24] {
+        reply.report = report::sign(guest, request.vmpl, &request.data);
+        reply.size = reply.report.len() as u32;
+    } else {
+        reply.status = INVALID_PARAMETER;
+    }
+    reply
 }

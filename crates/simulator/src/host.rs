@@ -4,11 +4,12 @@ use snp::{
     ghcb::{
         FEATURES,
         Field::{self, First, Rax, Rbx, Rcx, Rdx, Scratch, Second},
-        Ghcb, TO_PRIVATE, TO_SHARED, TOO_FEW_PAGES, VERSION, code, short,
+        Ghcb, HAS_INBOXES, MOST_CHANGES, TO_PRIVATE, TO_SHARED, TOO_FEW_PAGES, VERSION, code,
+        short,
     },
+    inbox,
     message::Message,
     reason::Reason,
-    save_area::SNP_ACTIVE,
 };
 use zerocopy::{IntoBytes, transmute};
 
@@ -27,6 +28,7 @@ use crate::{
 };
 
 const FRAME: u64 = (1 << 52) - PAGE;
+const OFFERED: u64 = FEATURES | HAS_INBOXES;
 
 /// The host, while it serves one CPU.
 pub struct Host<'a, 'rmp, R, D> {
@@ -36,6 +38,8 @@ pub struct Host<'a, 'rmp, R, D> {
     pub hostile: &'a mut Hostile,
     pub cpus: &'a mut [Cpu],
     pub caller: usize,
+    /// The launch's.
+    pub features: u64,
 }
 
 impl<R: Ram, D: Devices> Host<'_, '_, R, D> {
@@ -65,7 +69,7 @@ impl<R: Ram, D: Devices> Host<'_, '_, R, D> {
                 self.change_state(request & FRAME, Size::Small, request >> 52)?;
                 0x015
             }
-            short::FEATURES => 0x081 | FEATURES << 12,
+            short::FEATURES => 0x081 | OFFERED << 12,
             short::TERMINATION => return Err(terminated(request >> 12)),
             other => return Err(Stop::NotModelled("the MSR protocol's request", other)),
         };
@@ -112,7 +116,14 @@ impl<R: Ram, D: Devices> Host<'_, '_, R, D> {
                 reply.set(Second, self.relay(request)?);
             }
             code::AP_CREATION => self.create(request)?,
-            code::HOST_FEATURES => reply.set(Second, FEATURES),
+            code::INBOX if request.get(First)? == inbox::SET => {
+                let page = request.get(Second)?;
+                ensure(page % PAGE == 0, Stop::BadRequest("has a misaligned inbox"))?;
+                self.memory.check(Alias::Shared, page, PAGE)?;
+                self.cpus[self.caller].inbox = Some(page);
+                reply.set(Second, page);
+            }
+            code::HOST_FEATURES => reply.set(Second, OFFERED),
             code::TERMINATION => return Err(terminated(request.get(First)?)),
             other => return Err(Stop::NotModelled("the GHCB's request", other)),
         }
@@ -181,7 +192,10 @@ impl<R: Ram, D: Devices> Host<'_, '_, R, D> {
 
     fn change_states(&mut self, list: u64) -> Result {
         let [next, last]: [u16; 2] = self.memory.read(Alias::Shared, list)?;
-        ensure(last < 253, Stop::BadRequest("has too many pages"))?;
+        ensure(
+            usize::from(last) < MOST_CHANGES,
+            Stop::BadRequest("has too many pages"),
+        )?;
         for index in next..=last {
             let place = list + 8 + 8 * u64::from(index);
             let entry: u64 = self.memory.read(Alias::Shared, place)?;
@@ -199,8 +213,8 @@ impl<R: Ram, D: Devices> Host<'_, '_, R, D> {
         let is_aligned = address.is_multiple_of(size.bytes());
         ensure(is_aligned, Stop::BadRequest("has a misaligned large page"))?;
         match operation {
-            TO_PRIVATE => self.memory.convert(address, size, Alias::Private),
-            TO_SHARED => self.memory.convert(address, size, Alias::Shared),
+            TO_PRIVATE => (self.hostile).convert(self.memory, address, size, Alias::Private),
+            TO_SHARED => (self.hostile).convert(self.memory, address, size, Alias::Shared),
             // Hints to split and to join.
             3 | 4 => Ok(()),
             _ => Err(Stop::BadRequest("has an unknown change of state")),
@@ -247,7 +261,7 @@ impl<R: Ram, D: Devices> Host<'_, '_, R, D> {
         match wish & 0xffff {
             1 if self.hostile.conduct == Conduct::KeepSaveArea => Ok(()),
             1 => {
-                let is_same = request.get(Rax)? == SNP_ACTIVE;
+                let is_same = request.get(Rax)? == self.features;
                 ensure(
                     is_same,
                     Stop::BadRequest("has other features than the launch"),

@@ -1,14 +1,14 @@
 //! What a host does beyond its duties, by its [`Conduct`].
 
-use snp::{ghcb::code, message::Message, save_area::SaveArea};
+use snp::{ghcb::code, inbox::HV, message::Message, save_area::SaveArea};
 
 use crate::{
     board::{Alias, Devices, Ram, Size},
-    conduct::Conduct,
-    exception::{Event, VC},
-    layout::{HOSTS_VECTOR, LOCAL_APIC, PAGE},
+    conduct::{Conduct, SECRET},
+    exception::{Event, VC, inject, post},
+    layout::{HOSTS_VECTOR, LARGE_PAGE, LOCAL_APIC, PAGE},
     memory::Memory,
-    stop::Result,
+    stop::{Result, Stop, ensure},
 };
 
 const MOST_WATCHED: usize = 512;
@@ -21,6 +21,10 @@ pub struct Hostile {
     /// A vector that is to come when the guest next has interrupts on.
     pub pending: Option<u8>,
     pub first_reply: Option<Message>,
+    /// What it adds to the time stamp, where that is its to say.
+    pub clock_offset: u64,
+    /// The page of the program's stack at the cue.
+    stack: Option<u64>,
     watched: [Option<u64>; MOST_WATCHED],
     /// Those of them that the guest has now, the latest first.
     lent: [Option<u64>; LENT],
@@ -34,48 +38,82 @@ impl Hostile {
             has_had_cue: false,
             pending: None,
             first_reply: None,
+            clock_offset: 0,
+            stack: None,
             watched: [None; _],
             lent: [None; _],
             last_rip: 0,
         }
     }
 
-    pub fn awaits_cue(&self) -> bool {
-        self.conduct != Conduct::Honest && !self.has_had_cue
+    pub fn is_cue(&self, memory: &Memory<impl Ram>, area: &SaveArea, exit: u64) -> bool {
+        let is_after = |byte: u8| {
+            exit == code::INVALID_OPCODE && memory.fetch(area, area.rip.wrapping_sub(1)) == Ok(byte)
+        };
+        match self.conduct {
+            _ if area.cpl != 3 || self.has_had_cue => false,
+            Conduct::Honest => false,
+            Conduct::InjectBreakpoint => is_after(0xcc),
+            Conduct::InjectDebug => is_after(0xf1),
+            _ => exit == code::CPUID,
+        }
     }
 
-    /// Acts on the cue, or gives an event to inject.
+    /// Acts on the cue.
     pub fn strike(
         &mut self,
         memory: &mut Memory<impl Ram>,
         devices: &mut impl Devices,
-        area: &SaveArea,
-    ) -> Result<Option<Event>> {
-        self.has_had_cue = true;
-        let event = |vector, code| Ok(Some(Event { vector, code }));
+        area: &mut SaveArea,
+        inbox: Option<u64>,
+    ) -> Result {
+        let page_of = |address| {
+            memory
+                .translate(area, address)
+                .map(|(_, at)| at / PAGE * PAGE)
+        };
+        let (stack, code_page) = (page_of(area.rsp)?, page_of(area.rip)?);
+        (self.has_had_cue, self.stack) = (true, Some(stack));
+        let mut raise = |vector, code| inject(memory, area, Event { vector, code });
+        // The APIC's timer, without end, in the guest's steps of 32 ns.
+        let mut interrupt_every = |microseconds: u64| {
+            devices.store(LOCAL_APIC + 0x320, 4, 1 << 17 | u64::from(HOSTS_VECTOR));
+            devices.store(LOCAL_APIC + 0x380, 4, microseconds * 1000 / 32);
+        };
         match self.conduct {
-            Conduct::TakePage | Conduct::SwapPage => {
-                let page = memory.translate(area, area.rsp)?.1 / PAGE * PAGE;
-                memory.convert(page, Size::Small, Alias::Shared)?;
-                if self.conduct == Conduct::SwapPage {
-                    memory.convert(page, Size::Small, Alias::Private)?;
+            Conduct::WriteMemory => {
+                for page in self.targets() {
+                    // The host faults where the RMP refuses it, and the guest knows nothing of that.
+                    _ = memory.write(Alias::Shared, page, &[0xff_u8; PAGE as usize]);
                 }
             }
-            Conduct::InjectVc => return event(VC, Some(code::VMMCALL)),
-            Conduct::InjectFault => return event(0, None),
-            Conduct::InjectInt80 => return event(0x80, None),
+            Conduct::TakePage => memory.convert(stack, Size::Small, Alias::Shared)?,
+            Conduct::SwapPage => {
+                memory.convert(stack, Size::Small, Alias::Shared)?;
+                memory.convert(stack, Size::Small, Alias::Private)?;
+            }
+            Conduct::AliasPage => memory.redirect(stack, code_page),
+            Conduct::InjectVc => raise(VC, Some(code::VMMCALL))?,
+            Conduct::InjectFault => raise(0, None)?,
+            Conduct::InjectInt80 => raise(0x80, None)?,
+            Conduct::InjectBreakpoint => raise(3, None)?,
+            Conduct::InjectDebug => raise(1, None)?,
             Conduct::InjectLate => {
                 self.pending = Some(0);
-                return event(39, None);
+                raise(39, None)?;
             }
-            Conduct::InjectCall => return event(40, None),
-            Conduct::InjectUnused => return event(18, None),
-            Conduct::InjectShortFrame => return event(14, None),
-            Conduct::Interrupt => {
-                // The APIC's timer, without end and every 200 µs, in the guest's steps of 32 ns.
-                devices.store(LOCAL_APIC + 0x320, 4, 1 << 17 | u64::from(HOSTS_VECTOR));
-                devices.store(LOCAL_APIC + 0x380, 4, 200_000 / 32);
+            Conduct::InjectCall => raise(40, None)?,
+            Conduct::InjectUnused => raise(18, None)?,
+            Conduct::InjectShortFrame => raise(14, None)?,
+            Conduct::InjectHvTwice => (0..2).try_for_each(|_| raise(HV, None))?,
+            Conduct::InjectHvInt80 => {
+                if let Some(inbox) = inbox {
+                    post(memory, area, inbox, 0x80)?;
+                }
             }
+            Conduct::InjectHvOften => interrupt_every(1000),
+            Conduct::MoveClock => self.clock_offset = 1 << 60,
+            Conduct::Interrupt => interrupt_every(200),
             Conduct::PageFault => {
                 let mut places = self.watched.iter_mut();
                 memory.visit_user_code(area, &mut |page| {
@@ -86,7 +124,46 @@ impl Hostile {
             }
             _ => {}
         }
-        Ok(None)
+        Ok(())
+    }
+
+    /// The program's stack, and the first large page, in which our kernel shares some.
+    fn targets(&self) -> impl Iterator<Item = u64> + use<> {
+        (0..LARGE_PAGE).step_by(PAGE as usize).chain(self.stack)
+    }
+
+    /// Comes before it serves a VMGEXIT.
+    pub fn before_request(&self, memory: &Memory<impl Ram>) -> Result {
+        if self.conduct != Conduct::ReadMemory || !self.has_had_cue {
+            return Ok(());
+        }
+        self.targets().try_for_each(|page| {
+            let seen = match memory.read(Alias::Shared, page) {
+                Ok(plain) => plain,
+                Err(_) if Some(page) == self.stack => memory.scrambled(page),
+                Err(_) => return Ok(()),
+            };
+            ensure(!seen.as_chunks().0.contains(&SECRET), Stop::Leaked(page))
+        })
+    }
+
+    /// The RMPUPDATE that a guest has asked for.
+    pub fn convert(
+        &mut self,
+        memory: &mut Memory<impl Ram>,
+        address: u64,
+        size: Size,
+        alias: Alias,
+    ) -> Result {
+        match (self.conduct, size, alias) {
+            (Conduct::KeepFrames, _, Alias::Shared) if address >= LARGE_PAGE => Ok(()),
+            (Conduct::WithholdFrames, Size::Small, Alias::Private) => Ok(()),
+            (Conduct::AliasNewPage, Size::Large, Alias::Private) if self.stack.is_some() => {
+                memory.redirect(address, self.stack.take().unwrap_or_default());
+                memory.reassign(address)
+            }
+            _ => memory.convert(address, size, alias),
+        }
     }
 
     /// The event to inject after a VMGEXIT.
@@ -113,7 +190,7 @@ impl Hostile {
         }
         self.lent.rotate_right(1);
         self.lent[0] = Some(page);
-        ram.map(page, Size::Small, Some(Alias::Private));
+        ram.map(page, Size::Small, Some((Alias::Private, page)));
         true
     }
 }

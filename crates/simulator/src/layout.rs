@@ -25,8 +25,8 @@ pub const HOSTS_VECTOR: u8 = 0xf0;
 /// Our kernel puts the region that it shares in the top quarter of its addresses. QEMU has room for
 /// it only in the top quarter of its own, which is twice as high, since the C-bit is one of them.
 pub const REGION: Range<u64> = 3 << (C_BIT - 2)..(3 << (C_BIT - 2)) + (32 << 30);
-/// Holds the high half of that address, in the first PCI slot.
-pub const REGION_REGISTER: u64 = 0xe000_801c;
+/// Holds the high half of that address, in PCI slot 3.
+pub const REGION_REGISTER: u64 = 0xe001_801c;
 
 pub const MOST_CPUS: usize = 16;
 

@@ -8,7 +8,10 @@ use core::mem::take;
 use snp::{
     cpuid::XSAVE,
     ghcb::{self, code},
-    save_area::{SNP_ACTIVE, SaveArea, efer},
+    save_area::{
+        STATUS, SaveArea, efer,
+        feature::{RESTRICTED_INJECTION, SECURE_TSC, SNP_ACTIVE},
+    },
 };
 use zerocopy::TryFromBytes;
 
@@ -17,8 +20,8 @@ use crate::{
     conduct::Conduct,
     cpu::{Cpu, Exit, INVALID_STATE, Order},
     cpuid,
-    exception::{Exception, raise, raise_vc},
-    firmware::Firmware,
+    exception::{Exception, inject, post, raise_vc},
+    firmware::{CLOCK, Firmware},
     host::Host,
     hostile::Hostile,
     instructions::{self, VMGEXIT},
@@ -27,8 +30,6 @@ use crate::{
     rmp::{Entry, State},
     stop::{Result, Stop, ensure},
 };
-
-const SEV_STATUS: u32 = 0xc001_0131;
 
 /// Bits of a nested fault's first word.
 const WRITE: u64 = 1 << 1;
@@ -52,6 +53,7 @@ pub struct Machine<'rmp, R, D> {
     hostile: Hostile,
     cpus: [Cpu; MOST_CPUS],
     count: usize,
+    features: u64,
 }
 
 impl<'rmp, R: Ram, D: Devices> Machine<'rmp, R, D> {
@@ -68,7 +70,7 @@ impl<'rmp, R: Ram, D: Devices> Machine<'rmp, R, D> {
             Conduct::try_read_from_prefix(launch).map_err(|_| Stop::BadLaunch("names no host"))?;
         let (firmware, first) =
             Firmware::launch(launch, count, conduct, &mut memory, &mut devices)?;
-        check_state(&first)?;
+        check_state(&first, first.features)?;
         let machine = Self {
             memory,
             devices,
@@ -76,6 +78,7 @@ impl<'rmp, R: Ram, D: Devices> Machine<'rmp, R, D> {
             hostile: Hostile::new(conduct),
             cpus: [Cpu::default(); _],
             count,
+            features: first.features,
         };
         Ok((machine, first))
     }
@@ -86,7 +89,31 @@ impl<'rmp, R: Ram, D: Devices> Machine<'rmp, R, D> {
 
     /// Whether the host keeps [`HOSTS_VECTOR`](crate::layout::HOSTS_VECTOR) from the guest.
     pub fn interrupts_itself(&self) -> bool {
-        self.hostile.conduct == Conduct::Interrupt
+        matches!(
+            self.hostile.conduct,
+            Conduct::Interrupt | Conduct::InjectHvOften
+        )
+    }
+
+    /// Whether interrupts reach the guest only by [`Self::post`].
+    pub fn restricts_injection(&self) -> bool {
+        self.features & RESTRICTED_INJECTION != 0
+    }
+
+    /// False if the CPU cannot take this interrupt yet.
+    pub fn post(&mut self, index: usize, area: &mut SaveArea, vector: u8) -> Result<bool> {
+        let inbox = self.cpus[index].inbox;
+        inbox.map_or(Ok(false), |inbox| {
+            post(&mut self.memory, area, inbox, vector)
+        })
+    }
+
+    /// What is added to the time stamp of a CPU with this save area.
+    pub fn clock_offset(&self, area: &SaveArea) -> u64 {
+        match self.features & SECURE_TSC {
+            0 => self.hostile.clock_offset,
+            _ => area.clock.offset,
+        }
     }
 
     /// A vector that the host wants delivered when the guest next has interrupts on.
@@ -115,7 +142,7 @@ impl<'rmp, R: Ram, D: Devices> Machine<'rmp, R, D> {
         )?;
         check_page(&self.memory, save_area)?;
         *area = self.memory.read(Alias::Private, save_area)?;
-        check_state(area)?;
+        check_state(area, self.features)?;
         (cpu.save_area, cpu.has_nmi, cpu.is_in_nmi) = (Some(save_area), false, false);
         Ok(Some(Next::Start))
     }
@@ -145,10 +172,16 @@ impl<'rmp, R: Ram, D: Devices> Machine<'rmp, R, D> {
     ) -> Result<Option<Exception>> {
         let is_write = exit.information[0] != 0;
         match (exit.code, area.rcx as u32) {
-            (code::INTERRUPT | code::NMI, _) => self.leave_mark(index, area, exit.code, 0)?,
+            (code::INTERRUPT | code::NMI, _) => {
+                self.leave_mark(index, area, exit.code, 0)?;
+                if self.hostile.conduct == Conduct::InjectHvOften && !exit.is_during_event {
+                    self.post(index, area, 0)?;
+                }
+            }
             (code::VMMCALL, _) if instructions::at_rip(&self.memory, area) == Some(VMGEXIT) => {
                 area.rip += VMGEXIT.len() as u64;
                 self.leave_mark(index, area, code::VMGEXIT, area.rip)?;
+                self.hostile.before_request(&self.memory)?;
                 let mut host = Host {
                     memory: &mut self.memory,
                     devices: &mut self.devices,
@@ -156,20 +189,18 @@ impl<'rmp, R: Ram, D: Devices> Machine<'rmp, R, D> {
                     hostile: &mut self.hostile,
                     cpus: &mut self.cpus[..self.count],
                     caller: index,
+                    features: self.features,
                 };
                 host.serve()?;
                 if let Some(event) = self.hostile.after_request() {
-                    raise(&mut self.memory, area, event)?;
+                    inject(&mut self.memory, area, event)?;
                 }
             }
             // The instruction runs again, unless an event comes first.
-            (code::CPUID, _) if area.cpl == 3 && self.hostile.awaits_cue() => {
+            _ if self.hostile.is_cue(&self.memory, area, exit.code) => {
                 self.leave_mark(index, area, code::INTERRUPT, 0)?;
-                if let Some(event) =
-                    (self.hostile).strike(&mut self.memory, &mut self.devices, area)?
-                {
-                    raise(&mut self.memory, area, event)?;
-                }
+                let inbox = self.cpus[index].inbox;
+                (self.hostile).strike(&mut self.memory, &mut self.devices, area, inbox)?;
             }
             (code::INVALID_OPCODE, _) => return instructions::execute(&mut self.memory, area),
             (code::MSR, ghcb::MSR) if is_write => {
@@ -177,8 +208,8 @@ impl<'rmp, R: Ram, D: Devices> Machine<'rmp, R, D> {
                 area.rip += 2;
             }
             (code::MSR, ghcb::MSR) => finish_rdmsr(area, self.cpus[index].ghcb_msr),
-            (code::MSR, SEV_STATUS) if is_write => return Ok(Some(Exception::GeneralProtection)),
-            (code::MSR, SEV_STATUS) => finish_rdmsr(area, area.features << 2 | 0b11),
+            (code::MSR, STATUS) if is_write => return Ok(Some(Exception::GeneralProtection)),
+            (code::MSR, STATUS) => finish_rdmsr(area, area.features << 2 | 0b11),
             // Linux's handler takes this leaf for a false one unless there is XSAVEC or XSAVES,
             // and QEMU has neither.
             (code::CPUID, 1) if area.rax as u32 == XSAVE => {
@@ -236,6 +267,10 @@ impl<'rmp, R: Ram, D: Devices> Machine<'rmp, R, D> {
                 self.memory.ram.show(address, &bytes);
                 return Ok(());
             }
+            Err(Stop::Misplaced(_)) if self.hostile.conduct == Conduct::AliasNewPage => {
+                self.memory.reassign(address)?;
+                return self.leave_mark(index, area, code::NESTED_FAULT, 0);
+            }
             Err(stop) if exit.is_during_event => return Err(stop),
             Err(Stop::NoMemory(_)) if meant == Alias::Shared => code::NESTED_FAULT,
             Err(Stop::NotValidated(_)) => code::NOT_VALIDATED,
@@ -259,8 +294,18 @@ fn check_page(memory: &Memory<impl Ram>, address: u64) -> Result {
     )
 }
 
-fn check_state(area: &SaveArea) -> Result {
-    let (vmpl, features) = (area.vmpl.into(), area.features);
+/// `features` are the launch's.
+fn check_state(area: &SaveArea, features: u64) -> Result {
+    let (vmpl, scale) = (area.vmpl.into(), area.clock.scale);
+    ensure(
+        area.features == features,
+        Stop::BadSaveArea("has other features than the launch"),
+    )?;
+    let is_unscaled = features & SECURE_TSC == 0 || scale == CLOCK.scale;
+    ensure(
+        is_unscaled,
+        Stop::NotModelled("a time stamp with the scale", scale),
+    )?;
     ensure(
         area.efer & efer::SVM != 0,
         Stop::BadSaveArea("lacks EFER.SVME"),
@@ -268,7 +313,7 @@ fn check_state(area: &SaveArea) -> Result {
     ensure(area.xcr0 & 1 != 0, Stop::BadSaveArea("lacks x87 in XCR0"))?;
     ensure(vmpl == 0, Stop::NotModelled("a CPU at VMPL", vmpl))?;
     ensure(
-        features == SNP_ACTIVE,
+        features & !(RESTRICTED_INJECTION | SECURE_TSC) == SNP_ACTIVE,
         Stop::NotModelled("the set of SEV features", features),
     )
 }

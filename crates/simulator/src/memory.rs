@@ -19,23 +19,61 @@ pub struct Memory<'a, R> {
     rmp: Rmp<'a>,
     /// Stands in for the guest's key.
     seed: u64,
+    /// The one page whose frame is another's, and that frame. All others have their own number's.
+    detour: Option<(u64, u64)>,
 }
 
 impl<'a, R: Ram> Memory<'a, R> {
     pub fn new(ram: R, rmp: &'a mut [Entry], seed: u64) -> Self {
         let rmp = Rmp(rmp);
-        Self { ram, rmp, seed }
+        Self {
+            ram,
+            rmp,
+            seed,
+            detour: None,
+        }
     }
 
     pub fn entry(&self, address: u64) -> Result<Entry> {
-        self.rmp.get(address)
+        let entry = self.rmp.get(self.frame(address))?;
+        let fits = entry.state == State::Shared || entry.displacement == self.displacement(address);
+        ensure(fits, Stop::Misplaced(address)).map(|()| entry)
+    }
+
+    /// Where the host's tables lead an address.
+    fn frame(&self, address: u64) -> u64 {
+        match self.detour {
+            Some((page, frame)) if address / PAGE == page / PAGE => frame + address % PAGE,
+            _ => address,
+        }
+    }
+
+    fn displacement(&self, address: u64) -> i32 {
+        (address / PAGE) as i32 - (self.frame(address) / PAGE) as i32
+    }
+
+    /// The host has its tables lead `page` to the frame of `other`. The RMP stays as it is.
+    pub fn redirect(&mut self, page: u64, other: u64) {
+        self.detour = Some((page, other));
+        self.ram.map(page, Size::Small, None);
+    }
+
+    /// The host's RMPUPDATE for either of those two: the frame becomes this one's, with its bytes.
+    pub fn reassign(&mut self, page: u64) -> Result {
+        for each in self.detour.into_iter().flat_map(<[u64; 2]>::from) {
+            self.ram.map(each, Size::Small, None);
+        }
+        self.set_entry(page, Entry::new(State::Assigned, Size::Small))
     }
 
     /// Keeps the nested tables in step with the RMP.
-    pub fn set_entry(&mut self, address: u64, entry: Entry) -> Result {
-        self.rmp.set(address, entry)?;
-        let size = entry.size();
-        (self.ram).map(address & !(size.bytes() - 1), size, entry.alias());
+    pub fn set_entry(&mut self, address: u64, mut entry: Entry) -> Result {
+        let page = address & !(entry.size().bytes() - 1);
+        let frame = self.frame(page);
+        entry.displacement = self.displacement(page);
+        self.rmp.set(frame, entry)?;
+        let to = entry.alias().map(|alias| (alias, frame));
+        self.ram.map(page, entry.size(), to);
         Ok(())
     }
 
@@ -50,7 +88,7 @@ impl<'a, R: Ram> Memory<'a, R> {
         let is_whole = (pages.clone()).all(|page| self.entry(page).is_ok_and(changes));
         for page in pages {
             if changes(self.entry(page)?) {
-                self.ram.write(page, &self.scrambled(page));
+                self.ram.write(self.frame(page), &self.scrambled(page));
                 if !is_whole {
                     self.set_entry(page, Entry::new(state, Size::Small))?;
                 }
@@ -65,6 +103,7 @@ impl<'a, R: Ram> Memory<'a, R> {
     /// As with ciphertext, the same bytes at the same address always look the same.
     pub fn scrambled(&self, address: u64) -> Page {
         let mut page = [0; _];
+        let address = self.frame(address);
         self.ram.read(address, &mut page);
         for (word, place) in page.as_chunks_mut::<8>().0.iter_mut().zip(address..) {
             *word = XxHash64::oneshot(self.seed ^ place, word).to_le_bytes();
@@ -93,7 +132,7 @@ impl<'a, R: Ram> Memory<'a, R> {
 
     pub fn read_into(&self, alias: Alias, address: u64, bytes: &mut [u8]) -> Result {
         self.check(alias, address, bytes.len() as u64)?;
-        self.ram.read(address, bytes);
+        self.ram.read(self.frame(address), bytes);
         Ok(())
     }
 
@@ -102,7 +141,7 @@ impl<'a, R: Ram> Memory<'a, R> {
         T: IntoBytes + Immutable + ?Sized,
     {
         self.check(alias, address, size_of_val(value) as u64)?;
-        self.ram.write(address, value.as_bytes());
+        self.ram.write(self.frame(address), value.as_bytes());
         Ok(())
     }
 

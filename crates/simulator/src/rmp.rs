@@ -1,4 +1,4 @@
-//! The reverse map table: whose each page is, and whether the guest has validated it.
+//! The reverse map table: whose each frame is, and whether the guest has validated it.
 
 use crate::{
     board::{Alias, Size},
@@ -24,6 +24,8 @@ pub struct Entry {
     pub is_save_area: bool,
     /// Of VMPL 1 to 3: reading, writing, and executing in ring 3 and below it. VMPL0 has all.
     pub permissions: [u8; 3],
+    /// The pages from its frame to the one guest address at which it is private.
+    pub(crate) displacement: i32,
 }
 
 impl Entry {
@@ -36,6 +38,7 @@ impl Entry {
             is_small: matches!(size, Size::Small),
             is_save_area: false,
             permissions: [0; 3],
+            displacement: 0,
         }
     }
 

@@ -6,6 +6,8 @@ pub enum Stop {
     NotPrivate(u64),
     #[error("the RMP refuses a shared access to the private page at {0:#x}")]
     NotShared(u64),
+    #[error("the RMP refuses the page at {0:#x}, whose frame belongs at another address")]
+    Misplaced(u64),
     #[error("the page at {0:#x} is not validated, and no #VC can say so")]
     NotValidated(u64),
     #[error("there is no memory at {0:#x}")]
@@ -20,6 +22,10 @@ pub enum Stop {
     NotRegistered(u64),
     #[error("a request to the host {0}")]
     BadRequest(&'static str),
+    #[error("restricted injection refuses the vector {0}")]
+    Restricted(u64),
+    #[error("the host has read the secret at {0:#x}")]
+    Leaked(u64),
     #[error("the save area {0}")]
     BadSaveArea(&'static str),
     #[error("the launch {0}")]

@@ -37,7 +37,7 @@ impl Ram for Plain {
         self.bytes[address as usize..][..bytes.len()].copy_from_slice(bytes);
     }
 
-    fn map(&mut self, _: u64, _: Size, _: Option<Alias>) {}
+    fn map(&mut self, _: u64, _: Size, _: Option<(Alias, u64)>) {}
 
     fn show(&mut self, _: u64, bytes: &Page) {
         self.shown = Some(*bytes);

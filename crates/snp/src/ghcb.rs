@@ -5,6 +5,8 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 pub const VERSION: u64 = 2;
 /// Those of the host that a guest needs: SEV-SNP, and AP creation.
 pub const FEATURES: u64 = 0b11;
+/// The host's feature that serves restricted injection.
+pub const HAS_INBOXES: u64 = 1 << 2;
 
 /// It holds the address of the [`Ghcb`], or one of the [`short`] requests.
 pub const MSR: u32 = 0xc001_0130;
@@ -46,6 +48,7 @@ pub mod code {
     pub const MESSAGE: u64 = 0x8000_0011;
     pub const EXTENDED_MESSAGE: u64 = 0x8000_0012;
     pub const AP_CREATION: u64 = 0x8000_0013;
+    pub const INBOX: u64 = 0x8000_0014;
     pub const HOST_FEATURES: u64 = 0x8000_fffd;
     pub const TERMINATION: u64 = 0x8000_fffe;
 }
@@ -53,6 +56,8 @@ pub mod code {
 /// What a change of state makes of a page, from bit 52 of its request.
 pub const TO_PRIVATE: u64 = 1;
 pub const TO_SHARED: u64 = 2;
+/// The most pages in one request.
+pub const MOST_CHANGES: usize = 253;
 
 /// Why a host has not passed a message on.
 pub const TOO_FEW_PAGES: u64 = 1 << 32;

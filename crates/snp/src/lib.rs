@@ -7,6 +7,7 @@
 
 pub mod cpuid;
 pub mod ghcb;
+pub mod inbox;
 pub mod message;
 pub mod reason;
 pub mod save_area;

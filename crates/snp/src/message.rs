@@ -5,14 +5,16 @@ use core::mem::offset_of;
 use aes_gcm::{AeadInOut, Aes256Gcm, KeyInit};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
+use crate::save_area::Clock;
+
 /// A VMPCK.
 pub type Key = [u8; 32];
 /// The offset of the four levels' keys in the secrets page.
 pub const KEYS: usize = 0x20;
 
-/// The kinds of message.
+/// The kinds of message. A reply has its request's next.
 pub const REPORT_REQUEST: u8 = 5;
-pub const REPORT_REPLY: u8 = 6;
+pub const CLOCK_REQUEST: u8 = 17;
 
 pub const REPORT_SIZE: usize = 0x4a0;
 
@@ -33,6 +35,18 @@ pub struct ReportReply {
     pub size: u32,
     _reserved: [u8; 24],
     pub report: [u8; REPORT_SIZE],
+}
+
+/// It must be zeros.
+pub type ClockRequest = [u8; 128];
+
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct ClockReply {
+    pub status: u32,
+    _reserved: u32,
+    pub clock: Clock,
+    _rest: [u8; 104],
 }
 
 #[derive(Clone, FromBytes, IntoBytes, Immutable)]

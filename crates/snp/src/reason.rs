@@ -20,7 +20,7 @@ impl Reason {
     const TEXTS: [&str; 7] = [
         "the host has refused a request, or answered it wrongly",
         "the CPUID page lacks a leaf",
-        "a page cannot be validated, or has been before",
+        "a page cannot be validated, or is already",
         "the host has replaced a private page",
         "a #VC does not fit its instruction",
         "an exception or an interrupt cannot be genuine",

@@ -4,8 +4,17 @@ use core::mem::offset_of;
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-/// The one bit of `features` that is modelled.
-pub const SNP_ACTIVE: u64 = 1;
+/// The bits of `features` that are modelled. A guest reads its own in [`STATUS`], from bit 2 on.
+pub mod feature {
+    pub const SNP_ACTIVE: u64 = 1;
+    /// The host can inject nothing but [#HV](crate::inbox).
+    pub const RESTRICTED_INJECTION: u64 = 1 << 3;
+    /// The time stamp follows the save area's [`Clock`](super::Clock), and not the host's.
+    pub const SECURE_TSC: u64 = 1 << 9;
+}
+
+/// The MSR `SEV_STATUS`, which a host cannot intercept.
+pub const STATUS: u32 = 0xc001_0131;
 
 pub mod efer {
     pub const LONG_MODE_ENABLED: u64 = 1 << 8;
@@ -38,6 +47,15 @@ impl Segment {
             base: 0,
         }
     }
+}
+
+/// What turns the machine's time stamp into the guest's.
+#[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Clock {
+    /// With 32 bits after the point.
+    pub scale: u64,
+    pub offset: u64,
 }
 
 /// Up to `pat` it is also the state of a VMCB, so the CPU runs from this very type.
@@ -75,7 +93,9 @@ pub struct SaveArea {
     pub cr2: u64,
     _to_pat: [u64; 4],
     pub pat: u64,
-    _to_rcx: [u64; 19],
+    _to_clock: [u64; 16],
+    pub clock: Clock,
+    _to_rcx: u64,
     pub rcx: u64,
     pub rdx: u64,
     pub rbx: u64,
@@ -106,6 +126,7 @@ const _: () = assert!(
         && offset_of!(SaveArea, rip) == 0x178
         && offset_of!(SaveArea, rax) == 0x1f8
         && offset_of!(SaveArea, pat) == 0x268
+        && offset_of!(SaveArea, clock) == 0x2f0
         && offset_of!(SaveArea, rcx) == 0x308
         && offset_of!(SaveArea, exit_code) == 0x3c0
         && offset_of!(SaveArea, xcr0) == 0x3e8
@@ -123,13 +144,15 @@ impl SaveArea {
             ds: data,
             tr: Segment::flat(0, Segment::TASK),
             efer: efer::SVM,
+            // KVM turns machine checks on in any case, and the measurement must say so.
+            cr4: 0x40,
             cr0: 0x33,
             dr7: 0x400,
             dr6: 0xffff_0ff0,
             rflags: 2,
             rip,
             pat: 0x0007_0406_0007_0406,
-            features: SNP_ACTIVE,
+            features: feature::SNP_ACTIVE,
             xcr0: 1,
             mxcsr: 0x1f80,
             x87_control: 0x37f,

@@ -15,8 +15,8 @@ pub const MOST_CPUS: usize = 64;
 pub const LOCAL_APIC: u64 = 0xfee0_0000;
 pub const IO_APIC: u64 = 0xfec0_0000;
 
-/// The PCI slot of the shared region.
-pub const REGION_SLOT: u64 = 1;
+/// The PCI slot of the shared region. QEMU's `pc` has its own devices in the first three.
+pub const REGION_SLOT: u64 = 3;
 /// A write to this port wakes the relay.
 pub const RELAY_PORT: u16 = 0xe9;
 
@@ -74,4 +74,6 @@ pub mod snp {
     pub const REQUEST: u64 = 0x19_0000;
     pub const REPLY: u64 = 0x19_1000;
     pub const CERTIFICATES: Range<u64> = 0x19_2000..0x19_6000;
+    /// Under restricted injection, a page for each CPU's interrupts.
+    pub const INBOXES: u64 = 0x1a_0000;
 }

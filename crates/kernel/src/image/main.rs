@@ -13,7 +13,7 @@ use abi::vm::machine::snp::CPUID;
 static HEAP: pageblind_kernel::Heap = pageblind_kernel::Heap;
 
 // From 32 bits without paging to `start`. The first tables show all physical memory twice, at zero
-// and at the direct map, and its first gigabyte at the image's addresses too.
+// and at the direct map, and its first gigabyte at the image's addresses and at the statics' too.
 global_asm!(
     r#"
     .section .note.pvh, "a", @note
@@ -111,7 +111,7 @@ pageblind_boot:
     .endr
 .Limage:
     .fill 510, 8, 0
-    .quad 0x83, 0
+    .quad 0x83, 0x83
 
     /* The precompiled `alloc` names these, but nothing unwinds. */
     .text

@@ -9,7 +9,11 @@ use abi::{
     },
 };
 use defence::Page;
-use ring0::{global::Global, private, tables};
+use ring0::{
+    global::Global,
+    private::{self, Batch},
+    tables, tlb,
+};
 
 #[derive(Clone, Copy)]
 pub enum Partition {
@@ -35,8 +39,66 @@ struct Pool {
     next: u64,
     /// Each freed frame holds the address of the one before.
     freed: u64,
+    spare: u64,
+    /// The frame with the latest [`Receipt`].
+    released: u64,
     used: u64,
     size: u64,
+}
+
+/// Lists freed frames that the host has. They cannot hold their own list.
+struct Receipt {
+    before: u64,
+    frames: Batch,
+}
+
+/// The frames on a receipt, and its own.
+const RECEIPTS_FRAMES: u64 = (size_of::<Receipt>() / size_of::<u64>()) as u64;
+
+impl Pool {
+    /// Nothing may use the frame afterwards.
+    fn push(&mut self, frame: u64) {
+        // SAFETY: the frame is the pool's again.
+        unsafe { pointer(frame).cast::<u64>().write(self.freed) };
+        (self.freed, self.spare) = (frame, self.spare + 1);
+    }
+
+    /// It must have a spare one.
+    fn pop(&mut self) -> u64 {
+        // SAFETY: a freed frame is the pool's.
+        let before = unsafe { pointer(self.freed).cast::<u64>().read() };
+        self.spare -= 1;
+        core::mem::replace(&mut self.freed, before)
+    }
+
+    /// It must have enough spare frames.
+    #[cold]
+    fn release(&mut self) {
+        let (own, before) = (self.pop(), self.released);
+        let frames = core::array::from_fn(|_| self.pop());
+        tlb::withdraw_from_ring0();
+        // SAFETY: all are the pool's. Each CPU flushes before it is next in ring 0.
+        unsafe {
+            private::release(&frames);
+            pointer(own)
+                .cast::<Receipt>()
+                .write(Receipt { before, frames });
+        }
+        tlb::settle();
+        self.released = own;
+    }
+
+    /// It must have a receipt.
+    #[cold]
+    fn regain(&mut self) {
+        let own = self.released;
+        // SAFETY: `release` has written it, and it is read this once.
+        let Receipt { before, frames } = unsafe { pointer(own).cast::<Receipt>().read() };
+        // SAFETY: the same.
+        unsafe { private::regain(&frames) };
+        self.released = before;
+        (frames.into_iter().chain([own])).for_each(|frame| self.push(frame));
+    }
 }
 
 struct Frames {
@@ -88,10 +150,11 @@ pub fn take_dirty(partition: Partition) -> Option<u64> {
         };
         let pool = &mut frames.pools[index];
         (index != 0 || pool.used + frames.reserve < pool.size).then_some(())?;
-        let frame = if pool.freed != 0 {
-            // SAFETY: a freed frame is the pool's.
-            let before = unsafe { pointer(pool.freed).cast::<u64>().read() };
-            core::mem::replace(&mut pool.freed, before)
+        if pool.spare == 0 && pool.released != 0 {
+            pool.regain();
+        }
+        let frame = if pool.spare != 0 {
+            pool.pop()
         } else {
             let fresh = (pool.next..frames.end)
                 .step_by(PAGE_SIZE as usize)
@@ -132,10 +195,19 @@ pub fn give_back(frame: u64) {
     with(|frames| {
         let is_kernels = frames.is_coloured && KERNEL_COLOURS.contains(&colour(frame));
         let pool = &mut frames.pools[usize::from(is_kernels)];
-        // SAFETY: the frame is the pool's again.
-        unsafe { pointer(frame).cast::<u64>().write(pool.freed) };
-        pool.freed = frame;
+        pool.push(frame);
         pool.used -= 1;
+    });
+}
+
+/// Lets an SEV-SNP host have the enclaves' freed frames, until they keep about so many in all.
+pub fn release_beyond(allowance: u64) {
+    with(|frames| {
+        let pool = &mut frames.pools[0];
+        let most = allowance.saturating_add(RECEIPTS_FRAMES);
+        while pool.spare >= RECEIPTS_FRAMES && pool.used + pool.spare > most {
+            pool.release();
+        }
     });
 }
 

@@ -9,7 +9,7 @@ use core::{
 };
 
 use abi::layout::{PAGE_SIZE, PROGRAM};
-use ring0::{global::Global, tlb};
+use ring0::{global::Global, guest, tlb};
 
 use super::table::{State, TABLE};
 use crate::{
@@ -50,6 +50,9 @@ pub fn make_room() {
     let most = size.saturating_sub(RESERVE);
     if used > allowance.min(most) {
         sweep(allowance.min(most), used > most, None);
+    }
+    if allowance < size && guest::is_snp() {
+        frames::release_beyond(allowance);
     }
 }
 

@@ -4,6 +4,7 @@
 //! `channel`, so that the launch measurement is the same for every program.
 
 mod channel;
+mod igvm;
 mod init;
 mod initramfs;
 mod kernel;

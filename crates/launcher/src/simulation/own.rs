@@ -10,13 +10,23 @@ use simulator::{
     launch::Kind,
     layout::{LARGE_PAGE, PAGE},
 };
-use snp::save_area::SaveArea;
+use snp::save_area::{
+    SaveArea,
+    feature::{RESTRICTED_INJECTION, SECURE_TSC},
+};
 
 use super::launch::{Builder, Launch};
 use crate::images::KERNEL;
 
+/// Each needs a host that offers it, and changes the measurement.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Features {
+    pub restricted_injection: bool,
+    pub secure_tsc: bool,
+}
+
 /// IGVM's readers differ on how pages of kind [`Kind::Zero`] are measured, so it has none.
-pub fn launch(cpus: usize) -> Launch {
+pub fn launch(cpus: usize, features: Features) -> Launch {
     let (memory, entry) = load(KERNEL).expect("the kernel is an ELF file");
     let part = |start: u64, end: u64| &memory[start as usize..end as usize];
     let mut launch = Builder::default();
@@ -31,6 +41,8 @@ pub fn launch(cpus: usize) -> Launch {
     launch.finish((0..cpus as u64).map(|number| {
         let mut cpu = SaveArea::unpaged(entry);
         cpu.rsi = number;
+        cpu.features |= u64::from(features.restricted_injection) * RESTRICTED_INJECTION;
+        cpu.features |= u64::from(features.secure_tsc) * SECURE_TSC;
         cpu
     }))
 }

@@ -4,7 +4,7 @@ use std::io;
 
 use attest::manifest::units::size;
 use clap::Args;
-use launcher::simulation::{self, Conduct};
+use launcher::simulation::{self, Conduct, own::Features};
 use pageblind::{Platform, Vm};
 
 use crate::defence_options::choice;
@@ -21,17 +21,38 @@ pub struct PlatformOptions {
     /// Have the host take back, sealed, the enclaves' memory beyond SIZE
     #[arg(long, help_heading = HEADING, value_name = "SIZE", value_parser = size)]
     balloon: Option<u64>,
-    /// How QEMU runs the VM; kvm is untested, and simulated-snp protects nothing [default: tcg]
+    /// How QEMU runs the VM; kvm and snp are untested, and simulated-snp protects nothing [default: tcg]
     #[arg(long = "accel", help_heading = HEADING, value_name = "HOW")]
-    #[arg(value_parser = choice([("tcg", Accel::Tcg), ("kvm", Accel::Kvm), ("simulated-snp", Accel::SimulatedSnp)]))]
+    #[arg(value_parser = choice([("tcg", Accel::Tcg), ("kvm", Accel::Kvm), ("simulated-snp", Accel::SimulatedSnp), ("snp", Accel::Snp)]))]
     accel: Option<Accel>,
     /// Have the simulated host attack the kernel, to see what that does
     #[arg(long, help_heading = HEADING, value_name = "HOW", hide_possible_values = true)]
     #[arg(value_parser = choice(Conduct::NAMED))]
     simulated_host: Option<Conduct>,
+    #[command(flatten)]
+    launch: LaunchOptions,
     /// Let enclaves and the kernel share the sets of the cache
     #[arg(long, help_heading = HEADING)]
     insecure_no_colours: bool,
+}
+
+#[derive(Args)]
+pub struct LaunchOptions {
+    /// On SEV-SNP, let the host inject no exception or interrupt; this changes the measurement
+    #[arg(long, help_heading = HEADING)]
+    restricted_injection: bool,
+    /// On SEV-SNP, keep the time stamp from the host's control; this changes the measurement
+    #[arg(long, help_heading = HEADING)]
+    secure_tsc: bool,
+}
+
+impl LaunchOptions {
+    pub fn features(&self) -> Features {
+        Features {
+            restricted_injection: self.restricted_injection,
+            secure_tsc: self.secure_tsc,
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -39,6 +60,7 @@ enum Accel {
     Tcg,
     Kvm,
     SimulatedSnp,
+    Snp,
 }
 
 const HEADING: &str = "Platform";
@@ -57,6 +79,12 @@ impl PlatformOptions {
                 "--simulated-host needs --accel simulated-snp",
             ));
         }
+        let is_snp = self.accel == Some(Accel::Snp);
+        if self.launch.features() != Features::default() && !is_snp && !is_simulated {
+            return Err(io::Error::other(
+                "--restricted-injection and --secure-tsc need --accel snp or simulated-snp",
+            ));
+        }
         if !self.is_kernel {
             return match given.into_iter().find(|(_, is_given)| *is_given) {
                 Some((name, _)) => Err(io::Error::other(format!("{name} needs --platform kernel"))),
@@ -71,7 +99,9 @@ impl PlatformOptions {
         });
         vm.balloon = self.balloon;
         vm.kvm = self.accel == Some(Accel::Kvm);
-        vm.simulated_snp = is_simulated;
+        (vm.simulated_snp, vm.snp) = (is_simulated, is_snp);
+        vm.restricted_injection = self.launch.restricted_injection;
+        vm.secure_tsc = self.launch.secure_tsc;
         vm.simulated_host = self.simulated_host.unwrap_or_default();
         vm.insecure_no_colours = self.insecure_no_colours;
         Ok(Platform::Kernel(vm))

@@ -100,7 +100,7 @@ impl ModelOptions {
 /// The VM that the witness is to watch, if there is one.
 pub fn witnessed_vm(options: &PlatformOptions) -> Result<Option<Vm>> {
     match options.platform()? {
-        Platform::Kernel(vm) if vm.kvm || vm.simulated_snp => Err(Error::new(
+        Platform::Kernel(vm) if vm.kvm || vm.simulated_snp || vm.snp => Err(Error::new(
             "the witness is a plugin of QEMU's emulator, so it needs --accel tcg",
         )),
         Platform::Kernel(vm) => Ok(Some(Vm {

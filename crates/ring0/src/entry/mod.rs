@@ -1,11 +1,13 @@
 //! Into ring 3 and back, and copies across that line. This code never moves.
 
+mod restricted;
 mod vet;
 
 use core::{arch::global_asm, mem::offset_of, sync::atomic::Ordering::Relaxed};
 
 use abi::vm::machine::{HANDLER_BYTES, INTERRUPTS};
 use platform::cpu::{CODE_SEGMENT, Cpu, STACK_SEGMENT};
+pub(crate) use restricted::handler as hv_handler;
 use x86_64::registers::control::Cr2;
 
 use crate::{
@@ -24,10 +26,12 @@ pub mod vector {
     pub const DOUBLE_FAULT: u64 = 8;
     pub const NO_SEGMENT: u64 = 11;
     pub const STACK: u64 = 12;
+    pub const PROTECTION: u64 = 13;
     pub const PAGE_FAULT: u64 = 14;
     pub const X87: u64 = 16;
     pub const ALIGNMENT: u64 = 17;
     pub const SIMD: u64 = 19;
+    pub const HV: u64 = snp::inbox::HV;
     pub const VC: u64 = 29;
     pub const FIRST_INTERRUPT: u64 = super::INTERRUPTS.start;
     /// The window's way back to the kernel.
@@ -70,6 +74,7 @@ global_asm!(
     r#"
     .section .fixed, "ax"
     .globl pageblind_enter, pageblind_stubs, pageblind_vetted, pageblind_copy, pageblind_copied
+    .globl pageblind_entering, pageblind_entered, pageblind_turn_back, pageblind_leave
 pageblind_enter:
     .irp register, rbx, rbp, r12, r13, r14, r15, rsi, rdi
     push \register
@@ -91,6 +96,9 @@ pageblind_enter:
     push rax
     push {code_segment}
     push [rsi + {rip}]
+pageblind_entering:
+    bt qword ptr [rbx + {interrupts}], {hv}
+    jc pageblind_turn_back
     .set place, 0
     .irp register, rax, rcx, rdx, rbx, none, rbp, rsi, none, r8, r9, r10, r11, r12, r13, r14, r15
     .ifnc \register, none
@@ -100,6 +108,7 @@ pageblind_enter:
     .endr
     mov rdi, [rdi + {gpr} + 56]
     iretq
+pageblind_entered:
 
     .balign 16
 pageblind_stubs:
@@ -146,13 +155,14 @@ pageblind_vetted:
 9:  pop rbx
     pop rax
     test byte ptr [rsp + 24], 3
-    jnz 7f
+    jnz pageblind_leave
     add rsp, 16
     iretq
 
 6:  test byte ptr [rsp + 24], 3
     jz 4f
-7:  push rdi
+pageblind_leave:
+    push rdi
     mov rdi, rsp
     and rdi, -{record_bytes}
     mov rdi, [rdi + {left_stack}]
@@ -178,7 +188,7 @@ pageblind_vetted:
     mov eax, -1
     xor edx, edx
     xsave64 [rdi]
-    mov byte ptr [rbx + {is_in_ring3}], 0
+7:  mov byte ptr [rbx + {is_in_ring3}], 0
     lea rsp, [rbx + {wait_stack}]
     call pageblind_lock
     ldmxcsr [rip + {default_mxcsr}]
@@ -187,6 +197,13 @@ pageblind_vetted:
     pop \register
     .endr
     ret
+
+    /* With the record in RBX. The registers of ring 3 are still as they were saved. */
+pageblind_turn_back:
+    mov rbp, [rbx + {left_stack}]
+    mov rsi, [rbp + 8]
+    mov qword ptr [rsi], {spurious}
+    jmp 7b
 
     /* From ring 0: a copy that faults, or a fault of our own. */
 4:  cmp qword ptr [rsp], {page_fault}
@@ -221,7 +238,7 @@ pageblind_copied:
     own_flags = const OWN_FLAGS, interrupts_on = const INTERRUPTS_ON,
     alignment_check = const ALIGNMENT_CHECK,
     count = const vector::COUNT, nmi = const vector::NMI,
-    page_fault = const vector::PAGE_FAULT,
+    page_fault = const vector::PAGE_FAULT, hv = const vector::HV, spurious = const apic::SPURIOUS,
 );
 
 unsafe extern "C" {

@@ -2,10 +2,13 @@
 //!
 //! A host can inject any vector, with any error code or none, but only at an exit, which the sensor
 //! sees. It then comes at once, or when interrupts are next on. A fault that may be either is dropped,
-//! since a genuine one comes again. All else must fit
-//! its place, or it stops the VM.
+//! since a genuine one comes again. A trap would not, so #DB and #BP have no gates, which makes faults of
+//! them. All else must fit its place, or it stops the VM.
 
-use core::{arch::global_asm, sync::atomic::Ordering::Relaxed};
+use core::{
+    arch::{asm, global_asm},
+    sync::atomic::Ordering::Relaxed,
+};
 
 use abi::vm::machine::{INTERRUPTS, WINDOW};
 use platform::{
@@ -13,12 +16,13 @@ use platform::{
     cpu::{RAX, RBX, RCX, RDX},
 };
 use snp::{ghcb::code, reason::Reason};
+use x86_64::registers::debug::{Dr6, Dr6Flags};
 
 use super::{ALIGNMENT_CHECK, Frame, copy, vector};
 use crate::{apic, cpus, features, guest, sensor};
 
 const CPUID: [u8; 2] = [0x0f, 0xa2];
-const TRAP_FLAG: u64 = 1 << 8;
+const LOWER_HALF: u64 = 1 << 47;
 const RED_ZONE: u64 = 128;
 
 // Every stub comes here first, with a frame on its stack and maybe without the lock. Ring 0 has only
@@ -129,56 +133,86 @@ extern "C" fn answer(leaf: u32, part: u32, registers: &mut [u32; 4]) {
 /// For what has ended a stay in ring 3. One that leaves nothing to do becomes a spurious interrupt.
 pub fn judge(cpu: &mut Cpu, frame: &mut Frame) {
     let was_suspicious = cpus::own().is_suspicious.swap(false, Relaxed);
-    if INTERRUPTS.contains(&frame.vector) {
-        if frame.vector == apic::POKE && cpus::own().awaits_poke.load(Relaxed) {
-            sensor::rearm();
-        }
-        return;
+    match frame.vector {
+        interrupt if INTERRUPTS.contains(&interrupt) => return,
+        vector::VC => return serve_vc(cpu, frame),
+        _ => {}
     }
+    let is_sure = !(sensor::look() | was_suspicious);
     let rip = frame.rip;
     let before = || [2, 1].map(|back| byte(rip.wrapping_sub(back)));
-    let fits = match frame.vector {
-        vector::VC => return serve_vc(cpu, frame),
-        _ if !(sensor::look() | was_suspicious) => true,
-        vector::LEAVE => rip > WINDOW && before() == [0xcd, vector::LEAVE as u8].map(Some),
-        vector::BREAKPOINT => matches!(before(), [_, Some(0xcc)] | [Some(0xcd), Some(3)]),
-        // `int1`, or the `popf` that has ended single steps.
-        vector::DEBUG => frame.flags & TRAP_FLAG != 0 || matches!(before(), [_, Some(0xf1 | 0x9d)]),
+    match frame.vector {
+        vector::NO_SEGMENT if take_single_step() => {
+            (frame.vector, frame.error) = (vector::DEBUG, 0)
+        }
+        vector::NO_SEGMENT | vector::PROTECTION if is_sure => match decode(rip) {
+            Some((Instruction::Trap(vector), end)) => {
+                (frame.vector, frame.error, frame.rip) = (vector, 0, end);
+            }
+            None if rip < LOWER_HALF => frame.vector = apic::SPURIOUS,
+            _ => {}
+        },
+        _ if is_sure => {}
+        vector::LEAVE if rip > WINDOW && before() == [0xcd, vector::LEAVE as u8].map(Some) => {}
         vector::DIVIDE
         | vector::INVALID
         | vector::NO_SEGMENT..=vector::PAGE_FAULT
         | vector::X87
         | vector::ALIGNMENT
-        | vector::SIMD => {
-            frame.vector = apic::SPURIOUS;
-            true
-        }
-        _ => false,
-    };
-    if !fits {
-        guest::stop(Reason::FalseEvent);
+        | vector::SIMD => frame.vector = apic::SPURIOUS,
+        _ => guest::stop(Reason::FalseEvent),
     }
+}
+
+/// Only the CPU itself sets this bit, and an injected #DB does not.
+fn take_single_step() -> bool {
+    let (status, step) = (Dr6::read_raw(), Dr6Flags::STEP.bits());
+    if status & step != 0 {
+        // SAFETY: the register only reports.
+        unsafe { asm!("mov dr6, {}", in(reg) status & !step, options(nomem, nostack)) };
+    }
+    status & step != 0
 }
 
 /// Only `cpuid` is served, and without the host.
 fn serve_vc(cpu: &mut Cpu, frame: &mut Frame) {
-    let at = |offset| byte(frame.rip.wrapping_add(offset));
-    let is_prefix =
-        |byte| matches!(byte, 0x26 | 0x2e | 0x36 | 0x3e | 0x40..=0x4f | 0x64..=0x67 | 0xf2 | 0xf3);
-    let prefixes = (0..13)
-        .take_while(|&offset| at(offset).is_some_and(is_prefix))
-        .count() as u64;
-    if frame.error != code::CPUID || [at(prefixes), at(prefixes + 1)] != CPUID.map(Some) {
-        guest::stop(Reason::FalseVc);
+    frame.vector = apic::SPURIOUS;
+    match (frame.error, decode(frame.rip)) {
+        (code::CPUID, Some((Instruction::Cpuid, end))) => frame.rip = end,
+        (code::CPUID, None) => return,
+        _ => guest::stop(Reason::FalseVc),
     }
     let answer = features::checked_cpuid(cpu.gpr[RAX] as u32, cpu.gpr[RCX] as u32);
     [cpu.gpr[RAX], cpu.gpr[RBX], cpu.gpr[RCX], cpu.gpr[RDX]] = answer.map(u64::from);
-    (frame.vector, frame.rip) = (apic::SPURIOUS, frame.rip + prefixes + 2);
+}
+
+enum Instruction {
+    Cpuid,
+    /// With its vector.
+    Trap(u64),
+    Other,
+}
+
+/// Gives the end of one that it knows. `None` if another CPU has taken the page away meanwhile: the
+/// instruction must then run again.
+fn decode(rip: u64) -> Option<(Instruction, u64)> {
+    let is_prefix =
+        |byte| matches!(byte, 0x26 | 0x2e | 0x36 | 0x3e | 0x40..=0x4f | 0x64..=0x67 | 0xf2 | 0xf3);
+    let prefixes =
+        (0..14).take_while(|&offset| byte(rip.wrapping_add(offset)).is_some_and(is_prefix));
+    let at = rip.wrapping_add(prefixes.count() as u64);
+    Some(match byte(at)? {
+        0xcc => (Instruction::Trap(vector::BREAKPOINT), at + 1),
+        0xcd if byte(at + 1)? == 3 => (Instruction::Trap(vector::BREAKPOINT), at + 2),
+        0xf1 => (Instruction::Trap(vector::DEBUG), at + 1),
+        first if first == CPUID[0] && byte(at + 1)? == CPUID[1] => (Instruction::Cpuid, at + 2),
+        _ => (Instruction::Other, at),
+    })
 }
 
 /// Of ring 3's memory.
 fn byte(address: u64) -> Option<u8> {
     let mut byte = 0;
     // SAFETY: one side is this byte, and the other lies in the lower half.
-    (address < 1 << 47 && unsafe { copy(&raw mut byte as u64, address, 1) }).then_some(byte)
+    (address < LOWER_HALF && unsafe { copy(&raw mut byte as u64, address, 1) }).then_some(byte)
 }

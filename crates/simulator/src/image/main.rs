@@ -55,6 +55,7 @@ fn run(index: usize, guest: &mut Guest) -> Result<core::convert::Infallible> {
         let launch = unsafe { slice::from_raw_parts(LAUNCH.start as *const u8, length) };
         let rmp = spin::mutex::SpinMutexGuard::leak(RMP.lock());
         let (machine, first) = Machine::launch(Nested::new(), Qemu, rmp, count, launch)?;
+        guest.set_clock_offset(machine.clock_offset(&first));
         (*MACHINE.lock(), *guest.area(), next) = (Some(machine), first, Next::Start);
     } else {
         boot::check_in();
@@ -90,6 +91,17 @@ fn run(index: usize, guest: &mut Guest) -> Result<core::convert::Infallible> {
         if let Some(vector) = machine.take_pending() {
             pending.put_back(vector);
         }
+        let is_between =
+            next == Next::Resume(None) && exit.is_some_and(|exit| !exit.is_during_event);
+        if machine.restricts_injection()
+            && is_between
+            && let Some(vector) = pending.pop_interrupt()
+            && !machine.post(index, guest.area(), vector)?
+        {
+            pending.put_back(vector);
+        }
+        let offset = machine.clock_offset(guest.area());
+        guest.set_clock_offset(offset);
     }
 }
 

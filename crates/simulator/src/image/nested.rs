@@ -139,17 +139,14 @@ impl Ram for Nested {
         unsafe { place(address, bytes.len()).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) }
     }
 
-    fn map(&mut self, address: u64, size: Size, alias: Option<Alias>) {
+    fn map(&mut self, address: u64, size: Size, to: Option<(Alias, u64)>) {
         self.hide();
         for (each, rights) in [
             (Alias::Shared, WRITABLE | NO_EXECUTE),
             (Alias::Private, WRITABLE),
         ] {
-            let entry = if alias == Some(each) {
-                address | rights
-            } else {
-                0
-            };
+            let to = to.filter(|&(alias, _)| alias == each);
+            let entry = to.map_or(0, |(_, frame)| frame | rights);
             tree(each).set(address, size, entry);
         }
     }

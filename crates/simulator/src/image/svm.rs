@@ -12,7 +12,7 @@ use pageblind_simulator::{
 };
 use snp::{
     ghcb::code,
-    save_area::{SaveArea, efer},
+    save_area::{SaveArea, efer, feature::RESTRICTED_INJECTION},
 };
 use x86_64::registers::{
     control::{Cr4, Cr4Flags},
@@ -27,6 +27,7 @@ const HOST_SAVE_AREA: u32 = 0xc001_0117;
 /// Bits of `interrupt`. QEMU may deliver an injected `event` twice, but never one of these.
 const INTERRUPT_WAITS: u32 = 1 << 8;
 const IGNORE_PRIORITY: u32 = 1 << 20;
+const HOST_MASKS: u32 = 1 << 24;
 const VALID_EVENT: u64 = 1 << 31;
 
 /// The MSRs that hardware keeps in the save area, and that the host cannot intercept.
@@ -68,7 +69,7 @@ struct Control {
     intercepts: [u32; 16],
     ports: u64,
     msrs: u64,
-    _tsc_offset: u64,
+    clock_offset: u64,
     asid: u64,
     interrupt: u32,
     vector: u32,
@@ -123,7 +124,10 @@ run_guest:
     .irp number, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
     movups {xmm} + 16 * \number(%rax), %xmm\number
     .endr
+    sti
+    nop
     vmrun
+    cli
     vmsave
     .irp number, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
     movups %xmm\number, {xmm} + 16 * \number(%rax)
@@ -177,6 +181,10 @@ impl Guest {
         &mut self.area
     }
 
+    pub fn set_clock_offset(&mut self, offset: u64) {
+        self.control.clock_offset = offset;
+    }
+
     /// Runs from a new save area until the first exit.
     pub fn start(&mut self, pending: &mut Pending) -> Exit {
         self.control.interrupted_event = 0;
@@ -194,7 +202,8 @@ impl Guest {
     }
 
     /// Runs until the next exit. The guest's own flag holds interrupts back, since VMRUN forgets
-    /// the shadow of `sti`, and an exit there could lose a wake-up.
+    /// the shadow of `sti`, and an exit there could lose a wake-up. Under restricted injection
+    /// nothing holds them back.
     pub fn resume(&mut self, exception: Option<Exception>, pending: &mut Pending) -> Exit {
         let control = &mut self.control;
         control.event = match exception {
@@ -208,7 +217,9 @@ impl Guest {
         if take(&mut control.interrupt) & INTERRUPT_WAITS != 0 {
             pending.put_back(control.vector as u8);
         }
-        if let Some(vector) = pending.pop_interrupt() {
+        if self.area.features & RESTRICTED_INJECTION != 0 {
+            control.interrupt = HOST_MASKS;
+        } else if let Some(vector) = pending.pop_interrupt() {
             (control.interrupt, control.vector) =
                 (INTERRUPT_WAITS | IGNORE_PRIORITY, vector.into());
         }

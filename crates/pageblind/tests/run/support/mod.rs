@@ -25,9 +25,11 @@ use tempfile::TempDir;
 pub const PAGEBLIND: &str = env!("CARGO_BIN_EXE_pageblind");
 pub const DEFENCES: [&str; 5] = ["none", "pin", "blur", "shuffle", "full"];
 
-/// Whether the slow tests were asked for. The others then take their slow cases too.
+/// Whether the slow tests were asked for. The others then take their slow cases too, but not in the
+/// simulator, where all of the list is slow already.
 pub fn is_thorough() -> bool {
-    std::env::args().any(|word| word == "--ignored" || word == "--include-ignored")
+    let is_asked = std::env::args().any(|word| word == "--ignored" || word == "--include-ignored");
+    is_asked && platform::accelerator().is_empty()
 }
 
 /// Binds the calling thread, and the children that it starts, to the CPU that it is on.
