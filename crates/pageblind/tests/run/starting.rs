@@ -100,7 +100,12 @@ pub fn an_unknown_call_is_named_once() {
         "{}",
         ended.stderr
     );
-    assert_eq!(folder.shielded(&["--quiet"], &words).end().stderr, "");
+    // No option silences the simulator.
+    let notice = match platform::accelerator() {
+        [] => "",
+        _ => "pageblind: under QEMU, SEV-SNP is simulated and protects nothing\n",
+    };
+    assert_eq!(folder.shielded(&["--quiet"], &words).end().stderr, notice);
 }
 
 pub fn no_line_of_ours_goes_into_the_programs_own_file() {
