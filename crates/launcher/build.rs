@@ -15,6 +15,7 @@ const SOURCES: &[&str] = &[
     "crates/abi",
     "crates/oblivious",
     "crates/rewrite",
+    "crates/detour",
     "crates/defence",
     "crates/platform",
     "crates/linux",

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     inherited::Inherited,
     manifest::{Manifest, Private},
+    plan::Plan,
     settings::Settings,
     tlb::TlbRoom,
 };
@@ -55,9 +56,11 @@ pub struct Launch {
     /// Only for the auditor. It voids the defence.
     #[serde(default)]
     pub record: Option<Record>,
-    /// It overrules the program, its arguments and environment, `settings` and `private`.
+    /// It overrules the program, its arguments and environment, `settings`, `plan` and `private`.
     #[serde(default)]
     pub manifest: Option<Manifest>,
+    #[serde(default)]
+    pub plan: Option<Plan>,
     /// Names each path that the manifest keeps the program from reading.
     #[serde(default)]
     pub show_refusals: bool,
@@ -120,6 +123,7 @@ impl Launch {
             access_map: false,
             record: None,
             manifest: None,
+            plan: None,
             show_refusals: false,
             trial: None,
             private: Private::default(),

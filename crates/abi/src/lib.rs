@@ -15,6 +15,7 @@ pub mod layout;
 pub mod link;
 pub mod manifest;
 pub mod path;
+pub mod plan;
 pub mod settings;
 pub mod status;
 pub mod tlb;

@@ -10,7 +10,7 @@ use core::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{calls::Sysno, path, settings::Settings};
+use crate::{calls::Sysno, path, plan::Plan, settings::Settings};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Manifest {
@@ -30,6 +30,8 @@ pub struct Manifest {
     pub private: Private,
     pub log: Log,
     pub insecure: Insecure,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub plan: Option<Plan>,
 }
 
 impl Manifest {

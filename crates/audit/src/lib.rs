@@ -4,6 +4,7 @@
 mod client;
 mod digest;
 mod error;
+pub mod harden;
 mod judge;
 pub mod model;
 pub mod picture;

@@ -15,6 +15,7 @@ use std::{
 use abi::{
     launch::{Launch, Program},
     manifest::{Manifest, Private},
+    plan::Plan,
     settings::{Preset, Settings},
 };
 use attest::manifest::resolve;
@@ -52,6 +53,7 @@ pub struct Run {
     insecure_no_sensor: bool,
     cores: Option<NonZeroU32>,
     manifest: Option<Manifest>,
+    plan: Option<Plan>,
     show_refusals: bool,
     trial: Option<PathBuf>,
     private: Vec<PathBuf>,
@@ -87,6 +89,7 @@ impl Run {
             insecure_no_sensor: false,
             cores: None,
             manifest: None,
+            plan: None,
             show_refusals: false,
             trial: None,
             private: Vec::new(),
@@ -97,7 +100,7 @@ impl Run {
         }
     }
 
-    /// The run that a manifest's file describes. The manifest's defence and private folders
+    /// The run that a manifest's file describes. The manifest's defence, plan and private folders
     /// overrule any set here, and arguments and variables count only as far as it allows them.
     pub fn from_manifest(file: impl AsRef<Path>) -> io::Result<Self> {
         let manifest = attest::manifest::load(file).map_err(io::Error::other)?;
@@ -106,6 +109,18 @@ impl Run {
             manifest: Some(manifest),
             ..Self::new("")
         })
+    }
+
+    /// Applies the plan that `pageblind harden` has written to `file`.
+    pub fn harden(&mut self, file: impl AsRef<Path>) -> io::Result<&mut Self> {
+        let plan = attest::manifest::plan::load(file).map_err(io::Error::other)?;
+        Ok(self.plan(Some(plan)))
+    }
+
+    #[doc(hidden)]
+    pub fn plan(&mut self, plan: Option<Plan>) -> &mut Self {
+        self.plan = plan;
+        self
     }
 
     /// Names on stderr each path that the manifest hides from the program.
@@ -254,6 +269,7 @@ impl Run {
                 memory: resolve(&self.private)?,
                 sealed: resolve(&self.sealed)?,
             },
+            plan: self.plan.clone(),
             ..Launch::new(program, self.settings.clone())
         })
     }

@@ -91,6 +91,8 @@ pub enum Kind {
     Forbidden,
     /// Stands for an instruction whose translation is at this address.
     Bridge(u32),
+    /// Stands for an instruction whose work the original code at this address does.
+    Detour(u32),
 }
 
 impl Kind {
@@ -141,7 +143,7 @@ impl Kind {
     pub fn runs(self) -> bool {
         !matches!(
             self,
-            Self::Nop | Self::Padding | Self::Forbidden | Self::Bridge(_)
+            Self::Nop | Self::Padding | Self::Forbidden | Self::Bridge(_) | Self::Detour(_)
         )
     }
 

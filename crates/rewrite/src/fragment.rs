@@ -10,7 +10,7 @@ use crate::decode::{Kind, Reader, Text};
 use crate::emit::{self, Placement};
 use crate::program::{Pad, Program};
 use crate::ticks::Plan;
-use crate::{Entrance, Error, Options, discover, lending, liveness};
+use crate::{Change, Entrance, Error, Options, changes, discover, lending, liveness};
 
 /// A fragment stands for at most this many bytes, from its entry on.
 pub const FRAGMENT_WINDOW: usize = 2048;
@@ -26,6 +26,9 @@ pub trait Surroundings {
     /// Where a traced fragment's production code would go, if not where it goes itself.
     fn production_at(&self) -> Option<u32> {
         None
+    }
+    fn changes(&self) -> &[Change] {
+        &[]
     }
 }
 
@@ -54,7 +57,9 @@ pub fn rewrite_fragment(
             base: entry,
             bytes: &window,
         };
-        Program::new(text, discover::from_entry(text))
+        let mut program = Program::new(text, discover::from_entry(text));
+        changes::apply(&mut program, around.changes());
+        program
     };
     program.want_pad(entry, Pad::Likely);
     lending::widen(&mut program.nodes);

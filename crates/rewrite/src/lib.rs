@@ -12,6 +12,7 @@ extern crate alloc;
 
 mod accesses;
 mod bits;
+mod changes;
 mod decode;
 mod discover;
 mod elf;
@@ -35,6 +36,7 @@ mod team;
 mod ticks;
 mod x86;
 
+pub use changes::Change;
 pub use error::Error;
 pub use forbidden::{Far, Forbidden, examine};
 pub use fragment::{FRAGMENT_WINDOW, Surroundings, rewrite_fragment, straight_length};

@@ -1,6 +1,8 @@
-//! Which probes an image has.
+//! Which probes an image has, and what a plan changes in it.
 
-/// With any of them, two of the program's registers live in slots: see
+use crate::Change;
+
+/// With any probe, two of the program's registers live in slots: see
 /// [`PROBE_REGISTERS`](abi::context::PROBE_REGISTERS).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Options {
@@ -9,6 +11,8 @@ pub struct Options {
     /// Write a [trace](abi::trace) of what the same image without this option, the *production*
     /// image, would do. Traced code does not keep the access map itself.
     pub trace: bool,
+    /// For a segment. A fragment has those of its [`Surroundings`](crate::Surroundings).
+    pub changes: &'static [Change],
 }
 
 impl Options {

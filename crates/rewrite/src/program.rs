@@ -17,7 +17,7 @@ const PART: usize = 1 << 13;
 pub struct Edge(u32);
 
 impl Edge {
-    fn new(index: Option<usize>) -> Self {
+    pub fn new(index: Option<usize>) -> Self {
         Self(index.map_or(u32::MAX, |index| index as u32))
     }
 
@@ -53,6 +53,7 @@ pub struct Node {
     /// Whether the program has its `r11` here, and the counter is in its slot.
     pub lent: bool,
     pub uses_gs: bool,
+    pub starts_page: bool,
     pub slow: Option<Slow>,
 }
 
@@ -100,6 +101,7 @@ impl<'a> Program<'a> {
                 called: false,
                 lent: names_r11(&instruction),
                 uses_gs: uses_gs(&instruction),
+                starts_page: false,
                 slow: Slow::of(&instruction),
             }
         };

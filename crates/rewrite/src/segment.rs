@@ -8,7 +8,7 @@ use crate::program::Program;
 use crate::targets::{self, References};
 use crate::team::{ALONE, Team};
 use crate::ticks::Plan;
-use crate::{Error, Options, discover, lending, liveness};
+use crate::{Error, Options, changes, discover, lending, liveness};
 
 /// Rewrites the executable `PT_LOAD` segment of `elf` whose page-floored file offset is
 /// `file_offset`, and returns a serialized [`Image`](crate::Image). The result depends on the
@@ -43,6 +43,7 @@ pub fn rewrite_in_team(
     let (mut program, references) = Program::in_team(team, text, starts, References::note);
     let references = References::join(references);
     report(40);
+    changes::apply(&mut program, options.changes);
     targets::choose(&mut program, &module, &hints, &references);
     lending::widen(&mut program.nodes);
     let live = liveness::live_flags(&program);

@@ -63,6 +63,7 @@ impl Boot {
 
             *name = manifest.program.clone().into();
             launch.settings = manifest.settings.clone();
+            launch.plan = manifest.plan.clone();
             launch.private = manifest.private.clone();
             (launch.access_map, launch.trial) = (false, None);
         }

@@ -14,7 +14,7 @@ use rand_core::Rng;
 use crate::{
     alarm,
     boot::Boot,
-    code::{Cache, Code},
+    code::{Cache, Code, Hardening},
     descriptors::Descriptors,
     enclave::Enclave,
     error::{Error, Result},
@@ -64,6 +64,10 @@ fn start<P: Platform>(mut platform: P, mut boot: Boot, run: fn(Shield<P>) -> Exi
         Ok(defence) => defence,
         Err(error) => return fail(&console, &mut platform, error),
     };
+    let hardening = match Hardening::new(boot.launch.plan.as_ref()) {
+        Ok(hardening) => hardening,
+        Err(error) => return fail(&console, &mut platform, error),
+    };
     let (recorder, trace) = match record::start(&mut platform, &boot.launch) {
         Ok(started) => started.unzip(),
         Err(error) => return fail(&console, &mut platform, error),
@@ -79,6 +83,7 @@ fn start<P: Platform>(mut platform: P, mut boot: Boot, run: fn(Shield<P>) -> Exi
     let mut code = Code::new(
         directory.map(|directory| Cache::new(&mut space.platform, directory)),
         record::probes(&boot.launch),
+        hardening,
         layout.next_u64(),
     );
     code.rewrite_on(boot.launch.most_cores().unwrap_or(usize::MAX));
@@ -235,6 +240,10 @@ fn load<P: Platform>(
         .zip(&mut biases)
     {
         *bias = map(space, code, console, elf).map_err(refuse)?;
+        // A manifest pins the plan's modules, and the trial that renews it runs other programs.
+        if matches!(boot.launch.program, Program::Named(_)) && boot.launch.trial.is_none() {
+            code.hardening.check_program(&own_file)?;
+        }
         entry = elf.entry.wrapping_add(*bias);
         file::close(&mut space.platform, elf.source.fd);
     }

@@ -26,6 +26,7 @@ const FORMAT_VERSION: u64 = 1;
 /// Finer figures, kept current, would tell their reader which path a request took.
 const COARSE: [&str; 2] = ["instructions", "ticks"];
 const COARSE_STEP: u64 = 1_000_000;
+const OUTSIDE: &str = "outside_plan";
 
 /// What no other part counts.
 #[derive(Default)]
@@ -77,7 +78,9 @@ impl<P: Platform> Reporter<'_, P> {
             Program::Executed(handover) => handover.counts.clone(),
             Program::Named(_) => BTreeMap::new(),
         };
-        for (name, count) in defence.chain(own) {
+        let hardening = &self.code.hardening;
+        let outside = (hardening.has_plan()).then_some((OUTSIDE, hardening.outside));
+        for (name, count) in defence.chain(own).chain(outside) {
             *counts.entry(name.into()).or_default() += count;
         }
         counts
@@ -112,6 +115,27 @@ impl<P: Platform> Reporter<'_, P> {
             self.console.error_once(&mut self.space.platform, message);
         }
         self.plan_report()
+    }
+
+    /// The process ends.
+    pub fn say_what_the_plan_missed(&mut self) {
+        if !self.code.hardening.has_plan() {
+            return;
+        }
+        let outside = self.counts().get(OUTSIDE).copied().unwrap_or(0);
+        let platform = &mut self.space.platform;
+        if outside > 0 {
+            let hint = format!("accesses outside the plan's objects, and not hidden: {outside}");
+            self.console.hint(platform, &hint);
+        }
+        // Another process may have loaded it.
+        if self.process.is_first && !self.code.hardening.has_children {
+            for name in self.code.hardening.missing() {
+                let hint =
+                    format!("{name} was never loaded, so its part of the plan had no effect");
+                self.console.hint(platform, &hint);
+            }
+        }
     }
 
     /// The process ends: the first one's file stays, and any other's goes.

@@ -14,6 +14,7 @@ fn options(bits: usize) -> Options {
     Options {
         blur: bits & 1 != 0,
         trace: bits & 2 != 0,
+        changes: &[],
     }
 }
 

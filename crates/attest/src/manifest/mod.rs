@@ -3,6 +3,7 @@
 mod defence;
 mod fields;
 mod pins;
+pub mod plan;
 mod read;
 mod renewal;
 #[cfg(test)]
@@ -65,13 +66,17 @@ impl std::error::Error for Invalid {}
 
 /// Reads a manifest's file, and no other.
 pub fn load(file: impl AsRef<Path>) -> Result<Manifest, Invalid> {
+    read_file(file.as_ref(), parse)
+}
+
+fn read_file<T>(file: &Path, parse: fn(&[u8]) -> Result<T, Invalid>) -> Result<T, Invalid> {
     let mut bytes = Vec::new();
-    File::open(&file)
+    File::open(file)
         .and_then(|opened| opened.take(MAX_SIZE as u64 + 1).read_to_end(&mut bytes))
         .map_err(Invalid::new)
         .and_then(|_| parse(&bytes))
         .map_err(|invalid| Invalid {
-            file: Some(file.as_ref().into()),
+            file: Some(file.into()),
             ..invalid
         })
 }

@@ -8,12 +8,13 @@ use super::{
     Digest, Host, Insecure, Invalid, Log, MAX_SIZE, Manifest, Pin, Private, VERSION, WhenFull,
     defence,
     fields::{self, Field, Result, Table, suggestion},
+    plan,
     units::{count, size},
 };
 
 const PATH_MAX: usize = 4096;
 
-const KEYS: [&str; 13] = [
+const KEYS: [&str; 14] = [
     "version",
     "program",
     "arguments",
@@ -27,6 +28,7 @@ const KEYS: [&str; 13] = [
     "private",
     "log",
     "insecure",
+    "harden",
 ];
 
 /// Takes UTF-8 with or without a byte order mark, and either line ending.
@@ -63,7 +65,15 @@ pub fn parse(bytes: &[u8]) -> Result<Manifest> {
     top.set("host", &mut to.host, |f| host(base, f))?;
     top.set("log", &mut to.log, log)?;
     top.set("insecure", &mut to.insecure, insecure)?;
+    top.set("harden", &mut to.plan, |f| plan::read(f).map(Some))?;
 
+    if let Some((harden, module)) = top.get("harden").zip(plan::unpinned(&to)) {
+        let why = format!(
+            "the plan is for a build of {} that is not in [files]",
+            module.name
+        );
+        return Err(harden.invalid(why.escape_debug()));
+    }
     if !to.files.contains_key(&to.program) {
         return Err(program.invalid(format_args!("{:?} is not in [files]", to.program)));
     }
@@ -76,9 +86,9 @@ pub fn parse(bytes: &[u8]) -> Result<Manifest> {
     Ok(to)
 }
 
-fn decode(bytes: &[u8]) -> Result<String> {
+pub fn decode(bytes: &[u8]) -> Result<String> {
     if bytes.len() > MAX_SIZE {
-        return Err(Invalid::new("a manifest can be at most 16 MiB"));
+        return Err(Invalid::new("it can be at most 16 MiB"));
     }
     if bytes.starts_with(b"\xff\xfe") || bytes.starts_with(b"\xfe\xff") {
         return Err(Invalid::new("it is UTF-16; save it as UTF-8"));
@@ -146,7 +156,7 @@ fn environment(field: Field) -> Result<BTreeMap<String, String>> {
     field.entries()?.into_iter().map(entry).collect()
 }
 
-fn digest(field: Field) -> Result<Digest> {
+pub fn digest(field: Field) -> Result<Digest> {
     let mut digest = Digest::default();
     hex::decode_to_slice(field.string()?.trim(), &mut digest.0)
         .map_err(|_| field.invalid("expected 64 hexadecimal digits"))?;

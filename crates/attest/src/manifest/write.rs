@@ -3,7 +3,7 @@
 use abi::calls::Sysno;
 use toml_writer::{ToTomlKey, ToTomlValue};
 
-use super::{Log, Manifest, Pin, VERSION, WhenFull, defence};
+use super::{Log, Manifest, Pin, VERSION, WhenFull, defence, plan};
 
 const WIDTH: usize = 80;
 
@@ -74,7 +74,7 @@ host_environment = {host_environment}
 generated_code = {generated_code}
 # The host may ask for --stats.
 stats = {stats}
-
+{plan}
 # Code, scripts and settings, as "PATH" = "what sha256sum prints". No other file is executed.
 # `rewritten` pins the cache's copy of the code; without it, each start rewrites the file.
 [files]
@@ -103,8 +103,14 @@ stats = {stats}
         host_environment = list(&insecure.host_environment),
         generated_code = insecure.generated_code,
         stats = insecure.stats,
+        plan = String::from_iter(manifest.plan.iter().map(harden)),
         files = String::from_iter(manifest.files.iter().map(file)),
     )
+}
+
+fn harden(own: &plan::Plan) -> String {
+    let text = plan::write(own, "harden.", []);
+    format!("\n# The leaks to close, as `pageblind harden` has planned it.\n[harden]\n{text}")
 }
 
 fn list(items: impl IntoIterator<Item = impl ToTomlValue>) -> String {

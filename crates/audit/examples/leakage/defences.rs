@@ -3,7 +3,7 @@
 use abi::settings::{OnAlarm, Settings};
 use pageblind_audit::{
     model::{Config, Observer, Sensor},
-    picture::{self, Shape},
+    picture::{self, Picture, Shape},
     recover::{Method, Recovery, defences, watch_each},
 };
 
@@ -14,10 +14,14 @@ const HEAD: &str = "\
 |---|---|--:|--:|---|--:|--:|--:|---|--:|
 ";
 
-pub fn table() -> Result<String> {
-    // Half as wide and high, which makes the table four times as quick.
+/// Half as wide and high, which makes a table four times as quick.
+pub fn small_photograph() -> Result<Picture> {
     let quarter = |x, y| [(0, 0), (1, 0), (0, 1), (1, 1)].map(|(a, b)| (2 * x + a, 2 * y + b));
-    let picture = redrawn(&photograph("camera")?, Shape::gray(256, 256), quarter)?;
+    redrawn(&photograph("camera")?, Shape::gray(256, 256), quarter)
+}
+
+pub fn table() -> Result<String> {
+    let picture = small_photograph()?;
     let (names, configs): (Vec<_>, Vec<_>) = lines().into_iter().unzip();
     let configs = configs.as_flattened();
     let pictures = watch_each(&picture::case(&[picture])?, configs, |_, watch| {

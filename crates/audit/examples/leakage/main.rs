@@ -1,9 +1,10 @@
 //! Regenerates the tables in `docs/leakage.md`.
 //!
-//! `cargo run --release -p pageblind-audit --example leakage [default] [budgets] [defences]`
+//! `cargo run --release -p pageblind-audit --example leakage [default] [budgets] [defences] [plans]`
 
 mod default;
 mod defences;
+mod plans;
 
 use std::{env, error::Error, fs, path::Path, process::Command};
 
@@ -17,16 +18,17 @@ type Result<T> = std::result::Result<T, Box<dyn Error>>;
 type Table = fn() -> Result<String>;
 
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
-const TABLES: [(&str, Table); 3] = [
+const TABLES: [(&str, Table); 4] = [
     ("default", default::against_each_host),
     ("budgets", default::under_each_budget),
     ("defences", defences::table),
+    ("plans", plans::table),
 ];
 
 fn main() -> Result<()> {
     let asked = Vec::from_iter(env::args().skip(1));
     if let Some(word) = (asked.iter()).find(|word| TABLES.iter().all(|table| table.0 != *word)) {
-        return Err(format!("{word}: expected default, budgets or defences").into());
+        return Err(format!("{word}: expected default, budgets, defences or plans").into());
     }
     for (name, make) in TABLES {
         if asked.is_empty() || asked.iter().any(|word| word == name) {

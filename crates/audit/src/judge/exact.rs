@@ -36,6 +36,7 @@ impl Judge<'_> {
 
     fn compare_all(&mut self, shares_prologue: bool) -> Result<()> {
         let mut diff = Diff::default();
+        diff.strays = self.drafting.is_some().then(Sites::default);
         let outcome = self.compare_with_first(shares_prologue, &mut diff);
         if outcome
             .as_ref()
@@ -78,6 +79,9 @@ impl Judge<'_> {
             false => Sites::default(),
         };
         self.name_sites(&diff.sites, &hidden);
+        if let Some(strays) = &diff.strays {
+            self.find_cures([&diff.sites, &hidden], strays)?;
+        }
 
         self.report.length = verdict(outlines.iter().map(|outline| outline.instructions));
         self.report.calls = verdict(outlines.iter().map(|outline| outline.calls));

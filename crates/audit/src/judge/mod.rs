@@ -5,6 +5,7 @@ mod exact;
 mod features;
 mod lanes;
 mod observers;
+mod planning;
 mod progress;
 mod statistics;
 mod tainted;
@@ -17,6 +18,7 @@ use progress::Progress;
 use crate::{
     Error, Result, Secret, Target,
     error::Kind,
+    harden::{Draft, Drafting},
     model::{Config, Observer},
     report::{Cell, Report, Setup},
     secrets::{self, Stage},
@@ -56,6 +58,26 @@ impl Audit {
     /// `progress` hears of each run before it starts. If a run outlasts its time after something was
     /// found, the report has that, and the error as its [`Report::failure`].
     pub fn run(&self, progress: &mut dyn FnMut(&str)) -> Result<Report> {
+        self.judge(progress, None)
+    }
+
+    /// The same, with a plan that adds about `limit` instructions to a run at most. Only an exact
+    /// comparison finds sites for it.
+    pub fn plan(
+        &self,
+        limit: Option<u64>,
+        progress: &mut dyn FnMut(&str),
+    ) -> Result<(Report, Draft)> {
+        let mut drafting = Drafting::default();
+        let report = self.judge(progress, Some(&mut drafting))?;
+        Ok((report, drafting.draft(limit)?))
+    }
+
+    fn judge(
+        &self,
+        progress: &mut dyn FnMut(&str),
+        drafting: Option<&mut Drafting>,
+    ) -> Result<Report> {
         if !(2..=Self::MOST_RUNS).contains(&self.runs) {
             return Err(Error::new("--runs must be from 2 to 64"));
         }
@@ -72,7 +94,9 @@ impl Audit {
             children: 0,
             prologue: None,
             notes: Vec::new(),
+            drafting,
         };
+        judge.program.plan.clone_from(&self.target.subject.plan);
         if judge.secrets.len() < self.secrets.len() {
             let repeats = self.secrets.len() - judge.secrets.len();
             let note = format!("Secrets that repeat an earlier one were left out: {repeats}.");
@@ -115,6 +139,9 @@ impl Audit {
         if self.replays_lines() && self.granularity == Granularity::Page {
             return refuse("--observer cache needs --granularity line or byte");
         }
+        if self.target.subject.plan.is_some() && self.configs().any(|own| own.defence.is_none()) {
+            return refuse("native is the untouched program, so it takes no --harden");
+        }
         for config in self.configs().filter(|config| config.vm.is_some()) {
             Witness::new(config, Cue::Start)?;
             launcher::vm::find_qemu()?;
@@ -153,6 +180,7 @@ impl Audit {
                 .unwrap_or_default()
                 .to_string(),
             runs: self.runs,
+            hardened: self.target.subject.plan.is_some(),
         }
     }
 }
@@ -172,6 +200,8 @@ struct Judge<'a> {
     children: u32,
     prologue: Option<Prologue>,
     report: Report,
+    /// Only if a plan is to be made.
+    drafting: Option<&'a mut Drafting>,
 }
 
 impl Judge<'_> {
@@ -271,6 +301,7 @@ impl Judge<'_> {
     fn name_sites(&mut self, plain: &Sites, hidden: &Sites) {
         self.progress.say("naming sites");
         self.report.findings = findings(&self.program, plain, hidden);
+        self.report.open_sites = self.open_sites([plain, hidden]);
     }
 
     fn add_cells(&mut self, defence: &str, cells: Vec<Cell>) {

@@ -177,6 +177,7 @@ pub fn launch(subject: &Subject, settings: Settings) -> io::Result<Launch> {
         cache_dir: cache_dir.map(|path| path.into_os_string().into_vec()),
         quiet: true,
         access_map: subject.blur,
+        plan: subject.plan.clone(),
         ..Launch::new(Program::Named(program.clone().into_vec()), settings)
     })
 }

@@ -2,6 +2,8 @@
 
 use std::{ffi::OsString, fmt, io, path::PathBuf, process::ExitStatus, time::Duration};
 
+use abi::plan::Plan;
+
 #[derive(Clone, Debug)]
 pub struct Subject {
     /// The program, which is looked up in `PATH`, and its arguments.
@@ -24,6 +26,7 @@ pub struct Subject {
     pub details: bool,
     /// The recording goes on in the child of the first number, and so on in its children.
     pub lineage: Vec<u32>,
+    pub plan: Option<Plan>,
 }
 
 impl Subject {
@@ -39,6 +42,7 @@ impl Subject {
             fixed_time: true,
             details: false,
             lineage: Vec::new(),
+            plan: None,
         }
     }
 }

@@ -30,6 +30,7 @@ impl Report {
         for (name, differs) in other.finer {
             *self.finer.entry(name).or_default() |= differs;
         }
+        self.open_sites.extend(other.open_sites);
         self.doubt = self.doubt.or(other.doubt);
         for note in other.notes {
             if !self.notes.contains(&note) {

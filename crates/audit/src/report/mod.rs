@@ -11,10 +11,11 @@ mod sarif;
 mod short;
 mod text;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub use baseline::Baseline;
 pub use finding::{Cause, Finding, Frame, Place};
+pub(crate) use object::amount;
 pub use object::{Home, Object};
 pub use plot::Plot;
 use serde::Serialize;
@@ -106,6 +107,8 @@ pub struct Setup {
     pub sensor: &'static str,
     pub tlb: String,
     pub runs: usize,
+    /// Whether the program ran with a plan.
+    pub hardened: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -151,6 +154,9 @@ pub struct Report {
     /// Why finding nothing would mean nothing.
     pub doubt: Option<String>,
     pub notes: Vec<String>,
+    /// Of a plan's sites, the numbers of those at which runs differ.
+    #[serde(skip)]
+    pub open_sites: BTreeSet<usize>,
     /// What ended the audit early.
     #[serde(skip)]
     pub failure: Option<Error>,
@@ -163,6 +169,7 @@ impl Report {
         Self {
             setup,
             processes: 1,
+            open_sites: BTreeSet::new(),
             failure: None,
             addresses: Verdict::default(),
             length: Verdict::default(),

@@ -65,7 +65,7 @@ impl fmt::Display for Object {
     }
 }
 
-fn amount(bytes: u64) -> String {
+pub fn amount(bytes: u64) -> String {
     match bytes {
         1 => "1 byte".into(),
         0 | 2..0x1000 => format!("{bytes} bytes"),

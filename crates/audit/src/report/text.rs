@@ -61,6 +61,9 @@ impl Report {
                 heading += &format!(", within {}", names.join(", "));
             }
         }
+        if setup.hardened {
+            heading += ", with a plan";
+        }
         if self.taint.is_some() {
             heading += ", followed by taint";
         } else if setup.platform == "kernel" {

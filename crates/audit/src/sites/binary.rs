@@ -98,8 +98,10 @@ impl Binary {
         }
     }
 
-    /// The code of the functions called `name`, with the parts that a compiler split off.
+    /// The code of the functions called `name`, with the parts that a compiler split off. An address
+    /// such as `0x1a2b` names the function that holds it.
     pub fn find(&self, name: &str) -> impl Iterator<Item = Range<u64>> {
+        let address = (name.strip_prefix("0x")).and_then(|own| u64::from_str_radix(own, 16).ok());
         let named = move |symbol: &&Symbol| {
             let plain = plain_name(&symbol.name);
             let ends_path = |rest: &str| rest.is_empty() || rest.ends_with("::");
@@ -110,6 +112,7 @@ impl Binary {
             .iter()
             .filter(named)
             .map(|s| s.range.clone())
+            .chain(address.and_then(|address| self.function(address)))
     }
 
     /// The name and start of the function that holds `address`.
@@ -132,12 +135,14 @@ impl Binary {
         self.sections.at(address).is_some()
     }
 
-    pub fn function_start(&self, address: u64) -> Option<u64> {
+    /// The code of the function that holds `address`.
+    pub fn function(&self, address: u64) -> Option<Range<u64>> {
         let before = &self.functions[..self.functions.partition_point(|own| own.start <= address)];
         before
             .last()
             .filter(|own| own.contains(&address))
-            .map(|own| own.start)
+            .or_else(|| Some(&self.symbols.at(address)?.range))
+            .cloned()
     }
 
     /// The function and line of `address`, then those of each call that was inlined on its way.

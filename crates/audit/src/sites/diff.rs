@@ -1,10 +1,12 @@
 //! Compares two runs in lockstep, and brings them together again after each branch that parts them.
 
-use rustc_hash::FxHashMap;
+use abi::layout::PAGE_SIZE;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
     gaps::Gaps,
     merge::{Path, merge_point},
+    program::Context,
     site::{Site, Sites},
     steps::{Granularity, Source, Step},
 };
@@ -14,13 +16,20 @@ use crate::{Result, digest::Digest, report::Cause};
 const LOOK_AHEAD: usize = 1 << 18;
 /// How often that place is sought anew for one branch, when runs fail to meet there.
 const SEARCHES: u8 = 4;
+/// How often the ways of one branch are searched for strays, and for how many steps.
+const GLANCES: u8 = 16;
+const GLANCE: usize = 256;
 
 #[derive(Default)]
 pub struct Diff {
     pub sites: Sites,
     /// Instructions in scope before any two runs first differed in a branch or a page.
     pub agreed: Option<u64>,
+    /// If asked for: the accesses on one way of a branch that lie far from all on the other. That is
+    /// all that shows of a pointer on whose alignment a function branches.
+    pub strays: Option<Sites>,
     merges: FxHashMap<u64, Merge>,
+    glances: FxHashMap<(u64, Context), u8>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -51,6 +60,7 @@ impl Diff {
             }
             if a.address != b.address {
                 let start = runs[1].position();
+                self.note_strays(secret, &mut runs, last[1])?;
                 let differ = self.realign(&mut runs, last, granularity.bits())?;
                 if differ && open.hold(start.saturating_sub(1)) {
                     // At the start of a stretch of the scope there is no branch to blame.
@@ -93,6 +103,34 @@ impl Diff {
             self.sites
                 .note_lookup(site, secret, own.wrapping_sub(other));
         }
+    }
+
+    fn note_strays(&mut self, secret: usize, runs: &mut [Cursor; 2], branch: Step) -> Result<()> {
+        let Some(strays) = &mut self.strays else {
+            return Ok(());
+        };
+        let glances = self
+            .glances
+            .entry((branch.address, branch.context))
+            .or_default();
+        if *glances == GLANCES {
+            return Ok(());
+        }
+        *glances += 1;
+        let [other, own] = [runs[0].glance(branch.depth)?, runs[1].glance(branch.depth)?];
+        let pages = FxHashSet::from_iter(other.iter().map(|step| step.touched / PAGE_SIZE));
+        let is_near =
+            |page: u64| (page.saturating_sub(1)..=page + 1).any(|own| pages.contains(&own));
+        for step in own.iter().filter(|step| !is_near(step.touched / PAGE_SIZE)) {
+            let site = Site {
+                address: step.address,
+                cause: Cause::Data,
+                context: step.context,
+            };
+            let region = |address| runs[1].source.region(runs[1].position(), address);
+            strays.note(site, secret, &[step.touched], region);
+        }
+        Ok(())
     }
 
     /// Skips to where the runs meet. False if the two ways look alike at this granularity.
@@ -190,6 +228,20 @@ impl<'a> Cursor<'a> {
             self.advance();
         }
         Ok(())
+    }
+
+    /// The next steps at this depth that touch memory.
+    fn glance(&mut self, depth: u32) -> Result<Vec<Step>> {
+        let mut steps = Vec::new();
+        for ahead in 0..GLANCE {
+            match self.peek(ahead)? {
+                Some(step) if step.depth == depth => {
+                    steps.extend((step.touched != 0).then_some(step))
+                }
+                _ => break,
+            }
+        }
+        Ok(steps)
     }
 
     fn path(&mut self, depth: u32) -> Result<Path> {

@@ -115,7 +115,7 @@ fn describe(
 }
 
 /// An allocator reads its old lists by addresses that any change of size moves.
-fn is_allocating(names: &mut Names, site: &Site) -> bool {
+pub fn is_allocating(names: &mut Names, site: &Site) -> bool {
     let is_allocator = |name: &String| {
         ["alloc", "free", "memalign"]
             .iter()

@@ -11,8 +11,11 @@ use super::{
 };
 use crate::report::{Frame, Home, Object, Place};
 
+/// Stands for a module in the routines of a plan's detours.
+const SWEEPS: &str = "(sweeps)";
 /// What differs inside these is the doing of whoever called them.
-const RUNTIME: [&str; 7] = [
+const RUNTIME: [&str; 8] = [
+    SWEEPS,
     "libc",
     "libm",
     "libpthread",
@@ -169,7 +172,7 @@ impl<'a> Names<'a> {
     fn frames(&mut self, address: u64) -> Vec<Frame> {
         let (outer, program) = (self.of(address), self.program);
         let name = || {
-            let module = program.module(address);
+            let module = program.module(program.planned_site(address).unwrap_or(address));
             let lines = module.map(|module| module.binary().frames(outer.place.address));
             let mut lines = lines.unwrap_or_default();
             let frame = |mut place: Place, line: Option<(String, u32)>, inlined| {
@@ -196,10 +199,15 @@ impl<'a> Names<'a> {
 }
 
 fn locate(program: &Program, address: u64) -> (Place, u64) {
+    let address = program.planned_site(address).unwrap_or(address);
     let Some(module) = program.module(address) else {
+        let (module, start) = match detour::AREA.contains(&address) {
+            true => (SWEEPS, detour::routines::START),
+            false => ("generated code", 0),
+        };
         let place = Place {
-            module: "generated code".into(),
-            address,
+            module: module.into(),
+            address: address.wrapping_sub(start),
             ..Place::default()
         };
         return (place, address >> 12);
@@ -215,7 +223,7 @@ fn locate(program: &Program, address: u64) -> (Place, u64) {
         file,
         line,
     };
-    let function = start.or_else(|| binary.function_start(address));
+    let function = start.or_else(|| Some(binary.function(address)?.start));
     (place, function.unwrap_or(address))
 }
 

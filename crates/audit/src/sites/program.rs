@@ -4,9 +4,11 @@ use std::{
     cell::OnceCell,
     collections::BTreeSet,
     ops::Range,
+    os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
 };
 
+use abi::plan::{self, Plan};
 use rustc_hash::FxHashMap;
 
 use super::binary::Binary;
@@ -60,7 +62,10 @@ pub struct Program {
     pub scope: Scope,
     /// How far the audited process lies below the first.
     pub generations: usize,
+    pub plan: Option<Plan>,
+    /// The one that was mapped last is last.
     modules: Vec<Module>,
+    first: Option<PathBuf>,
     /// For each context, its parent and the call that was made there.
     calls: Vec<(Context, u64)>,
     contexts: FxHashMap<(Context, u64), Context>,
@@ -72,7 +77,9 @@ impl Program {
         Self {
             scope,
             generations: 0,
+            plan: None,
             modules: Vec::new(),
+            first: None,
             calls: vec![(0, 0)],
             contexts: FxHashMap::default(),
             reached: BTreeSet::new(),
@@ -81,6 +88,7 @@ impl Program {
 
     /// Notes a module, and returns the code in it that starts the scope.
     pub fn load(&mut self, path: &Path, bias: u64, code: &Range<u64>) -> &[(Range<u64>, usize)] {
+        self.first.get_or_insert_with(|| path.into());
         let same = |m: &Module| (&*m.path, m.bias, &m.code) == (path, bias, code);
         let module = match self.modules.iter().position(same) {
             Some(index) => self.modules.remove(index),
@@ -88,6 +96,26 @@ impl Program {
         };
         self.modules.push(module);
         &self.modules[self.modules.len() - 1].entries
+    }
+
+    /// Of all modules. The first program's is first.
+    pub fn paths(&self) -> impl Iterator<Item = PathBuf> {
+        (self
+            .first
+            .iter()
+            .chain(self.modules.iter().map(|m| &m.path)))
+        .cloned()
+    }
+
+    /// The address of the planned site whose detour holds `address`.
+    pub fn planned_site(&self, address: u64) -> Option<u64> {
+        let (module, site) = self.plan.as_ref()?.sites().nth(detour::site_at(address)?)?;
+        let is_named =
+            |m: &&Module| plan::Module::name_of(m.path.as_os_str().as_bytes()) == module.name;
+        Some(
+            site.address
+                .wrapping_add(self.modules.iter().rfind(is_named)?.bias),
+        )
     }
 
     /// The module that was mapped at `address` last.

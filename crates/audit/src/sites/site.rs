@@ -61,7 +61,7 @@ impl Sites {
         touched: &[u64],
         region: impl FnOnce(u64) -> Option<Region>,
     ) {
-        if self.all.len() >= MOST_SITES && !self.all.contains_key(&site) {
+        if self.is_full() && !self.all.contains_key(&site) {
             site.context = 0;
         }
         let order = self.all.len();
@@ -116,6 +116,11 @@ impl Sites {
 
     pub fn iter(&self) -> impl Iterator<Item = (&Site, &Sightings)> {
         self.all.iter()
+    }
+
+    /// Whether new sites lose their callers.
+    pub fn is_full(&self) -> bool {
+        self.all.len() >= MOST_SITES
     }
 
     pub fn has(&self, cause: Cause) -> bool {

@@ -24,7 +24,10 @@ fn addresses_lookups_and_ticks_are_those_of_a_real_run() {
         let bytes = rewrite_segment(
             &fs::read(&program).unwrap(),
             0x1000,
-            Options { blur, trace: false },
+            Options {
+                blur,
+                ..Options::default()
+            },
             &mut |_, _| (),
         )
         .unwrap();

@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use attest::manifest::units::size;
+use attest::manifest::{plan, units::size};
 use audit::{
     Audit, Error, Granularity, Result, Scope, Secret,
     model::Observer,
@@ -25,7 +25,8 @@ const REPORTS: &str = "Reports";
 /// Seeds that `--vary-random` tries unless `--random-secrets` says otherwise.
 const NONCES: u32 = 8;
 /// The options that only a comparison of runs has a use for.
-const COMPARING: [&str; 7] = [
+const COMPARING: [&str; 8] = [
+    "harden",
     "defence",
     "observer",
     "granularity",
@@ -53,12 +54,11 @@ pub struct Options {
     /// How the host watches; may be repeated [default: all; on process, all but cache]
     #[arg(long, value_parser = observer(), value_delimiter = ',')]
     observer: Vec<Observer>,
-    /// Audit only this function and what it calls; may be repeated
-    #[arg(long, value_name = "SYM")]
-    function: Vec<String>,
-    /// Audit only this library and what it calls; may be repeated
-    #[arg(long, value_name = "LIB")]
-    module: Vec<String>,
+    /// Audit the program as it runs with this plan, under --defence none unless another is given
+    #[arg(long, value_name = "PLAN")]
+    harden: Option<PathBuf>,
+    #[command(flatten)]
+    scope: ScopeOptions,
     /// Compare addresses by page, by cache line or by byte
     #[arg(long, default_value = "page")]
     #[arg(value_parser = choice(Granularity::ALL.map(|each| (each.name(), each))))]
@@ -73,17 +73,8 @@ pub struct Options {
     #[arg(long, value_name = "N", default_value_t = Audit::DEFAULT_RUNS)]
     runs: usize,
 
-    /// A file, or a folder of them; may be repeated
-    #[arg(long, help_heading = SECRETS, value_name = "FILE")]
-    secret: Vec<PathBuf>,
-    /// Make up N secrets
-    #[arg(long, help_heading = SECRETS, value_name = "N", requires = "making")]
-    #[arg(value_parser = clap::value_parser!(u32).range(1..=100_000))]
-    random_secrets: Option<u32>,
-    /// The size of each
-    #[arg(long, help_heading = SECRETS, value_name = "BYTES", value_parser = size)]
-    #[arg(requires = "random_secrets")]
-    size: Option<u64>,
+    #[command(flatten)]
+    secrets: SecretOptions,
     /// The program's randomness is the secret, as a nonce is; one --secret may give a fixed input
     #[arg(long, help_heading = SECRETS)]
     vary_random: bool,
@@ -113,6 +104,51 @@ pub struct Options {
     model: ModelOptions,
 }
 
+#[derive(Args)]
+pub struct ScopeOptions {
+    /// Audit only this function, named or at an address, and what it calls; may be repeated
+    #[arg(long, value_name = "SYM")]
+    function: Vec<String>,
+    /// Audit only this library and what it calls; may be repeated
+    #[arg(long, value_name = "LIB")]
+    module: Vec<String>,
+}
+
+impl From<ScopeOptions> for Scope {
+    fn from(options: ScopeOptions) -> Self {
+        Self {
+            functions: options.function,
+            modules: options.module,
+        }
+    }
+}
+
+/// Its command must have a group "making", with `size` in it.
+#[derive(Args)]
+pub struct SecretOptions {
+    /// A file, or a folder of them; may be repeated
+    #[arg(long, help_heading = SECRETS, value_name = "FILE")]
+    secret: Vec<PathBuf>,
+    /// Make up N secrets
+    #[arg(long, help_heading = SECRETS, value_name = "N", requires = "making")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=100_000))]
+    random_secrets: Option<u32>,
+    /// The size of each
+    #[arg(long, help_heading = SECRETS, value_name = "BYTES", value_parser = size)]
+    #[arg(requires = "random_secrets")]
+    size: Option<u64>,
+}
+
+impl SecretOptions {
+    pub fn read(&self, seed: u64) -> Result<Vec<Secret>> {
+        let mut secrets = Secret::read_all(&self.secret)?;
+        if let Some((count, size)) = self.random_secrets.zip(self.size) {
+            secrets.extend(Secret::random(count, size, seed)?);
+        }
+        Ok(secrets)
+    }
+}
+
 impl Options {
     pub fn execute(self) -> Result<u8> {
         let (secrets, defences) = (self.secrets()?, self.defences()?);
@@ -126,14 +162,17 @@ impl Options {
         {
             check_writable(path)?;
         }
+        let mut target = self.recording.target(self.model.seed);
+        target.subject.plan = self
+            .harden
+            .map(plan::load)
+            .transpose()
+            .map_err(Error::new)?;
         let audit = Audit {
-            target: self.recording.target(self.model.seed),
+            target,
             secrets,
             defences,
-            scope: Scope {
-                functions: self.function,
-                modules: self.module,
-            },
+            scope: self.scope.into(),
             granularity: self.granularity,
             fresh_random: self.fresh_random,
             taint: self.taint.then_some(self.public),
@@ -169,10 +208,10 @@ impl Options {
     }
 
     fn secrets(&self) -> Result<Vec<Secret>> {
-        let mut secrets = Secret::read_all(&self.secret)?;
         let seed = self.model.seed;
+        let secrets = self.secrets.read(seed)?;
         if self.vary_random {
-            let count = self.random_secrets.unwrap_or(NONCES);
+            let count = self.secrets.random_secrets.unwrap_or(NONCES);
             return match &secrets[..] {
                 [] => Secret::nonces(&[], count, seed),
                 [input] => Secret::nonces(&input.bytes, count, seed),
@@ -180,9 +219,6 @@ impl Options {
                     "--vary-random takes at most one --secret, which stays fixed",
                 )),
             };
-        }
-        if let Some((count, size)) = self.random_secrets.zip(self.size) {
-            secrets.extend(Secret::random(count, size, seed)?);
         }
         Ok(secrets)
     }
@@ -204,7 +240,7 @@ impl Options {
         let least = self
             .defence
             .is_empty()
-            .then(|| self.model.no_defence())
+            .then(|| self.model.no_defence(self.harden.is_some()))
             .transpose()?;
         let mut defences: Vec<(String, _)> = Vec::new();
         for defence in self.defence.iter().chain(&least) {
@@ -219,7 +255,7 @@ impl Options {
 }
 
 /// Better to fail now than after a long audit.
-fn check_writable(path: &Path) -> Result<()> {
+pub fn check_writable(path: &Path) -> Result<()> {
     let existed = path.symlink_metadata().is_ok();
     let opened = File::options().append(true).create(true).open(path);
     opened
@@ -233,12 +269,12 @@ fn check_writable(path: &Path) -> Result<()> {
         .map_err(|error| Error::file("write", path, error))
 }
 
-fn write(path: &Path, contents: String) -> Result<()> {
+pub fn write(path: &Path, contents: String) -> Result<()> {
     fs::write(path, contents).map_err(|error| Error::file("write", path, error))
 }
 
 /// Each line replaces the last, on a terminal only.
-fn show_progress(line: &str) {
+pub fn show_progress(line: &str) {
     if io::stderr().is_terminal() {
         _ = write!(io::stderr(), "\r\x1b[K{line}");
     }

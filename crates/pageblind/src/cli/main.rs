@@ -10,6 +10,7 @@ mod defence_options;
 mod demo;
 mod doctor;
 mod guides;
+mod harden;
 mod image;
 mod init;
 mod measure;
@@ -42,6 +43,7 @@ use pageblind::status;
 enum Command {
     Run(run::Options),
     Audit(audit::Options),
+    Harden(harden::Options),
     Trace(trace::Options),
     Demo(demo::Options),
     Doctor(doctor::Options),
@@ -96,6 +98,7 @@ impl Command {
         match self {
             Self::Run(options) => fail(options.exec()),
             Self::Audit(options) => trace_options::conclude(|| options.execute()),
+            Self::Harden(options) => trace_options::conclude(|| options.execute()),
             Self::Trace(options) => trace_options::conclude(|| options.execute()),
             Self::Demo(options) => trace_options::conclude(|| options.execute()),
             Self::Doctor(options) => options.execute().map_or_else(fail, c_int::from),
@@ -136,7 +139,7 @@ fn explain(error: &clap::Error) -> c_int {
     let name = env::args_os().nth(1).unwrap_or_default();
     c_int::from(match name.to_str() {
         _ if !error.use_stderr() => 0,
-        Some("audit" | "trace" | "demo") => trace_options::ERROR,
+        Some("audit" | "harden" | "trace" | "demo") => trace_options::ERROR,
         Some("verify" | "attest" | "tenant" | "log") => verify::UNUSABLE,
         _ => status::FAILED,
     })

@@ -21,8 +21,11 @@ pub struct Options {
     defence: Preset,
     /// Run what FILE says, and let it do only that; see `pageblind init`
     #[arg(long, value_name = "FILE")]
-    #[arg(conflicts_with_all = ["defence", "DefenceOptions", "insecure_seed", "private", "sealed"])]
+    #[arg(conflicts_with_all = ["defence", "DefenceOptions", "harden", "insecure_seed", "private", "sealed"])]
     manifest: Option<PathBuf>,
+    /// Close the leaks that PLAN names; see `pageblind harden`
+    #[arg(long, value_name = "PLAN")]
+    harden: Option<PathBuf>,
     /// Name each path that the manifest hides from the program
     #[arg(long, requires = "manifest", conflicts_with = "quiet")]
     show_refusals: bool,
@@ -94,6 +97,9 @@ impl Options {
             .insecure_no_sensor(self.insecure_no_sensor)
             .show_refusals(self.show_refusals);
         if let Err(error) = self.files.apply(&mut run) {
+            return error;
+        }
+        if let Some(Err(error)) = self.harden.map(|file| run.harden(file)) {
             return error;
         }
         if let Some(file) = self.stats {

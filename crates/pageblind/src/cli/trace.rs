@@ -52,7 +52,9 @@ impl Options {
         if !self.watch.is_empty() && self.observer != Observer::LowExit {
             return Err(Error::new("--watch needs --observer low-exit"));
         }
-        let defence = self.defence.map_or_else(|| self.model.no_defence(), Ok)?;
+        let defence = self
+            .defence
+            .map_or_else(|| self.model.no_defence(false), Ok)?;
         let mut config = self.model.config(&defence, self.observer)?;
         config.watched = self.watch;
         let mut target = self.recording.target(self.model.seed);

@@ -64,9 +64,9 @@ impl ModelOptions {
         witnessed_vm(&self.platform)
     }
 
-    /// The least that the platform can run.
-    pub fn no_defence(&self) -> Result<NamedDefence> {
-        let preset = self.vm()?.map(|_| Preset::None);
+    /// The least that the platform can run, or that can have a plan.
+    pub fn no_defence(&self, has_plan: bool) -> Result<NamedDefence> {
+        let preset = (self.vm()?.is_some() || has_plan).then_some(Preset::None);
         let name = preset.map_or("native", |_| "none").into();
         Ok(NamedDefence { name, preset })
     }

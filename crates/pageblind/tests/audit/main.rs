@@ -2,6 +2,7 @@
 
 mod exponent;
 mod findings;
+mod harden;
 mod oblivious;
 mod processes;
 mod refusals;

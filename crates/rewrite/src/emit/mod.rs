@@ -15,7 +15,7 @@ mod transfers;
 use alloc::{collections::VecDeque, vec::Vec};
 
 use abi::context::{PROBE_REGISTERS, slot};
-use abi::layout::CODE;
+use abi::layout::{CODE, PAGE_SIZE};
 
 use crate::decode::{Kind, Reader, Slow};
 use crate::image::{Draft, State};
@@ -242,7 +242,8 @@ impl Emitter<'_> {
         });
         let tick = usize::from(self.plan.ticks[index]) * TICK_SIZE;
         let handovers = self.handovers(index) * (HANDOVER_SIZE + 5);
-        let extras = tick + usize::from(node.slow.is_some()) * EXCUSE_SIZE + homes;
+        let page = usize::from(node.starts_page) * PAGE_SIZE as usize;
+        let extras = tick + usize::from(node.slow.is_some()) * EXCUSE_SIZE + homes + page;
         let swaps = usize::from(node.uses_gs) * SWAPS_SIZE;
         handovers + PROLOGUE_SIZE + extras + swaps + self.room_for_notes(index) + translation
     }
@@ -380,6 +381,7 @@ impl Emitter<'_> {
                 self.resume_point(node);
             }
             Kind::Forbidden => self.out.put(x86::UD2),
+            Kind::Detour(to) => self.detour(to),
             Kind::Bridge(place) => {
                 if self.options.blur {
                     self.note_bridge(place);

@@ -282,7 +282,7 @@ fn plus(operand: Operand, bytes: i64) -> Operand {
 fn flow(kind: Kind) -> Flow {
     use Kind::*;
     match kind {
-        Branch | CountBranch | Jump | Transaction | IndirectJump => Flow::Branch,
+        Branch | CountBranch | Jump | Transaction | IndirectJump | Detour(_) => Flow::Branch,
         Call | IndirectCall => Flow::Call,
         Return => Flow::Return,
         _ => Flow::Next,

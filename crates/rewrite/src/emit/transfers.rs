@@ -128,6 +128,16 @@ impl Emitter<'_> {
         self.out.put(x86::JUMP_TO_RAX);
     }
 
+    /// Looks up an address that does not move with the module.
+    pub(super) fn detour(&mut self, address: u32) {
+        self.spill();
+        // mov eax, address
+        self.out.put(&[0xb8]);
+        self.out.put(&address.to_le_bytes());
+        self.look_up();
+        self.out.put(x86::JUMP_TO_RAX);
+    }
+
     pub(super) fn indirect_jump(&mut self, node: &Node) {
         self.spill();
         self.load_branch_operand(node);

@@ -28,6 +28,7 @@ fn check(form: Form) {
             Options {
                 blur,
                 trace: trace_too,
+                changes: &[],
             },
         );
         for (budget, options) in [
@@ -107,7 +108,7 @@ fn the_access_map_lists_the_pages_used() {
             form,
             Options {
                 blur: true,
-                trace: false,
+                ..Options::default()
             },
         );
         machine.run(1 << 30);

@@ -335,9 +335,18 @@ fn may_write(platform: &mut impl Platform, length: usize) -> Result<bool> {
 
 fn hasher(segment_offset: u64, options: Options) -> Hasher {
     // Taken apart, so that a new option cannot be left out.
-    let Options { blur, trace } = options;
+    let Options {
+        blur,
+        trace,
+        changes,
+    } = options;
     let mut key = [0; 32];
     key[..8].copy_from_slice(&segment_offset.to_le_bytes());
     key[8..10].copy_from_slice(&[blur.into(), trace.into()]);
-    Hasher::new_keyed(&key)
+    key[16..24].copy_from_slice(&(changes.len() as u64).to_le_bytes());
+    let mut hasher = Hasher::new_keyed(&key);
+    for change in changes {
+        hasher.update(change.words().as_bytes());
+    }
+    hasher
 }

@@ -13,7 +13,7 @@ use abi::{
     trace::Tag,
 };
 use platform::{Access, Platform};
-use rewrite::{Entrance, FRAGMENT_WINDOW, Origin, Surroundings};
+use rewrite::{Change, Entrance, FRAGMENT_WINDOW, Origin, Surroundings};
 use space::Owner;
 
 use super::{
@@ -70,7 +70,7 @@ impl Fragments {
     pub fn add<P: Platform>(
         &mut self,
         space: &mut Space<P>,
-        modules: &Modules,
+        (modules, changes): (&Modules, &[Change]),
         original: u64,
         how: Entry,
     ) -> Result<Option<Entrance>> {
@@ -85,6 +85,7 @@ impl Fragments {
         let mut around = Around {
             space,
             modules,
+            changes,
             window,
             production_at: self.production_next,
             seen: Vec::new(),
@@ -315,6 +316,7 @@ fn read_code<P: Platform>(space: &mut Space<P>, address: u64, buffer: &mut [u8])
 struct Around<'a, P> {
     space: &'a mut Space<P>,
     modules: &'a Modules,
+    changes: &'a [Change],
     /// The most bytes of code that it is shown, and those that it was shown.
     window: usize,
     seen: Vec<u8>,
@@ -344,5 +346,9 @@ impl<P: Platform> Surroundings for Around<'_, P> {
 
     fn production_at(&self) -> Option<u32> {
         Some(self.production_at)
+    }
+
+    fn changes(&self) -> &[Change] {
+        self.changes
     }
 }

@@ -9,6 +9,7 @@ mod entering;
 mod entries;
 mod foreign;
 mod fragments;
+mod hardening;
 mod modules;
 mod pinned;
 mod settled;
@@ -27,6 +28,7 @@ pub use cache::Cache;
 pub use entering::run_from;
 use foreign::Foreign;
 use fragments::Fragments;
+pub use hardening::Hardening;
 use modules::Modules;
 use platform::Platform;
 use rewrite::{Entrance, Options, Origin};
@@ -78,16 +80,18 @@ pub struct Code {
     pub foreign: Foreign,
     pub busy: Busy,
     pub counts: Counts,
+    pub hardening: Hardening,
 }
 
 impl Code {
-    pub fn new(cache: Option<Cache>, options: Options, random: u64) -> Self {
+    pub fn new(cache: Option<Cache>, options: Options, hardening: Hardening, random: u64) -> Self {
         Self {
             modules: Modules::new(cache, options, CODE.start..FRAGMENTS_START, random),
             fragments: Fragments::new(FRAGMENTS_START..FAMILY.start),
             foreign: Foreign::new(),
             busy: Busy::default(),
             counts: Counts::default(),
+            hardening,
         }
     }
 
@@ -108,17 +112,26 @@ impl Code {
         (fd, offset): (i32, u64),
         pinned: Option<&Pinned>,
     ) -> Result<()> {
+        let planned = self.hardening.recognise(&mut space.platform, fd, pinned)?;
+        let changes = planned.map_or(&[][..], |(_, changes)| changes);
         if range.end <= NEAR.end {
             let entries = table_entry(range.start)..=table_entry(range.end - 1);
+            // An earlier load of the module may have had other detours.
+            if !changes.is_empty() {
+                self.fragments.drop_all(space)?;
+            }
             self.fragments.vacate(space, entries)?;
             self.modules.add(
                 space,
                 console,
                 &mut self.counts,
-                range.clone(),
+                (range.clone(), changes),
                 (fd, offset),
                 pinned,
             )?;
+        }
+        if let Some((module, _)) = planned {
+            (self.hardening).install(space, module, self.modules.unit(&range))?;
         }
         if self.modules.options.trace && !self.modules.covers(&range) {
             let path = file::name(&mut space.platform, fd).unwrap_or_default();
@@ -147,12 +160,13 @@ impl Code {
         {
             return Ok(Some(at));
         }
+        let changes = (self.hardening).changes_near(original, |code| self.modules.covers(code))?;
         if entry.has_pads()
             && let Some(at) = self.fragments.wake(space, original)?
         {
             return Ok(Some(at));
         }
-        let at = self.fragments.add(space, &self.modules, original, entry)?;
+        let at = (self.fragments).add(space, (&self.modules, &changes), original, entry)?;
         self.counts.translated_on_demand += u64::from(at.is_some());
         Ok(at)
     }

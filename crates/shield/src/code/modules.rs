@@ -9,7 +9,7 @@ use abi::{
 };
 use platform::{Bytes, Platform};
 use rangemap::RangeSet;
-use rewrite::{Entrance, Image, Options, Origin, Team, rewrite_in_team};
+use rewrite::{Change, Entrance, Image, Options, Origin, Team, rewrite_in_team};
 
 use super::{Cache, Counts, cache::Segment, pinned, unit::Unit};
 use crate::{
@@ -56,10 +56,14 @@ impl Modules {
         space: &mut Space<P>,
         console: &Console,
         counts: &mut Counts,
-        range: Range<u64>,
+        (range, changes): (Range<u64>, &'static [Change]),
         (fd, offset): (i32, u64),
         pinned: Option<&Pinned>,
     ) -> Result<()> {
+        let options = Options {
+            changes,
+            ..self.options
+        };
         let (platform, cache) = (&mut space.platform, self.cache.as_ref());
         let bytes = match pinned {
             Some(file) => pinned::obtain(
@@ -67,11 +71,11 @@ impl Modules {
                 console,
                 counts,
                 cache,
-                self.options,
+                options,
                 (file, offset),
                 self.most_cores,
             )?,
-            None => self.obtain(platform, console, counts, fd, offset)?,
+            None => self.obtain(platform, console, counts, (fd, offset), options)?,
         };
         let Some(bytes) = bytes else {
             return Ok(());
@@ -134,8 +138,13 @@ impl Modules {
         Ok(())
     }
 
+    pub fn unit(&self, range: &Range<u64>) -> Option<&Unit> {
+        let found = self.units.iter().find(|unit| unit.overlaps(range));
+        found.map(Arc::as_ref)
+    }
+
     pub fn covers(&self, range: &Range<u64>) -> bool {
-        self.units.iter().any(|unit| unit.overlaps(range))
+        self.unit(range).is_some()
     }
 
     pub fn translated(&self, original: u64) -> Option<Entrance> {
@@ -169,10 +178,10 @@ impl Modules {
         platform: &mut impl Platform,
         console: &Console,
         counts: &mut Counts,
-        fd: i32,
-        offset: u64,
+        (fd, offset): (i32, u64),
+        options: Options,
     ) -> Result<Option<Bytes>> {
-        let (status, options) = (file::status(platform, fd)?, self.options);
+        let status = file::status(platform, fd)?;
         let (size, segment) = (
             status.size,
             Segment {

@@ -19,7 +19,7 @@ use crate::{
 
 pub struct Unit {
     bytes: Bytes,
-    bias: u64,
+    pub bias: u64,
     /// Where the rewritten code is.
     pub code: Range<u32>,
     /// Where it would be if it were not traced.

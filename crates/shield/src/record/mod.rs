@@ -51,6 +51,7 @@ pub struct Recorder {
 /// The probes that this run's code has.
 pub fn probes(launch: &Launch) -> rewrite::Options {
     rewrite::Options {
+        changes: &[],
         blur: launch.settings.preset == Preset::Blur || launch.access_map,
         trace: launch.record.is_some(),
     }

@@ -22,7 +22,7 @@ use crate::{
 pub struct Pinned {
     /// Its name is the path that is pinned.
     pub copy: Arc<FileCopy>,
-    sha256: Digest,
+    pub sha256: Digest,
     rules: Arc<Rules>,
 }
 

@@ -267,6 +267,9 @@ impl<P: Platform> Shield<P> {
         for index in 0..self.process.threads.list.len() {
             _ = self.scheduler().release_robust_futexes(index);
         }
+        if end.message.is_none() {
+            self.reporter().say_what_the_plan_missed();
+        }
         self.reporter().write_stats();
         end.exit
     }

@@ -284,6 +284,7 @@ impl<P: Platform> Spawner<'_, P> {
             self.files.share(self.space)?;
         }
         alarm::share_budget(self.space, self.launch);
+        self.code.hardening.has_children = true;
         self.space.platform.halt_others();
         match child.enclave {
             // It is one of many, and should copy only what it uses.
@@ -329,6 +330,7 @@ impl<P: Platform> Spawner<'_, P> {
     pub fn prepare_loan(&mut self) -> Result<()> {
         self.files.share(self.space)?;
         alarm::share_budget(self.space, self.launch);
+        self.code.hardening.has_children = true;
         self.scheduler().leave_code()?;
         self.scheduler().hold_signals()
     }

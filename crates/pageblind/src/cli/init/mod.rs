@@ -13,7 +13,7 @@ use std::{
     process::ExitStatus,
 };
 
-use attest::manifest::{self, Choice, Manifest, Private, resolve, trial};
+use attest::manifest::{self, Choice, Manifest, Private, plan, resolve, trial};
 use clap::Args;
 use notes::Notes;
 use pageblind::{Cache, Preset, Run};
@@ -53,6 +53,9 @@ pub struct Options {
     /// The defence, as for `run`
     #[arg(long, visible_alias = "defense", value_parser = preset(), default_value = "full")]
     defence: Preset,
+    /// Take in a plan of `pageblind harden`; with --update, in the place of FILE's
+    #[arg(long, value_name = "PLAN")]
+    harden: Option<PathBuf>,
     /// Rewrite all code afresh, and do not take the cache's word for it
     #[arg(long)]
     no_cache: bool,
@@ -84,10 +87,14 @@ impl Options {
         if let Some(both) = choice.inputs.intersection(&choice.pinned).next() {
             return Err(format!("{both:?} is given to both --input and --pin").into());
         }
+        let plan = self.harden.as_ref().map(plan::load).transpose()?;
         let (manifest, mut remarks) = if self.update {
-            update::renew(manifest::load(&self.output)?, &choice, &self.cache())?
+            let mut old = manifest::load(&self.output)?;
+            old.plan = plan.or(old.plan);
+            update::renew(old, &choice, &self.cache())?
         } else {
             let (mut manifest, notes) = (self.draft()?, Notes::new()?);
+            manifest.plan = plan;
             let status = self.try_out(&manifest, &notes)?;
             let mut remarks = trial::allow(&mut manifest, &notes.read()?, notes.made, &choice)?;
             if manifest.program.is_empty() {
@@ -158,6 +165,7 @@ impl Options {
         let mut run = Run::new(&manifest.arguments[0]);
         run.args(&manifest.arguments[1..])
             .settings(manifest.settings.clone())
+            .plan(manifest.plan.clone())
             .cache(self.cache())
             .trial(notes.path())
             .env_clear();

@@ -65,6 +65,7 @@ fn load(manifest: &Manifest, loader: &Path, file: &Path, is_dynamic: bool) -> Ru
     run.arg(if is_dynamic { "--list" } else { "--verify" })
         .arg(file)
         .settings(manifest.settings.clone())
+        .plan(manifest.plan.clone())
         .quiet(true)
         .env_clear();
     for (name, value) in &manifest.environment {

@@ -121,6 +121,7 @@ impl<P: Platform> Mapper<'_, P> {
     fn grow_heap(&mut self, range: Range<u64>) -> Result<()> {
         ensure(self.space.is_free(&range), Errno::ENOMEM)?;
         self.ensure_could_fit(range.end - range.start)?;
+        self.code.hardening.follow(self.space, &range, false)?;
         self.space.map(
             range,
             NewMapping {
@@ -213,6 +214,7 @@ impl<P: Platform> Mapper<'_, P> {
             Mapped::Zeros => space.map(all, private)?,
         }
         self.forget_lock(range.clone())?;
+        (self.code.hardening).follow(self.space, &range, file.is_none())?;
         if let Some(file) = file.filter(|_| access.execute && !access.write && !shared) {
             let pinned = match mapped {
                 Mapped::Pinned(pinned) => Some(pinned),
@@ -363,10 +365,12 @@ impl<P: Platform> Mapper<'_, P> {
             self.scheduler().forget_code(&kept)?;
             self.space.relocate(kept.clone(), new.clone())?;
             if self.locked.ranges.overlaps(&kept) {
-                self.locked.ranges.remove(kept);
+                self.locked.ranges.remove(kept.clone());
                 self.locked.ranges.insert(new.clone());
             }
         }
+        self.code.hardening.follow(self.space, &kept, false)?;
+        self.code.hardening.follow(self.space, &new, true)?;
         Ok(new.start)
     }
 
@@ -374,6 +378,7 @@ impl<P: Platform> Mapper<'_, P> {
         ensure(!self.space.is_sealed(&range), Errno::EPERM)?;
         self.scheduler().forget_code(&range)?;
         self.space.unmap(range.clone())?;
+        self.code.hardening.follow(self.space, &range, false)?;
         self.forget_lock(range)
     }
 

@@ -1,0 +1,88 @@
+//! The code that runs in the place of a plan's sites.
+//!
+//! A *detour* is ordinary x86-64 code in the program's own address space. It is rewritten, defended
+//! and recorded like any other, so the auditor sees each of its accesses and takes none on trust.
+
+#![no_std]
+#![deny(unsafe_code)]
+
+extern crate alloc;
+
+mod call;
+mod operand;
+pub mod routines;
+mod text;
+mod ways;
+mod writer;
+
+use alloc::vec::Vec;
+use core::ops::Range;
+
+use abi::{
+    layout::PAGE_SIZE,
+    plan::{Cure, Plan},
+};
+pub use text::Text;
+pub use ways::merge;
+use writer::Writer;
+
+const SITES: u64 = Plan::MOST_SITES as u64;
+const RECORD_SIZE: u64 = 16;
+
+/// For each site, the start and the size of the object that it used last, or zeros.
+pub const RECORDS: Range<u64> = 0x4f00_0000..0x4f00_0000 + SITES * RECORD_SIZE;
+/// A page for each site.
+const DETOURS: u64 = routines::START + PAGE_SIZE;
+/// The records, the routines and the detours.
+pub const AREA: Range<u64> = RECORDS.start..DETOURS + SITES * PAGE_SIZE;
+
+/// Why a site cannot have its cure.
+pub type Unfit = &'static str;
+
+/// Where the site of this number has its detour.
+pub const fn start(site: usize) -> u64 {
+    DETOURS + site as u64 * PAGE_SIZE
+}
+
+pub const fn record(site: usize) -> u64 {
+    RECORDS.start + site as u64 * RECORD_SIZE
+}
+
+/// The number of the site whose detour or record holds `address`.
+pub fn site_at(address: u64) -> Option<usize> {
+    match address {
+        _ if RECORDS.contains(&address) => Some(((address - RECORDS.start) / RECORD_SIZE) as usize),
+        _ if AREA.contains(&address) => Some((address.checked_sub(DETOURS)? / PAGE_SIZE) as usize),
+        _ => None,
+    }
+}
+
+/// The detour of the site with this number and address, if its cure needs one.
+pub fn build(
+    site: usize,
+    address: u64,
+    cure: &Cure,
+    text: &mut Text,
+) -> Result<Option<Vec<u8>>, Unfit> {
+    let mut out = Writer::new(start(site));
+    let record = record(site) as u32;
+    match *cure {
+        Cure::Sweep { .. } => operand::write(&mut out, record, &text.at(address))?,
+        Cure::Call {
+            function,
+            pointer,
+            pad,
+            ..
+        } => call::write(
+            &mut out,
+            (record, pad),
+            (function, pointer),
+            &text.at(address),
+        )?,
+        Cure::BothWays { merge } => {
+            ways::write(&mut out, address, merge.wrapping_add(text.bias), text)?;
+        }
+        Cure::OnePage => return Ok(None),
+    }
+    out.finish().map(Some)
+}
