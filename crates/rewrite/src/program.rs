@@ -18,7 +18,7 @@ const PART: usize = 1 << 13;
 pub struct Edge(u32);
 
 impl Edge {
-    fn new(index: Option<usize>) -> Self {
+    pub fn new(index: Option<usize>) -> Self {
         Self(index.map_or(u32::MAX, |index| index as u32))
     }
 
@@ -60,6 +60,7 @@ pub struct Node {
     pub uses_gs: bool,
     /// Whether it has an operand relative to `rip` that rewritten code cannot reach so.
     pub is_far: bool,
+    pub starts_page: bool,
     pub slow: Option<Slow>,
 }
 
@@ -110,6 +111,7 @@ impl<'a> Program<'a> {
                 uses_gs: uses_gs(&instruction),
                 is_far: instruction.is_ip_rel_memory_operand()
                     && instruction.ip_rel_memory_address() >= NEAR_LIMIT,
+                starts_page: false,
                 slow: Slow::of(&instruction),
             }
         };
