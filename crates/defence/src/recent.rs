@@ -77,9 +77,11 @@ impl Recent {
 
 /// The entries from the greatest rank that `count` of them reach, which is found bit by bit.
 fn youngest(entries: &[u64], count: u32) -> Range<u64> {
+    // Four times as many of these fit a vector.
+    let ranks = Vec::from_iter(entries.iter().map(|entry| (entry / RANK) as u16));
     let found = (0..RANK_BITS).rev().fold(0, |found, bit| {
-        let trial = found | RANK << bit;
-        Choice::less(Simd::best().count(entries, trial..END), count.into()).select(found, trial)
+        let trial = found | 1 << bit;
+        Choice::less(Simd::best().count(&ranks, trial as u16), count.into()).select(found, trial)
     });
-    Choice::equal(found, 0).select(RANK, found)..END
+    Choice::equal(found, 0).select(1, found) * RANK..END
 }

@@ -16,6 +16,7 @@ operations! {
     fn xor(a: Vector, b: Vector) -> Vector { _mm256_xor_si256(a, b) }
     fn add32(a: Vector, b: Vector) -> Vector { _mm256_add_epi32(a, b) }
     fn add64(a: Vector, b: Vector) -> Vector { _mm256_add_epi64(a, b) }
+    fn fall15(a: Vector) -> Vector { _mm256_srli_epi64::<15>(a) }
     fn min32(a: Vector, b: Vector) -> Vector { _mm256_min_epu32(a, b) }
     fn equal32(a: Vector, b: Vector) -> Vector { _mm256_cmpeq_epi32(a, b) }
     fn equal64(a: Vector, b: Vector) -> Vector { _mm256_cmpeq_epi64(a, b) }

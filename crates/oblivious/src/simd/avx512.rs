@@ -16,6 +16,7 @@ operations! {
     fn xor(a: Vector, b: Vector) -> Vector { _mm512_xor_si512(a, b) }
     fn add32(a: Vector, b: Vector) -> Vector { _mm512_add_epi32(a, b) }
     fn add64(a: Vector, b: Vector) -> Vector { _mm512_add_epi64(a, b) }
+    fn fall15(a: Vector) -> Vector { _mm512_srli_epi64::<15>(a) }
     fn min32(a: Vector, b: Vector) -> Vector { _mm512_min_epu32(a, b) }
     fn equal32(a: Vector, b: Vector) -> __mmask16 { _mm512_cmpeq_epi32_mask(a, b) }
     fn equal64(a: Vector, b: Vector) -> __mmask8 { _mm512_cmpeq_epi64_mask(a, b) }

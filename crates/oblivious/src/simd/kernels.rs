@@ -21,6 +21,7 @@ macro_rules! kernels {
         /// An integer: it has no padding, and any bits are a value.
         trait Lane: Copy {}
         impl Lane for u8 {}
+        impl Lane for u16 {}
         impl Lane for u32 {}
         impl Lane for u64 {}
 
@@ -130,13 +131,13 @@ macro_rules! kernels {
         }
 
         #[target_feature(enable = $feature)]
-        pub fn count(table: &[u64], range: Range<u64>) -> u64 {
-            let (start, end) = (splat64(range.start), splat64(range.end));
-            let (rows, rest) = table.as_chunks::<WORDS>();
-            let mut last = [VACANT; WORDS];
-            last[..rest.len()].copy_from_slice(rest);
-            let ones = |row| select64(within64(load(row), start, end), splat64(1), splat64(0));
-            sum64(rows.iter().fold(ones(&last), |count, row| add64(count, ones(row))))
+        pub fn count(ranks: &[u16], least: u16) -> u64 {
+            // Adding this carries into a rank's top bit if it is at least `least`.
+            const EACH: u64 = 0x0001_0001_0001_0001;
+            let lift = opaque(splat64(u64::from(0x8000_u16.wrapping_sub(least)) * EACH));
+            let carries = |row| and(fall15(add64(load(row), lift)), splat64(EACH));
+            let rows = ranks.as_chunks::<{ BYTES / 2 }>().0.iter();
+            sum64(rows.fold(splat64(0), |sums, row| add64(sums, carries(row)))).wrapping_mul(EACH) >> 48
         }
 
         #[target_feature(enable = $feature)]

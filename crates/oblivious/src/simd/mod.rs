@@ -77,8 +77,9 @@ dispatch! {
     pub fn position(table: &[u64], word: u64) -> Option<usize>;
     /// The indices of the words in `range`. Shows those indices and nothing else.
     pub fn positions(table: &[u64], range: Range<u64>) -> Vec<usize>;
-    /// How many words are in `range`. Oblivious.
-    pub fn count(table: &[u64], range: Range<u64>) -> u64;
+    /// How many `ranks` are at least `least`. All are below 2^15, and their number is a multiple
+    /// of 32 below 2^16. Oblivious.
+    pub fn count(ranks: &[u16], least: u16) -> u64;
     /// Moves each of `news` that is in `range` to its place in `table`, plus `bonus`. The table's
     /// other words fall by `step`, or to zero. Lengths are multiples of eight. Oblivious.
     pub fn absorb(table: &mut [u64], news: &mut [u64], range: Range<u64>, step: u64, bonus: u64);

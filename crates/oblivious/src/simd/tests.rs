@@ -30,6 +30,7 @@ macro_rules! for_each_set {
 }
 
 for_each_set!(
+    ranks_are_counted,
     pages_are_swapped_and_masked,
     scans_match_at_every_length,
     routing_parts_every_pair
@@ -115,6 +116,16 @@ fn routing_parts_every_pair(simd: Simd, rng: &mut ChaCha8Rng) {
                 .collect();
             outputs.sort_unstable();
             assert!(outputs.into_iter().eq(0..switches as u32));
+        }
+    }
+}
+
+fn ranks_are_counted(simd: Simd, rng: &mut ChaCha8Rng) {
+    for (length, most) in [(0, 1), (32, 4), (2048, 1 << 15), (65_504, 1 << 15)] {
+        let ranks = Vec::from_iter((0..length).map(|_| below(rng, most) as u16));
+        for least in [0, 1, 3, 0x4000, 0x7fff] {
+            let wanted = ranks.iter().filter(|&&rank| rank >= least).count();
+            assert_eq!(simd.count(&ranks, least), wanted as u64);
         }
     }
 }
