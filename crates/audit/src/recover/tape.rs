@@ -35,7 +35,7 @@ enum Source {
     },
     /// The program runs again for each watch, in a VM, and keeps the same clock.
     Witnessed {
-        target: Target,
+        target: Box<Target>,
         start: u64,
         _input: NamedTempFile,
     },
@@ -115,7 +115,7 @@ impl Tape {
         writes.retain(|clock| (start + 1..end).contains(clock));
         Ok(Self {
             source: Source::Witnessed {
-                target,
+                target: target.into(),
                 start,
                 _input: input,
             },
