@@ -141,7 +141,7 @@ pub fn symbols(input: &[u8]) -> bool {
             return false;
         };
         binary.symbol(function.start);
-        binary.function_start(function.start);
+        binary.function(function.start);
         binary.line(function.start).is_some()
     })
 }
