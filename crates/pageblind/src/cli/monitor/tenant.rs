@@ -28,7 +28,7 @@ pub enum Command {
     /// Prints the public half of a tenant's key
     #[command(after_help = "Example:\n  pageblind serve --allow $(pageblind tenant key -t alice)")]
     Key(Folder),
-    Attest(Attest),
+    Attest(Box<Attest>),
     Provision(Provision),
     /// Allows no more enclaves of a program, and has the monitor forget its secrets
     #[command(after_help = "Example:\n  pageblind tenant withdraw -t alice pageblind.toml")]
