@@ -2,8 +2,9 @@
 ENTRY(_start)
 SECTIONS {
     . = 0x7c2000000000 + SIZEOF_HEADERS;
-    .rodata : { *(.rodata .rodata.* .data.rel.ro .data.rel.ro.*) }
+    /* First, since a section that is aligned to a page would leave the headers unmapped. */
     .windows ALIGN(8) : { pageblind_windows = .; KEEP(*(.windows)) pageblind_windows_end = .; }
+    .rodata : { *(.rodata .rodata.* .data.rel.ro .data.rel.ro.*) }
     .got : { *(.got .got.*) }
     . = ALIGN(4096);
     .text : { *(.text .text.*) }
