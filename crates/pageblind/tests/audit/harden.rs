@@ -22,7 +22,7 @@ fn secret(folder: &Folder, name: &str, ids: impl IntoIterator<Item = u16>) {
 /// With secrets `a` and `b` to plan from, and `c` and `d` to try the plan on.
 fn stage() -> Folder {
     let folder = Folder::new();
-    folder.compile(&fixture("tables.c"), "tables", &[]);
+    folder.compile(&fixture("planned.c"), "tables", &[]);
     secret(&folder, "a", [0x1234, 0x9002, 0x4444]);
     secret(&folder, "b", [0xe001, 0x2345, 0xb0b1]);
     secret(&folder, "c", OTHERS);
@@ -301,7 +301,7 @@ fn a_manifest_holds_its_plan_and_measures_it() {
     folder.write("pageblind.toml", whole.replace("pad = 2000", "pad = 2001"));
     assert_ne!(measure(), measured);
     folder.write("pageblind.toml", &whole);
-    folder.compile(&fixture("tables.c"), "tables", &["-O1"]);
+    folder.compile(&fixture("planned.c"), "tables", &["-O1"]);
     command(&folder, "init --update").ends(125, "the plan is for a build of tables");
     assert_eq!(init(""), 0);
     assert!(run().error.is_empty() && !folder.read("pageblind.toml").contains("harden"));

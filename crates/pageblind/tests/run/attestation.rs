@@ -231,7 +231,10 @@ fn unusable_input_gives_status_2_and_its_cause() {
             &format!("verify --report - --measurement {}", "00".repeat(32)),
             "only a bundle",
         ),
-        ("verify --report - --nonce 00", "cannot be used with"),
+        (
+            "verify --report - --channel-key 0000000000000000000000000000000000000000000000000000000000000000",
+            "cannot be used with",
+        ),
         ("verify stdin", "other tools' evidence needs --report"),
         ("verify --json", "required"),
         ("attest --nonce xy -o bundle --tsm absent", "not hex"),

@@ -10,8 +10,9 @@ use audit::{
 use super::{CACHE, config};
 use crate::support::{Folder, repository, succeed};
 
-/// Each host's recovery of the camera picture, at so many eighths of its size.
-fn attack(eighths: u32, lessons: usize, configs: &[Config]) -> Vec<Recovery> {
+/// Each host's recoveries of the camera picture, at so many eighths of its size, one for each of its
+/// `seeds`.
+fn attack(eighths: u32, lessons: usize, configs: &[Config], seeds: &[usize]) -> Vec<Vec<Recovery>> {
     let folder = Folder::new();
     let script = format!(r#"djpeg -scale {eighths}/8 "$0" | cjpeg >small.jpg"#);
     let source = repository("crates/audit/tests/pictures/camera.jpg");
@@ -21,10 +22,12 @@ fn attack(eighths: u32, lessons: usize, configs: &[Config]) -> Vec<Recovery> {
     case.subject.cache_dir = Some(CACHE.into());
     case.training.truncate(lessons);
     case.trials.truncate(lessons);
-    let recover =
-        |_, watch: &audit::recover::Watch| Ok(watch.choose(&Method::ALL).run(true)?.remove(0));
+    let recover = |host: usize, watch: &audit::recover::Watch| {
+        watch.choose(&Method::ALL).run_often(seeds[host], true)
+    };
     let recoveries = watch_each(&case, configs, recover).unwrap();
-    for (config, r) in configs.iter().zip(&recoveries) {
+    let hosts = configs.iter().zip(&recoveries);
+    for (config, r) in hosts.flat_map(|(config, all)| all.iter().map(move |r| (config, r))) {
         let (settings, control) = (config.defence.as_ref().unwrap(), r.control.unwrap());
         println!(
             "{}, {:?}, {}: r {:.3}, in rows {:.3}, control {:.3}, by {}, over {} blocks",
@@ -41,8 +44,12 @@ fn attack(eighths: u32, lessons: usize, configs: &[Config]) -> Vec<Recovery> {
     recoveries
 }
 
-fn excess(recovery: &Recovery) -> f64 {
-    recovery.score.within_rows - recovery.control.unwrap().within_rows
+/// The mean, since one guess at 256 blocks fits by chance as well or as badly as 0.1.
+fn excess(recoveries: &[Recovery]) -> f64 {
+    let each = recoveries
+        .iter()
+        .map(|r| r.score.within_rows - r.control.unwrap().within_rows);
+    each.sum::<f64>() / recoveries.len() as f64
 }
 
 #[test]
@@ -53,9 +60,10 @@ fn the_picture_shows_under_none_as_in_the_model_and_is_gone_under_full() {
         vm: None,
         ..none.clone()
     };
-    let [none, full, model] = &attack(2, 1, &[none, full, model])[..] else {
+    let [none, full, model] = &attack(2, 1, &[none, full, model], &[1, 8, 1])[..] else {
         panic!("there are three hosts");
     };
+    let (none, model) = (&none[0], &model[0]);
     let agreement = none.grid.score(&model.grid).whole;
     println!("the model's picture and the witness's: r {agreement:.3}");
     assert!(none.score.whole >= 0.95 && agreement >= 0.95);
@@ -75,11 +83,12 @@ fn full_hides_a_larger_picture_from_all_but_interrupts() {
         4,
         2,
         &observers.map(|observer| config(Preset::Full, observer)),
+        &[1; 4],
     );
     assert!(
         recoveries[..3]
             .iter()
-            .all(|recovery| excess(recovery).abs() <= 0.1)
+            .all(|recoveries| excess(recoveries).abs() <= 0.1)
     );
     assert!(excess(&recoveries[3]) > 0.4);
 }
