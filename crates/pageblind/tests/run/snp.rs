@@ -79,7 +79,6 @@ fn a_host_that_lies_stops_the_vm() {
         ("take-page", "refuses a private access to the shared page"),
         ("swap-page", "the host has replaced a private page"),
         ("alias-page", "whose frame belongs at another address"),
-        ("alias-new-page", "the host has replaced a private page"),
         ("hide-leaf", "the CPUID page lacks a leaf"),
         ("move-c-bit", "triple fault"),
         ("false-reply", "answered it wrongly"),
@@ -95,6 +94,21 @@ fn a_host_that_lies_stops_the_vm() {
         ended.assert_refused(125, cause);
         assert_eq!(ended.text(), "", "{host}");
     }
+}
+
+#[test]
+fn a_new_page_that_is_an_alias_stops_the_vm() {
+    // Far more than the kernel has validated by then.
+    let greedy = [
+        "dd",
+        "if=/dev/zero",
+        "of=/dev/null",
+        "bs=64M",
+        "count=1",
+        "conv=swab",
+    ];
+    under("alias-new-page", &["--defence", "none"], &greedy)
+        .assert_refused(125, "the host has replaced a private page");
 }
 
 #[test]
