@@ -60,7 +60,7 @@ fn the_picture_shows_under_none_as_in_the_model_and_is_gone_under_full() {
         vm: None,
         ..none.clone()
     };
-    let [none, full, model] = &attack(2, 1, &[none, full, model], &[1, 8, 1])[..] else {
+    let [none, full, model] = &attack(2, 1, &[none, full, model], &[1, 16, 1])[..] else {
         panic!("there are three hosts");
     };
     let (none, model) = (&none[0], &model[0]);
