@@ -238,13 +238,14 @@ fn a_kill_at_200_random_points_loses_nothing_synced() {
         );
         follow(ended.text());
     }
-    // Kills may have cut short each try at shortening the journal, but not those of a whole step.
+    // A kill within a shortening leaves a hole before the records, until the next. So many steps
+    // bring one about.
     let mut running = folder.shielded(&options, &["./ledger", "vault"]).start();
-    running.wait_until("two steps", |running| {
+    running.wait_until("a shortening", |running| {
         String::from_utf8_lossy(&running.stdout())
             .matches("synced")
             .count()
-            > 1
+            > 12
     });
     running.signal(libc::SIGKILL);
     follow(running.end().text());
