@@ -62,9 +62,15 @@ fn page() -> String {
     assert!(total >= 310, "only {total} calls");
 
     let mut rows = String::new();
-    for (name, note) in &served {
-        writeln!(rows, "| `{name}` | {note} |").unwrap();
+    let mut alike = Vec::new();
+    for (&name, &note) in &served {
+        if note.is_empty() {
+            alike.push(name);
+        } else {
+            writeln!(rows, "| `{name}` | {note} |").unwrap();
+        }
     }
+    let alike = list(alike);
     let mut commands = String::new();
     for call in all_calls() {
         let own = calls::entries(call)
@@ -91,18 +97,16 @@ This page is made from the dispatch tables by
 
 ## Served inside
 
+These work as in Linux: {alike}.
+
 | Call | How it differs from Linux's |
 |---|---|
 {rows}
 ## Forwarded
 
-Arguments are copied to Linux, and the reply is checked against the request. Linux knows a
-process's threads as one, so credentials are the whole process's.
-It gets the parts of an `iovec` joined, which shows where Linux takes each part alone, as an `eventfd` does.
-Where a buffer runs out of the program's memory, the copy ends in pages that fault, so the error
-is Linux's own. `getsockopt` refuses the few options whose values hold pointers, and `SIOCETHTOOL` takes only
-questions about the link, the driver, time stamps and offloads. `GETALL` and `SETALL` reach as many semaphores as the
-program's `semget` with `IPC_CREAT` named, or else as many as Linux says.
+Their arguments are copied to Linux, and [the reply is checked](compatibility.md#malformed-replies). Credentials
+are the whole process's, and the parts of an `iovec` arrive joined. `getsockopt` refuses the few options whose
+values hold pointers, and `SIOCETHTOOL` takes only queries.
 
 {}
 
@@ -116,28 +120,15 @@ Any other unknown command fails with `EINVAL`.
 {commands}
 ## A program that confines itself
 
-The shield runs `seccomp` filters itself, on the program's calls and never on the runtime's. Strict mode and
-`SECCOMP_FILTER_FLAG_TSYNC` work, and filters pass to threads, children and new programs.
+pageblind runs `seccomp` filters itself, and they pass to threads, children and new programs.
 
 - Linux knows of no filter, so `/proc/self/status` shows none and `SECCOMP_RET_LOG` logs nothing. On `process`, code
-  that attacks the runtime in its own address space gets round a filter.
-- There is no listener or tracer, so `SECCOMP_RET_USER_NOTIF` and `SECCOMP_RET_TRACE` give `ENOSYS`.
-- Filters do not see the calls that natively stay in the vDSO: `gettimeofday`, `time`, `getcpu`, and `clock_gettime`
-  and `clock_getres` for its clocks.
+  that attacks pageblind in its own address space gets round a filter.
+- `SECCOMP_RET_USER_NOTIF` and `SECCOMP_RET_TRACE` give `ENOSYS`.
+- Filters do not see the calls that natively stay in the vDSO.
 
-Landlock, namespaces and mounts are Linux's to enforce, and bind the runtime too: a cache
-that is out of reach is not used. Landlock's right to execute is checked only on Linux 6.14 and later. `kernel` has no
-PID namespaces. A [manifest](manifest.md#confinement) and private folders refuse most of these.
-
-## Compared with Linux
-
-A test makes each forwarded call and command natively and shielded, on the same seeded arguments, good
-and bad. It compares the results and the 8 KiB around each buffer. Of times, ids and the like it compares
-only which words were written, and it ignores what a call leaves in a buffer at which it faults.
-Another spoils the arguments of each call that is served inside, one at a time, and compares the errors.
-The first needs user namespaces. This runs it for an hour, under each defence and on both platforms:
-
-    TABLE_SECONDS=3600 scripts/test --test run -- --ignored --nocapture agrees_with_linux_for_long
+Linux enforces Landlock, namespaces and mounts, which bind pageblind too. Landlock's right to execute is checked only
+on Linux 6.14 and later. A [manifest](manifest.md#confinement) and private folders refuse most of these.
 
 ## Not supported
 

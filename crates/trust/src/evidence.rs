@@ -32,6 +32,10 @@ pub struct Claims {
 
 impl Claims {
     /// The 64 bytes that the hardware, or a development key, signs.
+    ///
+    /// They are the SHA-512 of `pageblind report data 1` and a zero byte; the measurement; a byte
+    /// that is 1 if there is a channel key, or else 0; that key, or 32 zeros; and the nonce, of 1 to
+    /// 1,024 bytes.
     pub fn report_data(&self) -> [u8; 64] {
         // Only the last field varies in length, so no two claims share an encoding.
         Sha512::new()

@@ -1,4 +1,9 @@
 //! The TLB and the host that QEMU's machine lacks.
+//!
+//! Entries are of 4 KiB, as under a host with small pages, and an exit or a write to `CR3` empties
+//! them. The guest's own exits are `in`, `out`, `hlt`, `wbinvd` and interrupts. `low-exit` knows the
+//! kernel's frames and leaves them alone. `cache` fills the sets of the kernel's colours, 64 to a
+//! colour. The clock counts the rewritten program's instructions, and so more than the model's.
 
 use std::fs::File;
 

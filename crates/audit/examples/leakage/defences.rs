@@ -9,10 +9,8 @@ use pageblind_audit::{
 
 use crate::{Result, exponents, mark, photograph, redrawn};
 
-const HEAD: &str = "\
-| Defence | Observer | Time stamp: r | in rows (control) | method | exponent | Exact: r | in rows (control) | method | exponent |
-|---|---|--:|--:|---|--:|--:|--:|---|--:|
-";
+const SENSORS: [(&str, Sensor); 2] = [("time stamp", Sensor::Timestamp), ("exact", Sensor::Exact)];
+const COLUMNS: usize = Observer::OF_PAGES.len();
 
 /// Half as wide and high, which makes a table four times as quick.
 pub fn small_photograph() -> Result<Picture> {
@@ -25,42 +23,45 @@ pub fn table() -> Result<String> {
     let (names, configs): (Vec<_>, Vec<_>) = lines().into_iter().unzip();
     let configs = configs.as_flattened();
     let pictures = watch_each(&picture::case(&[picture])?, configs, |_, watch| {
-        Ok(cells(&watch.choose(&Method::ALL).run(true)?[0]))
+        Ok(score(&watch.choose(&Method::ALL).run(true)?[0]))
     })?;
     let both = pictures.iter().zip(exponents(configs)?);
-    let both = Vec::from_iter(both.map(|(picture, exponent)| format!("{picture} | {exponent}")));
+    let cells = Vec::from_iter(both.map(|(picture, exponent)| format!("{picture} {exponent}")));
+    let observers = Observer::OF_PAGES.map(|observer| format!("`{}`", observer.name()));
+    let head = format!(
+        "| Defence | Sensor | {} |\n|---|---|{}\n",
+        observers.join(" | "),
+        "--:|".repeat(COLUMNS)
+    );
     let line =
-        |(name, sensors): (&String, &[String])| format!("| {name} | {} |\n", sensors.join(" | "));
-    Ok(HEAD.to_owned() + &String::from_iter(names.iter().zip(both.chunks(2)).map(line)))
+        |(name, cells): (&String, &[String])| format!("| {name} | {} |\n", cells.join(" | "));
+    Ok(head + &String::from_iter(names.iter().zip(cells.chunks(COLUMNS)).map(line)))
 }
 
-/// Each with its first two cells, and a replay for each sensor.
-fn lines() -> Vec<(String, [Config; 2])> {
+/// Each with its first two cells, and a replay for each observer.
+fn lines() -> Vec<(String, [Config; COLUMNS])> {
     let mut unstopped = Settings::default();
     unstopped.on_alarm = Some(OnAlarm::Report);
     let unstopped = ("full --on-alarm report", Some(unstopped));
     // Here `pin` differs from `none` in nothing that these hosts see.
     let shown = defences().into_iter().filter(|(name, _)| *name != "pin");
     let lines = shown.chain([unstopped]).flat_map(|(name, settings)| {
-        Observer::OF_PAGES.map(|observer| {
-            let config = |sensor| Config {
+        SENSORS.map(|(sensor_name, sensor)| {
+            let configs = Observer::OF_PAGES.map(|observer| Config {
                 sensor,
                 ..Config::new(settings.clone(), observer)
-            };
-            let sensors = [Sensor::Timestamp, Sensor::Exact].map(config);
-            (format!("`{name}` | {}", observer.name()), sensors)
+            });
+            (format!("`{name}` | {sensor_name}"), configs)
         })
     });
     lines.collect()
 }
 
-fn cells(picture: &Recovery) -> String {
+fn score(picture: &Recovery) -> String {
     format!(
-        "{:.2}{} | {:.2} ({:.2}) | {}",
-        picture.score.whole,
-        mark(picture),
+        "{:.2} ({:.2}){}",
         picture.score.within_rows,
         picture.control.unwrap_or_default().within_rows,
-        picture.method,
+        mark(picture),
     )
 }

@@ -1,5 +1,8 @@
 //! The position map: the labels of all stored pages, in no order. Oblivious: which
 //! entry a page has would tell when it was stored, so every search rewrites them all.
+//!
+//! By the example `costs`, a map in a second ORAM would gain only beyond about 120,000 pages. A
+//! position in each page's own entry would be quicker, but would show that entry's table at a miss.
 
 use alloc::vec::Vec;
 use core::ops::Range;

@@ -14,7 +14,10 @@ use crate::simd::{Choice, Simd, VACANT};
 
 /// Pages in a bucket.
 const BUCKET: usize = 3;
-/// Pages in the stash. `docs/paging.md` has the simulation behind the number.
+/// Pages in the stash. In three runs of the example `stash`, each of a million stores into a full
+/// tree, it held one page after at most 14 stores, and never two. With a `BUCKET` of 2 the tail is
+/// long enough to measure, and more than halves with each page. At that decay a store overflows with
+/// a probability below 2^-46. This is an extrapolation, not a proof.
 pub const STASH_PAGES: usize = 32;
 
 // Cells are numbered: the hand, the stash, then the buckets level by level.

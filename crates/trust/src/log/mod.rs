@@ -2,6 +2,11 @@
 //!
 //! Records are kept compact, and become lines of JSON when they are fetched. The chain is over
 //! those lines: each hash is SHA-256 of the one before and a line, and the first is of zeros.
+//!
+//! A line is hashed without its line end. A checkpoint follows each 32 KiB of compact records, and
+//! ends each fetch. Its Ed25519 signature is of `pageblind log checkpoint 1` and a zero byte; `owner`,
+//! `previous` and `hash`; and `enclave`, `first`, `next` and the extent (0 to 3: `more`, `current`,
+//! `ended`, `cut`) in 64 little-endian bits each.
 
 mod checkpoint;
 mod line;
