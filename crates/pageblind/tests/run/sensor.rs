@@ -85,16 +85,10 @@ fn no_new_process_or_program_brings_a_new_burst() {
 #[test]
 fn a_machine_whose_tlb_cannot_be_timed_is_refused_unless_allowed() {
     let folder = Folder::new();
-    // No flush follows. In about one process of ten the canary misses after the call all the same,
-    // and the start fails later, for want of `mprotect`.
-    let starts = (0..15).map(|_| {
+    // No flush follows. The canary may look lost after the call all the same.
+    for _ in 0..20 {
         let mut blind = folder.shielded(&["--defence", "blur"], &["true"]);
-        skip(&mut blind, libc::SYS_mprotect, 0).end()
-    });
-    let (later, refused): (Vec<_>, Vec<_>) =
-        starts.partition(|ended| ended.status.code() == Some(126));
-    assert!(refused.len() > later.len(), "{later:?}");
-    for ended in refused {
+        let ended = skip(&mut blind, libc::SYS_mprotect, 0).end();
         ended.assert_refused(125, "--insecure-no-sensor");
     }
 

@@ -15,6 +15,9 @@ pub const PAGES: u64 = 12;
 /// Each has a page table of its own, so that its walk is long, and other sets of the TLB and cache.
 const STRIDE: u64 = 521 * PAGE_SIZE + 64;
 const LENGTH: u64 = PAGES * STRIDE;
+/// Of the check that it works.
+const ROUNDS: usize = 8;
+const TRIES: usize = 3;
 
 /// A chain of pointers, one a page.
 #[derive(Clone, Copy)]
@@ -47,28 +50,52 @@ impl Canary {
     /// Whether it had left the TLB, where it is afterwards.
     #[inline]
     pub fn is_lost(self) -> bool {
+        let [cycles, control] = self.time();
+        sensor::is_lost(cycles, control)
+    }
+
+    /// Whether a probe tells a TLB that must miss from one that must hit.
+    ///
+    /// Any system call leaves the caches so cold that the canary may look lost. So a flush must also
+    /// make it much slower than the same calls do when they flush nothing.
+    pub fn works(self) -> bool {
+        (0..ROUNDS).any(|_| {
+            // Linux must take a page out of the TLB to take a right from it.
+            let flushed = self.quickest_after([sys::READ_WRITE, PROT_READ]);
+            let spared = self.quickest_after([PROT_READ; 2]);
+            flushed.zip(spared).is_some_and(|(flushed, spared)| {
+                sensor::is_lost(flushed[0], flushed[1])
+                    && flushed[0] > spared[0].saturating_add(spared[0] / 2)
+                    && !self.is_lost()
+            })
+        })
+    }
+
+    /// The quickest probe after these changes of its rights. Noise only makes one slower. It is not
+    /// inlined, so that both kinds run the same code.
+    #[inline(never)]
+    fn quickest_after(self, rights: [u32; 2]) -> Option<[u64; 2]> {
+        (0..TRIES).try_fold([u64::MAX; 2], |quickest, _| {
+            self.load();
+            for rights in rights {
+                // SAFETY: the chain stays readable.
+                unsafe { sys::raw(Sysno::mprotect, [self.start, LENGTH, rights.into()]) }.ok()?;
+            }
+            Some(quickest.min(self.time()))
+        })
+    }
+
+    /// The cycles of the chain, and of its control.
+    #[inline(always)]
+    fn time(self) -> [u64; 2] {
         let start = fenced_now();
         self.load();
         let middle = fenced_now();
         self.load();
-        sensor::is_lost(
+        [
             middle.wrapping_sub(start),
             fenced_now().wrapping_sub(middle),
-        )
-    }
-
-    /// Whether a probe tells a TLB that must miss from one that must hit. Noise can spoil any one
-    /// try.
-    pub fn works(self) -> bool {
-        (0..16).any(|_| {
-            self.is_lost();
-            // Linux must take a page out of the TLB to take a right from it.
-            let flushed = [sys::READ_WRITE, PROT_READ].into_iter().all(|rights| {
-                // SAFETY: the chain stays readable.
-                unsafe { sys::raw(Sysno::mprotect, [self.start, LENGTH, rights.into()]) }.is_ok()
-            });
-            flushed && self.is_lost() && !self.is_lost()
-        })
+        ]
     }
 }
 
