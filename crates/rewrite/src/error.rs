@@ -13,7 +13,7 @@ pub enum Error {
     SegmentTooLarge,
     /// The rewritten code would not fit the region for code.
     ImageTooLarge,
-    /// Some rewritten code is longer than the rewriter had reckoned.
+    /// One instruction's code does not fit a page, or a branch does not reach.
     Overrun,
     /// There are no executable bytes at this address.
     NoCode(u64),

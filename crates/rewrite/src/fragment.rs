@@ -9,6 +9,7 @@ use crate::bits::Bits;
 use crate::decode::{Kind, Reader, Text};
 use crate::emit::{self, Placement};
 use crate::program::{Pad, Program};
+use crate::team::ALONE;
 use crate::ticks::Plan;
 use crate::{Change, Entrance, Error, Options, changes, discover, lending, liveness};
 
@@ -62,12 +63,13 @@ pub fn rewrite_fragment(
         program
     };
     program.want_pad(entry, Pad::Likely);
-    lending::widen(&mut program.nodes);
-    let live = liveness::live_flags(&program);
+    lending::widen(ALONE, &mut program);
+    let live = liveness::live_flags(ALONE, &program);
     let plan = Plan::new(&program, &live, Some(0));
     let production_at = around.production_at().unwrap_or(at);
     let table_entry = &mut |address| around.table_entry(address);
     let draft = emit::emit(
+        ALONE,
         &program,
         &live,
         &plan,

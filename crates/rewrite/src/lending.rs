@@ -3,24 +3,28 @@
 //! Only the instructions that name it need it. The rest is about speed: each change of hands
 //! takes three moves, so short gaps and short loops are lent whole.
 
-use alloc::{vec, vec::Vec};
+use alloc::vec;
 
 use crate::decode::Kind;
-use crate::program::Node;
+use crate::program::{Node, Program};
+use crate::team::{self, Team};
 
 /// In instructions.
 const LONGEST_GAP: usize = 40;
 const LONGEST_LOOP: usize = 120;
 
 /// Widens `lent` from the instructions that name `r11`.
-pub fn widen(nodes: &mut [Node]) {
-    let named: Vec<bool> = nodes.iter().map(|node| node.lent).collect();
+pub fn widen(team: Team, program: &mut Program) {
+    team::share_out(team, &mut program.nodes, &program.parts, widen_part);
+}
+
+fn widen_part(first: usize, nodes: &mut [Node]) {
     // The last instruction that names it, and the first since the last lookup or call.
     let (mut last, mut start) = (None::<usize>, 0);
     // How far from each instruction on it is lent.
     let mut spans = vec![0_u8; nodes.len()];
     for (index, node) in nodes.iter().enumerate() {
-        if named[index] {
+        if node.lent {
             if let Some(last) = last.filter(|&last| last >= start && index - last <= LONGEST_GAP) {
                 spans[last] = spans[last].max((index - last) as u8);
             }
@@ -28,7 +32,8 @@ pub fn widen(nodes: &mut [Node]) {
         }
         if node.kind.is_call() || matches!(node.kind, Kind::Return | Kind::IndirectJump) {
             start = index + 1;
-        } else if let Some((head, last)) = node.target.get().zip(last)
+        } else if let Some((head, last)) =
+            (node.target.get().and_then(|head| head.checked_sub(first))).zip(last)
             && (start..=last).contains(&head)
             && index - head < LONGEST_LOOP
         {

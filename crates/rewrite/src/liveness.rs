@@ -5,6 +5,7 @@ use alloc::{vec, vec::Vec};
 use crate::decode::Kind;
 use crate::flags::ALL;
 use crate::program::{Edge, Program};
+use crate::team::{self, Team};
 
 /// Every sweep starts from a safe answer and improves it, so stopping early is safe.
 const SWEEPS: usize = 3;
@@ -13,24 +14,40 @@ const SWEEPS: usize = 3;
 const LONGEST_LOOP: usize = 32;
 
 /// For each instruction, whether any flag must be preserved before it.
-pub fn live_flags(program: &Program) -> Vec<bool> {
+pub fn live_flags(team: Team, program: &Program) -> Vec<bool> {
     let mut live = vec![ALL; program.nodes.len()];
     for _ in 0..SWEEPS {
-        for (index, node) in program.nodes.iter().enumerate().rev() {
-            let at = |edge: Edge| edge.get().map_or(ALL, |index| live[index]);
-            let after = match node.kind {
-                Kind::Plain | Kind::Relative | Kind::Nop | Kind::CallNext => at(node.next),
-                Kind::Branch | Kind::CountBranch => {
-                    let next = at(node.next);
-                    next | once_round(program, index, next).unwrap_or_else(|| at(node.target))
-                }
-                Kind::Jump | Kind::Transaction | Kind::Call => at(node.target),
-                _ => continue,
-            };
-            live[index] = node.effect.live_before(after);
-        }
+        let earlier = live.clone();
+        team::share_out(team, &mut live, &program.parts, |first, live| {
+            sweep(program, first, live, &earlier)
+        });
     }
     live.into_iter().map(|flags| flags != 0).collect()
+}
+
+/// Improves `live`, which is from the `first` instruction on. For the others it has `earlier`.
+fn sweep(program: &Program, first: usize, live: &mut [u8], earlier: &[u8]) {
+    for (own, node) in program.nodes[first..][..live.len()]
+        .iter()
+        .enumerate()
+        .rev()
+    {
+        let known = |to: usize| {
+            live.get(to.wrapping_sub(first))
+                .unwrap_or_else(|| &earlier[to])
+        };
+        let at = |edge: Edge| edge.get().map_or(ALL, |to| *known(to));
+        let after = match node.kind {
+            Kind::Plain | Kind::Relative | Kind::Nop | Kind::CallNext => at(node.next),
+            Kind::Branch | Kind::CountBranch => {
+                let next = at(node.next);
+                next | once_round(program, first + own, next).unwrap_or_else(|| at(node.target))
+            }
+            Kind::Jump | Kind::Transaction | Kind::Call => at(node.target),
+            _ => continue,
+        };
+        live[own] = node.effect.live_before(after);
+    }
 }
 
 /// What is live at the head of a straight loop that ends at `index`, given what is live after it.

@@ -1,17 +1,21 @@
 //! The instructions of one unit of rewriting, in address order, as a graph.
 
 use alloc::{vec, vec::Vec};
+use core::ops::Range;
 
 use iced_x86::{ConditionCode, Instruction};
 
-use crate::NEAR_LIMIT;
 use crate::bits::{Bits, Ranked};
 use crate::decode::{Kind, Reader, Slow, Text, names_r11, uses_gs};
 use crate::flags::Effect;
 use crate::team::{self, ALONE, Team};
 
 /// The instructions that one core decodes at a time.
-const PART: usize = 1 << 13;
+const BATCH: usize = 1 << 13;
+/// The least instructions of a part. Each costs half a page of rewritten code.
+const LEAST_PART: usize = 1 << 14;
+/// Beyond so many, parts grow instead, since only large buffers go back to Linux.
+const MOST_PARTS: usize = 16;
 
 /// The index of a node, or none where control leaves the unit.
 #[derive(Clone, Copy)]
@@ -58,8 +62,6 @@ pub struct Node {
     /// Whether the program has its `r11` here, and the counter is in its slot.
     pub lent: bool,
     pub uses_gs: bool,
-    /// Whether it has an operand relative to `rip` that rewritten code cannot reach so.
-    pub is_far: bool,
     pub starts_page: bool,
     pub slow: Option<Slow>,
 }
@@ -75,6 +77,8 @@ impl Node {
 pub struct Program<'a> {
     pub text: Text<'a>,
     pub nodes: Vec<Node>,
+    /// What one core works on at a time. No instruction runs on into the next part.
+    pub parts: Vec<Range<usize>>,
     starts: Ranked,
 }
 
@@ -109,22 +113,24 @@ impl<'a> Program<'a> {
                 called: false,
                 lent: names_r11(&instruction),
                 uses_gs: uses_gs(&instruction),
-                is_far: instruction.is_ip_rel_memory_operand()
-                    && instruction.ip_rel_memory_address() >= NEAR_LIMIT,
                 starts_page: false,
                 slow: Slow::of(&instruction),
             }
         };
         let mut nodes = vec![node(0, Instruction::default()); starts.len];
-        let notes = team::share(team, nodes.chunks_mut(PART).enumerate(), |(part, nodes)| {
-            let (mut reader, mut notes) = (Reader::new(text), Notes::default());
-            for (offset, slot) in starts.since(part * PART).zip(nodes) {
-                let instruction = reader.at(offset).unwrap_or_default();
-                visit(&mut notes, &instruction);
-                *slot = node(offset, instruction);
-            }
-            notes
-        });
+        let notes = team::share(
+            team,
+            nodes.chunks_mut(BATCH).enumerate(),
+            |(batch, nodes)| {
+                let (mut reader, mut notes) = (Reader::new(text), Notes::default());
+                for (offset, slot) in starts.since(batch * BATCH).zip(nodes) {
+                    let instruction = reader.at(offset).unwrap_or_default();
+                    visit(&mut notes, &instruction);
+                    *slot = node(offset, instruction);
+                }
+                notes
+            },
+        );
         for index in 0..nodes.len() {
             let Node {
                 kind, next, target, ..
@@ -138,6 +144,7 @@ impl<'a> Program<'a> {
         }
         let program = Self {
             text,
+            parts: parts(&nodes),
             nodes,
             starts,
         };
@@ -166,5 +173,20 @@ impl<'a> Program<'a> {
             self.nodes[index].pad = self.nodes[index].pad.max(pad);
             self.nodes[index].is_named = true;
         }
+    }
+}
+
+fn parts(nodes: &[Node]) -> Vec<Range<usize>> {
+    let is_last = |node: &Node| matches!(node.kind, Kind::Return | Kind::Jump | Kind::IndirectJump);
+    let (mut parts, mut start) = (Vec::new(), 0);
+    let least = LEAST_PART.max(nodes.len() / MOST_PARTS);
+    loop {
+        let last = nodes.iter().skip(start + least).position(is_last);
+        let end = last.map_or(nodes.len(), |last| start + least + last + 1);
+        parts.push(start..end);
+        if end == nodes.len() {
+            return parts;
+        }
+        start = end;
     }
 }

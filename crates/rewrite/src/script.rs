@@ -101,7 +101,7 @@ struct Row {
 }
 
 /// Numbers are stored as their difference from these, which start anew in each block.
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 struct Last {
     code: u32,
     source: u32,
@@ -115,7 +115,28 @@ pub(crate) struct Writer {
     last: Last,
 }
 
+#[derive(Clone, Copy)]
+pub(crate) struct Bookmark {
+    rows: usize,
+    bytes: usize,
+    last: Last,
+}
+
 impl Writer {
+    pub fn bookmark(&self) -> Bookmark {
+        Bookmark {
+            rows: self.rows.len(),
+            bytes: self.bytes.len(),
+            last: self.last,
+        }
+    }
+
+    pub fn go_back(&mut self, to: Bookmark) {
+        self.rows.truncate(to.rows);
+        self.bytes.truncate(to.bytes);
+        self.last = to.last;
+    }
+
     pub fn open(&mut self, code: u32) {
         let first_byte = (self.bytes.len() as u32).into();
         self.rows.push(Row {
@@ -191,17 +212,38 @@ impl Writer {
                 .extend(leb128::write::Leb128::unsigned(number).bytes());
         }
     }
+}
 
-    pub fn serialize(&self, source_start: u64, production_len: u32) -> Vec<u8> {
-        let header = Header {
-            magic: MAGIC,
-            version: VERSION.into(),
-            source_start: source_start.into(),
-            production_len: production_len.into(),
-            blocks: (self.rows.len() as u32).into(),
-        };
-        [header.as_bytes(), self.rows.as_bytes(), &self.bytes].concat()
+/// Each part comes with the offset at which its code starts.
+pub(crate) fn serialize(
+    parts: impl Iterator<Item = (Writer, u32)>,
+    source_start: u64,
+    production_len: u32,
+) -> Vec<u8> {
+    let (mut rows, mut steps, mut length) = (Vec::new(), Vec::new(), 0);
+    for (part, start) in parts {
+        rows.extend(part.rows.iter().map(|row| Row {
+            code: row.code + start,
+            first_byte: row.first_byte + length,
+            words: row.words,
+        }));
+        length += part.bytes.len() as u32;
+        steps.push(part.bytes);
     }
+    let header = Header {
+        magic: MAGIC,
+        version: VERSION.into(),
+        source_start: source_start.into(),
+        production_len: production_len.into(),
+        blocks: (rows.len() as u32).into(),
+    };
+    let steps = steps.iter().map(Vec::as_slice);
+    Vec::from_iter(
+        [header.as_bytes(), rows.as_bytes()]
+            .into_iter()
+            .chain(steps),
+    )
+    .concat()
 }
 
 /// A view of a serialized script.

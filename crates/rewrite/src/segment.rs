@@ -45,12 +45,12 @@ pub fn rewrite_in_team(
     report(40);
     changes::apply(&mut program, options.changes);
     targets::choose(&mut program, &module, &hints, &references);
-    lending::widen(&mut program.nodes);
-    let live = liveness::live_flags(&program);
+    lending::widen(team, &mut program);
+    let live = liveness::live_flags(team, &program);
     report(50);
     let plan = Plan::new(&program, &live, None);
     report(65);
-    let draft = emit::emit(&program, &live, &plan, options, Placement::Segment)?;
+    let draft = emit::emit(team, &program, &live, &plan, options, Placement::Segment)?;
     let image = draft.serialize(text.base, total as u32);
     report(100);
     Ok(image)

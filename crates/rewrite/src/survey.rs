@@ -9,6 +9,7 @@ use crate::accesses::{self, Address};
 use crate::decode::{Kind, Reader, sets_fs};
 use crate::notes::Planner;
 use crate::program::{Node, Pad, Program};
+use crate::team::{self, Team};
 
 #[derive(Clone, Copy, Default)]
 pub struct Facts {
@@ -32,7 +33,7 @@ pub struct Survey {
 }
 
 impl Survey {
-    pub fn new(program: &Program, blur: bool) -> Self {
+    pub fn new(team: Team, program: &Program, blur: bool) -> Self {
         let nodes = &program.nodes;
         let mut facts = vec![Facts::default(); nodes.len()];
         for (index, node) in (0..).zip(nodes) {
@@ -41,45 +42,8 @@ impl Survey {
             }
         }
 
-        let mut reader = Reader::new(program.text);
-        let mut factory = InstructionInfoFactory::new();
-        let (mut planner, mut found) = (Planner::default(), Vec::new());
-        let mut falls_in = false;
-        for (index, node) in nodes.iter().enumerate() {
-            let jumpers = facts[index].jumpers;
-            if jumpers.is_some() {
-                planner.join(index as u32, falls_in);
-            }
-            if node.pad != Pad::None || jumpers.is_some_and(|(_, last)| last as usize >= index) {
-                planner.forget();
-            }
-            if node.kind.runs() {
-                let instruction = reader.at(node.offset as usize).unwrap_or_default();
-                let info = factory.info(&instruction);
-                facts[index].note_registers(instruction.mnemonic(), info);
-                facts[index].sets_fs = sets_fs(&instruction);
-                if blur {
-                    let shape = accesses::find(&instruction, info, &mut found);
-                    facts[index].repeats = shape == accesses::Shape::Repeated;
-                    planner.add(index as u32, &instruction, info, &found, shape);
-                }
-            }
-            use Kind::*;
-            if !matches!(node.kind, Plain | Relative | Nop | Branch | Jump) {
-                planner.forget();
-            }
-            for to in jumps(index, node).filter(|&to| to > index && blur) {
-                planner.branch(to as u32);
-            }
-            falls_in = node.successors()[0] == Some(index + 1);
-            match node.kind {
-                _ if !falls_in => planner.forget(),
-                Branch => planner.close(),
-                _ => {}
-            }
-        }
-
-        let notes = planner.finish();
+        let survey = |first, facts: &mut _| survey_part(program, first, facts, blur);
+        let notes = team::share_out(team, &mut facts, &program.parts, survey).concat();
         let mut first = 0;
         for (index, facts) in (0..).zip(&mut facts) {
             facts.first_note = first as u32;
@@ -98,6 +62,54 @@ impl Survey {
         let end = next.map_or(self.notes.len(), |next| next.first_note as usize);
         &self.notes[self.facts[index].first_note as usize..end]
     }
+}
+
+/// Completes the `facts` from the `first` instruction on, and gives their notes.
+fn survey_part(
+    program: &Program,
+    first: usize,
+    facts: &mut [Facts],
+    blur: bool,
+) -> Vec<(u32, Address)> {
+    let mut reader = Reader::new(program.text);
+    let mut factory = InstructionInfoFactory::new();
+    let (mut planner, mut found) = (Planner::default(), Vec::new());
+    let mut falls_in = false;
+    for ((index, node), facts) in (first..).zip(&program.nodes[first..]).zip(facts) {
+        let jumpers = facts.jumpers;
+        if jumpers.is_some() {
+            planner.join(index as u32, falls_in);
+        }
+        let is_unseen = |(low, high)| (low as usize) < first || high as usize >= index;
+        if node.pad != Pad::None || jumpers.is_some_and(is_unseen) {
+            planner.forget();
+        }
+        if node.kind.runs() {
+            let instruction = reader.at(node.offset as usize).unwrap_or_default();
+            let info = factory.info(&instruction);
+            facts.note_registers(instruction.mnemonic(), info);
+            facts.sets_fs = sets_fs(&instruction);
+            if blur {
+                let shape = accesses::find(&instruction, info, &mut found);
+                facts.repeats = shape == accesses::Shape::Repeated;
+                planner.add(index as u32, &instruction, info, &found, shape);
+            }
+        }
+        use Kind::*;
+        if !matches!(node.kind, Plain | Relative | Nop | Branch | Jump) {
+            planner.forget();
+        }
+        for to in jumps(index, node).filter(|&to| to > index && blur) {
+            planner.branch(to as u32);
+        }
+        falls_in = node.successors()[0] == Some(index + 1);
+        match node.kind {
+            _ if !falls_in => planner.forget(),
+            Branch => planner.close(),
+            _ => {}
+        }
+    }
+    planner.finish()
 }
 
 /// The successors of an instruction, but for the one that is written after it.

@@ -1,6 +1,7 @@
 //! Work in parts, on as many cores as there are. No result depends on how many that is.
 
 use alloc::vec::Vec;
+use core::ops::Range;
 
 use spin::Mutex;
 
@@ -29,4 +30,16 @@ pub fn share<P: Send, T: Send>(
         }
     });
     done.into_inner().into_iter().flatten().collect()
+}
+
+/// The same for `parts` of `items`, which cover them in order. `work` also gets the first's index.
+pub fn share_out<I: Send, T: Send>(
+    team: Team,
+    mut items: &mut [I],
+    parts: &[Range<usize>],
+    work: impl Fn(usize, &mut [I]) -> T + Sync,
+) -> Vec<T> {
+    let parts =
+        (parts.iter()).map_while(|part| Some((part.start, items.split_off_mut(..part.len())?)));
+    share(team, parts, |(start, items)| work(start, items))
 }

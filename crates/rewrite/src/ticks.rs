@@ -3,6 +3,7 @@
 //! Every landing pad ticks, so only paths of direct transfers need care here.
 
 use alloc::{vec, vec::Vec};
+use core::ops::Range;
 
 use abi::context::MAX_TICK_DISTANCE;
 
@@ -37,7 +38,7 @@ impl Plan {
             ticks[entry] = true;
         }
         let Walk { postorder, heads } = walk(program, &ticks);
-        let postorder = postorder.iter().map(|&index| index as usize);
+        let postorder = (postorder.iter()).map(|run| (run.start as usize, run.end as usize - 1));
         let mut plan = Self {
             ticks,
             expected: vec![0.0; count],
@@ -52,22 +53,28 @@ impl Plan {
             plan.expected[head] = longest[head].into();
         }
 
-        for index in postorder.clone() {
-            plan.even_out(program, live, index);
-            plan.estimate(program, &heads, index);
+        for (first, last) in postorder.clone() {
+            plan.even_out(program, live, last);
+            plan.estimate(program, &heads, last);
+            (first..last).rev().for_each(|index| plan.go_on(index));
         }
-        for index in postorder {
-            let onward = plan
-                .onward(program, index)
-                .map(|to| to.map_or(0, |to| longest[to]));
-            longest[index] = 1 + onward[0].max(onward[1]);
-            let limit = if live[index] {
-                MAX_TICK_DISTANCE
-            } else {
-                EARLY_DISTANCE
-            };
-            plan.ticks[index] |= u32::from(longest[index]) >= limit;
-            plan.estimate(program, &heads, index);
+        for (first, last) in postorder {
+            let onward = (plan.onward(program, last)).map(|to| to.map_or(0, |to| longest[to]));
+            let mut distance = onward[0].max(onward[1]);
+            plan.estimate(program, &heads, last);
+            for index in (first..=last).rev() {
+                distance += 1;
+                longest[index] = distance;
+                let limit = match live[index] {
+                    true => MAX_TICK_DISTANCE,
+                    false => EARLY_DISTANCE,
+                };
+                plan.ticks[index] |= u32::from(distance) >= limit;
+                distance *= u8::from(!plan.ticks[index]);
+                if index < last {
+                    plan.go_on(index);
+                }
+            }
         }
         plan
     }
@@ -104,6 +111,16 @@ impl Plan {
         }
     }
 
+    /// The estimate for an instruction within a run.
+    fn go_on(&mut self, index: usize) {
+        let next = self.expected[index + 1];
+        self.expected[index] = if self.ticks[index + 1] {
+            1.0
+        } else {
+            1.0 + next
+        };
+    }
+
     fn estimate(&mut self, program: &Program, heads: &[bool], index: usize) {
         let [next, target] = self.expected_onward(program, index);
         self.expected[index] = match program.nodes[index].kind {
@@ -136,8 +153,9 @@ fn straight(program: &Program, start: usize) -> impl Iterator<Item = usize> {
 }
 
 struct Walk {
+    /// Runs, which control enters only at the first instruction and leaves only at the last.
     /// Successors come before their predecessors, but for back edges.
-    postorder: Vec<u32>,
+    postorder: Vec<Range<u32>>,
     /// The targets of back edges. Every cycle has one.
     heads: Vec<bool>,
 }
@@ -152,35 +170,51 @@ fn walk(program: &Program, cut: &[bool]) -> Walk {
     }
     let count = program.nodes.len();
     let mut walk = Walk {
-        postorder: Vec::with_capacity(count),
+        postorder: Vec::with_capacity(count / 3),
         heads: vec![false; count],
     };
+    let starts = starts_of_runs(program);
     let mut visits = vec![Visit::New; count];
     let mut stack = Vec::new();
-    for root in 0..count {
+    for root in (0..count).filter(|&index| starts[index]) {
         let mut entered = Some(root).filter(|&root| visits[root] == Visit::New);
         loop {
             // The first edge is looked at on the way down, and the second on the way up.
-            let (at, edge) = match (entered, stack.last()) {
+            let ((at, end), edge) = match (entered, stack.last()) {
                 (Some(at), _) => {
                     visits[at] = Visit::Open;
-                    stack.push(at);
-                    (at, 0)
+                    let more = starts[at + 1..].iter().take_while(|&&starts| !starts);
+                    let run = (at, at + 1 + more.count());
+                    stack.push(run);
+                    (run, 0)
                 }
                 (None, Some(&top)) => (top, 1),
                 (None, None) => break,
             };
-            let to = program.nodes[at].successors()[edge].filter(|&to| !cut[to]);
+            let to = program.nodes[end - 1].successors()[edge].filter(|&to| !cut[to]);
             if let Some(to) = to.filter(|&to| visits[to] == Visit::Open) {
                 walk.heads[to] = true;
             }
             entered = to.filter(|&to| visits[to] == Visit::New);
             if entered.is_none() && edge == 1 {
                 visits[at] = Visit::Done;
-                walk.postorder.push(at as u32);
+                walk.postorder.push(at as u32..end as u32);
                 stack.pop();
             }
         }
     }
     walk
+}
+
+fn starts_of_runs(program: &Program) -> Vec<bool> {
+    let mut starts = vec![false; program.nodes.len() + 1];
+    starts[0] = true;
+    for (index, node) in program.nodes.iter().enumerate() {
+        let successors = node.successors();
+        if successors[0] != Some(index + 1) || node.kind.has_target() {
+            starts[index + 1] = true;
+            (successors.into_iter().flatten()).for_each(|to| starts[to] = true);
+        }
+    }
+    starts
 }

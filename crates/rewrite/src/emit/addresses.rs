@@ -7,10 +7,6 @@ use super::Emitter;
 use crate::accesses::{Address, Term};
 use crate::x86::{self, R9, R10};
 
-/// Upper bounds on the code for an address, and on what a term adds to that.
-pub const ADDRESS_SIZE: usize = 46;
-pub const TERM_SIZE: usize = 56;
-
 impl Emitter<'_> {
     /// Puts the program's value in a register, if it is one of the probes'.
     pub(super) fn fetch(&mut self, register: u8) {

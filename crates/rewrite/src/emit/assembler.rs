@@ -1,32 +1,42 @@
-//! Lays code out in pages.
+//! The bytes of one part of an image.
 //!
 //! A page holds code in original order, a jump to the next page, an island with the rarely run
 //! stubs of that code, and the refill's `ret`.
 
-use alloc::{vec, vec::Vec};
+use alloc::vec::Vec;
+use core::ops::Range;
 
+use abi::access_map::{self, EXTENT};
 use abi::context::slot;
 use abi::layout::{PAGE_SIZE, REFILL_RET_OFFSET};
 
 use crate::Error;
-use crate::image::{Draft, Place, Relocation, State};
+use crate::image::{Part, Place, Relocation, State, change_word, places};
 use crate::x86::{self, R11, RAX};
 
-const UNBOUND: u32 = u32::MAX;
+pub const UNBOUND: u32 = u32::MAX;
 
 /// Room on every page for the jump off it, and for all shared ends of stubs.
 const PAGE_OVERHEAD: usize = 5 + 62;
 
 /// Lending `r11`, or taking it back.
-pub const HANDOVER_SIZE: usize = 24;
+const HANDOVER_SIZE: usize = 24;
 
 #[derive(Clone, Copy)]
 pub enum Destination {
     Label(u32),
     /// The prologue that ends at a label.
     Prologue(u32),
+    /// In this part.
     Offset(u32),
     Absolute(u32),
+}
+
+impl Destination {
+    pub fn number(self) -> u32 {
+        let (Self::Label(it) | Self::Prologue(it) | Self::Offset(it) | Self::Absolute(it)) = self;
+        it
+    }
 }
 
 /// The end of a short branch that has no destination yet.
@@ -73,15 +83,23 @@ enum Field {
     Short,
     Near,
     Address,
+    /// The entry of the access map for the place, counted from what the field holds.
+    MapEntry,
 }
 
 pub struct Assembler {
-    pub draft: Draft,
+    part: Part,
+    /// Where a fragment must be linked. Zero for a segment.
+    pub fixed_at: u32,
     /// For the places that are marked from here on.
     pub is_swapped: bool,
-    /// A bound on a size has not held.
+    /// A skip or a page has proved too short.
     has_overrun: bool,
+    /// The offsets of its instructions, from that with `first_label` on.
     labels: Vec<u32>,
+    first_label: u32,
+    /// Its other labels, with their offsets.
+    labels_apart: Vec<(u32, u32)>,
     fixups: Vec<(u32, Field, Destination)>,
     /// The stubs that this page owes, with the end of the branch to each.
     island: Vec<(u32, Stub)>,
@@ -90,43 +108,79 @@ pub struct Assembler {
     page_end: usize,
 }
 
+/// A point on the current page.
+pub struct Bookmark {
+    code: u32,
+    places: places::Bookmark,
+    labels: u32,
+    labels_apart: u32,
+    fixups: u32,
+    island: u32,
+    island_size: u32,
+}
+
 impl Assembler {
-    pub fn new(fixed_at: u32, labels: usize) -> Self {
+    pub fn new(fixed_at: u32, nodes: Range<usize>) -> Self {
         Self {
-            draft: Draft {
-                fixed_at,
-                ..Draft::default()
-            },
+            part: Part::for_instructions(nodes.len()),
+            fixed_at,
             is_swapped: false,
             has_overrun: false,
-            labels: vec![UNBOUND; labels],
-            fixups: Vec::new(),
+            labels: Vec::with_capacity(nodes.len()),
+            first_label: nodes.start as u32,
+            labels_apart: Vec::new(),
+            fixups: Vec::with_capacity(nodes.len() / 2),
             island: Vec::new(),
             island_size: 0,
             page_end: (REFILL_RET_OFFSET - u64::from(fixed_at) % PAGE_SIZE) as usize,
         }
     }
 
+    pub fn bookmark(&self) -> Bookmark {
+        Bookmark {
+            code: self.here(),
+            places: self.part.places.bookmark(),
+            labels: self.labels.len() as u32,
+            labels_apart: self.labels_apart.len() as u32,
+            fixups: self.fixups.len() as u32,
+            island: self.island.len() as u32,
+            island_size: self.island_size as u32,
+        }
+    }
+
+    pub fn go_back(&mut self, to: &Bookmark) {
+        self.part.code.truncate(to.code as usize);
+        for offsets in &mut self.part.relocations {
+            while offsets.pop_if(|offset| offset.get() >= to.code).is_some() {}
+        }
+        self.part.places.go_back(to.places);
+        self.labels.truncate(to.labels as usize);
+        self.labels_apart.truncate(to.labels_apart as usize);
+        self.fixups.truncate(to.fixups as usize);
+        self.island.truncate(to.island as usize);
+        self.island_size = to.island_size as usize;
+    }
+
     pub fn here(&self) -> u32 {
-        self.draft.code.len() as u32
+        self.part.code.len() as u32
     }
 
     /// The number of the page that holds an offset, counted from any fixed one.
     pub fn page(&self, offset: u32) -> u32 {
-        1 + (self.draft.fixed_at + offset) / PAGE_SIZE as u32
+        1 + (self.fixed_at + offset) / PAGE_SIZE as u32
     }
 
     pub fn code(&mut self) -> &mut Vec<u8> {
-        &mut self.draft.code
+        &mut self.part.code
     }
 
     pub fn put(&mut self, bytes: &[u8]) {
-        self.draft.code.extend_from_slice(bytes);
+        self.part.code.extend_from_slice(bytes);
     }
 
     pub fn put_relocated(&mut self, value: u32, relocation: Relocation) {
         let here = self.here();
-        self.draft.relocations[relocation as usize].push(here.into());
+        self.part.relocations[relocation as usize].push(here.into());
         self.put(&value.to_le_bytes());
     }
 
@@ -147,18 +201,42 @@ impl Assembler {
         x86::on_slot(self.code(), true, 0x8b, register, slot);
     }
 
+    /// For instructions, which come in their order.
     pub fn bind(&mut self, label: u32) {
-        self.labels[label as usize] = self.here();
+        self.labels
+            .resize((label - self.first_label) as usize, UNBOUND);
+        self.labels.push(self.here());
     }
 
+    pub fn bind_apart(&mut self, label: u32) {
+        self.labels_apart.push((label, self.here()));
+    }
+
+    /// The offset of an instruction that this part has so far.
     pub fn label(&self, label: u32) -> Option<u32> {
-        Some(self.labels[label as usize]).filter(|&offset| offset != UNBOUND)
+        let offset = self
+            .labels
+            .get(label.wrapping_sub(self.first_label) as usize);
+        offset.copied().filter(|&offset| offset != UNBOUND)
+    }
+
+    /// Enters its labels among those of the image, in which it starts at `start`.
+    pub fn publish_labels(&self, start: u32, labels: &mut [u32]) {
+        for (label, own) in labels[self.first_label as usize..]
+            .iter_mut()
+            .zip(&self.labels)
+        {
+            *label = own.saturating_add(start);
+        }
+        for &(label, offset) in &self.labels_apart {
+            labels[label as usize] = start + offset;
+        }
     }
 
     /// Records how the state here relates to the original instruction at `source`.
     pub fn mark(&mut self, source: u32, state: State) {
         let code = self.here();
-        self.draft.places.push(Place {
+        self.part.places.push(Place {
             code,
             source,
             state,
@@ -166,16 +244,22 @@ impl Assembler {
         });
     }
 
-    /// Whether this page can take `size` more bytes of code and stubs.
-    pub fn fits(&self, size: usize) -> bool {
-        self.draft.code.len() + size + self.island_size + PAGE_OVERHEAD <= self.page_end
+    /// Whether the page has room for its stubs, and for the jump off it.
+    pub fn fits(&self) -> bool {
+        self.part.code.len() + self.island_size + PAGE_OVERHEAD <= self.page_end
     }
 
-    /// Makes sure that the next `size` bytes of code and stubs share a page.
-    pub fn reserve(&mut self, size: usize) {
-        if !self.fits(size) {
-            self.branch(x86::JUMP, Destination::Offset(self.page_end as u32 + 1));
-            self.end_page();
+    pub fn turn_page(&mut self) {
+        self.branch(x86::JUMP, Destination::Offset(self.page_end as u32 + 1));
+        self.end_page();
+    }
+
+    /// A segment's parts are whole pages.
+    pub fn end(&mut self) {
+        match self.fixed_at {
+            0 if self.part.code.is_empty() => {}
+            0 => self.end_page(),
+            _ => self.write_island(),
         }
     }
 
@@ -190,7 +274,7 @@ impl Assembler {
         }
     }
 
-    /// A branch with an 8-bit displacement, which the caller knows to be enough.
+    /// A branch with an 8-bit displacement, which must prove to be enough.
     pub fn short_branch(&mut self, opcode: u8, to: Destination) {
         self.fixups.push((self.here() + 1, Field::Short, to));
         self.put(&[opcode, 0]);
@@ -215,9 +299,42 @@ impl Assembler {
         self.island_size += stub.size();
     }
 
+    pub fn stubs(&self) -> usize {
+        self.island.len()
+    }
+
+    /// Has the ticks since there were so many `stubs` go on here.
+    pub fn resume_here(&mut self, stubs: usize) {
+        let here = Destination::Offset(self.here());
+        for (_, stub) in &mut self.island[stubs..] {
+            if let Stub::Tick { resume, .. } = stub {
+                *resume = here;
+            }
+        }
+    }
+
+    /// Leaves for the runtime through `slot`, to go on just after that.
+    pub fn exit_and_resume(&mut self, slot: u32) {
+        let fixup = self.fixups.len();
+        self.set_resume(Destination::Offset(0));
+        x86::exit(self.code(), slot);
+        self.fixups[fixup].2 = Destination::Offset(self.here());
+    }
+
+    /// Ends a store to the access map with the address of `place`. The slot that it names so far
+    /// becomes the entry for that many bytes beyond the place.
+    pub fn note(&mut self, place: Destination) {
+        self.fixups.push((self.here() - 4, Field::MapEntry, place));
+        self.put_address(place);
+    }
+
     /// `mov dword gs:[RESUME], to`
-    pub fn set_resume(&mut self, to: Destination) {
+    fn set_resume(&mut self, to: Destination) {
         x86::on_slot(self.code(), false, 0xc7, 0, slot::RESUME);
+        self.put_address(to);
+    }
+
+    fn put_address(&mut self, to: Destination) {
         self.fixups.push((self.here(), Field::Address, to));
         self.put_relocated(0, Relocation::Rewritten);
     }
@@ -245,15 +362,15 @@ impl Assembler {
         }
     }
 
-    pub fn end_page(&mut self) {
+    fn end_page(&mut self) {
         self.write_island();
-        self.has_overrun |= self.draft.code.len() > self.page_end;
-        self.draft.code.resize(self.page_end, x86::INT3);
+        self.has_overrun |= self.part.code.len() > self.page_end;
+        self.part.code.resize(self.page_end, x86::INT3);
         self.put(&[x86::RET]);
         self.page_end += PAGE_SIZE as usize;
     }
 
-    pub fn write_island(&mut self) {
+    fn write_island(&mut self) {
         let (mut tick_exits, mut miss_exit) = ([None; 3], None);
         for (branch_end, stub) in core::mem::take(&mut self.island) {
             let mut start = self.here();
@@ -294,28 +411,40 @@ impl Assembler {
         self.island_size = 0;
     }
 
-    pub fn finish(mut self) -> Result<Draft, Error> {
+    /// Makes it the part from `start` on of an image with these `labels`.
+    pub fn finish(mut self, start: u32, labels: &[u32]) -> Result<Part, Error> {
         if self.has_overrun {
             return Err(Error::Overrun);
         }
+        self.part.move_to(start);
         for &(at, field, to) in &self.fixups {
+            let label = |label: u32| Some(labels[label as usize]).filter(|&to| to != UNBOUND);
             let to = match to {
-                Destination::Label(label) => self.labels[label as usize],
-                Destination::Prologue(label) => {
-                    self.labels[label as usize] - x86::DROP_WORD.len() as u32
+                Destination::Label(own) => label(own),
+                Destination::Prologue(own) => label(own).map(|to| to - x86::DROP_WORD.len() as u32),
+                Destination::Offset(offset) => Some(start + offset),
+                Destination::Absolute(_) => None,
+            };
+            let to = to.ok_or(Error::Overrun)?;
+            let (distance, code) = (
+                to.wrapping_sub(start + at),
+                &mut self.part.code[at as usize..],
+            );
+            match field {
+                Field::Short => {
+                    let distance = i8::try_from(distance.wrapping_sub(1) as i32);
+                    code[0] = distance.map_err(|_| Error::Overrun)? as u8;
                 }
-                Destination::Offset(offset) | Destination::Absolute(offset) => offset,
-            };
-            let (value, len) = match field {
-                Field::Short => (to.wrapping_sub(at + 1), 1),
-                Field::Near => (to.wrapping_sub(at + 4), 4),
-                Field::Address => (to, 4),
-            };
-            if to == UNBOUND || len == 1 && i8::try_from(value as i32).is_err() {
-                return Err(Error::Overrun);
+                Field::Near => change_word(code, |_| distance.wrapping_sub(4)),
+                Field::Address => change_word(code, |_| to),
+                Field::MapEntry => change_word(code, |from| map_entry(from.wrapping_add(to))),
             }
-            self.draft.code[at as usize..][..len].copy_from_slice(&value.to_le_bytes()[..len]);
         }
-        Ok(self.draft)
+        Ok(self.part)
     }
+}
+
+/// The slot of the access map for an address.
+pub fn map_entry(address: u32) -> u32 {
+    EXTENT.start + 8 * access_map::index(address.into()) as u32
 }

@@ -1,65 +1,59 @@
 //! Notes in the page access map. Traced code only records them.
 
 use alloc::{vec, vec::Vec};
+use core::ops::Range;
 
-use abi::access_map::{self, EXTENT, INDEX_MASK};
+use abi::access_map::{EXTENT, INDEX_MASK};
 use abi::context::slot;
 use abi::layout::{PAGE_SIZE, TABLE};
 
 use super::Emitter;
-use super::addresses::{ADDRESS_SIZE, TERM_SIZE};
+use super::assembler::{Destination, map_entry};
 use crate::accesses::Address;
 use crate::image::Relocation;
-use crate::program::Program;
 use crate::script::{Operand, Role, Step};
 use crate::x86::{self, R9, R10};
 use crate::{NEAR_LIMIT, Options};
 
-/// Upper bounds on a note without its address, and on a note of a code page.
-const ENTERING_SIZE: usize = 20;
-pub const NOTE_SIZE: usize = ENTERING_SIZE + 7;
+const MOVE: u8 = 0xc7;
 
 /// Keeps a segment's code apart from its data in the map.
 const HALF_MAP: u32 = (INDEX_MASK + PAGE_SIZE) as u32 / 2;
 
+/// The page of code that control was last known to be on.
+#[derive(Clone, Copy, Default)]
+pub struct Page {
+    number: u32,
+    first_node: usize,
+}
+
 pub struct Blur {
-    /// The page of code that control was last known to be on, and its first instruction.
-    page: u32,
-    first_on_page: usize,
-    /// For each instruction so far, whether it notes its own page.
+    pub page: Page,
+    first_node: usize,
+    /// For each instruction of the part so far, whether it notes its own page.
     notes_itself: Vec<bool>,
 }
 
 impl Blur {
-    pub fn new(program: &Program, options: Options) -> Self {
+    pub fn new(part: Range<usize>, options: Options) -> Self {
         Self {
-            page: 0,
-            first_on_page: 0,
-            notes_itself: vec![false; usize::from(options.blur) * program.nodes.len()],
+            page: Page::default(),
+            first_node: part.start,
+            notes_itself: vec![false; usize::from(options.blur) * part.len()],
         }
     }
 }
 
 impl Emitter<'_> {
-    /// An upper bound on the notes around an instruction.
-    pub(super) fn room_for_notes(&self, index: usize) -> usize {
-        if !self.options.blur {
-            return 0;
-        }
-        let size = |address: &Address| {
-            ENTERING_SIZE + ADDRESS_SIZE + address.term.map_or(0, |_| TERM_SIZE)
-        };
-        let data: usize = self.survey.notes(index).iter().map(size).sum();
-        NOTE_SIZE + data * (1 + usize::from(self.survey.facts[index].repeats))
-    }
-
     pub(super) fn note_data(&mut self, index: usize) {
         for &address in self.survey.notes(index) {
             if self.options.trace {
                 let operand = self.record_address(address);
                 self.step(Step::Touch(Role::Note, operand));
             } else if let Some(original) = fixed(address) {
-                self.enter_constant(original, Relocation::Original, original);
+                let entry = map_entry(self.map_start().wrapping_add(original));
+                x86::on_slot(self.out.code(), true, MOVE, 0, entry);
+                self.out.put_relocated(original, Relocation::Original);
             } else if let Some(register) = address.register() {
                 self.fetch(register);
                 self.enter_in_map(register);
@@ -82,17 +76,18 @@ impl Emitter<'_> {
         }
     }
 
-    /// Notes the page of an offset in the production code.
-    pub(super) fn note_code(&mut self, offset: u32) {
+    /// Notes the page of a place in the production code.
+    pub(super) fn note_code(&mut self, place: Destination) {
         if self.options.trace {
-            self.step(Step::Touch(Role::Note, Operand::Rewritten(offset)));
-        } else {
-            self.enter_constant(
-                offset,
-                Relocation::Rewritten,
-                self.out.draft.fixed_at + offset + HALF_MAP,
-            );
+            let offset = match place {
+                Destination::Offset(offset) => offset,
+                _ => self.twin.label(place.number()),
+            };
+            return self.step(Step::Touch(Role::Note, Operand::Rewritten(offset)));
         }
+        let start = (self.map_start()).wrapping_add(self.out.fixed_at + HALF_MAP);
+        x86::on_slot(self.out.code(), true, MOVE, 0, start);
+        self.out.note(place);
     }
 
     /// Notes the page of a place in another image.
@@ -108,7 +103,7 @@ impl Emitter<'_> {
     /// Notes this page, at a place that control can reach from any other.
     pub(super) fn note_arrival(&mut self, offset: u32, next_node: usize) {
         self.turn_page(next_node);
-        self.note_code(offset);
+        self.note_code(Destination::Offset(offset));
     }
 
     /// Notes the page of an instruction that earlier code may reach from another page, or later
@@ -118,55 +113,59 @@ impl Emitter<'_> {
             let turned = self.turn_page(index);
             let jumpers = self.survey.facts[index].jumpers;
             turned
-                || jumpers.is_some_and(|(first, last)| {
-                    (first as usize) < self.blur.first_on_page
-                        || self.program.nodes[index].called && last as usize >= index
-                })
+                || jumpers.is_some_and(|(first, _)| (first as usize) < self.blur.page.first_node)
+                || self.is_called_from_behind(index)
         };
-        self.blur.notes_itself[index] = is_needed;
-        if self.in_production(is_needed.into()) != 0 {
-            let here = self.in_production(self.out.here());
-            self.note_code(here);
+        self.blur.notes_itself[index - self.blur.first_node] = is_needed;
+        if self.twin.value(is_needed.into()) != 0 {
+            let here = self.twin.offset(self.out.here());
+            self.note_code(Destination::Offset(here));
         }
+    }
+
+    fn is_called_from_behind(&self, index: usize) -> bool {
+        let jumpers = self.survey.facts[index].jumpers;
+        self.program.nodes[index].called && jumpers.is_some_and(|(_, last)| last as usize >= index)
     }
 
     /// Whether a jump from here leads back to another page, which nothing else would note.
     pub(super) fn edge_needs_note(&mut self, target: usize) -> bool {
         self.options.blur && {
-            let label = self.out.label(target as u32);
-            let here = self.out.page(self.out.here());
-            let is_far = label.is_some_and(|label| self.out.page(label) != here);
-            self.in_production((is_far && !self.blur.notes_itself[target]).into()) != 0
+            let is_needed = match target.checked_sub(self.blur.first_node) {
+                None => !self.is_called_from_behind(target),
+                Some(own) => self.out.label(target as u32).is_some_and(|label| {
+                    self.out.page(label) != self.out.page(self.out.here())
+                        && !self.blur.notes_itself[own]
+                }),
+            };
+            self.twin.value(is_needed.into()) != 0
         }
     }
 
     /// Comes before a jump to an instruction.
     pub(super) fn note_edge(&mut self, target: usize) {
         if self.edge_needs_note(target) {
-            let label = self.in_production(self.out.label(target as u32).unwrap_or_default());
-            self.note_code(label);
+            self.note_code(Destination::Label(target as u32));
         }
     }
 
     /// Whether code is now written to another page than when this was last asked.
     fn turn_page(&mut self, next_node: usize) -> bool {
         let page = self.out.page(self.out.here());
-        let turned = core::mem::replace(&mut self.blur.page, page) != page;
+        let turned = self.blur.page.number != page;
         if turned {
-            self.blur.first_on_page = next_node;
+            self.blur.page = Page {
+                number: page,
+                first_node: next_node,
+            };
         }
         turned
     }
 
-    /// Writes an address that is known but for its relocation, in one instruction.
-    ///
-    /// `place` selects the entry. Each segment counts from another start, as if it were loaded.
-    fn enter_constant(&mut self, value: u32, relocation: Relocation, place: u32) {
-        const MOVE: u8 = 0xc7;
-        let start = u64::from(self.is_segment()) * self.program.text.bytes.len() as u64 * PAGE_SIZE;
-        let entry = access_map::index(start + u64::from(place)) as u32;
-        x86::on_slot(self.out.code(), true, MOVE, 0, EXTENT.start + 8 * entry);
-        self.out.put_relocated(value, relocation);
+    /// Each segment counts its entries from another start, as if it were loaded.
+    fn map_start(&self) -> u32 {
+        let pages = u32::from(self.is_segment()) * self.program.text.bytes.len() as u32;
+        pages.wrapping_mul(PAGE_SIZE as u32)
     }
 
     /// Writes the address in a register to the map.

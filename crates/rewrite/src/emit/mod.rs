@@ -2,63 +2,40 @@
 //!
 //! Each instruction becomes, in this order and as needed: a landing pad or a bare return site, a
 //! handover of `r11`, a prologue for direct calls, a tick, probes, and its translation. Its label,
-//! which is its index, follows the prologue.
+//! which is its index, follows the prologue. The labels of pads and routines come after those.
 
 mod addresses;
 mod assembler;
 mod blur;
 mod operands;
+mod order;
 mod pads;
-mod reach;
+mod pages;
+mod parts;
 mod returns;
 mod trace;
 mod transfers;
-
-use alloc::{collections::VecDeque, vec::Vec};
+mod twin;
 
 use abi::context::{PROBE_REGISTERS, slot};
-use abi::layout::{CODE, PAGE_SIZE};
 
+use crate::Options;
 use crate::decode::{Kind, Reader, Slow};
-use crate::image::{Draft, State};
+use crate::image::State;
 use crate::program::{Node, Pad, Program};
 use crate::script::{Operand, Role, Step};
 use crate::survey::Survey;
 use crate::ticks::Plan;
 use crate::x86::{self, RCX};
-use crate::{Error, Options};
-use assembler::{Assembler, Destination, HANDOVER_SIZE};
-use blur::{Blur, NOTE_SIZE};
-use operands::SWAPS_SIZE;
+use assembler::{Assembler, Destination};
+use blur::Blur;
+use order::Piece;
 use pads::Chains;
-use returns::Routine;
-use trace::{BLOCK_SIZE, Tracer};
+pub use parts::{Placement, emit};
+use trace::Tracer;
+use twin::Twin;
 
-// Upper bounds on the sizes of sequences, stubs included.
-const PROLOGUE_SIZE: usize = 8;
-const TICK_SIZE: usize = 64;
-const PAD_SIZE: usize = 112;
-const TRANSFER_SIZE: usize = 96;
-/// A direct call within the unit.
-const CALL_SIZE: usize = 13;
-/// Loading or storing one of the probes' registers.
-const HOME_SIZE: usize = 9;
-/// Telling the sensor of a slow instruction.
-const EXCUSE_SIZE: usize = 13;
-/// A traced tick's test of the cursor.
-const CURSOR_TEST_SIZE: usize = 40;
-
-pub enum Placement<'a> {
-    /// Whole pages, to be linked anywhere.
-    Segment,
-    /// For one address, with pads that chain to those already in the lookup table.
-    Fragment {
-        at: u32,
-        production_at: u32,
-        table_entry: &'a mut dyn FnMut(u64) -> u32,
-    },
-}
-
+/// Writes one part of a program.
 struct Emitter<'a> {
     program: &'a Program<'a>,
     live: &'a [bool],
@@ -66,211 +43,65 @@ struct Emitter<'a> {
     chains: &'a Chains,
     reader: Reader<'a>,
     out: Assembler,
-    /// Instructions whose pads wait for a spot that control does not fall through.
-    deferred: Vec<usize>,
     /// Whether the program has its `r11` where code is being written.
     lent: bool,
     /// Which of the probes' registers are known to hold the program's value there.
     holds: [bool; 2],
-    /// By their [`Way`](returns::Way).
-    routines: [Routine; 2],
     options: Options,
     /// Empty without probes.
     survey: &'a Survey,
     blur: Blur,
     tracer: Tracer,
-    /// What traced code must know of the production code, in the order in which both are written.
-    production: Option<VecDeque<u32>>,
-}
-
-pub fn emit(
-    program: &Program,
-    live: &[bool],
-    plan: &Plan,
-    options: Options,
-    placement: Placement,
-) -> Result<Draft, Error> {
-    let (at, production_at, chains) = match placement {
-        Placement::Segment => (0, 0, Chains::new(program, &mut |_| 0)),
-        Placement::Fragment {
-            at,
-            production_at,
-            table_entry,
-        } => (at, production_at, Chains::new(program, table_entry)),
-    };
-    let survey = options
-        .has_probes()
-        .then(|| Survey::new(program, options.blur));
-    let no_survey = Survey::default();
-    let write = |at, options: Options, production| {
-        let mut emitter = Emitter {
-            program,
-            live,
-            plan,
-            out: Assembler::new(at, chains.label_count()),
-            chains: &chains,
-            reader: Reader::new(program.text),
-            deferred: Vec::new(),
-            lent: false,
-            holds: [false; 2],
-            routines: Default::default(),
-            options,
-            survey: survey
-                .as_ref()
-                .filter(|_| options.has_probes())
-                .unwrap_or(&no_survey),
-            blur: Blur::new(program, options),
-            tracer: Tracer::default(),
-            production,
-        };
-        emitter.all().map(|()| emitter)
-    };
-    if !options.trace {
-        return write(at, options, None)?.out.finish();
-    }
-    let untraced = Options {
-        trace: false,
-        ..options
-    };
-    let Emitter {
-        out, production, ..
-    } = write(production_at, untraced, Some(VecDeque::new()))?;
-    let production_len = out.here();
-    drop(out);
-    let traced = write(at, options, production)?;
-    Ok(Draft {
-        script: traced
-            .tracer
-            .script
-            .serialize(program.text.base, production_len),
-        ..traced.out.finish()?
-    })
+    twin: Twin<'a>,
 }
 
 impl Emitter<'_> {
-    fn all(&mut self) -> Result<(), Error> {
-        let nodes = &self.program.nodes;
-        let mut falls_in = false;
-        self.write_routines();
-        for (index, node) in nodes.iter().enumerate() {
-            if node.kind == Kind::Padding {
-                continue;
+    fn write(&mut self, piece: Piece) {
+        match piece {
+            Piece::Routine(way) => self.routine(way),
+            Piece::Instruction {
+                index,
+                falls_in,
+                is_short,
+                has_site,
+            } => {
+                self.instruction(index as usize, falls_in, is_short);
+                if has_site {
+                    self.arrival(index as usize + 1);
+                }
             }
-            if node.pad == Pad::Bare {
-                self.bare_site(index);
-                falls_in = true;
-            } else if node.pad > Pad::Cold && falls_in {
-                self.deferred.push(index);
-            } else if node.pad > Pad::Cold {
-                self.pad(index, index);
-                falls_in = true;
+            Piece::Arrival(index) => self.arrival(index as usize),
+            Piece::Apart { index, next } => {
+                self.pad(index as usize, next as usize);
+                self.note_edge(index as usize);
+                self.out.branch(x86::JUMP, Destination::Label(index));
             }
-            self.instruction(index, falls_in);
-            falls_in = node.kind.falls_through() && node.next.get() == Some(index + 1);
-            if node.kind.falls_through() && !falls_in {
-                self.leave_after(index);
-            }
-            if !falls_in && !node.kind.is_call() {
-                self.deferred_pads(index + 1)?;
-            }
-            self.check_size()?;
+            Piece::Leave(index) => self.leave_after(index as usize),
         }
-        let cold = (0..nodes.len()).filter(|&index| nodes[index].pad == Pad::Cold);
-        self.deferred.extend(cold);
-        self.deferred_pads(nodes.len())?;
-        self.close_block();
-        match self.out.draft.fixed_at {
-            0 => self.out.end_page(),
-            _ => self.out.write_island(),
+    }
+
+    fn arrival(&mut self, index: usize) {
+        match self.program.nodes[index].pad {
+            Pad::Bare => self.bare_site(index),
+            _ => self.pad(index, index),
         }
-        self.chains.publish(self.program, &mut self.out);
-        Ok(())
     }
 
     /// Goes on at the instruction after this one, which is not the next to be written.
     fn leave_after(&mut self, index: usize) {
         let node = &self.program.nodes[index];
-        self.out
-            .reserve(HANDOVER_SIZE + TRANSFER_SIZE + self.room_for_lookups(2));
-        let here = self.in_production(self.out.here());
-        if self.options.blur {
-            self.note_arrival(here, index + 1);
-        }
-        self.step(Step::Touch(Role::Fetch, Operand::Rewritten(here)));
+        self.fetch_here(index + 1);
         self.jump(node.next, self.program.next_address(node));
         self.close_block();
     }
 
-    fn deferred_pads(&mut self, next_node: usize) -> Result<(), Error> {
-        for index in core::mem::take(&mut self.deferred) {
-            self.pad(index, next_node);
-            self.note_edge(index);
-            self.out.branch(x86::JUMP, Destination::Label(index as u32));
-            self.check_size()?;
+    /// For code that stands for no instruction, and that control can reach from another page.
+    fn fetch_here(&mut self, next_node: usize) {
+        let here = self.twin.offset(self.out.here());
+        self.step(Step::Touch(Role::Fetch, Operand::Rewritten(here)));
+        if self.options.blur {
+            self.note_arrival(here, next_node);
         }
-        Ok(())
-    }
-
-    /// The value that this same call had when the production code was written.
-    fn in_production(&mut self, value: u32) -> u32 {
-        match &mut self.production {
-            Some(values) if self.options.trace => return values.pop_front().unwrap_or_default(),
-            Some(values) => values.push_back(value),
-            None => {}
-        }
-        value
-    }
-
-    fn check_size(&self) -> Result<(), Error> {
-        let fits = u64::from(self.out.here()) < CODE.end - CODE.start;
-        fits.then_some(()).ok_or(Error::ImageTooLarge)
-    }
-
-    /// The room that an instruction asks for, but for the trace's probes.
-    fn room(&self, index: usize) -> usize {
-        let node = &self.program.nodes[index];
-        let translation = match node.kind {
-            Kind::Plain | Kind::Nop => node.len.into(),
-            // The return site's pad must follow at once, or the return is mispredicted.
-            Kind::Call | Kind::IndirectCall => {
-                let is_bare = self.site_after(index).is_some();
-                let call = match is_bare && node.target.get().is_some() {
-                    true => CALL_SIZE,
-                    false => TRANSFER_SIZE + self.room_for_lookups(1),
-                };
-                call + self.room_for_site(is_bare)
-            }
-            Kind::Branch | Kind::Jump if node.target.get().is_some() => {
-                7 + self.room_for_lookups(1)
-            }
-            _ => TRANSFER_SIZE + self.room_for_lookups(1),
-        };
-        let homes = self.survey.facts.get(index).map_or(0, |facts| {
-            HOME_SIZE
-                * facts
-                    .needs
-                    .iter()
-                    .chain(&facts.changes)
-                    .filter(|&&is| is)
-                    .count()
-                + usize::from(facts.sets_fs) * (5 + HOME_SIZE)
-        });
-        let tick = usize::from(self.plan.ticks[index]) * TICK_SIZE;
-        let handovers = self.handovers(index) * (HANDOVER_SIZE + 5);
-        let page = usize::from(node.starts_page) * PAGE_SIZE as usize;
-        let extras = tick + usize::from(node.slow.is_some()) * EXCUSE_SIZE + homes + page;
-        let swaps = usize::from(node.uses_gs) * SWAPS_SIZE;
-        handovers + PROLOGUE_SIZE + extras + swaps + self.room_for_notes(index) + translation
-    }
-
-    /// At most how often `r11` changes hands on the way into an instruction and out of it.
-    fn handovers(&self, index: usize) -> usize {
-        let nodes = &self.program.nodes;
-        let node = &nodes[index];
-        let beyond = node.target.get().is_some_and(|target| nodes[target].lent);
-        let transfers = !matches!(node.kind, Kind::Plain | Kind::Relative | Kind::Nop);
-        let before = node.pad != Pad::Bare && self.lent_after(&nodes[index.saturating_sub(1)]);
-        usize::from(before != node.lent) + usize::from(transfers && beyond != node.lent)
     }
 
     fn lend(&mut self, lent: bool) {
@@ -279,30 +110,11 @@ impl Emitter<'_> {
         }
     }
 
-    /// What probes add to this many lookups, or arrivals on a page.
-    fn room_for_lookups(&self, count: usize) -> usize {
-        count * usize::from(self.options.has_probes()) * NOTE_SIZE
-    }
-
-    fn room_for_pad(&self) -> usize {
-        let traced = usize::from(self.options.trace) * (BLOCK_SIZE + CURSOR_TEST_SIZE);
-        PAD_SIZE + HANDOVER_SIZE + self.room_for_lookups(2) + traced
-    }
-
-    fn room_for_site(&self, is_bare: bool) -> usize {
-        match is_bare && !self.options.trace {
-            true => 3 + TICK_SIZE + self.room_for_lookups(1),
-            false => self.room_for_pad(),
-        }
-    }
-
-    fn instruction(&mut self, index: usize, falls_in: bool) {
+    fn instruction(&mut self, index: usize, falls_in: bool, is_short: bool) {
         let node = &self.program.nodes[index];
-        let traced = match self.options.trace {
-            true => self.prepare_trace(node) + CURSOR_TEST_SIZE,
-            false => 0,
-        };
-        self.out.reserve(self.room(index) + traced);
+        if self.options.trace {
+            self.prepare_trace(node);
+        }
         let facts = self.survey.facts.get(index).copied().unwrap_or_default();
         if facts.jumpers.is_some() || node.pad != Pad::None || !falls_in {
             self.close_block();
@@ -335,7 +147,7 @@ impl Emitter<'_> {
         if self.options.blur {
             self.note_data(index);
         }
-        let rewritten = self.in_production(self.out.here());
+        let rewritten = self.twin.offset(self.out.here());
         if self.options.trace {
             self.trace_instruction(node, rewritten);
             if self.ask(node) {
@@ -350,7 +162,7 @@ impl Emitter<'_> {
         if self.out.here() != marked {
             self.out.mark(node.offset, State::Same);
         }
-        self.translate(index);
+        self.translate(index, is_short);
         for (register, home) in probe_registers(facts.changes) {
             self.out.store(home, register);
             self.set_held(register, true);
@@ -386,7 +198,7 @@ impl Emitter<'_> {
         }
     }
 
-    fn translate(&mut self, index: usize) {
+    fn translate(&mut self, index: usize, is_short: bool) {
         let node = &self.program.nodes[index];
         match node.kind {
             Kind::Plain | Kind::Halt => self.out.put(self.program.bytes(node)),
@@ -394,7 +206,9 @@ impl Emitter<'_> {
             Kind::Nop if self.options.trace => self.out.put(&[x86::NOP]),
             Kind::Nop | Kind::Padding => {}
             Kind::Relative => self.relative(node),
-            Kind::Branch | Kind::CountBranch | Kind::Jump | Kind::Transaction => self.branch(index),
+            Kind::Branch | Kind::CountBranch | Kind::Jump | Kind::Transaction => {
+                self.branch(index, is_short)
+            }
             Kind::Call | Kind::IndirectCall => self.call(index),
             Kind::CallNext => self.push_return_address(node, State::Pushed),
             Kind::IndirectJump => self.indirect_jump(index),
@@ -429,10 +243,7 @@ impl Emitter<'_> {
     }
 
     fn leave_for_runtime(&mut self, node: &Node) {
-        // Setting the address takes 12 bytes, and leaving 8.
-        self.out
-            .set_resume(Destination::Offset(self.out.here() + 20));
-        x86::exit(self.out.code(), slot::ON_SYSCALL);
+        self.out.exit_and_resume(slot::ON_SYSCALL);
         self.resume_point(node);
     }
 

@@ -11,9 +11,6 @@ use crate::image::{Relocation, State};
 use crate::program::Node;
 use crate::x86::{self, R11, RAX};
 
-/// What an instruction that uses `%gs` takes beyond its kind.
-pub const SWAPS_SIZE: usize = 92;
-
 impl Emitter<'_> {
     pub(super) fn decode(&mut self, node: &Node) -> Instruction {
         self.reader.at(node.offset as usize).unwrap_or_default()
@@ -21,7 +18,7 @@ impl Emitter<'_> {
 
     /// Whether original addresses change when the image is linked.
     pub(super) fn is_segment(&self) -> bool {
-        self.out.draft.fixed_at == 0
+        self.out.fixed_at == 0
     }
 
     /// Whether rewritten code can reach an original address relative to itself.

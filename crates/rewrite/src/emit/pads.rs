@@ -7,11 +7,12 @@ use abi::layout::BARE;
 use abi::trace;
 
 use super::Emitter;
-use super::assembler::{Assembler, Destination, Saved, Stub};
+use super::assembler::{Destination, Saved, Stub};
+use super::returns::Way;
 use crate::NEAR_LIMIT;
-use crate::image::{Chained, Entry, Relocation};
+use crate::image::{Chained, Draft, Entry, Relocation};
 use crate::program::{Pad, Program};
-use crate::script::{Operand, Role, Step};
+use crate::script::Step;
 use crate::x86::{self, RAX};
 
 struct ChainedPad {
@@ -59,7 +60,15 @@ impl Chains {
     }
 
     pub fn label_count(&self) -> usize {
-        self.first_label + self.pads.len()
+        self.first_label + self.pads.len() + Way::ALL.len()
+    }
+
+    pub fn routine(&self, way: Way) -> u32 {
+        (self.first_label + self.pads.len()) as u32 + way as u32
+    }
+
+    pub fn nodes(&self) -> impl Iterator<Item = u32> {
+        self.pads.iter().map(|pad| pad.node)
     }
 
     /// The label of an instruction's pad, and the next pad in its chain.
@@ -72,23 +81,23 @@ impl Chains {
     }
 
     /// Lists the pads, which have all been written, in the image.
-    pub fn publish(&self, program: &Program, out: &mut Assembler) {
-        let at = out.draft.fixed_at;
-        for (label, written) in (self.first_label as u32..).zip(&self.pads) {
+    pub fn publish(&self, program: &Program, labels: &[u32], draft: &mut Draft) {
+        let at = draft.fixed_at;
+        for (label, written) in (self.first_label..).zip(&self.pads) {
             let node = &program.nodes[written.node as usize];
             let bare = u32::from(node.pad == Pad::Bare) * BARE;
             let source = node.offset.into();
-            let pad = (out.label(label).unwrap_or_default() | bare).into();
+            let pad = (labels[label] | bare).into();
             if written.is_head {
-                out.draft.entries.push(Entry { source, pad });
+                draft.entries.push(Entry { source, pad });
             }
             if at != 0 {
                 let next = match written.next {
                     Some(Destination::Absolute(address)) => address,
-                    Some(Destination::Label(next)) => at + out.label(next).unwrap_or_default(),
+                    Some(Destination::Label(next)) => at + labels[next as usize],
                     _ => 0,
                 };
-                out.draft.chained.push(Chained {
+                draft.chained.push(Chained {
                     source,
                     pad,
                     next: next.into(),
@@ -103,14 +112,9 @@ impl Emitter<'_> {
     /// `next_node` is the next instruction to be written.
     pub(super) fn pad(&mut self, index: usize, next_node: usize) {
         let (label, next) = self.chains.of(index);
-        self.out.reserve(self.room_for_pad());
         self.close_block();
-        self.out.bind(label);
-        let here = self.in_production(self.out.here());
-        self.step(Step::Touch(Role::Fetch, Operand::Rewritten(here)));
-        if self.options.blur {
-            self.note_arrival(here, next_node);
-        }
+        self.out.bind_apart(label);
+        self.fetch_here(next_node);
         // Even where flags are dead: they may be live at a target that this pad turns away.
         self.out.put(x86::FLAGS_TO_AX);
         self.check_target(self.program.address(&self.program.nodes[index]), next);
@@ -151,18 +155,18 @@ impl Emitter<'_> {
 
     pub(super) fn tick(&mut self, index: usize) {
         self.step(Step::Tick(self.plan.instructions(index)));
-        // Adding and branching take 13 bytes or 18, testing the cursor 18, and restoring the flags 12.
-        let counting = if self.lent { 18 } else { 13 } + 18 * u32::from(self.options.trace);
-        let (saved, size) = match self.live[index] {
-            true => (Saved::InTick, counting + 12),
-            false => (Saved::Nowhere, counting),
+        let saved = match self.live[index] {
+            true => Saved::InTick,
+            false => Saved::Nowhere,
         };
         if saved == Saved::InTick {
             self.out.store(slot::SCRATCH[0], RAX);
             self.out.put(x86::FLAGS_TO_AX);
         }
-        self.count(index, saved, Destination::Offset(self.out.here() + size));
+        let stubs = self.out.stubs();
+        self.count(index, saved, Destination::Label(index as u32));
         self.out.restore_flags(saved);
+        self.out.resume_here(stubs);
     }
 
     fn count(&mut self, index: usize, saved: Saved, resume: Destination) {

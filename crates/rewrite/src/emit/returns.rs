@@ -7,7 +7,6 @@ use abi::layout::{BARE, NEAR, TABLE};
 
 use super::Emitter;
 use super::assembler::{Destination, Saved};
-use crate::decode::Kind;
 use crate::image::State;
 use crate::program::{Node, Pad};
 use crate::script::{Operand, Role, Step};
@@ -29,9 +28,6 @@ const ADD: u8 = 0;
 const AND: u8 = 4;
 const COMPARE: u8 = 7;
 
-/// An upper bound.
-const ROUTINE_SIZE: usize = 320;
-
 /// A segment prefix, which means nothing to a `push`.
 const FILLER: u8 = 0x3e;
 
@@ -44,12 +40,6 @@ pub enum Way {
     Jump,
 }
 
-#[derive(Clone, Copy, Default)]
-pub struct Routine {
-    at: u32,
-    production_at: u32,
-}
-
 #[derive(Clone, Copy)]
 enum Word {
     /// At this distance from `rsp`.
@@ -58,41 +48,25 @@ enum Word {
 }
 
 impl Emitter<'_> {
-    /// A segment has both, and a fragment that returns has the first.
-    pub(super) fn write_routines(&mut self) {
-        let returns = || (self.program.nodes.iter()).any(|node| node.kind == Kind::Return);
-        let count = if self.is_segment() {
-            2
-        } else {
-            returns().into()
-        };
-        for way in [Way::Return, Way::Jump].into_iter().take(count) {
-            self.out.reserve(ROUTINE_SIZE);
-            let at = self.out.here();
-            let production_at = self.in_production(at);
-            self.routines[way as usize] = Routine { at, production_at };
-            self.routine(way);
-        }
-    }
-
     /// Jumps to a routine. Traced code records here what that will touch.
     pub(super) fn enter_routine(&mut self, way: Way) {
-        let routine = self.routines[way as usize];
+        let routine = self.chains.routine(way);
         if self.options.trace {
             self.on_word(true, LOAD, R9, way.target());
-            let code = Operand::Rewritten(routine.production_at);
+            let code = Operand::Rewritten(self.twin.label(routine));
             self.step(Step::Touch(Role::Fetch, code));
             if self.options.blur {
-                self.note_code(routine.production_at);
+                self.note_code(Destination::Label(routine));
             }
             self.trace_lookup(R9);
         }
-        self.out.branch(x86::JUMP, Destination::Offset(routine.at));
+        self.out.branch(x86::JUMP, Destination::Label(routine));
     }
 
     /// It stands for no instruction, so it touches no word of the program's but that just pushed,
     /// and the one just read.
-    fn routine(&mut self, way: Way) {
+    pub(super) fn routine(&mut self, way: Way) {
+        self.out.bind_apart(self.chains.routine(way));
         let (target, destination) = (way.target(), way.destination());
         // Without a displacement, a comparison fuses with its branch.
         let copy = if way == Way::Return {
@@ -101,7 +75,7 @@ impl Emitter<'_> {
             target
         };
         if self.options.blur && !self.options.trace {
-            self.note_code(self.out.here());
+            self.note_code(Destination::Offset(self.out.here()));
         }
         self.out.store(slot::LOOKUP_SPILL, x86::RAX);
         self.out.store(slot::SCRATCH[0], RCX);
@@ -217,19 +191,14 @@ impl Emitter<'_> {
     /// The routine has looked at the counter, so a small charge needs no branch and spares the flags.
     pub(super) fn bare_site(&mut self, index: usize) {
         let node = &self.program.nodes[index];
-        self.out.reserve(self.room_for_site(true));
         self.close_block();
         // Where it is says which address it stands for, whatever came before.
         let count = self.misalignment(node, self.out.here());
         self.out.put(&[x86::NOP; 3][..count]);
-        self.out.bind(self.chains.of(index).0);
+        self.out.bind_apart(self.chains.of(index).0);
         self.out.mark(node.offset, State::Same);
         self.lent = false;
-        let here = self.in_production(self.out.here());
-        self.step(Step::Touch(Role::Fetch, Operand::Rewritten(here)));
-        if self.options.blur {
-            self.note_arrival(here, index);
-        }
+        self.fetch_here(index);
         let instructions = self.plan.instructions(index);
         if self.plan.ticks[index] {
             return;
@@ -244,6 +213,8 @@ impl Emitter<'_> {
 }
 
 impl Way {
+    pub const ALL: [Self; 2] = [Self::Return, Self::Jump];
+
     fn target(self) -> Word {
         match self {
             Self::Return => Word::Stack(8),

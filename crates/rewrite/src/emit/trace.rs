@@ -10,19 +10,15 @@ use abi::trace::{BLOCK_WORDS, Question};
 use iced_x86::{Instruction, InstructionInfoFactory, Mnemonic};
 
 use super::Emitter;
-use super::addresses::{ADDRESS_SIZE, TERM_SIZE};
 use crate::accesses::{self, Access, Address, Shape};
 use crate::decode::Kind;
 use crate::image::Relocation;
 use crate::program::Node;
-use crate::script::{Flow, Operand, Role, Step, Writer};
+use crate::script::{self, Flow, Operand, Role, Step, Writer};
 use crate::x86::{self, R9, R10, RAX, RSP};
 
 const RDI: u8 = 7;
 
-/// Upper bounds on the start of a block, and on the recording of a register.
-pub const BLOCK_SIZE: usize = 32;
-pub const RECORD_SIZE: usize = 25;
 /// The words of a gather.
 const MOST_WORDS_TOGETHER: usize = 17;
 
@@ -50,9 +46,29 @@ impl Default for Tracer {
     }
 }
 
+pub struct Bookmark {
+    script: script::Bookmark,
+    fields: Vec<u32>,
+}
+
+impl Tracer {
+    pub fn bookmark(&self) -> Bookmark {
+        Bookmark {
+            script: self.script.bookmark(),
+            fields: self.fields.clone(),
+        }
+    }
+
+    /// A block that was open there is open again, and closing it writes all its fields anew.
+    pub fn go_back(&mut self, to: &Bookmark) {
+        self.script.go_back(to.script);
+        self.fields.clone_from(&to.fields);
+    }
+}
+
 impl Emitter<'_> {
-    /// Finds what an instruction accesses, and returns an upper bound on the probes for that.
-    pub(super) fn prepare_trace(&mut self, node: &Node) -> usize {
+    /// Finds what an instruction accesses.
+    pub(super) fn prepare_trace(&mut self, node: &Node) {
         let instruction = if node.kind.runs() {
             self.decode(node)
         } else {
@@ -62,12 +78,6 @@ impl Emitter<'_> {
         tracer.instruction = instruction;
         let info = tracer.factory.info(&instruction);
         tracer.shape = accesses::find(&instruction, info, &mut tracer.accesses);
-        let size = |same: &[Access]| match same[0].address {
-            address if is_plain(address) => RECORD_SIZE,
-            address => RECORD_SIZE + ADDRESS_SIZE + address.term.map_or(0, |_| TERM_SIZE) / 2,
-        };
-        let words: usize = tracer.accesses.chunk_by(share_a_word).map(size).sum();
-        words + TERM_SIZE + 2 * RECORD_SIZE + 4 * BLOCK_SIZE
     }
 
     pub(super) fn step(&mut self, step: Step) {

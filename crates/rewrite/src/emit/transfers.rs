@@ -16,7 +16,8 @@ use crate::x86::{self, RAX, RSP};
 const LONGEST_SWITCH: usize = 16;
 
 impl Emitter<'_> {
-    pub(super) fn branch(&mut self, index: usize) {
+    /// `is_short` decides for a target that is not yet written.
+    pub(super) fn branch(&mut self, index: usize, is_short: bool) {
         let node = &self.program.nodes[index];
         // The decoder numbers conditions as the opcodes do, but from one.
         let condition = (node.condition as u8).wrapping_sub(1) & 0xf;
@@ -34,7 +35,8 @@ impl Emitter<'_> {
                     return self.out.branch_to_stub(near, Stub::Handover { lent, to });
                 }
                 self.lend(lent);
-                match self.is_close(index, target) {
+                let written = self.out.label(target as u32);
+                match written.map_or(is_short, |at| self.out.here() + 2 - at <= 128) {
                     true => self.out.short_branch(short, to),
                     false => self.out.branch(near, to),
                 }
@@ -59,7 +61,7 @@ impl Emitter<'_> {
     }
 
     /// A branch that skips its jump hands `r11` over first, to keep the skip short.
-    pub(super) fn lent_after(&self, node: &Node) -> bool {
+    fn lent_after(&self, node: &Node) -> bool {
         match (node.kind, node.target.get()) {
             (Kind::Branch | Kind::CountBranch, None) => false,
             (Kind::CountBranch, Some(target)) => self.program.nodes[target].lent,

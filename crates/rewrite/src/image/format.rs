@@ -8,7 +8,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 use super::places::PlaceWriter;
 
 /// Changes whenever the same input would give another image.
-pub const FORMAT_VERSION: u32 = 7;
+pub const FORMAT_VERSION: u32 = 8;
 
 pub const MAGIC: [u8; 4] = *b"PBRW";
 
@@ -42,6 +42,18 @@ pub enum Relocation {
     Slot,
 }
 
+/// What to add to each kind of field, for code at `at` whose source is moved up by `bias`.
+pub fn addends(bias: u32, at: u32) -> [u32; 4] {
+    [bias, at, bias.wrapping_sub(at), at.wrapping_neg()]
+}
+
+/// Changes the field that `code` starts with.
+pub fn change_word(code: &mut [u8], change: impl FnOnce(u32) -> u32) {
+    if let Some(field) = code.first_chunk_mut() {
+        *field = change(u32::from_le_bytes(*field)).to_le_bytes();
+    }
+}
+
 /// The first pad of a granule's chain, or a [bare](abi::layout::BARE) return site.
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
@@ -59,50 +71,79 @@ pub struct Chained {
     pub next: U32,
 }
 
+/// Some of an image's code, written as if it came first.
+#[derive(Default)]
+pub struct Part {
+    pub code: Vec<u8>,
+    /// Offsets in `code`, indexed by [`Relocation`].
+    pub relocations: [Vec<U32>; 4],
+    pub places: PlaceWriter,
+}
+
+impl Part {
+    pub fn for_instructions(count: usize) -> Self {
+        let mut part = Self::default();
+        part.code.reserve(12 * count);
+        part.places.steps.reserve(2 * count);
+        part
+    }
+
+    /// Makes it right for an image in which `start` bytes of code come before it.
+    pub fn move_to(&mut self, start: u32) {
+        for (offsets, addend) in self.relocations.iter_mut().zip(addends(0, start)) {
+            for offset in offsets {
+                let field = &mut self.code[offset.get() as usize..];
+                change_word(field, |value| value.wrapping_add(addend));
+                *offset += U32::new(start);
+            }
+        }
+    }
+}
+
 /// An image under construction.
 #[derive(Default)]
 pub struct Draft {
     pub fixed_at: u32,
-    pub code: Vec<u8>,
-    /// Offsets in `code`, indexed by [`Relocation`].
-    pub relocations: [Vec<U32>; 4],
+    /// Each has been [moved](Part::move_to).
+    pub parts: Vec<Part>,
     pub entries: Vec<Entry>,
     pub chained: Vec<Chained>,
-    pub places: PlaceWriter,
     /// Empty unless the code is traced.
     pub script: Vec<u8>,
 }
 
 impl Draft {
-    pub fn serialize(&self, source_start: u64, source_len: u32) -> Vec<u8> {
+    pub fn serialize(mut self, source_start: u64, source_len: u32) -> Vec<u8> {
+        let (mut code, mut steps) = (0, 0);
+        for part in &mut self.parts {
+            part.places.move_by(code, steps);
+            code += part.code.len() as u32;
+            steps += part.places.steps.len() as u32;
+        }
+        let parts = || self.parts.iter();
         let count = |len: usize| U32::new(len as u32);
+        let relocations = |kind: usize| parts().map(move |part| &part.relocations[kind]);
+        let checkpoints = || parts().map(|part| &part.places.checkpoints);
         let header = Header {
             magic: MAGIC,
             version: FORMAT_VERSION.into(),
             source_start: source_start.into(),
             source_len: source_len.into(),
             fixed_at: self.fixed_at.into(),
-            code: count(self.code.len()),
-            relocations: self.relocations.each_ref().map(|list| count(list.len())),
+            code: code.into(),
+            relocations: core::array::from_fn(|kind| count(relocations(kind).map(Vec::len).sum())),
             entries: count(self.entries.len()),
             chained: count(self.chained.len()),
-            checkpoints: count(self.places.checkpoints.len()),
-            steps: count(self.places.steps.len()),
+            checkpoints: count(checkpoints().map(Vec::len).sum()),
+            steps: steps.into(),
         };
-        let [original, rewritten, relative, slots] = &self.relocations;
-        [
-            header.as_bytes(),
-            &self.code,
-            original.as_bytes(),
-            rewritten.as_bytes(),
-            relative.as_bytes(),
-            slots.as_bytes(),
-            self.entries.as_bytes(),
-            self.chained.as_bytes(),
-            self.places.checkpoints.as_bytes(),
-            self.places.steps.as_bytes(),
-            &self.script,
-        ]
-        .concat()
+        let mut tables = Vec::from([header.as_bytes()]);
+        tables.extend(parts().map(|part| &part.code[..]));
+        tables.extend((0..4).flat_map(relocations).map(|list| list.as_bytes()));
+        tables.extend([self.entries.as_bytes(), self.chained.as_bytes()]);
+        tables.extend(checkpoints().map(|list| list.as_bytes()));
+        tables.extend(parts().map(|part| part.places.steps.as_bytes()));
+        tables.push(&self.script);
+        tables.concat()
     }
 }

@@ -1,7 +1,7 @@
 //! Rewritten code with all that is needed to place it and to map it back.
 
 mod format;
-mod places;
+pub mod places;
 
 use alloc::{vec, vec::Vec};
 use core::ops::Range;
@@ -11,8 +11,8 @@ use abi::layout::{NEAR, PAGE_SIZE};
 use zerocopy::little_endian::U32;
 use zerocopy::{FromBytes, Immutable};
 
-pub use format::{Chained, Draft, Entry, FORMAT_VERSION, Relocation};
-use format::{Header, MAGIC};
+pub use format::{Chained, Draft, Entry, FORMAT_VERSION, Part, Relocation, change_word};
+use format::{Header, MAGIC, addends};
 use places::Places;
 pub use places::{Place, State};
 
@@ -145,13 +145,7 @@ impl<'a> Image<'a> {
         }
         let part = start as usize..start as usize + out.len();
         out.copy_from_slice(self.code.get(part.clone()).ok_or(Error::BadPlacement)?);
-        let addends = [
-            bias as u32,
-            at,
-            (bias as u32).wrapping_sub(at),
-            at.wrapping_neg(),
-        ];
-        for (offsets, addend) in self.relocations.into_iter().zip(addends) {
+        for (offsets, addend) in self.relocations.into_iter().zip(addends(bias as u32, at)) {
             let later = &offsets[offsets.partition_point(|offset| offset.get() < start)..];
             let offsets = later.iter().map(|offset| offset.get() as usize);
             for offset in offsets.take_while(|offset| part.contains(offset)) {

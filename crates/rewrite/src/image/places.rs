@@ -90,7 +90,35 @@ pub struct PlaceWriter {
     last: (u32, u32),
 }
 
+#[derive(Clone, Copy)]
+pub struct Bookmark {
+    steps: u32,
+    last: (u32, u32),
+}
+
 impl PlaceWriter {
+    pub fn bookmark(&self) -> Bookmark {
+        Bookmark {
+            steps: self.steps.len() as u32,
+            last: self.last,
+        }
+    }
+
+    pub fn go_back(&mut self, to: Bookmark) {
+        let is_later = |point: &mut Checkpoint| point.first_step.get() >= to.steps;
+        while self.checkpoints.pop_if(is_later).is_some() {}
+        self.steps.truncate(to.steps as usize);
+        self.last = to.last;
+    }
+
+    /// For when so much code and so many steps come before these.
+    pub fn move_by(&mut self, code: u32, steps: u32) {
+        for point in &mut self.checkpoints {
+            point.code += U32::new(code);
+            point.first_step += U32::new(steps);
+        }
+    }
+
     pub fn push(&mut self, place: Place) {
         let mut deltas = (place.code - self.last.0, place.source - self.last.1);
         if (deltas.0 | deltas.1) > 0xff || self.steps.len().is_multiple_of(STEPS_PER_CHECKPOINT) {
