@@ -39,7 +39,8 @@ pub fn apply(program: &mut Program, changes: &[Change]) {
             Change::Detour { from, to } => {
                 if let Some(index) = program.index(from) {
                     let node = &mut program.nodes[index];
-                    (node.kind, node.target) = (Kind::Detour(to), Edge::new(None));
+                    (node.kind, node.target) = (Kind::Detour, Edge::new(None));
+                    program.elsewhere.insert(index, to);
                     program.want_pad(program.next_address(&program.nodes[index]), Pad::Likely);
                 }
             }

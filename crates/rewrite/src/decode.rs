@@ -89,10 +89,10 @@ pub enum Kind {
     Halt,
     /// Invalid, or a way out of rewritten code. Becomes `ud2`, and [the runtime's](crate::examine).
     Forbidden,
-    /// Stands for an instruction whose translation is at this address.
-    Bridge(u32),
-    /// Stands for an instruction whose work the original code at this address does.
-    Detour(u32),
+    /// Stands for an instruction whose translation is [elsewhere](crate::program::Program::elsewhere).
+    Bridge,
+    /// Stands for an instruction whose work original code there does.
+    Detour,
 }
 
 impl Kind {
@@ -143,7 +143,7 @@ impl Kind {
     pub fn runs(self) -> bool {
         !matches!(
             self,
-            Self::Nop | Self::Padding | Self::Forbidden | Self::Bridge(_) | Self::Detour(_)
+            Self::Nop | Self::Padding | Self::Forbidden | Self::Bridge | Self::Detour
         )
     }
 

@@ -119,7 +119,8 @@ fn bridge(entry: u64, place: Entrance) -> Program<'static> {
         },
         starts,
     );
-    program.nodes[0].kind = Kind::Bridge(place.at);
+    program.nodes[0].kind = Kind::Bridge;
+    program.elsewhere.insert(0, place.at);
     program.nodes[0].lent = place.lent;
     program
 }

@@ -2,8 +2,8 @@
 //!
 //! The stages, each of which reads only those before it: `elf` collects hints, `discover` finds
 //! instructions, `program` joins them into a graph, `lending` shares out `r11`, `targets` chooses
-//! landing pads, `liveness` finds dead flags, `ticks` places and prices ticks, `survey` and `notes`
-//! plan probes, `emit` writes code and `image` stores it.
+//! landing pads, `liveness` finds dead flags, `runs` finds loops, `ticks` places and prices ticks,
+//! `survey` and `notes` plan probes, `emit` writes code and `image` stores it.
 
 #![no_std]
 #![forbid(unsafe_code)]
@@ -25,9 +25,9 @@ mod image;
 mod lending;
 mod liveness;
 mod notes;
-mod odds;
 mod options;
 mod program;
+mod runs;
 pub mod script;
 mod segment;
 mod survey;

@@ -41,7 +41,10 @@ fn sweep(program: &Program, first: usize, live: &mut [u8], earlier: &[u8]) {
             Kind::Plain | Kind::Relative | Kind::Nop | Kind::CallNext => at(node.next),
             Kind::Branch | Kind::CountBranch => {
                 let next = at(node.next);
-                next | once_round(program, first + own, next).unwrap_or_else(|| at(node.target))
+                match at(node.target) & !next {
+                    0 => next,
+                    more => next | once_round(program, first + own, next).unwrap_or(more),
+                }
             }
             Kind::Jump | Kind::Transaction | Kind::Call => at(node.target),
             _ => continue,

@@ -1,6 +1,6 @@
 //! The instructions of one unit of rewriting, in address order, as a graph.
 
-use alloc::{vec, vec::Vec};
+use alloc::{collections::BTreeMap, vec, vec::Vec};
 use core::ops::Range;
 
 use iced_x86::{ConditionCode, Instruction};
@@ -79,6 +79,8 @@ pub struct Program<'a> {
     pub nodes: Vec<Node>,
     /// What one core works on at a time. No instruction runs on into the next part.
     pub parts: Vec<Range<usize>>,
+    /// The address that each bridge or detour leads to, by its index.
+    pub elsewhere: BTreeMap<usize, u32>,
     starts: Ranked,
 }
 
@@ -146,6 +148,7 @@ impl<'a> Program<'a> {
             text,
             parts: parts(&nodes),
             nodes,
+            elsewhere: BTreeMap::new(),
             starts,
         };
         (program, notes)

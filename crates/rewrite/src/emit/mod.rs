@@ -65,12 +65,18 @@ impl Emitter<'_> {
                 is_short,
                 has_site,
             } => {
+                if !falls_in && self.program.nodes[index as usize].called {
+                    self.out.align();
+                }
                 self.instruction(index as usize, falls_in, is_short);
                 if has_site {
                     self.arrival(index as usize + 1);
                 }
             }
-            Piece::Arrival(index) => self.arrival(index as usize),
+            Piece::Arrival(index) => {
+                self.out.align();
+                self.arrival(index as usize);
+            }
             Piece::Apart { index, next } => {
                 self.pad(index as usize, next as usize);
                 self.note_edge(index as usize);
@@ -222,8 +228,9 @@ impl Emitter<'_> {
                 self.resume_point(node);
             }
             Kind::Forbidden => self.out.put(x86::UD2),
-            Kind::Detour(to) => self.detour(to),
-            Kind::Bridge(place) => {
+            Kind::Detour => self.detour(self.program.elsewhere[&index]),
+            Kind::Bridge => {
+                let place = self.program.elsewhere[&index];
                 if self.options.blur {
                     self.note_bridge(place);
                 }

@@ -93,22 +93,20 @@ pub fn guess_reach(
 ) {
     let size = |index: usize| {
         let node = &program.nodes[index];
-        let growth = [
-            (ticks[index], 13),
-            (node.kind.is_call(), 14),
-            (node.kind == Kind::Return, 7),
-            (
-                matches!(node.kind, Kind::IndirectCall | Kind::IndirectJump),
-                40,
-            ),
-            (matches!(node.pad, Pad::Likely | Pad::ReturnSite), 45),
-        ];
-        let growth: u32 = growth.map(|(is, size)| u32::from(is) * size).iter().sum();
-        u32::from(node.len) + growth + 20 * notes(index) as u32
+        let growth = match node.kind {
+            Kind::Call => 14,
+            Kind::Return => 7,
+            Kind::IndirectCall | Kind::IndirectJump => 50,
+            _ => 0,
+        };
+        let has_pad = node.pad == Pad::Likely || node.pad == Pad::ReturnSite;
+        let before = 13 * u32::from(ticks[index]) + 45 * u32::from(has_pad);
+        before + 20 * notes(index) as u32 + u32::from(node.len) + growth
     };
-    let ends = part.clone().scan(0_u32, |end, index| {
-        *end = end.wrapping_add(size(index));
-        Some(*end)
+    let mut end = 0_u32;
+    let ends = part.clone().map(|index| {
+        end = end.wrapping_add(size(index));
+        end
     });
     let ends = Vec::from_iter(ends);
     for piece in pieces {

@@ -149,7 +149,7 @@ impl Emitter<'_> {
 
     /// Records an instruction that is about to run.
     pub(super) fn trace_instruction(&mut self, node: &Node, rewritten: u32) {
-        if matches!(node.kind, Kind::Bridge(_)) {
+        if node.kind == Kind::Bridge {
             return self.step(Step::Touch(Role::Fetch, Operand::Rewritten(rewritten)));
         }
         self.open_block(MOST_WORDS_TOGETHER);
@@ -296,7 +296,7 @@ fn plus(operand: Operand, bytes: i64) -> Operand {
 fn flow(kind: Kind) -> Flow {
     use Kind::*;
     match kind {
-        Branch | CountBranch | Jump | Transaction | IndirectJump | Detour(_) => Flow::Branch,
+        Branch | CountBranch | Jump | Transaction | IndirectJump | Detour => Flow::Branch,
         Call | IndirectCall => Flow::Call,
         Return => Flow::Return,
         _ => Flow::Next,

@@ -1,9 +1,12 @@
 //! Real and damaged ELF files.
 
-use abi::layout::CODE;
+use std::collections::BTreeSet;
+
+use abi::{access_map, layout::CODE};
 use object::LittleEndian as LE;
 use object::elf::{FileHeader64, SHT_DYNSYM, STT_FUNC};
 use object::read::elf::{FileHeader, Sym};
+use pageblind_rewrite::script::{Script, Step};
 use pageblind_rewrite::{Error, Image, Options, Team, rewrite_in_team, rewrite_segment};
 use rand_chacha::ChaCha8Rng;
 use rand_core::{Rng, SeedableRng};
@@ -61,14 +64,83 @@ fn rewriting_is_deterministic() {
     let moved = [&[0], &file[..]].concat();
     let offset = elf::text_offset(&file);
     let team: Team = &|job| std::thread::scope(|scope| (0..3).for_each(|_| _ = scope.spawn(job)));
-    let shared = rewrite_in_team(
-        team,
-        &moved[1..],
-        offset,
-        Options::default(),
-        &mut |_, _| {},
+    for options in [probes(false, false), probes(true, true)] {
+        let shared = rewrite_in_team(team, &moved[1..], offset, options, &mut |_, _| {});
+        assert!(bash(options) == shared.unwrap());
+    }
+}
+
+fn probes(blur: bool, trace: bool) -> Options {
+    Options {
+        blur,
+        trace,
+        changes: &[],
+    }
+}
+
+/// It is large enough to be written in many parts.
+fn bash(options: Options) -> Vec<u8> {
+    let file = std::fs::read("/bin/bash").unwrap();
+    rewrite_segment(&file, elf::text_offset(&file), options, &mut |_, _| {}).unwrap()
+}
+
+#[test]
+fn a_script_names_the_page_of_each_instruction_in_the_production_code() {
+    for blur in [false, true] {
+        let [production, traced] = [false, true].map(|trace| bash(probes(blur, trace)));
+        let [production, traced] = [&production, &traced].map(|bytes| Image::parse(bytes).unwrap());
+        assert_eq!(traced.production_len(), production.code_len());
+        let script = Script::parse(traced.script()).unwrap();
+        let mut count = 0;
+        for (at, step) in (0..)
+            .map_while(|index| script.block(index))
+            .flat_map(|block| block.steps)
+        {
+            if let Step::Instruction {
+                source, rewritten, ..
+            } = step
+            {
+                let original = script.source_start() + u64::from(source);
+                for (image, at) in [(production, rewritten), (traced, at)] {
+                    let start = image.translated(original).unwrap().at;
+                    assert!(start <= at && start / 4096 == at / 4096, "{original:#x}");
+                }
+                count += 1;
+            }
+        }
+        assert!(count > 150_000, "{count}");
+    }
+}
+
+#[test]
+fn each_page_of_code_is_noted_in_an_entry_of_its_own() {
+    let bytes = bash(probes(true, false));
+    let image = Image::parse(&bytes).unwrap();
+    let mut code = vec![0; image.code_len() as usize];
+    image.link(0x10_0000, CODE.start as u32, &mut code).unwrap();
+    // mov qword gs:[entry], address
+    let stores = code
+        .windows(13)
+        .filter(|bytes| bytes.starts_with(&[0x65, 0x48, 0xc7, 4, 0x25]));
+    let word = |bytes: &[u8]| u64::from(u32::from_le_bytes(bytes[..4].try_into().unwrap()));
+    let notes = stores.map(|bytes| (word(&bytes[5..]), word(&bytes[9..])));
+    let notes = BTreeSet::from_iter(
+        (notes.filter(|(_, address)| CODE.contains(address)))
+            .map(|(entry, address)| ((address - CODE.start) / 4096, entry)),
     );
-    assert!(rewrite(&file, offset).unwrap() == shared.unwrap());
+    assert!(
+        notes
+            .iter()
+            .map(|note| note.0)
+            .eq(0..code.len() as u64 / 4096)
+    );
+    let size = access_map::EXTENT.len() as u64;
+    let shifts = BTreeSet::from_iter(
+        notes
+            .iter()
+            .map(|(page, entry)| entry.wrapping_sub(8 * page) % size),
+    );
+    assert_eq!(shifts.len(), 1);
 }
 
 #[test]
