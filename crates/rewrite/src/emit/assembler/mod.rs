@@ -1,29 +1,23 @@
 //! The bytes of one part of an image.
-//!
-//! A page holds code in original order, a jump to the next page, an island with the rarely run
-//! stubs of that code, and the refill's `ret`.
+
+mod finish;
+mod island;
 
 use alloc::vec::Vec;
 use core::ops::Range;
 
-use abi::access_map::{self, EXTENT};
 use abi::context::slot;
 use abi::layout::{PAGE_SIZE, REFILL_RET_OFFSET};
 
-use crate::Error;
-use crate::image::{Part, Place, Relocation, State, change_word, places};
+use crate::image::{Part, Place, Relocation, State, places};
 use crate::x86::{self, R11, RAX};
+pub use finish::map_entry;
+pub use island::Stub;
 
 pub const UNBOUND: u32 = u32::MAX;
 
-/// Room on every page for the jump off it, and for all shared ends of stubs.
-const PAGE_OVERHEAD: usize = 5 + 62;
-
 /// It takes 5% off the time of interpreters, and adds 2% to their code.
 const ALIGNMENT: usize = 32;
-
-/// Lending `r11`, or taking it back.
-const HANDOVER_SIZE: usize = 24;
 
 #[derive(Clone, Copy)]
 pub enum Destination {
@@ -54,31 +48,6 @@ pub enum Saved {
     InPad,
     /// In `ax`, with `rax` in a scratch slot.
     InTick,
-}
-
-#[derive(Clone, Copy)]
-pub enum Stub {
-    /// Leaves for the runtime because the counter has run out.
-    Tick { saved: Saved, resume: Destination },
-    /// Passes a lookup on to the next pad, or to the runtime.
-    Miss { next: Option<Destination> },
-    /// Drops the return address that primed the predictor, and enters the pad in `rax`.
-    Dispatch,
-    /// Goes on with a branch to where `r11` is in other hands.
-    Handover { lent: bool, to: Destination },
-}
-
-impl Stub {
-    /// Its size without the end that it shares.
-    fn size(self) -> usize {
-        match self {
-            Self::Tick { .. } => 17,
-            Self::Miss { next: Some(_) } => 8,
-            Self::Miss { next: None } => 0,
-            Self::Dispatch => 7,
-            Self::Handover { .. } => HANDOVER_SIZE + 5,
-        }
-    }
 }
 
 #[derive(Clone, Copy)]
@@ -223,19 +192,6 @@ impl Assembler {
         offset.copied().filter(|&offset| offset != UNBOUND)
     }
 
-    /// Enters its labels among those of the image, in which it starts at `start`.
-    pub fn publish_labels(&self, start: u32, labels: &mut [u32]) {
-        for (label, own) in labels[self.first_label as usize..]
-            .iter_mut()
-            .zip(&self.labels)
-        {
-            *label = own.saturating_add(start);
-        }
-        for &(label, offset) in &self.labels_apart {
-            labels[label as usize] = start + offset;
-        }
-    }
-
     /// Records how the state here relates to the original instruction at `source`.
     pub fn mark(&mut self, source: u32, state: State) {
         let code = self.here();
@@ -252,25 +208,6 @@ impl Assembler {
         if self.fixed_at == 0 {
             let aligned = self.part.code.len().next_multiple_of(ALIGNMENT);
             self.part.code.resize(aligned, x86::INT3);
-        }
-    }
-
-    /// Whether the page has room for its stubs, and for the jump off it.
-    pub fn fits(&self) -> bool {
-        self.part.code.len() + self.island_size + PAGE_OVERHEAD <= self.page_end
-    }
-
-    pub fn turn_page(&mut self) {
-        self.branch(x86::JUMP, Destination::Offset(self.page_end as u32 + 1));
-        self.end_page();
-    }
-
-    /// A segment's parts are whole pages.
-    pub fn end(&mut self) {
-        match self.fixed_at {
-            0 if self.part.code.is_empty() => {}
-            0 => self.end_page(),
-            _ => self.write_island(),
         }
     }
 
@@ -301,27 +238,6 @@ impl Assembler {
         let distance = self.here() - start;
         self.has_overrun |= distance >= 128;
         self.code()[start as usize - 1] = distance as u8;
-    }
-
-    pub fn branch_to_stub(&mut self, opcode: &[u8], stub: Stub) {
-        self.put(opcode);
-        self.put(&[0; 4]);
-        self.island.push((self.here(), stub));
-        self.island_size += stub.size();
-    }
-
-    pub fn stubs(&self) -> usize {
-        self.island.len()
-    }
-
-    /// Has the ticks since there were so many `stubs` go on here.
-    pub fn resume_here(&mut self, stubs: usize) {
-        let here = Destination::Offset(self.here());
-        for (_, stub) in &mut self.island[stubs..] {
-            if let Stub::Tick { resume, .. } = stub {
-                *resume = here;
-            }
-        }
     }
 
     /// Leaves for the runtime through `slot`, to go on just after that.
@@ -372,90 +288,4 @@ impl Assembler {
             Saved::InTick => self.load(RAX, slot::SCRATCH[0]),
         }
     }
-
-    fn end_page(&mut self) {
-        self.write_island();
-        self.has_overrun |= self.part.code.len() > self.page_end;
-        self.part.code.resize(self.page_end, x86::INT3);
-        self.put(&[x86::RET]);
-        self.page_end += PAGE_SIZE as usize;
-    }
-
-    fn write_island(&mut self) {
-        let (mut tick_exits, mut miss_exit) = ([None; 3], None);
-        for (branch_end, stub) in core::mem::take(&mut self.island) {
-            let mut start = self.here();
-            match stub {
-                Stub::Tick { saved, resume } => {
-                    self.set_resume(resume);
-                    if let Some(exit) = tick_exits[saved as usize] {
-                        self.branch(x86::JUMP, Destination::Offset(exit));
-                    } else {
-                        tick_exits[saved as usize] = Some(self.here());
-                        self.restore_flags(saved);
-                        x86::exit(self.code(), slot::ON_TICK);
-                    }
-                }
-                Stub::Miss { next: Some(next) } => {
-                    self.put(x86::FLAGS_FROM_AX);
-                    self.branch(x86::JUMP, next);
-                }
-                Stub::Miss { next: None } => {
-                    start = *miss_exit.get_or_insert_with(|| {
-                        self.put(x86::FLAGS_FROM_AX);
-                        x86::exit(self.code(), slot::ON_MISS);
-                        start
-                    });
-                }
-                Stub::Dispatch => {
-                    self.put(x86::DROP_WORD);
-                    self.put(x86::JUMP_TO_RAX);
-                }
-                Stub::Handover { lent, to } => {
-                    self.hand_over(lent);
-                    self.branch(x86::JUMP, to);
-                }
-            }
-            self.fixups
-                .push((branch_end - 4, Field::Near, Destination::Offset(start)));
-        }
-        self.island_size = 0;
-    }
-
-    /// Makes it the part from `start` on of an image with these `labels`.
-    pub fn finish(mut self, start: u32, labels: &[u32]) -> Result<Part, Error> {
-        if self.has_overrun {
-            return Err(Error::Overrun);
-        }
-        self.part.move_to(start);
-        for &(at, field, to) in &self.fixups {
-            let label = |label: u32| Some(labels[label as usize]).filter(|&to| to != UNBOUND);
-            let to = match to {
-                Destination::Label(own) => label(own),
-                Destination::Prologue(own) => label(own).map(|to| to - x86::DROP_WORD.len() as u32),
-                Destination::Offset(offset) => Some(start + offset),
-                Destination::Absolute(_) => None,
-            };
-            let to = to.ok_or(Error::Overrun)?;
-            let (distance, code) = (
-                to.wrapping_sub(start + at),
-                &mut self.part.code[at as usize..],
-            );
-            match field {
-                Field::Short => {
-                    let distance = i8::try_from(distance.wrapping_sub(1) as i32);
-                    code[0] = distance.map_err(|_| Error::Overrun)? as u8;
-                }
-                Field::Near => change_word(code, |_| distance.wrapping_sub(4)),
-                Field::Address => change_word(code, |_| to),
-                Field::MapEntry => change_word(code, |from| map_entry(from.wrapping_add(to))),
-            }
-        }
-        Ok(self.part)
-    }
-}
-
-/// The slot of the access map for an address.
-pub fn map_entry(address: u32) -> u32 {
-    EXTENT.start + 8 * access_map::index(address.into()) as u32
 }
