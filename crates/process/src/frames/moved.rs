@@ -85,7 +85,11 @@ impl Moved {
                 (count == PAGE_SIZE).then_some(()).ok_or(Errno::EFAULT)?;
             }
         }
-        for at in stretches(&copied) {
+        // A chunk comes in the order of its frames, and needs but one call.
+        let whole =
+            Some(span(&copied)).filter(|at| at.end - at.start == copied.len() as u64 * PAGE_SIZE);
+        let parts = stretches(&copied).filter(|_| whole.is_none());
+        for at in whole.clone().into_iter().chain(parts) {
             advise(&at, MADV_DONTNEED_LOCKED)?;
             self.written.remove(at.clone());
             self.copies.remove(at);
@@ -111,9 +115,8 @@ impl Moved {
 
     /// Opens no more than the span of the pages, since Linux walks all of a range to change it.
     fn open_for(&mut self, hidden: &Hidden, mappings: &[Mapping]) -> Result<(), Errno> {
-        let addresses = || mappings.iter().map(|mapping| mapping.page * PAGE_SIZE);
-        let span = addresses().min().unwrap_or(0)..addresses().max().unwrap_or(0) + PAGE_SIZE;
-        for address in addresses() {
+        let span = span(mappings);
+        for address in mappings.iter().map(|mapping| mapping.page * PAGE_SIZE) {
             let (range, &access) = hidden.get_key_value(&address).ok_or(Errno::EFAULT)?;
             if access != Access::WRITE
                 && !self.opened.iter().any(|(open, _)| open.contains(&address))
@@ -125,6 +128,12 @@ impl Moved {
         }
         Ok(())
     }
+}
+
+/// From the lowest page to the highest, or one page if there is none.
+fn span(mappings: &[Mapping]) -> Range<u64> {
+    let addresses = || mappings.iter().map(|mapping| mapping.page * PAGE_SIZE);
+    addresses().min().unwrap_or(0)..addresses().max().unwrap_or(0) + PAGE_SIZE
 }
 
 /// Frames whose homes are empty come to be at their pages, with the contents at the run's `home`.
