@@ -93,15 +93,18 @@ impl Options {
             return Err(Unusable::new(why).into());
         }
         let platform = self.platform.platform().map_err(Unusable::new)?;
-        if platform != Platform::Process && !self.insecure_dev_attestation {
-            let why = "the kernel runs under QEMU only, so it needs --insecure-dev-attestation";
-            return Err(Unusable::new(why).into());
-        }
-        let attester = match &self.tsm {
-            _ if self.insecure_dev_attestation => Attester::development(),
-            Some(folder) => Attester::hardware_at(folder),
-            None => Attester::hardware(),
-        }?;
+        let attester = match (&platform, &self.tsm) {
+            _ if self.insecure_dev_attestation => Some(Attester::development()?),
+            // The kernel asks the firmware itself.
+            (Platform::Kernel(vm), None) if vm.snp && !vm.simulated_snp => None,
+            (Platform::Kernel(_), _) => {
+                let why = "the kernel has real evidence only from the firmware, with --accel snp; \
+                           else it needs --insecure-dev-attestation";
+                return Err(Unusable::new(why).into());
+            }
+            (_, Some(folder)) => Some(Attester::hardware_at(folder)?),
+            (_, None) => Some(Attester::hardware()?),
+        };
         let cache_dir = match &self.cache_dir {
             Some(root) => Some(cache::prepare(root).map_err(|error| Unusable::at(root, error))?),
             None => cache::default_root().and_then(|root| cache::prepare(&root).ok()),
@@ -137,6 +140,7 @@ impl Options {
             announce(server.channel_key())?;
             return server.run().map_err(failed);
         }
+        let attester = attester.expect("only the kernel has none");
         let attester = Box::new(move |claims: &_| {
             attester.evidence(claims).map_err(|error| error.to_string())
         });

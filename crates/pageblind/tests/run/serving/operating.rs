@@ -23,6 +23,16 @@ fn nothing_is_insecure_or_open_to_strangers_unless_asked() {
     let folder = Folder::new();
     let serve = |options: &[&str]| folder.native(&[PAGEBLIND, "serve"]).args(options).end();
     serve(&["--tsm", "absent"]).assert_refused(125, "--insecure-dev-attestation");
+    for accel in ["--accel=tcg", "--accel=simulated-snp"] {
+        serve(&["--platform=kernel", accel]).assert_refused(125, "--insecure-dev-attestation");
+    }
+    // Real evidence needs no such option, so this gets as far as the search for QEMU.
+    let mut real = folder.native(&[PAGEBLIND, "serve", "--platform=kernel", "--accel=snp"]);
+    let ended = real
+        .args(["--listen=real", "--state-dir=state"])
+        .env("PATH", "none")
+        .end();
+    assert!(ended.stderr.contains("needs qemu-system"), "{ended:?}");
     serve(&["--insecure-dev-attestation", "--listen", "tcp:127.0.0.1:0"])
         .assert_refused(125, "--allow");
     folder.write("file", "kept");

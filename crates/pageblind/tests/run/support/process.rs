@@ -4,7 +4,7 @@ use std::{
     fs::{self, File},
     os::unix::process::CommandExt,
     process::{Child, Command, ExitStatus},
-    thread::sleep,
+    thread::{panicking, sleep},
     time::{Duration, Instant},
 };
 
@@ -104,6 +104,10 @@ impl Drop for Running {
             // SAFETY: it takes no pointer, and the group is the unreaped child's own.
             unsafe { libc::kill(-self.id(), libc::SIGKILL) };
             _ = self.child.wait();
+        }
+        // A client's failure is often the server's.
+        if panicking() {
+            eprintln!("{:?} said: {}", self.child.try_wait(), self.stderr());
         }
     }
 }
