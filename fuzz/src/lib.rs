@@ -1,5 +1,8 @@
 //! A fuzz target for each parser of bytes that pageblind does not trust.
 
+// As the tests whose layouts it borrows know it.
+extern crate container as pageblind_container;
+
 mod input;
 mod machine;
 mod programs;
@@ -36,6 +39,7 @@ targets! {
         trustee: trustees,
     },
     settings::{ manifest: manifests, launch: launches, option: options },
+    containers::{ layer: layers, archive: archives },
     code::{ segment: libraries, fragment: instructions, cached_image: images },
     shielded::{ loader: executables, system_calls: conversations, guarded_calls: file_work, enclave: entries },
     sealed::{ sealed_store: stores, sealed_changes: changes },

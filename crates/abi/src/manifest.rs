@@ -32,6 +32,9 @@ pub struct Manifest {
     pub insecure: Insecure,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub plan: Option<Plan>,
+    /// The id of the container whose files these are. The launcher sees to that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub container: Option<Digest>,
 }
 
 impl Manifest {

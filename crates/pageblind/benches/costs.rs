@@ -14,7 +14,9 @@ use common::{
     work::{PROGRAMS, prepare},
 };
 
-const TABLES: [&str; 6] = ["start", "short", "rewrite", "memory", "coverage", "growth"];
+const TABLES: [&str; 7] = [
+    "start", "image", "short", "rewrite", "memory", "coverage", "growth",
+];
 const STARTS_A_ROUND: usize = 20;
 
 /// Prints the bytes of code that it has mapped from files.
@@ -30,6 +32,7 @@ fn main() {
     for table in arguments.choose(&TABLES, |name| name) {
         match table {
             "start" => start(&folder, arguments.rounds * STARTS_A_ROUND),
+            "image" => image(arguments.rounds * STARTS_A_ROUND),
             "short" => short(&folder, arguments.rounds),
             "rewrite" => rewrite(&folder, arguments.rounds),
             "memory" => memory(&folder),
@@ -74,6 +77,33 @@ fn start(folder: &Folder, runs: usize) {
         let [native, shielded] = [0, 1].map(|side| 1e3 * median(pairs.iter().map(|p| p[side])));
         let ratio = shielded / native;
         println!("| {defence} | {native:.2} ms | {shielded:.1} ms | {ratio:.1}x |");
+    }
+}
+
+fn image(runs: usize) {
+    heading(
+        &format!("A warm start under `full`: medians of {runs} interleaved runs"),
+        &["Program", "Outside", "In an image", "Ratio"],
+    );
+    for words in [
+        &["sha256sum", "/dev/null"][..],
+        &["redis-server", "--version"],
+    ] {
+        let folder = Folder::new();
+        folder.make_container(words[0], "");
+        let start = |options: &[&str]| {
+            let mut run = folder.shielded(options, words);
+            run.env_remove("XDG_CACHE_HOME");
+            cost(run).seconds
+        };
+        let pair = || [start(&["-q"]), start(&["-q", "--image=oci"])];
+        pair();
+        // Until the cache believes the times of the unpacked files.
+        std::thread::sleep(std::time::Duration::from_secs(3));
+        let pairs = Vec::from_iter((0..runs).map(|_| pair()));
+        let [outside, inside] = [0, 1].map(|side| 1e3 * median(pairs.iter().map(|p| p[side])));
+        let (name, ratio) = (words[0], inside / outside);
+        println!("| {name} | {outside:.1} ms | {inside:.1} ms | {ratio:.2}x |");
     }
 }
 

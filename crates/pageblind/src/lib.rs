@@ -13,6 +13,7 @@
 
 #![forbid(unsafe_code)]
 
+mod contained;
 mod marks;
 mod platform;
 mod private;

@@ -16,14 +16,15 @@ pub fn beside(key_file: &Path) -> Option<PathBuf> {
     file.is_file().then(|| file.with_added_extension("marks"))
 }
 
-/// Finds or makes the file for a sealed folder: in `home`, or else in the user's state folder.
-pub fn file(key: &Key, folder: &str, home: Option<&Path>) -> io::Result<PathBuf> {
+/// Finds or makes the file for a sealed folder, which the host has at `place`: in `home`, or else in
+/// the user's state folder.
+pub fn file(key: &Key, folder: &str, place: &Path, home: Option<&Path>) -> io::Result<PathBuf> {
     let spare = places::state_root().map(|root| root.join("marks"));
     let homes = Vec::from_iter(home.into_iter().chain(spare.as_deref()));
     // A store in a tmpfs goes with its mount, and then its mark is of no more use. That of a store
     // on a disk holds whatever is in its place.
     let lasting = hex::encode(mark::name(key, folder));
-    let passing = places::tmpfs_of(folder.as_ref()).map(|tmpfs| format!("{lasting}-{tmpfs:016x}"));
+    let passing = places::tmpfs_of(place).map(|tmpfs| format!("{lasting}-{tmpfs:016x}"));
     let name = passing.as_ref().unwrap_or(&lasting);
     for own in [&lasting, name] {
         let mut files = homes.iter().map(|home| home.join(own));

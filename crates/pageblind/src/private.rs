@@ -1,28 +1,31 @@
 //! The private folders of a run, checked before it starts.
 
-use std::{fs, io};
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+};
 
 use abi::manifest::Private;
 
 /// The one file that the host stores for a sealed folder, and what a new file system has.
 const EXPECTED: [&str; 2] = [Private::STORE, "lost+found"];
 
-pub fn check(private: &Private, has_key: bool) -> io::Result<()> {
+/// `places` are where the host has the sealed folders.
+pub fn check(private: &Private, places: &[PathBuf], has_key: bool) -> io::Result<()> {
     private.validate().map_err(invalid)?;
     match (private.sealed.first(), has_key) {
         (Some(folder), false) => Err(invalid(format!(
             "the sealed folder {folder:?} needs a key; see --key-file"
         ))),
         (None, true) => Err(invalid("there is a key, but no sealed folder")),
-        _ => private
-            .sealed
+        _ => places
             .iter()
             .try_for_each(|folder| holds_no_plain_file(folder)),
     }
 }
 
 /// Its owner may think such a file sealed, and the program would not see it.
-fn holds_no_plain_file(folder: &str) -> io::Result<()> {
+fn holds_no_plain_file(folder: &Path) -> io::Result<()> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     let mut names = entries.map(|entry| entry.file_name());
     match names.find(|name| EXPECTED.iter().all(|own| name != own)) {

@@ -19,9 +19,10 @@ use abi::{
     settings::{Preset, Settings},
 };
 use attest::manifest::resolve;
+use container::Container;
 use launcher::{Launcher, cache, guest};
 
-use crate::{Platform, marks, private};
+use crate::{Platform, contained, marks, private};
 
 const SIBLINGS: &str = "SMT is on or unknown in this VM, and a sibling hyperthread sees pages in \
     spite of the defence; `pageblind verify --require-no-smt` tells whether it is off";
@@ -249,21 +250,39 @@ impl Run {
 
     /// Replaces this process with the run. Returns only if that fails.
     pub fn exec(&self) -> io::Error {
-        self.launcher()
-            .map_or_else(|error| error, |launcher| launcher.exec())
+        let launcher = self.launch(None).and_then(|launch| self.launcher(&launch));
+        launcher.map_or_else(|error| error, |launcher| launcher.exec())
+    }
+
+    /// The same in a container. This process must have one thread.
+    #[doc(hidden)]
+    pub fn exec_in(&self, mut container: Container) -> io::Error {
+        let launcher = self.launch(Some(&container)).and_then(|mut launch| {
+            contained::lend_files(&mut launch, &mut container);
+            if let Some(manifest) = &self.manifest {
+                container.start_in(&manifest.directory);
+            }
+            container.enter()?;
+            self.launcher(&launch)
+        });
+        launcher.map_or_else(|error| error, |launcher| launcher.exec())
     }
 
     /// The run as a child process. Set its stdio and working directory on the result; arguments
     /// and environment set there have no effect.
     pub fn command(&self) -> io::Result<Command> {
-        Ok(self.launcher()?.into_command())
+        Ok(self.launcher(&self.launch(None)?)?.into_command())
     }
 
-    fn what_to_run(&self) -> io::Result<Launch> {
+    fn what_to_run(&self, container: Option<&Container>) -> io::Result<Launch> {
         if let Some(manifest) = &self.manifest {
+            contained::check(manifest, container)?;
             return Ok(Launch::of_manifest(manifest.clone()));
         }
         let program = Program::Named(self.arguments[0].clone().into_vec());
+        let base = PathBuf::from(container.map(|own| own.absolute(".")).unwrap_or_default());
+        let resolve =
+            |names: &[PathBuf]| resolve(&Vec::from_iter(names.iter().map(|own| base.join(own))));
         Ok(Launch {
             private: Private {
                 memory: resolve(&self.private)?,
@@ -274,7 +293,8 @@ impl Run {
         })
     }
 
-    fn launcher(&self) -> io::Result<Launcher> {
+    /// With the host's names for the runtime's own files.
+    fn launch(&self, container: Option<&Container>) -> io::Result<Launch> {
         defence::validate(&self.settings)
             .map_err(|why| io::Error::new(io::ErrorKind::InvalidInput, why))?;
         let cache_dir = match &self.cache {
@@ -317,25 +337,36 @@ impl Run {
                 .map(bytes),
             sealing_key: self.sealing_key.map(|key| key.0),
             accepts_rollback: self.accept_rollback,
-            ..self.what_to_run()?
+            ..self.what_to_run(container)?
         };
-        private::check(&launch.private, launch.sealing_key.is_some())?;
+        let sealed = &launch.private.sealed;
+        let places = sealed
+            .iter()
+            .map(|own| contained::sealed_folder(own, container));
+        let places = places.collect::<io::Result<Vec<_>>>()?;
+        private::check(&launch.private, &places, launch.sealing_key.is_some())?;
         if let Some(key) = &launch.sealing_key {
-            let file = |folder: &String| marks::file(key, folder, self.marks.as_deref()).map(bytes);
-            launch.marks = (launch.private.sealed.iter().map(file)).collect::<io::Result<_>>()?;
+            for (folder, place) in sealed.iter().zip(&places) {
+                let file = marks::file(key, folder, place, self.marks.as_deref())?;
+                launch.marks.push(bytes(file));
+            }
         }
         if meets_siblings(&launch.settings) && !self.quiet {
             _ = writeln!(io::stderr(), "pageblind: {SIBLINGS}");
         }
+        Ok(launch)
+    }
+
+    fn launcher(&self, launch: &Launch) -> io::Result<Launcher> {
         let environment = self
             .environment
             .iter()
             .map(|(name, value)| [name, value].map(OsString::as_os_str).join("=".as_ref()));
         let (arguments, environment) = (self.arguments.clone(), environment.collect());
         match &self.platform {
-            Platform::Process => Launcher::new(&launch, arguments, environment),
+            Platform::Process => Launcher::new(launch, arguments, environment),
             Platform::Kernel(vm) => {
-                Launcher::in_vm(vm.for_launcher(), &launch, arguments, environment)
+                Launcher::in_vm(vm.for_launcher(), launch, arguments, environment)
             }
         }
     }

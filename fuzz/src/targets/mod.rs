@@ -1,5 +1,6 @@
 pub mod auditor;
 pub mod code;
+pub mod containers;
 pub mod evidence;
 pub mod log;
 pub mod monitor;

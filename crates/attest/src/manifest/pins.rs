@@ -40,7 +40,8 @@ pub(super) fn is_stored(name: &str) -> bool {
         && fs::canonicalize(name).is_ok_and(|real| real.is_file() && !is_made_up(&real))
 }
 
-pub(super) fn hash(path: &str) -> io::Result<Digest> {
+pub(super) fn hash(path: impl AsRef<Path>) -> io::Result<Digest> {
+    let path = path.as_ref();
     // Opening a pipe would wait for its writer.
     let status = fs::metadata(path)?;
     if !status.is_file() {

@@ -14,8 +14,9 @@ use super::{
 
 const PATH_MAX: usize = 4096;
 
-const KEYS: [&str; 14] = [
+const KEYS: [&str; 15] = [
     "version",
+    "image",
     "program",
     "arguments",
     "directory",
@@ -45,6 +46,7 @@ pub fn parse(bytes: &[u8]) -> Result<Manifest> {
         directory: "/".into(),
         ..Manifest::default()
     };
+    top.set("image", &mut to.container, |f| id(f).map(Some))?;
     top.set("directory", &mut to.directory, absolute)?;
     let base = &to.directory;
     let program = required(&top, "program")?;
@@ -157,8 +159,17 @@ fn environment(field: Field) -> Result<BTreeMap<String, String>> {
 }
 
 pub fn digest(field: Field) -> Result<Digest> {
+    digits(field, field.string()?.trim())
+}
+
+/// A container's, as Docker or Podman prints it.
+fn id(field: Field) -> Result<Digest> {
+    digits(field, field.string()?.trim().trim_start_matches("sha256:"))
+}
+
+fn digits(field: Field, text: &str) -> Result<Digest> {
     let mut digest = Digest::default();
-    hex::decode_to_slice(field.string()?.trim(), &mut digest.0)
+    hex::decode_to_slice(text, &mut digest.0)
         .map_err(|_| field.invalid("expected 64 hexadecimal digits"))?;
     Ok(digest)
 }

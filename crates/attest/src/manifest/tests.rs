@@ -58,6 +58,24 @@ fn values_come_out_canonical_and_are_written_back_whole() {
 }
 
 #[test]
+fn a_container_is_measured_only_where_there_is_one() {
+    let with = |id: &str| parse(format!("image = {id:?}\n{SAMPLE}").as_bytes());
+    let digits = "ab".repeat(32);
+    let own = with(&format!("sha256:{digits}")).unwrap();
+    assert_eq!(own.container, Some(Digest([0xab; 32])));
+    assert_eq!(with(&digits.to_uppercase()).as_ref(), Ok(&own));
+    assert_eq!(parse(to_toml(&own).as_bytes()).as_ref(), Ok(&own));
+    assert!(with("redis:7").unwrap_err().why.contains("64 hexadecimal"));
+    // The text that is measured.
+    let [new, old] = [own, sample()].map(|own| serde_json::to_string(&own).unwrap());
+    assert_eq!(
+        new.replace(&format!(",\"container\":\"{digits}\""), ""),
+        old
+    );
+    assert!(new != old && !old.contains("container"));
+}
+
+#[test]
 fn spelling_does_not_matter() {
     for (old, new) in [
         ("\n", "\r\n"),

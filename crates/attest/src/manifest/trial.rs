@@ -3,9 +3,9 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     fs,
-    io::ErrorKind,
+    io::{self, ErrorKind},
     os::unix::fs::MetadataExt,
-    path::Path,
+    path::{Path, PathBuf},
     time::{Duration, SystemTime},
 };
 
@@ -95,6 +95,18 @@ fn freeze_bytecode(manifest: &mut Manifest, read: &mut Paths, written: &mut Path
     read.extend(cached);
     let compiled = read.iter().filter(|path| exists(path));
     read.extend(Vec::from_iter(compiled.filter_map(|path| source_of(path))));
+}
+
+/// For a trial whose writes do not last: pins the bytecode that each start will find, in the file
+/// that `original` names.
+pub fn pin_original_bytecode(
+    manifest: &mut Manifest,
+    original: impl Fn(&Path) -> io::Result<PathBuf>,
+) {
+    manifest.files.retain(|path, pin| {
+        let found = || original(path.as_ref()).and_then(hash);
+        !is_bytecode(path) || found().map(|sha256| pin.sha256 = sha256).is_ok()
+    });
 }
 
 /// The files among `read` that the trial changed: by that name, by another, or with their folder.

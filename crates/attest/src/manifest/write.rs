@@ -3,7 +3,7 @@
 use abi::calls::Sysno;
 use toml_writer::{ToTomlKey, ToTomlValue};
 
-use super::{Log, Manifest, Pin, VERSION, WhenFull, defence, plan};
+use super::{Digest, Log, Manifest, Pin, VERSION, WhenFull, defence, plan};
 
 const WIDTH: usize = 80;
 
@@ -22,7 +22,7 @@ pub fn to_toml(manifest: &Manifest) -> String {
     format!(
         r#"# A pageblind manifest. Every value here goes into the measurement; comments and order do not.
 version = {VERSION}
-
+{container}
 program = {program}
 # The first is the name that the program sees as its own.
 arguments = {arguments}
@@ -79,6 +79,7 @@ stats = {stats}
 # `rewritten` pins the cache's copy of the code; without it, each start rewrites the file.
 [files]
 {files}"#,
+        container = String::from_iter(manifest.container.map(container)),
         program = manifest.program.to_toml_value(),
         arguments = list(&manifest.arguments),
         directory = manifest.directory.to_toml_value(),
@@ -105,6 +106,12 @@ stats = {stats}
         stats = insecure.stats,
         plan = String::from_iter(manifest.plan.iter().map(harden)),
         files = String::from_iter(manifest.files.iter().map(file)),
+    )
+}
+
+fn container(id: Digest) -> String {
+    format!(
+        "\n# What --image must give, by its configuration's digest. Paths here are in it.\nimage = \"sha256:{id}\"\n"
     )
 }
 

@@ -14,8 +14,10 @@ use audit::{
     taint::Public,
 };
 use clap::{ArgGroup, Args};
+use container::Unpacking;
 
 use crate::{
+    container_options::{self, ContainerOptions, NO_KERNEL, variables, within},
     defence_options::choice,
     trace_options::{ModelOptions, NamedDefence, RecordingOptions, defence, observer},
 };
@@ -46,6 +48,7 @@ Examples:
   pageblind audit --secret a.jpg --secret b.jpg -- djpeg {}
   pageblind audit --taint --secret key -- ./sign {}")]
 #[command(group = ArgGroup::new("making").args(["size", "vary_random"]))]
+#[command(mut_arg("command", |own| own.required(false).required_unless_present("image")))]
 pub struct Options {
     /// native is the untouched program; may be repeated [default: native; on kernel, none]
     #[arg(long, visible_alias = "defense", value_parser = defence())]
@@ -98,6 +101,12 @@ pub struct Options {
     #[arg(long, help_heading = REPORTS, value_name = "FILE")]
     html: Option<PathBuf>,
 
+    #[command(flatten)]
+    container: ContainerOptions,
+    /// Add a variable to the image's, or copy it from this environment; may be repeated
+    #[arg(short, long, help_heading = container_options::HEADING, value_name = "NAME[=VALUE]")]
+    #[arg(requires = "image")]
+    env: Vec<String>,
     #[command(flatten)]
     recording: RecordingOptions,
     #[command(flatten)]
@@ -168,7 +177,16 @@ impl Options {
             .map(plan::load)
             .transpose()
             .map_err(Error::new)?;
-        let audit = Audit {
+        if self.container.image.is_some() && self.model.vm()?.is_some() {
+            return Err(Error::new(NO_KERNEL));
+        }
+        let cache = target.subject.cache_dir.take();
+        let mut container = self.container.open(cache.as_deref(), Unpacking::Once)?;
+        if let Some(container) = &mut container {
+            container.environment.extend(variables(&self.env)?);
+            target.subject.command = self.container.command(container, target.subject.command)?;
+        }
+        let mut audit = Audit {
             target,
             secrets,
             defences,
@@ -179,7 +197,10 @@ impl Options {
             runs: self.runs,
             plots: self.html.is_some(),
         };
-        let outcome = audit.run(&mut show_progress);
+        let outcome = within(container.as_mut(), cache, |cache| {
+            audit.target.subject.cache_dir = cache;
+            audit.run(&mut show_progress)
+        })?;
         show_progress("");
         let mut report = outcome?;
 

@@ -6,6 +6,7 @@
 mod audit;
 mod bundle;
 mod calibrate;
+mod container_options;
 mod defence_options;
 mod demo;
 mod doctor;

@@ -15,6 +15,7 @@ use std::{
 };
 
 use clap::Args;
+use container::Unpacking;
 use object::{
     LittleEndian as LE, ReadCache,
     elf::{EM_X86_64, FileHeader64, PT_DYNAMIC},
@@ -23,14 +24,14 @@ use object::{
 use pageblind::{Cache, Preset, Run, Settings};
 
 use crate::{
+    container_options::{ContainerOptions, LOADER, SYSTEM_LOADER, within},
     defence_options::preset,
     stats_file::{Stats, StatsFile},
 };
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
-/// For the files that name no loader: libraries and static programs.
-pub const SYSTEM_LOADER: &str = "/lib64/ld-linux-x86-64.so.2";
+const MUSL_LOADER: &str = "/lib/ld-musl-x86_64.so.1";
 /// Linux's limits on `#!` lines.
 const LONGEST_LINE: u64 = 256;
 const MOST_SCRIPTS: usize = 4;
@@ -53,15 +54,21 @@ pub struct Options {
     #[arg(long, value_name = "DIR")]
     cache_dir: Option<PathBuf>,
     /// Let every user read DIR; they use it if root prepared it
-    #[arg(long, requires = "cache_dir")]
+    #[arg(long, requires = "cache_dir", conflicts_with = "image")]
     shared: bool,
+    #[command(flatten)]
+    container: ContainerOptions,
     /// Programs, #! scripts or shared libraries; a name without a slash is looked up in PATH
-    #[arg(value_name = "PROGRAM", required = true)]
+    #[arg(
+        value_name = "PROGRAM",
+        required_unless_present = "image",
+        help_heading = "Arguments"
+    )]
     files: Vec<PathBuf>,
 }
 
 impl Options {
-    pub fn execute(self) -> Result<()> {
+    pub fn execute(mut self) -> Result<()> {
         let root = self
             .cache_dir
             .clone()
@@ -71,11 +78,27 @@ impl Options {
             // Or else the folders on the way would be private too.
             fs::create_dir_all(&root).map_err(|why| format!("cannot make {root:?}: {why}"))?;
         }
+        let mut container = self.container.open(Some(&root), Unpacking::Once)?;
+        if let Some(container) = container.as_ref().filter(|_| self.files.is_empty()) {
+            self.files = self.container.command(container, Vec::new())?;
+            self.files.truncate(1);
+        }
+        within(container.as_mut(), Some(root.clone()), |root| {
+            self.fill_all(&root.unwrap_or_default())
+                .map_err(|why| why.to_string())
+        })??;
+        if self.shared {
+            launcher::cache::share(&root).map_err(|why| format!("cannot share {root:?}: {why}"))?;
+        }
+        Ok(())
+    }
+
+    fn fill_all(&self, root: &Path) -> Result<()> {
         for name in &self.files {
             let (mut rewritten, mut cached) = (0, 0);
             let about = |why| format!("cannot prepare {name:?}: {why}");
             for file in binaries(name, MOST_SCRIPTS).map_err(about)? {
-                let stats = self.fill(&root, &file).map_err(about)?;
+                let stats = self.fill(root, &file).map_err(about)?;
                 rewritten += stats.modules_rewritten;
                 cached += stats.modules_cached;
             }
@@ -85,15 +108,12 @@ impl Options {
                 "{name}: {rewritten} rewritten, {cached} already cached"
             )?;
         }
-        if self.shared {
-            launcher::cache::share(&root).map_err(|why| format!("cannot share {root:?}: {why}"))?;
-        }
         Ok(())
     }
 
     fn fill(&self, root: &Path, file: &Path) -> Result<Stats> {
         let (loader, is_dynamic) = inspect(file)?;
-        let loader = loader.unwrap_or(SYSTEM_LOADER.into());
+        let loader = loader.unwrap_or_else(|| stand_in(is_dynamic));
         // `--verify` maps a static program too, and then fails.
         let words = [
             if is_dynamic { "--list" } else { "--verify" }.as_ref(),
@@ -170,6 +190,15 @@ fn find(name: &Path) -> Result<PathBuf> {
         true => Ok(path.canonicalize()?),
         false => Err("it is not a regular file".into()),
     }
+}
+
+/// The loader for the files that name none: libraries and static programs.
+pub fn stand_in(is_dynamic: bool) -> PathBuf {
+    let lent = Path::new(container::OWN).join(LOADER);
+    let musl = is_dynamic.then(|| MUSL_LOADER.into());
+    let mut all = [SYSTEM_LOADER.into()].into_iter().chain(musl).chain([lent]);
+    all.find(|own: &PathBuf| own.exists())
+        .unwrap_or(SYSTEM_LOADER.into())
 }
 
 /// The loader that a file names, and whether the file can need libraries.

@@ -11,6 +11,7 @@ mod docs;
 mod doctor;
 mod enclaves;
 mod help;
+mod images;
 mod limits;
 mod list;
 mod manifests;

@@ -96,6 +96,9 @@ impl Monitor {
 
     fn check(&self, manifest: &Manifest, provision: &Provision) -> Result<(), Refusal> {
         manifest.private.validate().or_else(refuse)?;
+        if manifest.container.is_some() {
+            return refuse("the manifest is for an image, and a monitor runs none");
+        }
         let (size, least) = (manifest.log.size, *manifest::Log::SIZES.start());
         let most = self.limits.log_size;
         if !(least..=most).contains(&size) {

@@ -4,7 +4,6 @@ mod notes;
 mod update;
 
 use std::{
-    collections::BTreeMap,
     env,
     error::Error,
     fs,
@@ -15,10 +14,12 @@ use std::{
 
 use attest::manifest::{self, Choice, Manifest, Private, plan, resolve, trial};
 use clap::Args;
+use container::{Container, Unpacking};
 use notes::Notes;
 use pageblind::{Cache, Preset, Run};
 
 use crate::{
+    container_options::{ContainerOptions, variables, within},
     defence_options::{DefenceOptions, preset},
     private_options::PrivateOptions,
 };
@@ -28,6 +29,7 @@ type Result<T> = std::result::Result<T, Box<dyn Error>>;
 /// Runs a program once, and writes a manifest that allows what it used
 #[derive(Args)]
 #[command(after_help = "Example:\n  pageblind init -- sqlite3 test.db < script.sql")]
+#[command(mut_arg("key_file", |own| own.conflicts_with("image")))]
 pub struct Options {
     /// Where to write the manifest
     #[arg(short, long, value_name = "FILE", default_value = "pageblind.toml")]
@@ -37,9 +39,10 @@ pub struct Options {
     force: bool,
     /// Renew FILE's pins, without running its program
     #[arg(long, conflicts_with_all = ["command", "env", "entry", "defence", "DefenceOptions", "private", "sealed"])]
+    #[arg(conflicts_with_all = ["entrypoint", "workdir"])]
     update: bool,
     /// Set a variable, or copy it from this environment; only PATH is copied unasked
-    #[arg(long, value_name = "NAME[=VALUE]")]
+    #[arg(short, long, value_name = "NAME[=VALUE]")]
     env: Vec<String>,
     /// A file or folder of data that the host may supply; all else that is only read is pinned
     #[arg(long, value_name = "PATH")]
@@ -60,17 +63,26 @@ pub struct Options {
     #[arg(long)]
     no_cache: bool,
     #[command(flatten)]
+    container: ContainerOptions,
+    #[command(flatten)]
     files: PrivateOptions,
     #[command(flatten)]
     tuning: DefenceOptions,
     /// The program and its arguments; end a server with Ctrl-C
     #[arg(
         value_name = "PROGRAM",
-        required_unless_present = "update",
+        required_unless_present_any = ["update", "image"],
         trailing_var_arg = true,
         help_heading = "Arguments"
     )]
     command: Vec<String>,
+}
+
+enum Outcome {
+    /// With what its owner should look at.
+    Pinned(Box<Manifest>, Vec<String>),
+    /// The runtime has said why, and ended with this status.
+    NotStarted(u8),
 }
 
 impl Options {
@@ -80,36 +92,37 @@ impl Options {
         if !self.force && !self.update && self.output.is_file() {
             return Err(format!("{output} exists; see --force and --update").into());
         }
-        let choice = Choice {
-            inputs: resolve(&self.input)?,
-            pinned: resolve(&self.pin)?,
-        };
-        if let Some(both) = choice.inputs.intersection(&choice.pinned).next() {
-            return Err(format!("{both:?} is given to both --input and --pin").into());
-        }
         let plan = self.harden.as_ref().map(plan::load).transpose()?;
-        let (manifest, mut remarks) = if self.update {
-            let mut old = manifest::load(&self.output)?;
-            old.plan = plan.or(old.plan);
-            update::renew(old, &choice, &self.cache())?
-        } else {
-            let (mut manifest, notes) = (self.draft()?, Notes::new()?);
-            manifest.plan = plan;
-            let status = self.try_out(&manifest, &notes)?;
-            let mut remarks = trial::allow(&mut manifest, &notes.read()?, notes.made, &choice)?;
-            if manifest.program.is_empty() {
-                // The runtime has said why it did not start.
-                let code = status.code();
-                return Ok(code.map_or(pageblind::status::FAILED, |code| code as u8));
+        let old = self
+            .update
+            .then(|| manifest::load(&self.output))
+            .transpose()?;
+        match old
+            .as_ref()
+            .map(|old| (old.container, &self.container.image))
+        {
+            Some((Some(_), None)) => {
+                Err(format!("{output} is for an image; give it with --image"))?
             }
-            if !status.success() {
-                remarks.push(format!(
-                    "the trial run failed ({status}), so it may not have used all that it needs"
-                ));
-            }
-            (manifest, remarks)
+            Some((None, Some(_))) => Err(format!("{output} is for no image; see --force"))?,
+            _ => {}
+        }
+        // The pins must be of what the layers hold, whatever has become of the cache's copy.
+        let mut container = self.container.open(None, Unpacking::Afresh)?;
+        let mut draft = old.map_or_else(|| self.draft(container.as_ref()), Ok)?;
+        draft.plan = plan.or(draft.plan);
+        if let Some(container) = &mut container {
+            draft.container = Some(container.id());
+            container.start_in(&draft.directory);
+        }
+        let pin = |root| self.pin(draft, root).map_err(|why| why.to_string());
+        let (mut manifest, mut remarks) = match within(container.as_mut(), None, pin)?? {
+            Outcome::Pinned(manifest, remarks) => (manifest, remarks),
+            Outcome::NotStarted(status) => return Ok(status),
         };
-        trial::check_entry_points(&manifest)?;
+        if let Some(container) = &container {
+            trial::pin_original_bytecode(&mut manifest, |path| container.original(path));
+        }
         let text = manifest::to_toml(&manifest);
         manifest::parse(text.as_bytes())
             .map_err(|why| format!("no manifest can say that: {}", why.why))?;
@@ -125,48 +138,73 @@ impl Options {
         Ok(0)
     }
 
-    /// All that the options say.
-    fn draft(&self) -> Result<Manifest> {
-        Ok(Manifest {
+    /// All that the options say, but for the paths of private folders.
+    fn draft(&self, container: Option<&Container>) -> Result<Manifest> {
+        let mut draft = Manifest {
             arguments: self.command.clone(),
-            environment: self.environment()?,
-            directory: resolve(&[".".into()])?.into_iter().collect(),
             settings: self.tuning.settings(self.defence),
             entry_points: self.entry.iter().cloned().collect(),
-            private: Private {
+            ..Manifest::default()
+        };
+        if let Some(container) = container {
+            draft.arguments = self.container.command(container, draft.arguments)?;
+            draft.environment = container.environment.clone();
+            draft.directory = container.absolute(".");
+        } else {
+            // A manifest is no secret, so it gets only the variables that are asked for.
+            (draft.environment).extend(env::var("PATH").map(|path| ("PATH".into(), path)));
+            draft.directory = resolve(&[".".into()])?.into_iter().collect();
+        }
+        draft.environment.extend(variables(&self.env)?);
+        Ok(draft)
+    }
+
+    /// All that looks at the program's files, and so takes place in its container if it has one.
+    fn pin(&self, mut manifest: Manifest, cache: Option<PathBuf>) -> Result<Outcome> {
+        let choice = Choice {
+            inputs: resolve(&self.input)?,
+            pinned: resolve(&self.pin)?,
+        };
+        if let Some(both) = choice.inputs.intersection(&choice.pinned).next() {
+            return Err(format!("{both:?} is given to both --input and --pin").into());
+        }
+        let cache = match self.no_cache {
+            true => Cache::Off,
+            false => cache.map_or(Cache::User, Cache::In),
+        };
+        let (manifest, remarks) = if self.update {
+            update::renew(manifest, &choice, &cache)?
+        } else {
+            manifest.private = Private {
                 memory: resolve(&self.files.private)?,
                 sealed: resolve(&self.files.sealed)?,
-            },
-            ..Manifest::default()
-        })
+            };
+            let notes = Notes::new()?;
+            let status = self.try_out(&manifest, cache, &notes)?;
+            let mut remarks = trial::allow(&mut manifest, &notes.read()?, notes.made, &choice)?;
+            if manifest.program.is_empty() {
+                let code = status.code().map(|code| code as u8);
+                return Ok(Outcome::NotStarted(
+                    code.unwrap_or(pageblind::status::FAILED),
+                ));
+            }
+            if !status.success() {
+                remarks.push(format!(
+                    "the trial run failed ({status}), so it may not have used all that it needs"
+                ));
+            }
+            (manifest, remarks)
+        };
+        trial::check_entry_points(&manifest)?;
+        Ok(Outcome::Pinned(manifest.into(), remarks))
     }
 
-    /// A manifest is no secret, so it gets only the variables that are asked for.
-    fn environment(&self) -> Result<BTreeMap<String, String>> {
-        let path = env::var("PATH").map(|path| Ok(("PATH".into(), path)));
-        let asked = self.env.iter().map(|entry| match entry.split_once('=') {
-            Some((name, value)) => Ok((name.into(), value.into())),
-            None => match env::var(entry) {
-                Ok(value) => Ok((entry.clone(), value)),
-                Err(why) => Err(format!("--env {entry}: {why}").into()),
-            },
-        });
-        path.into_iter().chain(asked).collect()
-    }
-
-    fn cache(&self) -> Cache {
-        match self.no_cache {
-            true => Cache::Off,
-            false => Cache::User,
-        }
-    }
-
-    fn try_out(&self, manifest: &Manifest, notes: &Notes) -> Result<ExitStatus> {
+    fn try_out(&self, manifest: &Manifest, cache: Cache, notes: &Notes) -> Result<ExitStatus> {
         let mut run = Run::new(&manifest.arguments[0]);
         run.args(&manifest.arguments[1..])
             .settings(manifest.settings.clone())
             .plan(manifest.plan.clone())
-            .cache(self.cache())
+            .cache(cache)
             .trial(notes.path())
             .env_clear();
         for (name, value) in &manifest.environment {

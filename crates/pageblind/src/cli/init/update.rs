@@ -9,7 +9,7 @@ use attest::manifest::{Choice, Manifest, Renewal};
 use pageblind::{Cache, Run};
 
 use super::{Result, notes::Notes};
-use crate::prepare::{SYSTEM_LOADER, inspect};
+use crate::prepare::{inspect, stand_in};
 
 /// These say what is loaded. Others, as `LD_AUDIT`, would have the loader run something.
 const VARIABLES: [&str; 2] = ["LD_LIBRARY_PATH", "LD_PRELOAD"];
@@ -32,11 +32,11 @@ pub fn renew(old: Manifest, choice: &Choice, cache: &Cache) -> Result<(Manifest,
         }
         // A program's `$ORIGIN` is its real folder, and a library's is the one that it was found in.
         let (loader, file) = match &named {
-            Some(loader) => (loader.as_path(), fs::canonicalize(&path)?),
-            None => (Path::new(SYSTEM_LOADER), path.clone().into()),
+            Some(loader) => (loader.clone(), fs::canonicalize(&path)?),
+            None => (stand_in(is_dynamic), path.clone().into()),
         };
         let notes = Notes::new()?;
-        let mut run = load(renewal.manifest(), loader, &file, is_dynamic);
+        let mut run = load(renewal.manifest(), &loader, &file, is_dynamic);
         run.cache(cache.clone()).trial(notes.path());
         let directory = &renewal.manifest().directory;
         let mut command = run.command()?;

@@ -113,6 +113,9 @@ fn the_operator_limits_tenants_enclaves_and_logs() {
             "allows 4096 to 1048576",
         );
         manifest.log.size = 1 << 20;
+        let mut contained = manifest.clone();
+        contained.container = Some(Default::default());
+        assert_fails(client.provision(&contained, &Provisions::new()), "image");
         let first = create(&mut client, &manifest);
         let second = client.fork(first).unwrap();
         client.destroy(second).unwrap();

@@ -1,5 +1,6 @@
 //! A folder to run programs in, natively and shielded.
 
+mod container;
 pub mod data;
 pub mod group;
 pub mod monitor;
