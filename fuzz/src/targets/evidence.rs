@@ -2,12 +2,12 @@
 
 // The library's own tests use the rest of it.
 #[allow(dead_code)]
-#[path = "../../../crates/attest/tests/snp/authority.rs"]
+#[path = "../../../crates/attest/tests/evidence/authority.rs"]
 mod authority;
 #[allow(dead_code)]
-#[path = "../../../crates/attest/tests/snp/intel.rs"]
+#[path = "../../../crates/attest/tests/evidence/intel.rs"]
 mod intel;
-#[path = "../../../crates/attest/tests/snp/paravisor.rs"]
+#[path = "../../../crates/attest/tests/evidence/paravisor.rs"]
 mod paravisor;
 
 use std::sync::LazyLock;

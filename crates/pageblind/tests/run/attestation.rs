@@ -2,9 +2,9 @@
 
 // The library's own tests use the rest of these.
 #[allow(dead_code)]
-#[path = "../../../attest/tests/snp/authority.rs"]
+#[path = "../../../attest/tests/evidence/authority.rs"]
 mod authority;
-#[path = "../../../attest/tests/snp/samples.rs"]
+#[path = "../../../attest/tests/evidence/samples.rs"]
 mod samples;
 
 use std::fs;
