@@ -1,7 +1,7 @@
 //! A certificate authority and a TDX machine in Intel's likeness. OpenSSL makes the certificates,
 //! and quotes are laid out here by their offsets.
 
-use std::sync::LazyLock;
+use std::{fs, path::Path, sync::LazyLock};
 
 use ring::{
     digest::{SHA256, digest},
@@ -10,7 +10,7 @@ use ring::{
 };
 use serde_json::{Value, json};
 
-use super::authority::{openssl, put};
+use super::authority::{mock_tsm, openssl, put};
 
 /// In a quote's body.
 pub const ATTRIBUTES: usize = 120;
@@ -192,6 +192,15 @@ impl Intel {
             "qe_identity_signature": hex::encode(self.levels.sign(enclave.as_bytes())),
             "qe_identity": enclave,
         })
+    }
+}
+
+/// Makes `entry` a mock of a TDX guest's configfs-tsm, which answers one request.
+pub fn mock_tdx(entry: &Path) {
+    mock_tsm(entry, b"", |data| INTEL.quote(4, &[(DATA, data)]));
+    fs::write(entry.join("provider"), "tdx_guest\n").unwrap();
+    for absent in ["privlevel", "privlevel_floor", "auxblob"] {
+        fs::remove_file(entry.join(absent)).unwrap();
     }
 }
 

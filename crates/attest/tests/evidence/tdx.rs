@@ -1,7 +1,5 @@
 //! TDX quotes: from the test authority, and from a real machine.
 
-use std::fs;
-
 use base64::{Engine, engine::general_purpose::STANDARD};
 use pageblind_attest::{
     Report, Verdict,
@@ -11,12 +9,7 @@ use pageblind_attest::{
 };
 use serde_json::{Value, json};
 
-use crate::{
-    authority::{Chip, mock_tsm},
-    intel::*,
-    samples,
-    support::*,
-};
+use crate::{authority::Chip, intel::*, samples, support::*};
 
 fn holding(collateral: &Value) -> Option<Collateral> {
     Some(Collateral::parse(collateral.to_string().as_bytes()).unwrap())
@@ -161,11 +154,7 @@ fn what_is_asked_is_checked_and_never_passed_over() {
 #[test]
 fn a_bundle_from_configfs_binds_its_claims() {
     let entry = tempfile::tempdir().unwrap();
-    mock_tsm(entry.path(), b"", |data| INTEL.quote(4, &[(DATA, data)]));
-    fs::write(entry.path().join("provider"), "tdx_guest\n").unwrap();
-    for absent in ["privlevel", "privlevel_floor", "auxblob"] {
-        fs::remove_file(entry.path().join(absent)).unwrap();
-    }
+    mock_tdx(entry.path());
     let claims = Claims {
         nonce: vec![1; 16],
         measurement: [2; 32],

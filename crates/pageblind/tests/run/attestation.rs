@@ -4,12 +4,17 @@
 #[allow(dead_code)]
 #[path = "../../../attest/tests/evidence/authority.rs"]
 mod authority;
+#[allow(dead_code)]
+#[path = "../../../attest/tests/evidence/intel.rs"]
+mod intel;
 #[path = "../../../attest/tests/evidence/samples.rs"]
 mod samples;
 
 use std::fs;
 
 use authority::{Chip, REPORT_DATA, mock_tsm};
+use intel::{INTEL, mock_tdx};
+use pageblind::tenant::{self, Attested, Client, Tenant};
 use serde_json::Value;
 
 use crate::support::{Ended, Folder, Launch, PAGEBLIND};
@@ -317,5 +322,49 @@ fn a_mock_of_the_hardware_passes_every_check_but_amds() {
         &pageblind(&folder, &line),
         1,
         "rejected: root, intermediate",
+    );
+}
+
+#[test]
+fn a_monitor_in_a_mock_of_tdx_is_attested_by_its_quote() {
+    let (folder, collateral) = (Folder::new(), INTEL.collateral(5, 1).to_string());
+    let ask_again = || {
+        _ = fs::remove_dir_all(folder.path("tsm"));
+        mock_tdx(&folder.path("tsm"));
+    };
+    ask_again();
+    let serve = [PAGEBLIND, "serve", "--tsm=tsm", "--listen=socket"];
+    let mut monitor = folder.native(&serve).start();
+    monitor.wait_for_output("\n");
+    let address = tenant::Address::Unix(folder.path("socket"));
+
+    let mut policy = tenant::policy();
+    policy.snp.measurements = vec![[0xab; 48]];
+    policy.tdx.collateral = attest::tdx::Collateral::parse(collateral.as_bytes()).ok();
+    policy.tdx.insecure_test_root = Some(INTEL.root());
+    let (attested, verdict) = Attested::obtain(&address, &policy).unwrap();
+    assert_eq!(serde_json::json!(verdict)["evidence"], "tdx", "{verdict}");
+    Client::connect(&address, &Tenant::generate().unwrap(), &attested).unwrap();
+
+    let rejection = |policy: &tenant::Policy| match Attested::obtain(&address, policy) {
+        Err(tenant::Error::Rejected(verdict)) => verdict.summary(),
+        other => panic!("{other:?}"),
+    };
+    // Another guest, and then one that is not named at all.
+    for guests in [vec![[0xac; 48]], Vec::new()] {
+        ask_again();
+        (policy.snp.authentic_only, policy.snp.measurements) = (guests.is_empty(), guests);
+        assert_eq!(rejection(&policy), "rejected: measurement");
+    }
+
+    // The command line knows only Intel's root.
+    ask_again();
+    folder.write("collateral", collateral);
+    pageblind(&folder, "tenant new alice").success();
+    let attest = "tenant attest -t alice --monitor socket --collateral collateral --measurement";
+    let ended = pageblind(&folder, &format!("{attest} {}", "ab".repeat(48)));
+    assert!(
+        ended.status.code() == Some(1) && ended.text().starts_with("rejected"),
+        "{ended:?}"
     );
 }
