@@ -12,6 +12,7 @@ const TARGET: &str = "x86_64-unknown-linux-gnu";
 const SOURCES: &[&str] = &[
     "Cargo.toml",
     "Cargo.lock",
+    "scripts/link-image.rs",
     "crates/abi",
     "crates/oblivious",
     "crates/rewrite",
