@@ -7,7 +7,8 @@ const POSTGRES: &str = "/usr/lib/postgresql/15/bin";
 const AS_USER: &str = "unshare --map-user=1 --map-group=1 --ipc";
 
 fn shield() -> String {
-    format!("{PAGEBLIND} run {} --", platform::option())
+    let (platform, accelerator) = (platform::option(), platform::accelerator().concat());
+    format!("{PAGEBLIND} run {platform} {accelerator} --")
 }
 
 impl Folder {
