@@ -45,14 +45,22 @@ pub fn buffer() -> u64 {
     page() + BUFFER
 }
 
-fn exchange(request: u64) -> u64 {
-    let mut register = Msr::new(ghcb::MSR);
+fn send(request: u64) {
     // SAFETY: the host can change only this register and what is shared.
     unsafe {
-        register.write(request);
-        asm!("rep vmmcall", options(nostack));
-        register.read()
+        asm!(
+            "wrmsr", "rep vmmcall",
+            in("ecx") ghcb::MSR, in("eax") request as u32, in("edx") (request >> 32) as u32,
+            options(nostack),
+        )
     }
+}
+
+/// For a request whose reply fits the register too.
+fn exchange(request: u64) -> u64 {
+    send(request);
+    // SAFETY: reading it changes nothing.
+    unsafe { Msr::new(ghcb::MSR).read() }
 }
 
 /// For a page that was never validated. If the host only pretends, the RMP refuses its first use.
@@ -87,7 +95,7 @@ fn fill(code: u64, [first, second]: [u64; 2], more: &[(Field, u64)]) {
 /// A host may answer with an exception for the guest to raise. That stops the VM too.
 pub fn ask(code: u64, words: [u64; 2], more: &[(Field, u64)]) -> Ghcb {
     fill(code, words, more);
-    exchange(page());
+    send(page());
     let reply: Ghcb = read(page());
     demand(
         reply
@@ -111,7 +119,7 @@ pub fn replace_own_save_area(save_area: u64) -> ! {
         [CREATE, save_area],
         &[(Field::Rax, guest::features())],
     );
-    // SAFETY: as in `exchange`, and nothing here runs afterwards.
+    // SAFETY: as in `send`, and nothing here runs afterwards.
     unsafe {
         Msr::new(ghcb::MSR).write(page());
         asm!(

@@ -206,6 +206,11 @@ impl<'rmp, R: Ram, D: Devices> Machine<'rmp, R, D> {
             (code::MSR, ghcb::MSR) if is_write => {
                 self.cpus[index].ghcb_msr = area.rdx << 32 | area.rax & 0xffff_ffff;
                 area.rip += 2;
+                // Each trap has QEMU empty its TLB, so this one also serves the next instruction.
+                if instructions::at_rip(&self.memory, area) == Some(VMGEXIT) {
+                    let code = code::VMMCALL;
+                    return self.handle(index, area, Exit { code, ..exit });
+                }
             }
             (code::MSR, ghcb::MSR) => finish_rdmsr(area, self.cpus[index].ghcb_msr),
             (code::MSR, STATUS) if is_write => return Ok(Some(Exception::GeneralProtection)),

@@ -11,7 +11,7 @@ use platform::Cpu;
 use ring0::{
     context, cpus, devices,
     entry::{self, Frame},
-    interrupts, lock, sensor, startup, tlb,
+    guest, interrupts, lock, sensor, startup, tlb,
 };
 
 use super::{
@@ -28,7 +28,6 @@ use crate::{
     shared,
 };
 
-/// How often to look for news before halting: about what waking up would take.
 const LOOKS: u64 = 30_000;
 /// In milliseconds.
 const TIMER: u32 = 55;
@@ -41,13 +40,26 @@ pub fn start(cpus: usize) {
     (table.boot_space, table.seats.count) = (space::current(), cpus.clamp(1, MOST_CPUS));
 }
 
-/// Under the witness the guest runs some thousand times more slowly, and its timer must too.
+/// An emulated guest runs far more slowly. Where its exits are sensed, its timer must too.
 pub fn wind_timer() {
-    interrupts::wind_timer(if is_witnessed() { 1000 * TIMER } else { TIMER });
+    let slowness = if has_modelled_sensor() { 1000 } else { 1 };
+    interrupts::wind_timer(slowness * TIMER);
 }
 
-fn is_witnessed() -> bool {
+/// The witness's, or the simulator's.
+fn has_modelled_sensor() -> bool {
     shared::header().has_sensor.load(Relaxed) != 0
+}
+
+/// How often to look for news before halting: about what waking up would take.
+fn looks() -> u64 {
+    match guest::is_snp() {
+        // Waking up takes three exits there, and then a refill.
+        true => 4 * LOOKS,
+        // A witness would have to watch every look.
+        false if has_modelled_sensor() => 0,
+        false => LOOKS,
+    }
 }
 
 /// It may return early.
@@ -122,8 +134,7 @@ fn switch_to(number: usize) -> ! {
 /// Seats a task on this CPU, and waits for one if need be.
 fn choose() -> usize {
     let (cpu, news) = (cpus::index(), &shared::header().news);
-    // A witness would have to watch every look.
-    let mut may_spin = !is_witnessed();
+    let mut may_spin = looks() != 0;
     loop {
         bury_if_ended();
         interrupts::take();
@@ -146,7 +157,7 @@ fn choose() -> usize {
                 wind_timer();
                 return number;
             }
-            (None, Doing::Spin) => lock::spin(news, LOOKS),
+            (None, Doing::Spin) => lock::spin(news, looks()),
             (None, Doing::Halt) => lock::halt(),
             _ => {}
         }
