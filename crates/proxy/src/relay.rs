@@ -88,6 +88,16 @@ fn keep_only(fds: &[u64]) -> Result<(), Errno> {
     sys::plain(Sysno::close_range, [above, u32::MAX.into(), 0]).map(drop)
 }
 
+/// With a sensor, CPUs spin for the kernel's lock, and whichever wakes another has it. The woken one
+/// must not take that one's core.
+fn forgo_preempting() {
+    if sys::plain(Sysno::sched_getscheduler, [0]) == Ok(SCHED_NORMAL.into()) {
+        let words = [0, SCHED_BATCH.into(), address(&0_u32)];
+        // SAFETY: it reads one priority.
+        _ = unsafe { sys::raw(Sysno::sched_setscheduler, words) };
+    }
+}
+
 fn become_qemu(vm: &Vm, relay: u64, fds: &[u64]) -> Result<(), Errno> {
     sys::plain(Sysno::prctl, [PR_SET_PDEATHSIG.into(), SIGKILL.into()])?;
     if sys::plain(Sysno::getppid, [])? != relay {
@@ -95,6 +105,9 @@ fn become_qemu(vm: &Vm, relay: u64, fds: &[u64]) -> Result<(), Errno> {
     }
     keep_only(fds)?;
     signals::set_mask(0);
+    if vm.has_sensor && vm.cpus > 1 {
+        forgo_preempting();
+    }
     let words = vm.arguments.iter().map(String::as_bytes);
     let words = [&vm.qemu[..]].into_iter().chain(words);
     let words = Vec::from_iter(words.map(|word| [word, b"\0"].concat()));

@@ -28,6 +28,7 @@ use crate::{
     shared,
 };
 
+/// How often to look for news before halting: about what waking up would take.
 const LOOKS: u64 = 30_000;
 /// In milliseconds.
 const TIMER: u32 = 55;
@@ -49,17 +50,6 @@ pub fn wind_timer() {
 /// The witness's, or the simulator's.
 fn has_modelled_sensor() -> bool {
     shared::header().has_sensor.load(Relaxed) != 0
-}
-
-/// How often to look for news before halting: about what waking up would take.
-fn looks() -> u64 {
-    match guest::is_snp() {
-        // Waking up takes three exits there, and then a refill.
-        true => 4 * LOOKS,
-        // A witness would have to watch every look.
-        false if has_modelled_sensor() => 0,
-        false => LOOKS,
-    }
 }
 
 /// It may return early.
@@ -134,7 +124,8 @@ fn switch_to(number: usize) -> ! {
 /// Seats a task on this CPU, and waits for one if need be.
 fn choose() -> usize {
     let (cpu, news) = (cpus::index(), &shared::header().news);
-    let mut may_spin = looks() != 0;
+    // A witness would have to watch every look.
+    let mut may_spin = guest::is_snp() || !has_modelled_sensor();
     loop {
         bury_if_ended();
         interrupts::take();
@@ -157,7 +148,7 @@ fn choose() -> usize {
                 wind_timer();
                 return number;
             }
-            (None, Doing::Spin) => lock::spin(news, looks()),
+            (None, Doing::Spin) => lock::spin(news, LOOKS),
             (None, Doing::Halt) => lock::halt(),
             _ => {}
         }

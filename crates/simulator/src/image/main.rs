@@ -22,7 +22,7 @@ use pageblind_simulator::{
     stop::Result,
 };
 use snp::ghcb::code;
-use spin::mutex::SpinMutex;
+use spin::{mutex::SpinMutex, relax::Loop};
 
 use crate::{
     devices::{Qemu, stop},
@@ -31,7 +31,8 @@ use crate::{
     svm::Guest,
 };
 
-static MACHINE: SpinMutex<Option<Machine<Nested, Qemu>>> = SpinMutex::new(None);
+/// No `pause` waits for it: QEMU would take its own big lock for each, which the holder's devices need.
+static MACHINE: SpinMutex<Option<Machine<Nested, Qemu>>, Loop> = SpinMutex::new(None);
 static RMP: SpinMutex<[Entry; PAGES]> = SpinMutex::new([Entry::FIRST; _]);
 
 extern "C" fn main(index: usize) -> ! {
