@@ -6,7 +6,7 @@
 use core::sync::atomic::Ordering::SeqCst;
 
 use abi::{
-    calls::Sysno,
+    calls::{Errno, Sysno},
     layout::PAGE_SIZE,
     vm::{orders::Words, region::IN_PROXY},
 };
@@ -51,9 +51,34 @@ pub fn call(request: &mut Request, interruptible: bool) -> Outcome {
     let Some(futex) = stand_in(request) else {
         return proxy::with(|proxy| proxy.call(request, interruptible, |_| ()));
     };
-    futex.limit(proxy::with(|proxy| {
-        proxy.call(request, interruptible, |call| futex.apply(call))
-    }))
+    let outcome = proxy::with(|proxy| proxy.call(request, interruptible, |call| futex.apply(call)));
+    futex.limit(review(request, outcome))
+}
+
+/// The host also refuses a wait that a wake-up has overtaken, and that wake-up did not count it. So
+/// unless the word itself has changed, the wait starts again.
+#[inline]
+pub fn review(request: &Request, outcome: Outcome) -> Outcome {
+    let is_refused = outcome == Outcome::Replied(-i64::from(Errno::EAGAIN.into_raw()));
+    let is_overtaken = is_refused
+        && request.number() == Sysno::futex as u32
+        && waits(request.get(1))
+        && read(request.get(0)) == Some(request.get(2) as u32);
+    match is_overtaken {
+        true => Outcome::NotStarted,
+        false => outcome,
+    }
+}
+
+fn waits(operation: u64) -> bool {
+    let command = operation as u32 & !(FUTEX_PRIVATE_FLAG | FUTEX_CLOCK_REALTIME);
+    matches!(command, FUTEX_WAIT | FUTEX_WAIT_BITSET)
+}
+
+fn read(address: u64) -> Option<u32> {
+    let mut word = [0; 4];
+    pages::with(|pages| pages.read(address, &mut word)).ok()?;
+    Some(u32::from_le_bytes(word))
 }
 
 /// `None` for any other call.
@@ -63,21 +88,19 @@ pub fn stand_in(request: &mut Request) -> Option<StandIn> {
         return None;
     }
     let [address, operation, value, ..] = request.place(0);
-    let mut word = [0; 4];
-    let is_readable = pages::with(|pages| pages.read(address, &mut word)).is_ok();
+    let word = read(address);
     let physical = space::current().entry(address) & FRAME | (address % PAGE_SIZE);
     let all = &shared::header().futexes;
     let own = &all[(physical.wrapping_mul(GOLDEN_RATIO) >> 32) as usize % all.len()];
-    let command = operation as u32 & !(FUTEX_PRIVATE_FLAG | FUTEX_CLOCK_REALTIME);
-    let (value, most) = if matches!(command, FUTEX_WAIT | FUTEX_WAIT_BITSET) {
-        let has_changed = u32::from_le_bytes(word) != value as u32;
+    let (value, most) = if waits(operation) {
+        let has_changed = word != Some(value as u32);
         (own.load(SeqCst) ^ u32::from(has_changed) << 31, None)
     } else {
         own.fetch_add(1, SeqCst);
         (i32::MAX as u32, Some((value as i32).max(1).into()))
     };
     Some(StandIn {
-        address: u64::from(is_readable) * (own.as_ptr() as u64 - REGION + IN_PROXY),
+        address: u64::from(word.is_some()) * (own.as_ptr() as u64 - REGION + IN_PROXY),
         value,
         most,
     })

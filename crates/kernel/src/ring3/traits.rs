@@ -151,7 +151,9 @@ impl Calls for Ring3 {
 
     /// A core that has the proxy comes here itself, before long.
     fn complete(&mut self) -> Option<Completion> {
-        proxy::try_with(|proxy| proxy.complete())?
+        let mut done = proxy::try_with(|proxy| proxy.complete())??;
+        done.outcome = futex::review(&done.request, done.outcome);
+        Some(done)
     }
 
     fn reserve_workers(&mut self, count: u32) -> Result<(), Errno> {
