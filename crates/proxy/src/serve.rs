@@ -30,6 +30,9 @@ use crate::{doorbell, region::header};
 const SECOND: u64 = 1_000_000_000;
 /// Time-stamp cycles to look for an order before sleeping. An emulated kernel is slow to give the next.
 const SPIN: u64 = 1_000_000;
+/// Waking a proxy is an exit, and in the simulator the refill after that outlasts [`SPIN`]. So a
+/// proxy that had slept once would sleep before every order.
+const SPIN_IN_SIMULATOR: u64 = 16 * SPIN;
 
 static NEVER: AtomicU64 = AtomicU64::new(0);
 
@@ -253,12 +256,13 @@ impl Proxy {
         // SAFETY: every x86-64 CPU has a time stamp.
         let cycles = || unsafe { _rdtsc() };
         let (started, orders) = (cycles(), &self.channel.highway.orders);
+        let spin = spin();
         let is_told = || self.channel.ending.load(SeqCst) != 0;
         let patient = || {
             // QEMU may be waiting for this very core.
             _ = sys::plain(Sysno::sched_yield, []);
             let is_calm = CAUGHT.load(SeqCst) == 0 && Highway::answers().is_empty() && !is_told();
-            is_calm && self.is_busy && cycles().wrapping_sub(started) < SPIN
+            is_calm && self.is_busy && cycles().wrapping_sub(started) < spin
         };
         orders.wait(patient, |bell, seen| {
             if !is_told() {
@@ -268,7 +272,7 @@ impl Proxy {
                 );
             }
         });
-        self.is_busy = cycles().wrapping_sub(started) < SPIN;
+        self.is_busy = cycles().wrapping_sub(started) < spin;
         self.end_if_told();
         if self.alarm.take_if(|alarm| *alarm <= now()).is_some() {
             self.answer(Answer::TimeIsUp);
@@ -310,6 +314,14 @@ impl Proxy {
             }
             _ => {}
         }
+    }
+}
+
+/// The witness has a sensor too, but only one CPU.
+fn spin() -> u64 {
+    match header().has_sensor.load(SeqCst) != 0 && header().cpus.load(SeqCst) > 1 {
+        true => SPIN_IN_SIMULATOR,
+        false => SPIN,
     }
 }
 
