@@ -67,12 +67,22 @@ pub enum Cure {
     BothWays { merge: u64 },
     /// The code from here on starts a page of rewritten code.
     OnePage,
+    /// As [`Self::Call`], for a pointer that is read. While the object stays as it is, its pages
+    /// come from a copy in an ORAM.
+    Oram {
+        function: Function,
+        pointer: Pointer,
+        pad: u32,
+        objects: BTreeSet<Object>,
+    },
 }
 
 impl Cure {
     pub fn objects(&self) -> impl Iterator<Item = &Object> {
         let objects = match self {
-            Self::Sweep { objects } | Self::Call { objects, .. } => Some(objects),
+            Self::Sweep { objects } | Self::Call { objects, .. } | Self::Oram { objects, .. } => {
+                Some(objects)
+            }
             Self::BothWays { .. } | Self::OnePage => None,
         };
         objects.into_iter().flatten()
@@ -88,6 +98,12 @@ pub enum Function {
     CheckedCopy,
     /// `memcmp`.
     Compare,
+}
+
+impl Function {
+    pub fn only_reads(self, pointer: Pointer) -> bool {
+        self == Self::Compare || pointer == Pointer::Second
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

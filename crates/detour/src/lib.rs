@@ -10,18 +10,19 @@ extern crate alloc;
 
 mod call;
 mod operand;
+pub mod pages;
 pub mod routines;
 mod text;
 mod ways;
 mod writer;
 
-use alloc::vec::Vec;
 use core::ops::Range;
 
 use abi::{
-    layout::PAGE_SIZE,
+    layout::{NEAR, PAGE_SIZE},
     plan::{Cure, Plan},
 };
+use pages::Page;
 pub use text::Text;
 pub use ways::merge;
 use writer::Writer;
@@ -29,12 +30,11 @@ use writer::Writer;
 const SITES: u64 = Plan::MOST_SITES as u64;
 const RECORD_SIZE: u64 = 16;
 
+/// The records, the routines, and a page for each site. They lie where a module may.
+pub const AREA: Range<u64> = NEAR.end - SITES * (RECORD_SIZE + PAGE_SIZE) - PAGE_SIZE..NEAR.end;
 /// For each site, the start and the size of the object that it used last, or zeros.
-pub const RECORDS: Range<u64> = 0x4f00_0000..0x4f00_0000 + SITES * RECORD_SIZE;
-/// A page for each site.
+pub const RECORDS: Range<u64> = AREA.start..AREA.start + SITES * RECORD_SIZE;
 const DETOURS: u64 = routines::START + PAGE_SIZE;
-/// The records, the routines and the detours.
-pub const AREA: Range<u64> = RECORDS.start..DETOURS + SITES * PAGE_SIZE;
 
 /// Why a site cannot have its cure.
 pub type Unfit = &'static str;
@@ -57,13 +57,13 @@ pub fn site_at(address: u64) -> Option<usize> {
     }
 }
 
-/// The detour of the site with this number and address, if its cure needs one.
+/// The page of the site with this number, if its cure needs one. Addresses are the module's own.
 pub fn build(
     site: usize,
     address: u64,
     cure: &Cure,
     text: &mut Text,
-) -> Result<Option<Vec<u8>>, Unfit> {
+) -> Result<Option<Page>, Unfit> {
     let mut out = Writer::new(start(site));
     let record = record(site) as u32;
     match *cure {
@@ -73,15 +73,17 @@ pub fn build(
             pointer,
             pad,
             ..
-        } => call::write(
-            &mut out,
-            (record, pad),
-            (function, pointer),
-            &text.at(address),
-        )?,
-        Cure::BothWays { merge } => {
-            ways::write(&mut out, address, merge.wrapping_add(text.bias), text)?;
         }
+        | Cure::Oram {
+            function,
+            pointer,
+            pad,
+            ..
+        } => {
+            let how = (function, pointer, matches!(cure, Cure::Oram { .. }));
+            call::write(&mut out, (record, pad), how, &text.at(address))?;
+        }
+        Cure::BothWays { merge } => ways::write(&mut out, address, merge, text)?,
         Cure::OnePage => return Ok(None),
     }
     out.finish().map(Some)

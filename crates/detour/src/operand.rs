@@ -11,7 +11,7 @@ use crate::{
     Unfit,
     routines::{self, LABELS},
     text::{Decoded, decode},
-    writer::{CALL, JUMP, LOAD, RED_ZONE, Writer},
+    writer::{LOAD, RED_ZONE, Writer},
 };
 
 const LARGEST: usize = 64;
@@ -59,15 +59,15 @@ pub fn write(out: &mut Writer, record: u32, site: &Decoded) -> Result<(), Unfit>
     out.push(spare);
     out.push_number(size as u32);
     out.push_number(record);
-    out.relative(CALL, routines::address(LABELS.load));
+    out.call(routines::address(LABELS.load));
     out.on_stack(LOAD, spare, COPY);
     out.put(&redirected);
     if is_stored {
-        out.relative(CALL, routines::address(LABELS.store));
+        out.call(routines::address(LABELS.store));
     }
     out.on_stack(LOAD, spare, SPARE);
     out.move_stack(SPARE + 8 + ROOM + RED_ZONE);
-    out.relative(JUMP, instruction.next_ip());
+    out.go_back(instruction.next_ip());
     Ok(())
 }
 

@@ -2,7 +2,10 @@
 
 use abi::layout::{PAGE_SIZE, page_floor};
 
-use crate::RECORDS;
+use crate::{
+    RECORDS, Unfit,
+    pages::{self, Page},
+};
 
 /// They take less than a page from here.
 pub const START: u64 = RECORDS.end;
@@ -15,7 +18,7 @@ pub mod register {
     /// The answer to [`Stop::Asks`](super::Stop): whole pages, or a size of zero.
     pub const START: usize = 12;
     pub const SIZE: usize = 13;
-    /// In a sweep.
+    /// In a sweep, or just before it.
     pub const END: usize = 13;
     pub const PAGE: usize = 14;
 }
@@ -28,6 +31,8 @@ pub(crate) struct Labels {
     pub call: u32,
     ask: u32,
     answered: u32,
+    fetch: u32,
+    fetched: u32,
     sweeps: u32,
     /// The end of each sweep's work on one page.
     next_pages: [u32; 3],
@@ -48,8 +53,9 @@ mod assembled {
 }
 pub(crate) use assembled::pageblind_labels as LABELS;
 
-pub fn code() -> &'static [u8] {
-    &assembled::pageblind_routines[..LABELS.end as usize]
+pub fn page() -> Result<Page, Unfit> {
+    let code = &assembled::pageblind_routines[..LABELS.end as usize];
+    pages::of(code, [0; 2]).ok_or("the sweeps do not fit a page")
 }
 
 pub(crate) fn address(label: u32) -> u64 {
@@ -60,6 +66,9 @@ pub(crate) fn address(label: u32) -> u64 {
 pub enum Stop {
     /// For the object that holds its access.
     Asks(u64),
+    /// For the two pages of the object that hold its access. If they are put at `PAGE`, then
+    /// `START`, `END` and `ADDRESS` must follow them.
+    Fetches(u64),
     /// A page of a sweep is not there, and the access does not need it. The sweep may go on from
     /// any later page up to `limit`.
     Hole { resume: u64, limit: u64 },
@@ -69,6 +78,9 @@ pub enum Stop {
 pub fn stop(at: u64, fault: Option<u64>, registers: &[u64; 16]) -> Option<Stop> {
     if at == address(LABELS.ask) && fault.is_none() {
         return Some(Stop::Asks(address(LABELS.answered)));
+    }
+    if at == address(LABELS.fetch) && fault.is_none() {
+        return Some(Stop::Fetches(address(LABELS.fetched)));
     }
     let resume = (LABELS.next_pages.map(address).into_iter()).find(|&next| at < next)?;
     let (page, first) = (registers[register::PAGE], registers[register::ADDRESS]);

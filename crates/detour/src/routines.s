@@ -13,6 +13,8 @@
 
 # Two windows of this size and a spare line fit one page.
 .set PIECE, 1920
+# All words are sought in so many pages while the TLB has them.
+.set GROUP, 64 * 4096
 
 .macro spare_line to, page
     mov \to, \page
@@ -124,7 +126,7 @@ pageblind_routines:
     cmp r13, r12
     ret
 
-# A call's locals. Its buffer is the page above them.
+# A call's locals. Its buffer is the page above them, and the ORAM's two pages follow that.
 .set FRAME, 0
 .set SECRET, 8
 .set OTHER, 16
@@ -135,10 +137,13 @@ pageblind_routines:
 .set RESULT, 56
 .set BYTES, 64
 .set PLAIN, 72
+.set OBJECT, 80
 .set BUFFER, 128
+.set FETCHED, BUFFER + 4096
 
 # Stands for memcpy or memcmp, with the record in r8 and the padded length in r9. Bit 0 of eax says
-# that the first pointer is the secret one, and bit 1 to compare. Carry: the call must still be made.
+# that the first pointer is the secret one, bit 1 to compare, and bit 2 to ask the ORAM. Carry: the
+# call must still be made.
 .Lcall:
     save rbx, rbp, r12, r13, r14, r15, rcx, rdx, rsi, rdi
     mov rbx, r8
@@ -172,7 +177,13 @@ pageblind_routines:
 
     # Each step touches the stack, so as not to pass over its guard.
     mov rax, rsp
+    test r10b, 4
+    jz 4f
+    .rept 2
     sub rsp, 4096 - 8
+    push rax
+    .endr
+4:  sub rsp, 4096 - 8
     push rax
     and rsp, -4096
     mov [rsp], rax
@@ -183,6 +194,8 @@ pageblind_routines:
     mov [rsp + COUNT], rdx
     mov [rsp + PADDED], r9
     mov [rsp + MODE], r10
+    mov [rsp + OBJECT], r12
+    mov [rsp + OBJECT + 8], r13
     mov qword ptr [rsp + DONE], 0
     mov qword ptr [rsp + RESULT], 0
 
@@ -208,6 +221,15 @@ pageblind_routines:
     lea rdi, [rsp + BUFFER]
     cmp dword ptr [rsp + MODE], 1
     je .Lwrite_piece
+    mov r12, [rsp + OBJECT]
+    mov r13, [rsp + OBJECT + 8]
+    lea r14, [rsp + FETCHED]
+    test byte ptr [rsp + MODE], 4
+    jz .Lfetched
+    # The runtime may put the piece's pages at r14, and have those swept in the object's place.
+.Lfetch:
+    ud2
+.Lfetched:
     call .Lgather_row
     mov rbp, [rsp + PLAIN]
     mov r8, [rsp + BYTES]
@@ -284,24 +306,32 @@ pageblind_routines:
 
 # Reads r8 aligned words to rdi, from the one that holds rsi on.
 .Lgather:
-    mov r15, rsi
-    and r15, -8
-2:  mov rbp, r15
-    and rbp, -4096
     mov r14, r12
+4:  mov r10, r14
+    lea r9, [r14 + GROUP]
+    cmp r9, r13
+    cmova r9, r13
+    xor ebx, ebx
+2:  lea r15, [rsi + 8 * rbx]
+    and r15, -8
+    mov rbp, r15
+    and rbp, -4096
+    mov rax, [rdi + 8 * rbx]
+    mov r14, r10
 3:  spare_line rcx, r14
     cmp r14, rbp
     cmove rcx, r15
     cmove rax, [rcx]
     add r14, 4096
 .Lgather_on:
+    cmp r14, r9
+    jb 3b
+    mov [rdi + 8 * rbx], rax
+    inc ebx
+    cmp rbx, r8
+    jne 2b
     cmp r14, r13
-    jne 3b
-    mov [rdi], rax
-    add rdi, 8
-    add r15, 8
-    dec r8
-    jnz 2b
+    jb 4b
     ret
 
 # Writes the access's bytes of such words. Every other byte is exchanged for itself, so that no
@@ -401,7 +431,7 @@ pageblind_routines:
 
 .org pageblind_routines + 4096
 pageblind_labels:
-.irp label, .Lload, .Lstore, .Lcall, .Lask, .Lanswered, .Lsweeps, .Lgather_on, .Lscatter_on, .Lgather_row_on, .Lend
+.irp label, .Lload, .Lstore, .Lcall, .Lask, .Lanswered, .Lfetch, .Lfetched, .Lsweeps, .Lgather_on, .Lscatter_on, .Lgather_row_on, .Lend
     .long \label - pageblind_routines
 .endr
 .popsection

@@ -2,12 +2,12 @@
 
 use iced_x86::{Decoder, DecoderOptions, Instruction};
 
+use crate::pages::FILLER;
+
 const LONGEST: usize = 15;
 
 pub struct Text<'a> {
-    /// What is added to the module's own addresses.
-    pub bias: u64,
-    /// Fills as much as there is at an address.
+    /// Fills as much as there is at an address of the module's own.
     pub read: &'a mut dyn FnMut(u64, &mut [u8]),
 }
 
@@ -20,7 +20,7 @@ pub struct Decoded {
 impl Text<'_> {
     pub fn at(&mut self, address: u64) -> Decoded {
         // What is not there is no instruction.
-        let mut bytes = [0x06; LONGEST];
+        let mut bytes = [FILLER; LONGEST];
         (self.read)(address, &mut bytes);
         Decoded {
             instruction: decode(&bytes, address),

@@ -12,7 +12,7 @@ use iced_x86::{
 use crate::{
     Unfit,
     text::{Decoded, Text},
-    writer::{JUMP, LOAD, POP_FLAGS, PUSH_FLAGS, RED_ZONE, STORE, Writer},
+    writer::{LOAD, POP_FLAGS, PUSH_FLAGS, RED_ZONE, STORE, Writer},
 };
 
 /// In instructions.
@@ -79,7 +79,7 @@ pub fn write(out: &mut Writer, address: u64, merge: u64, text: &mut Text) -> Res
     out.put(&[0x58]);
     out.put(POP_FLAGS);
     out.move_stack(2 * set + RED_ZONE);
-    out.relative(JUMP, merge);
+    out.go_back(merge);
     Ok(())
 }
 

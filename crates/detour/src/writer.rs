@@ -2,16 +2,19 @@
 
 use alloc::vec::Vec;
 
-use abi::layout::PAGE_SIZE;
-
-use crate::Unfit;
+use crate::{
+    Unfit,
+    pages::{self, EXITS, Page},
+};
 
 /// What a function may use below `rsp`.
 pub const RED_ZONE: i32 = 128;
 pub const RSP: u8 = 4;
 
-pub const CALL: &[u8] = &[0xe8];
-pub const JUMP: &[u8] = &[0xe9];
+/// These three take an address relative to `rip`.
+pub const CALL_THROUGH: &[u8] = &[0xff, 0x15];
+pub const JUMP_THROUGH: &[u8] = &[0xff, 0x25];
+pub const LOAD_RAX: &[u8] = &[0x48, 0x8b, 0x05];
 pub const LOAD: &[u8] = &[0x8b];
 pub const STORE: &[u8] = &[0x89];
 pub const PUSH_FLAGS: &[u8] = &[0x9c];
@@ -20,7 +23,7 @@ pub const POP_FLAGS: &[u8] = &[0x9d];
 pub struct Writer {
     start: u64,
     code: Vec<u8>,
-    is_too_far: bool,
+    exits: [u64; 2],
 }
 
 impl Writer {
@@ -28,7 +31,7 @@ impl Writer {
         Self {
             start,
             code: Vec::new(),
-            is_too_far: false,
+            exits: [0; 2],
         }
     }
 
@@ -36,13 +39,27 @@ impl Writer {
         self.code.extend(bytes);
     }
 
-    /// An instruction that ends in the distance to `target`.
-    pub fn relative(&mut self, opcode: &[u8], target: u64) {
+    pub fn call(&mut self, routine: u64) {
+        self.relative(&[0xe8], routine);
+    }
+
+    /// Goes on in the module, which is always at the same `address`.
+    pub fn go_back(&mut self, address: u64) {
+        self.exits[0] = address;
+        self.relative(JUMP_THROUGH, self.start + EXITS as u64);
+    }
+
+    /// An instruction whose operand holds the one other `address` of the module's.
+    pub fn on_exit(&mut self, opcode: &[u8], address: u64) {
+        self.exits[1] = address;
+        self.relative(opcode, self.start + EXITS as u64 + 8);
+    }
+
+    /// An instruction that ends in the distance to `target`, which is among the detours.
+    fn relative(&mut self, opcode: &[u8], target: u64) {
         self.put(opcode);
         let end = self.start + self.code.len() as u64 + 4;
-        let distance = i32::try_from(target.wrapping_sub(end) as i64);
-        self.is_too_far |= distance.is_err();
-        self.put(&distance.unwrap_or_default().to_le_bytes());
+        self.put(&(target.wrapping_sub(end) as u32).to_le_bytes());
     }
 
     pub fn push(&mut self, register: u8) {
@@ -87,11 +104,7 @@ impl Writer {
         self.on_stack(&[0x8d], RSP, bytes);
     }
 
-    pub fn finish(self) -> Result<Vec<u8>, Unfit> {
-        match self.code.len() as u64 {
-            _ if self.is_too_far => Err("its module lies too high"),
-            0..=PAGE_SIZE => Ok(self.code),
-            _ => Err("its code does not fit a page"),
-        }
+    pub fn finish(self) -> Result<Page, Unfit> {
+        pages::of(&self.code, self.exits).ok_or("its code does not fit a page")
     }
 }

@@ -15,7 +15,7 @@ use std::{
 
 use abi::settings::{Rerandomize, Settings};
 use defence::{Defence, Machine, Mapping, Reading, Region};
-use pageblind_oblivious::{Frame, Oram, OutOfMemory, Page, PageMemory, Tag, permute};
+use pageblind_oblivious::{Frame, Mirror, Oram, OutOfMemory, Page, PageMemory, Tag, permute};
 use rand_chacha::ChaCha12Rng;
 use rand_core::SeedableRng;
 
@@ -77,6 +77,16 @@ fn oram(mut memory: Memory, seed: [u8; 32]) -> Serve {
     })
 }
 
+fn mirror(seed: [u8; 32]) -> Serve {
+    let (mut mirror, mut rng) = (Mirror::new().unwrap(), ChaCha12Rng::from_seed(seed));
+    (0..PAGES).for_each(|page| mirror.push(&mut rng, &[page as u8; 4096]).unwrap());
+    Box::new(move |page| {
+        let mut pages = [[0; 4096]; 2];
+        mirror.read(&mut rng, page, &mut pages).unwrap();
+        black_box(pages);
+    })
+}
+
 fn permutation(mut memory: Memory, seed: [u8; 32]) -> Serve {
     // An odd count takes every path through the network's code.
     let frames: Vec<_> = (0..37).map(|_| memory.allocate(1).unwrap()).collect();
@@ -129,12 +139,13 @@ fn main() -> io::Result<()> {
     let memory = Memory(Vec::with_capacity(256));
     let mut serve = match env::args().nth(1).as_deref() {
         Some("oram") => oram(memory, seed),
+        Some("mirror") => mirror(seed),
         Some("permutation") => permutation(memory, seed),
         Some("pager") => pager(memory, seed, Rerandomize::Permute),
         Some("evicting-pager") => pager(memory, seed, Rerandomize::Evict),
         _ => {
             return Err(io::Error::other(
-                "expected oram, permutation, pager or evicting-pager",
+                "expected oram, mirror, permutation, pager or evicting-pager",
             ));
         }
     };

@@ -9,6 +9,7 @@
 
 extern crate alloc;
 
+mod mirror;
 mod oram;
 mod page;
 mod permute;
@@ -16,6 +17,7 @@ mod random;
 #[allow(unsafe_code)]
 mod simd;
 
+pub use mirror::Mirror;
 pub use oram::{Oram, PAGE_LIMIT, STASH_PAGES, StashOverflow};
 pub use page::{Frame, Mask, OutOfMemory, Page, PageMemory, PageOps};
 pub use permute::{Tag, permute};

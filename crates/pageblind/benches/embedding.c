@@ -1,5 +1,6 @@
 /* embedding MODE IDS: a table of 30,522 rows of 384 floats, as a small language model has.
- * Each 16-bit number in IDS copies a row ("memory", "file") or counts itself ("count"). */
+ * Each 16-bit number in IDS copies a row ("memory", "file") or counts itself ("count").
+ * With "large", the table is four times as long. */
 #include <fcntl.h>
 #include <stdint.h>
 #include <stdlib.h>
@@ -15,9 +16,9 @@ static uint32_t counts[ROWS];
 static volatile size_t length = ROW;
 static char row[ROW] __attribute__((aligned(4096)));
 
-static char *made(void) {
-    char *table = malloc(ROWS * ROW);
-    for (long at = 0; at < ROWS * ROW; at += 512)
+static char *made(long size) {
+    char *table = malloc(size);
+    for (long at = 0; at < size; at += 512)
         table[at] = at >> 9;
     return table;
 }
@@ -30,7 +31,8 @@ int main(int argc, char **argv) {
     if (argc != 3)
         return 2;
     int tallies = !strcmp(argv[1], "count");
-    char *table = !strcmp(argv[1], "file") ? from_file() : tallies ? 0 : made();
+    long size = ROWS * ROW * (strcmp(argv[1], "large") ? 1 : 4);
+    char *table = !strcmp(argv[1], "file") ? from_file() : tallies ? 0 : made(size);
     long count = read(open(argv[2], O_RDONLY), ids, sizeof ids) / 2;
     for (long i = 0; i < count; i++) {
         if (tallies)

@@ -232,6 +232,7 @@ fn load<P: Platform>(
     let own_file = file::name(&mut space.platform, executable.program.source.fd)
         .unwrap_or_else(|| path.clone());
 
+    code.hardening.reserve(space)?;
     let mut biases = [0; 2];
     let mut entry = 0;
     for (elf, bias) in [&executable.program]

@@ -79,8 +79,12 @@ impl<P: Platform> Reporter<'_, P> {
             Program::Named(_) => BTreeMap::new(),
         };
         let hardening = &self.code.hardening;
-        let outside = (hardening.has_plan()).then_some((OUTSIDE, hardening.outside));
-        for (name, count) in defence.chain(own).chain(outside) {
+        let planned = [
+            (OUTSIDE, hardening.outside),
+            ("plan_oram_reads", hardening.mirrors.reads),
+        ];
+        let planned = planned.into_iter().filter(|_| hardening.has_plan());
+        for (name, count) in defence.chain(own).chain(planned) {
             *counts.entry(name.into()).or_default() += count;
         }
         counts

@@ -19,7 +19,7 @@ pub struct Area {
     pub file: Option<FileSpan>,
     pub content: Content,
     pub on_fork: OnFork,
-    /// Holds translated code, so a write must come to the shield first.
+    /// Holds translated code or is frozen, so a write must come to the shield first.
     pub watched: bool,
     /// Shared, and another process may have it too.
     pub exposed: bool,

@@ -212,6 +212,7 @@ impl<P: Backend, R: Services<P>> Space<P, R> {
     /// Gives private pages their first contents again: zeros, or the file's.
     pub fn reset(&mut self, range: &Range<u64>) -> Result<(), R::Error> {
         self.record(Tag::Reset, &[range.start, range.end]);
+        self.spoil(range);
         for (piece, area) in self.pieces(range) {
             if !area.is_hidden() {
                 self.platform.advise(piece.clone(), Advice::Reset)?;
@@ -343,6 +344,7 @@ impl<P: Backend, R: Services<P>> Space<P, R> {
         range: &Range<u64>,
         change: impl Fn(&mut Area),
     ) -> Result<(), R::Error> {
+        self.spoil(range);
         for (piece, mut area) in self.pieces(range) {
             let before = area.real_access();
             change(&mut area);
@@ -376,6 +378,7 @@ impl<P: Backend, R: Services<P>> Space<P, R> {
         if self.holds_hidden_pages(range) {
             self.defence.discard(&mut self.platform, pages(range))?;
         }
+        self.spoil(range);
         self.areas.remove(range.clone());
         let mut closed_some = false;
         for file in self

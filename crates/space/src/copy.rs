@@ -80,6 +80,7 @@ impl<P: Backend, R: Services<P>> Space<P, R> {
             if area.real_access().write && part.len() as u64 <= PAGE_SIZE {
                 self.write(piece.start, part)?;
             } else {
+                self.spoil(&piece);
                 self.patch(piece.start, part)?;
             }
         }

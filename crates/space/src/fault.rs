@@ -50,6 +50,9 @@ impl<P: Backend, R: Services<P>> Space<P, R> {
         }
         if need.write && area.watched {
             let page = page_floor(address)..page_floor(address) + PAGE_SIZE;
+            if self.thaw(&page)? {
+                return Ok(None);
+            }
             self.change(&page, |area| area.watched = false)?;
             self.outdate_views(&page);
             self.written_code.push(page);

@@ -158,6 +158,7 @@ impl<P: Backend, R: Services<P>> Space<P, R> {
     }
 
     fn outdate(&mut self, range: &Range<u64>, area: &Area) {
+        self.spoil(range);
         if area.access.execute {
             self.written_code.push(whole_pages(range));
         }

@@ -13,6 +13,7 @@ mod change;
 mod copy;
 mod fault;
 mod follow;
+mod frozen;
 mod grow;
 mod needs;
 mod own;
@@ -30,6 +31,7 @@ pub use copy::FileCopy;
 use defence::Defence;
 pub use fault::Refusal;
 pub use follow::WHOLE_FILE;
+use frozen::Frozen;
 pub use needs::*;
 pub use own::Contents;
 use own::Deferred;
@@ -63,6 +65,7 @@ pub struct Space<P, R: Runtime> {
     unsettled: bool,
     /// Pages that were written, whose translations are now wrong.
     written_code: Vec<Range<u64>>,
+    frozen: Vec<Frozen>,
 }
 
 impl<P: Backend, R: Services<P>> Space<P, R> {
@@ -82,6 +85,7 @@ impl<P: Backend, R: Services<P>> Space<P, R> {
             has_shared_files: false,
             unsettled: false,
             written_code: Vec::new(),
+            frozen: Vec::new(),
         }
     }
 

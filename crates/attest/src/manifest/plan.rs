@@ -28,9 +28,11 @@ const POINTERS: [(&str, Pointer); 2] = [("first", Pointer::First), ("second", Po
 /// The keys that a kind of table has beside those of all kinds, and how to read it.
 type Form<T> = (&'static [&'static str], fn(&Entry) -> Result<T>);
 
-const CURES: [(&str, Form<Cure>); 4] = [
+const CALL: &[&str] = &["function", "pointer", "pad", "objects"];
+const CURES: [(&str, Form<Cure>); 5] = [
     ("sweep", (&["objects"], sweep)),
-    ("call", (&["function", "pointer", "pad", "objects"], call)),
+    ("call", (CALL, call)),
+    ("oram", (CALL, oram)),
     ("both-ways", (&["merge"], both_ways)),
     ("one-page", (&[], |_| Ok(Cure::OnePage))),
 ];
@@ -158,6 +160,31 @@ fn sweep(entry: &Entry) -> Result<Cure> {
 }
 
 fn call(entry: &Entry) -> Result<Cure> {
+    let (function, pointer, pad) = arguments(entry)?;
+    Ok(Cure::Call {
+        function,
+        pointer,
+        pad,
+        objects: objects(entry)?,
+    })
+}
+
+fn oram(entry: &Entry) -> Result<Cure> {
+    let (function, pointer, pad) = arguments(entry)?;
+    if !function.only_reads(pointer) {
+        return Err(entry
+            .get("pointer")?
+            .invalid("the ORAM serves no pointer that is written"));
+    }
+    Ok(Cure::Oram {
+        function,
+        pointer,
+        pad,
+        objects: objects(entry)?,
+    })
+}
+
+fn arguments(entry: &Entry) -> Result<(Function, Pointer, u32)> {
     let mut pad = 0;
     entry
         .1
@@ -165,12 +192,8 @@ fn call(entry: &Entry) -> Result<Cure> {
             pad @ ..=LONGEST_PAD => Ok(pad),
             _ => Err(own.invalid("it can be at most 1 MiB")),
         })?;
-    Ok(Cure::Call {
-        function: entry.get("function")?.choice(&FUNCTIONS)?,
-        pointer: entry.get("pointer")?.choice(&POINTERS)?,
-        pad,
-        objects: objects(entry)?,
-    })
+    let function = entry.get("function")?.choice(&FUNCTIONS)?;
+    Ok((function, entry.get("pointer")?.choice(&POINTERS)?, pad))
 }
 
 fn both_ways(entry: &Entry) -> Result<Cure> {
@@ -252,6 +275,12 @@ fn cure_text(cure: &Cure) -> String {
             .map_or("", |own| own.0)
     }
     let objects = Vec::from_iter(cure.objects().map(object_text)).join(", ");
+    let call = |cure: &str, function, pointer, pad| {
+        let (function, pointer) = (word(&FUNCTIONS, function), word(&POINTERS, pointer));
+        format!(
+            "cure = {cure:?}\nfunction = {function:?}\npointer = {pointer:?}\npad = {pad}\nobjects = [{objects}]"
+        )
+    };
     match *cure {
         Cure::Sweep { .. } => format!("cure = \"sweep\"\nobjects = [{objects}]"),
         Cure::Call {
@@ -259,11 +288,13 @@ fn cure_text(cure: &Cure) -> String {
             pointer,
             pad,
             ..
-        } => format!(
-            "cure = \"call\"\nfunction = {:?}\npointer = {:?}\npad = {pad}\nobjects = [{objects}]",
-            word(&FUNCTIONS, function),
-            word(&POINTERS, pointer),
-        ),
+        } => call("call", function, pointer, pad),
+        Cure::Oram {
+            function,
+            pointer,
+            pad,
+            ..
+        } => call("oram", function, pointer, pad),
         Cure::BothWays { merge } => format!("cure = \"both-ways\"\nmerge = {merge:#x}"),
         Cure::OnePage => "cure = \"one-page\"".into(),
     }

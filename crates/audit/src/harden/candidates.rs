@@ -32,7 +32,6 @@ pub struct Candidate {
     /// Those that hold its objects.
     pub modules: BTreeSet<PathBuf>,
     pub stores: bool,
-    pub file_size: u64,
     /// The heaviest is planned first.
     pub weight: (bool, bool, u64, u64),
 }
@@ -73,7 +72,7 @@ pub fn candidates(program: &Program, found: [&Sites; 2], strays: &Sites) -> Vec<
             new.weight = (
                 new.cure != Cure::OnePage,
                 is_table,
-                seen.lookups,
+                seen.old_reads,
                 seen.times(),
             );
             let key = (new.address, new.cure == Cure::OnePage);
@@ -107,9 +106,11 @@ impl Search<'_> {
     }
 
     fn access(&mut self, site: &Site, seen: &Sightings) -> Option<Vec<Candidate>> {
-        let (object, range, holder) = self.object(seen.reach.as_deref()?)?;
+        // A sweep does not hide which object it is of.
+        let reach = (seen.reach.as_deref()).filter(|reach| 2 * reach.within >= seen.times())?;
+        let (object, range, holder) = self.object(reach)?;
         let is_allocated = matches!(object, Object::Heap | Object::Mapping(_));
-        if is_allocated && self.has_echoes && seen.lookups == 0 {
+        if is_allocated && self.has_echoes && 2 * seen.old_reads < seen.times() {
             return None;
         }
         let module = self.program.module(site.address)?;
@@ -200,7 +201,6 @@ impl Search<'_> {
             objects: BTreeMap::new(),
             modules: BTreeSet::new(),
             stores: false,
-            file_size: file.size(),
             weight: Default::default(),
         })
     }

@@ -4,25 +4,31 @@
 
 use std::ops::Range;
 
-use abi::{layout::PAGE_SIZE, plan::Cure};
+use abi::{
+    layout::PAGE_SIZE,
+    plan::{Cure, Object},
+};
 use rustc_hash::FxHashMap;
 
 use super::candidates::Candidate;
-use crate::record::{Event, Flow};
+use crate::record::{Event, Flow, Sieve};
 
 /// To enter and leave a detour, and for a question to the runtime.
 const DETOUR: u64 = 100;
 const QUESTION: u64 = 20_000;
-/// For one word of one page. Beyond so many pages, each misses the TLB.
-const LOAD: u64 = 10;
+/// For one word of one page. Beyond so many pages, each misses the TLB once.
+const LOAD: u64 = 6;
 const STORE: u64 = 50;
-const MISS: u64 = 30;
+const MISS: u64 = 15;
 const TLB_PAGES: u64 = 1024;
 /// For a page of a row, and for each 128 bytes of it. Those instructions overlap well.
 const ROW: u64 = 10;
 const ROW_STEP: u64 = 3;
-/// To hash one byte of a module at each start.
-pub const HASHING: u64 = 2;
+/// To copy a page into the ORAM, and to read a piece from it, which also scans a word for each page.
+const ORAM_PAGE: u64 = 120_000;
+const ORAM_PIECE: u64 = 300_000;
+const ORAM_SCAN: u64 = 2;
+const PIECE: u64 = 1920;
 
 const FILTER: usize = 1 << 16;
 
@@ -31,7 +37,9 @@ const FILTER: usize = 1 << 16;
 pub struct Usage {
     pub runs: u64,
     pub outside: u64,
+    /// By sweeps, and through the ORAM.
     pub cost: u64,
+    oram_cost: u64,
     /// The least and the most bytes of a call that were in an object.
     pub lengths: Option<[u64; 2]>,
     /// The start of the object that it used last.
@@ -70,6 +78,15 @@ impl<'a> Survey<'a> {
             running: None,
             usages: vec![Usage::default(); candidates.len()],
         }
+    }
+
+    /// It passes all that matters until a candidate runs.
+    pub fn sieve(&self) -> Sieve {
+        Sieve::of_instructions(self.indices.keys().copied())
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.running.is_some()
     }
 
     #[inline(always)]
@@ -129,33 +146,50 @@ impl<'a> Survey<'a> {
     fn count(&mut self, Running { index, touched, .. }: Running) {
         let (candidate, usage) = (&self.candidates[index], &mut self.usages[index]);
         usage.runs += 1;
-        usage.cost += DETOUR;
+        usage.spend(DETOUR);
         let Some((object, bytes)) = touched else {
             let is_outside = !candidate.objects.is_empty();
             usage.outside += u64::from(is_outside);
-            usage.cost += u64::from(is_outside) * QUESTION;
+            usage.spend(u64::from(is_outside) * QUESTION);
             return;
         };
         let pages = object.end.div_ceil(PAGE_SIZE) - object.start / PAGE_SIZE;
         let length = bytes.end - bytes.start;
         let (words, miss) = ((length + 14) / 8, u64::from(pages > TLB_PAGES) * MISS);
         let page = match (&candidate.cure, candidate.stores) {
-            (Cure::Call { .. }, false) => ROW + length.div_ceil(128) * ROW_STEP,
-            (_, false) => words * (LOAD + miss),
+            (Cure::Call { .. }, false) => ROW + length.div_ceil(128) * ROW_STEP + miss,
+            (_, false) => words * LOAD + miss,
             (_, true) => words * (LOAD + STORE + miss),
         };
         let is_new = std::mem::replace(&mut usage.bound, object.start) != object.start;
-        usage.cost += pages * page + u64::from(is_new) * QUESTION;
+        usage.spend(u64::from(is_new) * QUESTION);
+        usage.cost += pages * page;
+        usage.oram_cost += u64::from(is_new) * pages * ORAM_PAGE
+            + length.div_ceil(PIECE) * (ORAM_PIECE + pages * ORAM_SCAN);
         usage.join_lengths(Some([length; 2]));
     }
 }
 
 impl Usage {
+    /// What the ORAM would cost, if it can serve `candidate` and costs less than sweeps.
+    pub fn by_oram(&self, candidate: &Candidate) -> Option<u64> {
+        let reads = matches!(candidate.cure, Cure::Call { function, pointer, .. } if function.only_reads(pointer));
+        // A heap is always written.
+        let stays = !candidate.objects.contains_key(&Object::Heap);
+        (reads && stays && self.oram_cost < self.cost).then_some(self.oram_cost)
+    }
+
+    fn spend(&mut self, cost: u64) {
+        self.cost += cost;
+        self.oram_cost += cost;
+    }
+
     /// The more of two runs.
     pub fn join(&mut self, other: &Self) {
         self.runs = self.runs.max(other.runs);
         self.outside = self.outside.max(other.outside);
         self.cost = self.cost.max(other.cost);
+        self.oram_cost = self.oram_cost.max(other.oram_cost);
         self.join_lengths(other.lengths);
     }
 

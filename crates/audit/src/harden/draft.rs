@@ -14,10 +14,7 @@ use abi::{
 };
 use sha2::{Digest as _, Sha256};
 
-use super::{
-    candidates::Candidate,
-    cost::{HASHING, Usage},
-};
+use super::{candidates::Candidate, cost::Usage};
 use crate::{Error, Result, report::Place};
 
 /// A plan may add this part of a run's instructions, or else this many.
@@ -75,8 +72,7 @@ impl Drafting {
                 candidate.place.clone(),
             );
             let key = (path.clone(), place.address, candidate.cure == Cure::OnePage);
-            let hashing = u64::from(!files.contains_key(&path)) * HASHING * candidate.file_size;
-            let cost = usage.cost + hashing;
+            let cost = usage.by_oram(&candidate).unwrap_or(usage.cost);
             if taken.contains(&key) {
                 continue;
             }
@@ -140,6 +136,7 @@ impl Drafting {
 }
 
 fn site(mut candidate: Candidate, usage: &Usage) -> Site {
+    let has_oram = usage.by_oram(&candidate).is_some();
     if let Cure::Sweep { objects } | Cure::Call { objects, .. } = &mut candidate.cure {
         objects.extend(candidate.objects.into_keys());
     }
@@ -148,9 +145,23 @@ fn site(mut candidate: Candidate, usage: &Usage) -> Site {
     {
         *pad = most as u32;
     }
+    let cure = match candidate.cure {
+        Cure::Call {
+            function,
+            pointer,
+            pad,
+            objects,
+        } if has_oram => Cure::Oram {
+            function,
+            pointer,
+            pad,
+            objects,
+        },
+        cure => cure,
+    };
     Site {
         address: candidate.place.address,
-        cure: candidate.cure,
+        cure,
     }
 }
 

@@ -60,10 +60,6 @@ impl Elf {
         })
     }
 
-    pub fn size(&self) -> u64 {
-        self.bytes.len() as u64
-    }
-
     /// Whether the runtime could give the site its cure.
     pub fn check(&self, address: u64, cure: &Cure) -> Result<(), Unfit> {
         self.with_text(|text| detour::build(0, address, cure, text).map(drop))
@@ -146,7 +142,7 @@ impl Elf {
                 to.iter_mut().zip(rest).for_each(|(to, from)| *to = *from);
             }
         };
-        work(&mut Text { bias: 0, read })
+        work(&mut Text { read })
     }
 }
 

@@ -92,10 +92,15 @@ impl fmt::Display for Outcome<'_> {
             )?;
         }
         let [before, after] = [self.before, self.after].map(|own| own.findings.len());
-        writeln!(
+        write!(
             f,
-            "Findings: {before} without the plan, and {after} with it.\n"
+            "Findings: {before} without the plan, and {after} with it."
         )?;
+        let lookups = |own: &Report| own.findings.iter().filter(|own| own.lookups > 0).count();
+        match [self.before, self.after].map(lookups) {
+            [0, 0] => writeln!(f, "\n")?,
+            [before, after] => writeln!(f, " Lookups among them: {before} and {after}.\n")?,
+        }
         self.after.fmt(f)
     }
 }
@@ -111,6 +116,7 @@ fn cure(cure: &Cure) -> String {
             (_, Pointer::First) => format!("copies by a sweep to {objects}"),
             (_, Pointer::Second) => format!("copies by a sweep from {objects}"),
         },
+        Cure::Oram { .. } => format!("reads {objects} through the ORAM"),
         Cure::BothWays { .. } => "runs both ways".into(),
         Cure::OnePage => "starts a page".into(),
     }

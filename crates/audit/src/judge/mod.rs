@@ -13,7 +13,9 @@ mod witnessed;
 
 use std::{collections::VecDeque, mem};
 
+use abi::plan::{Cure, Plan};
 use progress::Progress;
+use tainted::Trail;
 
 use crate::{
     Error, Result, Secret, Target,
@@ -29,6 +31,7 @@ use crate::{
 
 /// Each has runs of its own.
 const MOST_PROCESSES: usize = 64;
+const STILL_SLEPT: &str = "a child process still slept when the program had ended";
 const SAME_OUTPUT: &str =
     "The output was the same for every secret. Check that the program reads it.";
 
@@ -95,6 +98,7 @@ impl Audit {
             prologue: None,
             notes: Vec::new(),
             drafting,
+            trail: Trail::default(),
         };
         judge.program.plan.clone_from(&self.target.subject.plan);
         if judge.secrets.len() < self.secrets.len() {
@@ -181,6 +185,8 @@ impl Audit {
                 .to_string(),
             runs: self.runs,
             hardened: self.target.subject.plan.is_some(),
+            has_oram: (self.target.subject.plan.iter().flat_map(Plan::sites))
+                .any(|(_, site)| matches!(site.cure, Cure::Oram { .. })),
         }
     }
 }
@@ -202,6 +208,7 @@ struct Judge<'a> {
     report: Report,
     /// Only if a plan is to be made.
     drafting: Option<&'a mut Drafting>,
+    trail: Trail,
 }
 
 impl Judge<'_> {
@@ -240,11 +247,15 @@ impl Judge<'_> {
     }
 
     /// `reports` has one for each process.
-    fn conclude(self, reports: Vec<Report>, failure: Option<Error>) -> Report {
-        let mut report = reports
-            .into_iter()
-            .reduce(Report::join)
-            .unwrap_or(self.report);
+    fn conclude(mut self, reports: Vec<Report>, failure: Option<Error>) -> Report {
+        let processes = reports.len();
+        if let Some(joined) = reports.into_iter().reduce(Report::join) {
+            self.report = joined;
+        }
+        if let Some(public) = &self.audit.taint {
+            self.conclude_taint(public, processes);
+        }
+        let mut report = self.report;
         if report.processes > 1 {
             report.notes.retain(|note| note != SAME_OUTPUT);
         }
@@ -290,7 +301,7 @@ impl Judge<'_> {
             .iter()
             .fold(self.children, |most, own| most.max(own.children));
         if outlines.iter().any(|outline| outline.is_cut) {
-            self.doubt("a child process still slept when the program had ended");
+            self.doubt(STILL_SLEPT);
         }
         let same = |outline: &Outline| *outline == outlines[0];
         if self.audit.target.client.is_none() && outlines.iter().all(same) {

@@ -58,7 +58,7 @@ impl Judge<'_> {
     ) -> Result<()> {
         let mut open: Vec<usize> = (0..configs.len()).collect();
         // Where the start tells all secrets apart, the rest can add only a plot or an alarm.
-        let is_bare = configs[0].defence.is_none() && !self.audit.plots;
+        let is_bare = !configs[0].has_history() && !self.audit.plots;
         if is_bare && GLANCE < (span.end - span.start) / 16 {
             let window = span.start..span.start + GLANCE;
             let runs = self.replay_each(defence, &Vec::from_iter(configs), secrets, window)?;
@@ -66,6 +66,7 @@ impl Judge<'_> {
                 let common = runs.iter().map(|run| run.0.starts.len()).min().unwrap_or(0);
                 cell.pages = verdict(runs.iter().map(|run| &run.0.starts[..common]));
                 cell.with_clock = cell.pages;
+                runs.iter().for_each(|run| cell.describe(&run.1, None));
             }
             open.retain(|&cell| cells[cell].pages != verdict(secrets.iter()));
             if open.is_empty() {

@@ -40,13 +40,23 @@ impl Judge<'_> {
         if let Some(prologue) = self.prologue.as_ref().filter(|_| secret > 0) {
             prologue.skip(&mut run, &mut Tracker::new(&mut self.program))?;
         }
-        while run.next_batch(&mut events)? {
+        let mut sieve = Some(survey.sieve());
+        loop {
+            // All that a candidate does must pass.
+            let is_sifted = !survey.is_running();
+            *run.recording().sieve() = sieve.take_if(|_| is_sifted);
+            let has_more = run.next_batch(&mut events)?;
+            sieve = sieve.or(run.recording().sieve().take());
+            if !has_more {
+                return run
+                    .finish()
+                    .map(|_| count + sieve.map_or(0, |own| own.dropped));
+            }
             for event in &events {
                 count += u64::from(matches!(event, Event::Instruction { .. }));
                 survey.add(event);
             }
         }
-        run.finish().map(|_| count)
     }
 
     /// The numbers of the planned sites in whose detours, or under which, runs have differed.

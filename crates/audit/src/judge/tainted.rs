@@ -1,12 +1,24 @@
 //! Audits by following the secret's bytes, so that one secret is enough.
 
-use super::Judge;
+use std::collections::BTreeSet;
+
+use super::{Judge, STILL_SLEPT};
 use crate::{
     Result,
     report::{Cause, Taint},
     sites::Sites,
     taint::{Evidence, Follower, Public},
 };
+
+/// What has become of the secrets, in all processes so far.
+#[derive(Default)]
+pub struct Trail {
+    /// By index: the secrets that were read, and the declarations that took effect.
+    received: BTreeSet<usize>,
+    declared: BTreeSet<usize>,
+    /// Taint went to a file that another process could take for a clear one.
+    has_sent: bool,
+}
 
 impl Judge<'_> {
     pub(super) fn follow_taint(&mut self, public: &[Public]) -> Result<()> {
@@ -16,23 +28,16 @@ impl Judge<'_> {
             let outcome = self.follow(secret, public, &mut evidence);
             self.blame(secret, outcome)?;
             counts.push(evidence.instructions);
+            self.children = self.children.max(evidence.children);
             evidence
                 .doubt
                 .into_iter()
                 .for_each(|reason| self.doubt(reason));
-            if evidence.received == 0 {
-                let name = &self.secrets[secret].name;
-                self.doubt(format!("the program read nothing of {name}"));
-            }
+            self.trail
+                .received
+                .extend((evidence.received > 0).then_some(secret));
         }
-        for (_, unused) in (0..)
-            .zip(public)
-            .filter(|(index, _)| !evidence.declared.contains(index))
-        {
-            self.note(format!(
-                "--public {unused} had no effect: no such code met the secret."
-            ));
-        }
+        self.trail.declared.extend(&evidence.declared);
         self.name_sites(&evidence.sites, &Sites::default());
 
         let (report, has) = (&mut self.report, |cause| evidence.sites.has(cause));
@@ -51,15 +56,47 @@ impl Judge<'_> {
         Ok(())
     }
 
+    /// What only all of the `processes` together can tell.
+    pub(super) fn conclude_taint(&mut self, public: &[Public], processes: usize) {
+        if processes > 1 && self.trail.has_sent {
+            self.doubt("the secret was written to a pipe or a file, and is not followed from there into another process");
+        }
+        let unread = (0..self.secrets.len()).find(|secret| !self.trail.received.contains(secret));
+        if let Some(secret) = unread {
+            self.doubt(format!(
+                "the program read nothing of {}",
+                self.secrets[secret].name
+            ));
+        }
+        for (index, unused) in public.iter().enumerate() {
+            if !self.trail.declared.contains(&index) {
+                self.note(format!(
+                    "--public {unused} had no effect: no such code met the secret."
+                ));
+            }
+        }
+    }
+
     fn follow(&mut self, secret: usize, public: &[Public], evidence: &mut Evidence) -> Result<()> {
         let target = self.prepare("following", secret, 0)?.with_details();
-        let sources = (secret, self.stage.sources()?);
-        let mut follower = Follower::new(&mut self.program, public, sources, evidence);
+        let sources = self.stage.sources()?;
+        let mut follower = Follower::new(
+            &mut self.program,
+            public,
+            (secret, sources.clone()),
+            evidence,
+        );
         let (mut run, mut events) = (target.start()?, Vec::new());
         while run.next_batch(&mut events)? {
             follower.feed(&events);
         }
         follower.finish();
+        let recording = run.recording();
+        let is_known = |file| sources.contains(file) || recording.outputs().contains(file);
+        self.trail.has_sent |= !evidence.carriers.iter().all(is_known);
+        if recording.has_left_child() {
+            self.doubt(STILL_SLEPT);
+        }
         run.finish().map(drop)
     }
 }

@@ -1,6 +1,9 @@
 //! One block of traced code, ready to turn its words into events.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::{
+    cell::Cell,
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+};
 
 use abi::{
     access_map,
@@ -35,6 +38,11 @@ pub struct Block {
     derived: Vec<Blank>,
     /// A step that changes the last instruction's accesses.
     pub ending: Option<Step>,
+    pub instructions: u64,
+    /// It has no call, no return, and no address that [`Self::touches`] leaves out and that varies.
+    pub is_plain: bool,
+    /// For a [`Sieve`](super::Sieve).
+    pub dull_in: Cell<u64>,
 }
 
 impl Block {
@@ -100,7 +108,31 @@ impl Block {
             }
         }
         block.template = Template::new(&events);
+        let flows = || {
+            events.iter().filter_map(|event| match event {
+                Event::Instruction { flow, .. } => Some(flow),
+                _ => None,
+            })
+        };
+        block.instructions = flows().count() as u64;
+        block.is_plain = block.derived.is_empty()
+            && flows().all(|flow| matches!(flow, Flow::Next | Flow::Branch));
         Some(block)
+    }
+
+    /// Those addresses that come from its words are blank.
+    pub fn events(&self) -> impl Iterator<Item = &Event> {
+        self.template.events()
+    }
+
+    /// The address and size of each access that `words` give as they are, and whether it writes.
+    #[inline(always)]
+    pub fn touches(&self, words: &[AtomicU64]) -> impl Iterator<Item = (u64, u32, bool)> {
+        self.plain.iter().map(move |blank| match blank.role {
+            Role::Read(size) => (blank.address(words), size, false),
+            Role::Write(size) => (blank.address(words), size, true),
+            role => (blank.address(words), 1, matches!(role, Role::Spill)),
+        })
     }
 
     /// `words` are at least as many as the block has.

@@ -18,7 +18,8 @@ use rewrite::script::Step;
 use rustix::fs::FileType;
 
 use super::{
-    Access, Call, Detail, Error, Event, File, Forwarded, Rare, endings::Endings, library::Library,
+    Access, Call, Detail, Error, Event, File, Forwarded, Rare, Sieve, endings::Endings,
+    library::Library,
 };
 
 const UNKNOWN_CODE: Error = Error::Damaged("it names code that has no script");
@@ -48,6 +49,8 @@ pub struct Decoder {
     details: bool,
     /// Leaves out instructions and all that they do.
     pub skims: bool,
+    /// One recording can have but one, since it marks the blocks.
+    pub sieve: Option<Sieve>,
     /// Linux's ids of the children in which the recording has gone on.
     pub lineage: Vec<u32>,
     /// Set with each [`Event::Rare`].
@@ -71,7 +74,11 @@ impl Decoder {
         limit: usize,
     ) -> Result<(), Error> {
         loop {
-            self.endings.repeat(events, limit);
+            self.endings.repeat(events, limit, self.sieve.as_mut());
+            if let Some(sieve) = self.sieve.as_mut().filter(|_| self.gave_rare) {
+                sieve.start_era();
+                return Ok(());
+            }
             if events.len() >= limit {
                 return Ok(());
             }
@@ -114,6 +121,13 @@ impl Decoder {
             if rest.is_empty() {
                 self.part(address + 1, words, true, events)?;
                 break;
+            }
+            if self
+                .sieve
+                .as_mut()
+                .is_some_and(|sieve| sieve.drops(block, words))
+            {
+                continue;
             }
             block.expand(words, events);
             if let Some(step) = block.ending {

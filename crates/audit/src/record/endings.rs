@@ -5,9 +5,10 @@ use std::sync::{
     atomic::{AtomicU64, Ordering::Relaxed},
 };
 
+use abi::layout::PAGE_SIZE;
 use rewrite::script::Step;
 
-use super::Event;
+use super::{Event, Sieve};
 
 /// The legacy area and the header of an `xsave` image.
 const STATE_BASE: u32 = 576;
@@ -82,18 +83,43 @@ impl Endings {
         }
     }
 
-    /// Adds what is left of a `rep` string until there are `limit` events.
+    /// Adds what is left of a `rep` string until there are `limit` events. With a sieve, that is
+    /// the last element and those that come to a new page.
     #[inline]
-    pub fn repeat(&mut self, events: &mut Vec<Event>, limit: usize) {
+    pub fn repeat(&mut self, events: &mut Vec<Event>, limit: usize, mut sieve: Option<&mut Sieve>) {
         while self.left > 0 && events.len() < limit {
-            self.left -= 1;
+            let mut elements = 1;
+            if let Some(sieve) = sieve
+                .as_mut()
+                .filter(|sieve| !self.element.iter().any(|own| sieve.wants(own)))
+            {
+                let dropped = self.elements_on_these_pages().min(self.left - 1);
+                sieve.dropped += dropped;
+                elements += dropped;
+            }
+            self.left -= elements;
             for event in &mut self.element {
                 if let Event::Access { address, .. } = event {
-                    *address = address.wrapping_add_signed(self.stride);
+                    *address = address.wrapping_add_signed(self.stride * elements as i64);
                 }
             }
             events.extend_from_slice(&self.element);
         }
+    }
+
+    /// How many of those to come stay on the pages that the last one has reached.
+    fn elements_on_these_pages(&self) -> u64 {
+        let size = self.stride.unsigned_abs();
+        let room = self.element.iter().filter_map(|event| match *event {
+            Event::Access { address, .. } if self.stride < 0 => Some(address % PAGE_SIZE),
+            Event::Access { address, .. } => {
+                Some(address.wrapping_add(size).wrapping_neg() % PAGE_SIZE)
+            }
+            _ => None,
+        });
+        room.min()
+            .and_then(|bytes| bytes.checked_div(size))
+            .unwrap_or(0)
     }
 }
 

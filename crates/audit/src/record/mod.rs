@@ -7,12 +7,14 @@ mod event;
 mod library;
 pub(crate) mod process;
 mod recording;
+mod sieve;
 mod subject;
 mod template;
 
 pub use decoder::Decoder;
 pub use event::*;
 pub use recording::Recording;
+pub use sieve::Sieve;
 pub use subject::{Ending, Error, Subject};
 
 /// The id of the program's first thread, which no event announces until another has run.

@@ -22,7 +22,10 @@ use abi::{
     settings::{Preset, Settings},
 };
 use launcher::{Launcher, cache, vm::Vm};
-use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
+use rustix::{
+    fs::fstat,
+    process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid},
+};
 
 use super::{Ending, Subject};
 
@@ -43,6 +46,8 @@ struct Output {
 pub struct Process {
     child: Child,
     is_reaped: bool,
+    /// The pipes of its standard output and error.
+    pub outputs: Vec<super::File>,
     output: Arc<Mutex<Output>>,
     /// Hangs up when both streams have ended.
     draining: mpsc::Receiver<()>,
@@ -63,8 +68,18 @@ impl Process {
         })?;
         let child = child.recv().map_err(io::Error::other)??;
         let (drainer, draining) = mpsc::channel();
+        let ends = [
+            child.stdout.as_ref().map(fstat),
+            child.stderr.as_ref().map(fstat),
+        ];
+        let pipes = ends.into_iter().flatten().flatten();
+        let outputs = Vec::from_iter(pipes.map(|own| super::File::Inode {
+            device: own.st_dev,
+            number: own.st_ino,
+        }));
         let mut process = Self {
             child,
+            outputs,
             is_reaped: false,
             output: Arc::default(),
             draining,

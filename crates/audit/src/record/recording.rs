@@ -9,7 +9,7 @@ use abi::trace::CHUNK;
 use launcher::Ring;
 
 use super::{
-    Ending, Error, Event, Subject,
+    Ending, Error, Event, File, Sieve, Subject,
     decoder::Decoder,
     process::{Process, recorded_launch},
 };
@@ -60,7 +60,9 @@ impl Recording {
         events.clear();
         self.decoder.gave_rare = false;
         let (start, mut has_ended) = (Instant::now(), false);
-        let (mut awake_at, limit) = (start, if self.decoder.skims { 1 } else { BATCH });
+        let is_short =
+            self.decoder.skims || self.decoder.sieve.as_ref().is_some_and(Sieve::ends_batches);
+        let (mut awake_at, limit) = (start, if is_short { 1 } else { BATCH });
         loop {
             if self.time_left.is_some_and(|left| start.elapsed() >= left) {
                 self.time_left = Some(Duration::ZERO);
@@ -87,6 +89,11 @@ impl Recording {
         self.decoder.skims = skims;
     }
 
+    /// What the next batches pass through. It may be taken out and put back, but not replaced.
+    pub fn sieve(&mut self) -> &mut Option<Sieve> {
+        &mut self.decoder.sieve
+    }
+
     /// Whether the recorded child still lived when the recording ended.
     pub fn has_left_child(&self) -> bool {
         self.has_left_child
@@ -107,6 +114,11 @@ impl Recording {
         self.has_left_child = !is_gone;
         // A child may have yet to say that it has started.
         Ok(is_gone && lineage.len() == self.generations || awake_at.elapsed() >= LAST_SLEEP)
+    }
+
+    /// The files that only the auditor reads.
+    pub fn outputs(&self) -> &[File] {
+        &self.process.outputs
     }
 
     pub fn pid(&self) -> u32 {

@@ -25,6 +25,10 @@ impl Template {
         }
     }
 
+    pub fn events(&self) -> impl Iterator<Item = &Event> {
+        self.groups.as_flattened().iter().take(self.len)
+    }
+
     /// Appends the events, and returns the copies.
     #[inline(always)]
     pub fn append_to<'a>(&self, events: &'a mut Vec<Event>) -> &'a mut [Event] {

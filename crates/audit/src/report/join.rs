@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, collections::HashMap};
 
-use super::{Cell, Finding, Report, Verdict};
+use super::{Cause, Cell, Finding, Report, Taint, Verdict};
 
 impl Report {
     pub(crate) fn join(mut self, other: Self) -> Self {
@@ -29,6 +29,9 @@ impl Report {
         }
         for (name, differs) in other.finer {
             *self.finer.entry(name).or_default() |= differs;
+        }
+        if let Some((own, other)) = self.taint.as_mut().zip(other.taint) {
+            own.join(other);
         }
         self.open_sites.extend(other.open_sites);
         self.doubt = self.doubt.or(other.doubt);
@@ -78,6 +81,17 @@ impl Report {
         }
         self.findings
             .sort_by_key(|finding| Reverse(finding.weight()));
+    }
+}
+
+impl Taint {
+    fn join(&mut self, other: Self) {
+        let is_found = |cause: &Cause| self.causes.contains(cause) || other.causes.contains(cause);
+        self.causes = Cause::ALL.into_iter().filter(is_found).collect();
+        self.instructions += other.instructions;
+        for (mnemonic, count) in other.unknown {
+            *self.unknown.entry(mnemonic).or_default() += count;
+        }
     }
 }
 

@@ -109,6 +109,9 @@ pub struct Setup {
     pub runs: usize,
     /// Whether the program ran with a plan.
     pub hardened: bool,
+    /// Whether that has the runtime read through the ORAM, which the model does not play.
+    #[serde(skip)]
+    pub has_oram: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]

@@ -181,6 +181,9 @@ impl Report {
         if !setup.functions.is_empty() || !setup.modules.is_empty() {
             parts.push("code outside the scope".into());
         }
+        if setup.has_oram && setup.platform == "process" {
+            parts.push("the ORAM's own accesses".into());
+        }
         if let Some(taint) = &self.taint {
             if !taint.public.is_empty() {
                 parts.push(format!(

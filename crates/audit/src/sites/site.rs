@@ -28,6 +28,8 @@ pub struct Sightings {
     pub order: usize,
     /// See [`Finding::lookups`](crate::report::Finding).
     pub lookups: u64,
+    /// The times that it read data which is older than the secret.
+    pub old_reads: u64,
 }
 
 impl Sightings {
@@ -42,6 +44,8 @@ pub struct Reach {
     pub region: Region,
     /// The lowest and the highest on each page.
     pub pages: BTreeMap<u64, [u64; 2]>,
+    /// The times that the secret chose within the region, and not between it and another.
+    pub within: u64,
 }
 
 #[derive(Default)]
@@ -77,6 +81,7 @@ impl Sites {
                     first,
                     region,
                     pages,
+                    within: 0,
                 }
                 .into()
             });
@@ -86,6 +91,8 @@ impl Sites {
             _ => counts.push((secret, 1)),
         }
         let Some(reach) = reach else { return };
+        let is_within = |address: &u64| reach.region.range.contains(address);
+        reach.within += u64::from(!touched.is_empty() && touched.iter().all(is_within));
         for &address in touched
             .iter()
             .filter(|own| reach.region.range.contains(own))
@@ -106,11 +113,10 @@ impl Sites {
 
     /// A site that was noted has read old data. Reads at one `distance` are of one entry.
     pub fn note_lookup(&mut self, site: Site, secret: usize, distance: u64) {
-        if self.distances.len() < MOST_PAGES
-            && self.distances.insert((secret, distance))
-            && let Some(sightings) = self.all.get_mut(&site)
-        {
-            sightings.lookups += 1;
+        let is_new = self.distances.len() < MOST_PAGES && self.distances.insert((secret, distance));
+        if let Some(sightings) = self.all.get_mut(&site) {
+            sightings.lookups += u64::from(is_new);
+            sightings.old_reads += 1;
         }
     }
 

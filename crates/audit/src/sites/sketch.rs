@@ -13,7 +13,7 @@ const RECENT: usize = 1 << 12;
 
 pub struct Sketch {
     events: Vec<Event>,
-    instructions: u64,
+    pub instructions: u64,
     /// The last one, unless it is among `events`.
     running: Option<(u64, u8, u32, Flow)>,
     /// Twice the page, and one more for a write.

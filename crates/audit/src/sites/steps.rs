@@ -17,7 +17,7 @@ use super::{
 use crate::{
     Result, Run, Target,
     digest::Digest,
-    record::{Detail, Event, Rare},
+    record::{Detail, Event, Rare, Sieve},
 };
 
 const PAGE_BITS: u32 = 12;
@@ -163,7 +163,12 @@ impl<'a> Steps<'a> {
     /// Reads a new run up to its first sight of the secret, and yields no step of that part.
     pub fn read_prologue(&mut self, sight: &Sight) -> Result<Option<Prologue>> {
         let (mut mark, mut sketch) = (Mark::default(), Sketch::default());
+        *self.run.recording().sieve() = self.tracker.takes_everything().then(Sieve::of_first_uses);
         while self.run.next_batch(&mut self.events)? {
+            if let Some(sieve) = self.run.recording().sieve() {
+                sketch.instructions += sieve.dropped;
+                self.outline.instructions += mem::take(&mut sieve.dropped);
+            }
             for (index, event) in self.events.iter().enumerate() {
                 let is_in_scope = self.tracker.follow(event);
                 self.outline.instructions +=
@@ -178,6 +183,7 @@ impl<'a> Steps<'a> {
                 }
                 if sight.is_at(rare) {
                     self.events.drain(..=index);
+                    *self.run.recording().sieve() = None;
                     return Ok(Some(Prologue {
                         mark,
                         standing: self.tracker.now.clone(),

@@ -85,6 +85,11 @@ impl<'a> Tracker<'a> {
         (self.now.everything || self.now.thread.scope_base.is_some()) && self.now.generations == 0
     }
 
+    /// Whether all that this process does is in scope.
+    pub fn takes_everything(&self) -> bool {
+        self.now.everything && self.now.generations == 0
+    }
+
     /// From 1, where the scope began.
     #[inline]
     pub fn depth(&self) -> u32 {

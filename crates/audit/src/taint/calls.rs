@@ -40,6 +40,20 @@ impl Calls {
         }
     }
 
+    pub fn carriers(&self) -> impl Iterator<Item = File> {
+        self.carriers.iter().copied()
+    }
+
+    /// Whether the call makes a child that may run in its parent's memory.
+    pub fn lends_memory(&self) -> bool {
+        const CLONE_VM: u64 = 0x100;
+        self.call.as_ref().is_none_or(|call| match call.name() {
+            Some(Sysno::fork) => false,
+            Some(Sysno::clone) => call.args[0] & CLONE_VM != 0,
+            _ => true,
+        })
+    }
+
     pub fn name(&self) -> Option<Sysno> {
         self.call.as_ref()?.name()
     }

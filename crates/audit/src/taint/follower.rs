@@ -30,6 +30,8 @@ const RESULTS: [Cell; 4] = [
     Cell::vector(1),
 ];
 
+const SHARED: &str = "the secret was stored in shared memory, which is not followed";
+
 /// What following the secret has found, over all runs.
 #[derive(Default)]
 pub struct Evidence {
@@ -41,6 +43,9 @@ pub struct Evidence {
     pub unknown: BTreeMap<Mnemonic, u64>,
     /// Bytes of the secret that the last run got.
     pub received: u64,
+    /// Its children, and the files that held taint at its end.
+    pub children: u32,
+    pub carriers: Vec<File>,
     /// The declarations that took effect, by index.
     pub declared: Vec<usize>,
     /// Why taint may have been lost.
@@ -101,6 +106,8 @@ pub struct Follower<'a> {
     awaits_frame: bool,
     /// A branch or a store outside the scope has depended on the secret.
     has_strayed: bool,
+    /// The memory is a parent's too, which is followed in a run of its own.
+    is_borrowed: bool,
 }
 
 impl<'a> Follower<'a> {
@@ -134,6 +141,7 @@ impl<'a> Follower<'a> {
             last_form: Form::default(),
             awaits_frame: false,
             has_strayed: false,
+            is_borrowed: false,
         }
     }
 
@@ -193,6 +201,8 @@ impl<'a> Follower<'a> {
     /// The run has no more events.
     pub fn finish(mut self) {
         self.retire(Outcome::Done);
+        self.evidence.children = self.tracker.now.children;
+        self.evidence.carriers = self.calls.carriers().collect();
     }
 
     /// Applies the running instruction, which has all of its accesses now.
@@ -272,10 +282,11 @@ impl<'a> Follower<'a> {
                     .restore(registers, &self.memory, image);
             }
         }
-        let is_shared = |touch: &Touch| touch.write && self.calls.is_shared(touch.address);
+        let is_shared = |touch: &Touch| {
+            touch.write && (self.is_borrowed || self.calls.is_shared(touch.address))
+        };
         if registers[Cell::STORED] != 0 && touches.iter().any(is_shared) {
-            self.evidence.doubt =
-                Some("the secret was stored in shared memory, which is not followed");
+            self.evidence.doubt = Some(SHARED);
         }
         if self.has_strayed && is_in_scope {
             self.evidence.doubt = Some(
@@ -392,6 +403,10 @@ impl<'a> Follower<'a> {
                 if self.calls.copy(copy, &mut self.memory) {
                     self.note_call();
                 }
+                let is_shared = self.is_borrowed || self.calls.is_shared(copy.address);
+                if copy.write && is_shared && self.memory.any(copy.range()) {
+                    self.evidence.doubt = Some(SHARED);
+                }
             }
         }
     }
@@ -452,15 +467,21 @@ impl<'a> Follower<'a> {
                 self.parked.insert(mem::replace(&mut self.id, *id), last);
             }
             Rare::Exec => {
-                (self.thread, self.id, self.inherited) =
-                    (Thread::default(), FIRST_THREAD, Registers::default());
+                (self.thread, self.id, self.inherited) = (
+                    Thread::default(),
+                    self.tracker.thread(),
+                    Registers::default(),
+                );
+                self.is_borrowed = false;
                 self.parked.clear();
                 self.public_entries.clear();
                 self.calls.end();
             }
-            Rare::Fork => {
-                self.evidence.doubt =
-                    Some("the program started another process, into which taint is not followed");
+            Rare::Child(id) => {
+                (self.id, self.is_borrowed) = (*id, self.is_borrowed || self.calls.lends_memory());
+                self.parked.clear();
+                // What its ancestors gave away is among their own findings.
+                self.has_strayed &= !self.tracker.takes_everything();
             }
             _ => {}
         }

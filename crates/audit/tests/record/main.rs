@@ -5,4 +5,5 @@ mod determinism;
 mod lackey;
 mod production;
 mod replay;
+mod sieve;
 mod support;

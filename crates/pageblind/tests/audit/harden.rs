@@ -1,6 +1,6 @@
 //! `pageblind harden`, and runs with its plans.
 
-use std::{fs, process::Output};
+use std::{fs, process::Output, thread, time::Duration};
 
 use serde_json::Value;
 
@@ -75,6 +75,11 @@ fn runs_the_same(folder: &Folder, options: &str, program: &str) -> String {
     said
 }
 
+fn counted(folder: &Folder, name: &str) -> u64 {
+    let stats: Value = serde_json::from_str(&folder.read("stats")).unwrap();
+    stats[name].as_u64().unwrap()
+}
+
 /// A plan from two secrets closes the leak for two others, and changes no result.
 #[track_caller]
 fn closes(mode: &str, saying: &str) -> Folder {
@@ -107,6 +112,88 @@ fn a_row_is_copied_by_a_sweep_under_every_defence() {
     // It hides pages, and claims no more.
     let words = "--harden plan --granularity line --secret a --secret b -- ./tables rows {}";
     folder.audit(words).ends(1, "called from tables get");
+}
+
+#[test]
+fn detours_are_not_translated_on_demand() {
+    let folder = stage();
+    harden(&folder, "rows").ends(0, "sweep");
+    let [bare, cold, warm] = ["", "--harden plan", "--harden plan"].map(|plan| {
+        let words = format!("run --defence none --stats stats {plan} -- ./tables rows c");
+        assert_eq!(command(&folder, &words).status, 0);
+        counted(&folder, "translated_on_demand")
+    });
+    assert!(cold <= bare && warm <= bare, "{bare}, {cold}, {warm}");
+}
+
+/// The plan of `lengths`, for which a sweep is cheaper, with the ORAM and one more object.
+fn stage_oram() -> Folder {
+    let folder = stage();
+    harden(&folder, "lengths").ends(0, "copies by a sweep from");
+    let plan = folder.read("plan").replace("\"call\"", "\"oram\"");
+    let file = "objects = [{ kind = \"file\", name = \"scratch\" }, ";
+    folder.write("plan", plan.replace("objects = [", file));
+    folder
+}
+
+#[test]
+fn rows_are_read_through_the_oram() {
+    let folder = stage_oram();
+    let words = format!("--harden plan {BOTH} --secret c --secret d -- ./tables lengths {{}}");
+    folder
+        .audit(&words)
+        .ends(0, "Not examined: the ORAM's own accesses");
+    for options in [
+        "--defence none",
+        "--defence shuffle --on-alarm report",
+        "--platform kernel --accel tcg --defence none",
+    ] {
+        runs_the_same(
+            &folder,
+            &format!("{options} --stats stats"),
+            "./tables lengths c",
+        );
+        // Each row is padded to three pieces.
+        assert_eq!(counted(&folder, "plan_oram_reads"), 3 * OTHERS.len() as u64);
+    }
+    folder.write("plan", folder.read("plan").replace("second", "first"));
+    command(&folder, "run --harden plan -- ./tables lengths c")
+        .ends(125, "serves no pointer that is written");
+}
+
+#[test]
+fn the_oram_never_serves_what_has_changed() {
+    let folder = stage_oram();
+    folder.write("plan", folder.read("plan").replace("pad = 4000", "pad = 0"));
+    for defence in ["none", "full"] {
+        let options = format!("--defence {defence} --on-alarm report --stats stats");
+        runs_the_same(&folder, &options, "./tables changed c");
+        // Before each of eight changes, after the one that maps anew, and after the child's.
+        assert_eq!(
+            counted(&folder, "plan_oram_reads"),
+            10 * OTHERS.len() as u64
+        );
+        assert_eq!(counted(&folder, "outside_plan"), 0);
+    }
+}
+
+#[test]
+fn the_oram_is_chosen_for_many_rows_of_a_large_object() {
+    let folder = stage();
+    let words = "harden --max-cost 100G --secret a --secret b -o plan -- ./tables large {}";
+    command(&folder, words).ends(0, "copies by a sweep from a mapping of 64.0 MiB");
+    secret(&folder, "a", (0..4096).map(|id| 16 * id));
+    secret(&folder, "b", (0..4096).map(|id| 7 * id));
+    command(&folder, words).ends(0, "reads a mapping of 64.0 MiB through the ORAM");
+}
+
+#[test]
+fn all_loads_from_an_entry_are_planned_and_no_echo_is() {
+    let folder = stage();
+    harden(&folder, "entries").ends(1, "Lookups among them: 1 and 0.");
+    let plan = folder.read("plan");
+    let has = |function: &str| plan.contains(&format!("# tables {function}+"));
+    assert!(has("load") && has("load_value") && !has("add"), "{plan}");
 }
 
 #[test]
@@ -213,8 +300,7 @@ fn an_access_outside_is_right_counted_and_found() {
         said.ends_with("outside the plan's objects, and not hidden: 24\n"),
         "{said}"
     );
-    let stats: Value = serde_json::from_str(&folder.read("stats")).unwrap();
-    assert_eq!(stats["outside_plan"], 24);
+    assert_eq!(counted(&folder, "outside_plan"), 24);
     let words = format!("--harden plan {BOTH} --secret a --secret b -- ./tables elsewhere {{}}");
     folder.audit(&words).ends(1, "called from tables add");
 
@@ -253,6 +339,9 @@ fn a_plan_for_another_build_is_refused() {
     fs::copy(folder.path("tables"), folder.path("copy")).unwrap();
     runs_the_same(&folder, "--defence none", "./copy rows c");
 
+    // Only the hash of a file that has rested is kept in the cache.
+    thread::sleep(Duration::from_secs(3));
+    runs_the_same(&folder, "--defence none", "./tables rows c");
     let mut bytes = fs::read(folder.path("tables")).unwrap();
     *bytes.last_mut().unwrap() ^= 1;
     folder.write("tables", &bytes);

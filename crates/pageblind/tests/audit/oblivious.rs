@@ -26,7 +26,7 @@ fn audit(options: &str, arguments: &str) -> Audited {
 
 #[test]
 fn nothing_depends_on_the_page_that_is_asked_for() {
-    for part in ["oram", "pager", "evicting-pager"] {
+    for part in ["oram", "mirror", "pager", "evicting-pager"] {
         let audited = audit(BY_CHANCE, part).ends(0, "No leak found");
         assert!(audited.json["instructions"][0].as_u64() > Some(1000));
     }

@@ -83,7 +83,19 @@ fn a_leak_in_any_descendant_is_found() {
     let scoped = audit(&folder, "--function lookup", "spawn").ends(1, "");
     assert_eq!(scoped.lines(), [line("LOOKUP")]);
     audit(&folder, "--function first_byte", "grandchild").ends(0, "4 processes");
-    audit(&folder, "--taint", "spawn").ends(3, "another process");
+}
+
+#[test]
+fn taint_is_followed_into_children_and_never_lost_between_them() {
+    let folder = built();
+    for kind in ["spawn", "orphan", "inherited"] {
+        let audited = audit(&folder, "--taint", kind).ends(1, "decides: addresses.");
+        assert_eq!(audited.lines(), [line("LOOKUP")], "{kind}");
+        assert_eq!(audited.json["processes"], 2);
+    }
+    audit(&folder, "--taint", "printed").ends(0, "2 processes");
+    audit(&folder, "--taint", "grandchild").ends(3, "written to a pipe or a file");
+    audit(&folder, "--taint", "lent").ends(3, "shared memory");
 }
 
 #[test]

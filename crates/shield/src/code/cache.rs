@@ -92,6 +92,34 @@ impl Cache {
         hasher(segment_offset, options).update(elf).finalize()
     }
 
+    /// The key of something else than a file's image.
+    pub fn name(what: &[u8], number: u64, options: Options) -> Hash {
+        let key = Self::key(what, number, options);
+        blake3::derive_key("pageblind: no image", key.as_bytes()).into()
+    }
+
+    /// The same for a fact about one state of a [settled](super::settled) file.
+    pub fn name_of_state(&self, status: &Status) -> Option<Hash> {
+        let state = [status.version().as_bytes(), self.boot.as_ref()?].concat();
+        Some(Self::name(&state, 0, Options::default()))
+    }
+
+    pub fn recall(&self, platform: &mut impl Platform, name: Hash) -> Result<Option<Vec<u8>>> {
+        Ok(self
+            .copy(platform, name)?
+            .map(|entry| entry.as_ref().to_vec()))
+    }
+
+    pub fn keep(
+        &self,
+        platform: &mut impl Platform,
+        console: &Console,
+        name: Hash,
+        bytes: &[u8],
+    ) -> Result<()> {
+        self.store(platform, console, name, (&[], 0), bytes)
+    }
+
     /// What a manifest pins. It stands for the file, the segment, the probes and the image.
     pub fn digest(key: Hash, image: &[u8]) -> Hash {
         blake3::keyed_hash(key.as_bytes(), image)

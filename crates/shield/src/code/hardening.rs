@@ -2,32 +2,44 @@
 //! that those sweep.
 
 use alloc::{collections::BTreeMap, format, string::String, vec, vec::Vec};
-use core::ops::Range;
+use core::{mem, ops::Range};
 
 use abi::{
-    calls::Errno,
     layout::{PAGE_SIZE, page_ceil, page_floor},
     manifest::Digest,
-    plan::{Cure, Module, Object, Plan, file_name},
+    plan::{Cure, Module, Object, Plan, Site, file_name},
     status,
 };
-use detour::routines::{self, Stop, register};
-use platform::{Access, Platform, Trap};
+use detour::{
+    pages::{BLANK, Page},
+    routines::{self, Stop, register},
+};
+use platform::{Platform, Trap};
 use rangemap::{RangeMap, RangeSet};
 use rewrite::{Change, FRAGMENT_WINDOW};
 use sha2::{Digest as _, Sha256};
-use space::NewMapping;
 
-use super::unit::Unit;
+use super::{
+    Cache,
+    detours::{self, Detours},
+    mirrors::Mirrors,
+    settled::settle,
+};
 use crate::{
-    error::{Error, Result, ensure, recover},
+    error::{Error, Result},
     memory::Space,
-    own::file,
+    own::{
+        Console,
+        file::{self, Status},
+    },
+    random::Random,
     rules::Pinned,
 };
 
 /// Among the `XSAVE` components.
 const AVX: u64 = 1 << 2;
+/// A smaller file is hashed sooner than its hash is found in the cache.
+const LARGE: u64 = 32 << 10;
 const AGAIN: &str = "`pageblind harden` makes a new one";
 
 struct Planned {
@@ -45,6 +57,26 @@ struct Place {
     code: Range<u64>,
 }
 
+impl Place {
+    fn build<P: Platform>(
+        &self,
+        space: &mut Space<P>,
+        number: usize,
+        site: &Site,
+    ) -> Result<core::result::Result<Option<Page>, detour::Unfit>> {
+        let mut failure = Ok(());
+        let read = &mut |own: u64, bytes: &mut [u8]| {
+            let at = own.wrapping_add(self.bias);
+            if self.code.contains(&at) && failure.is_ok() {
+                let length = bytes.len().min((self.code.end - at) as usize);
+                failure = space.read(at, &mut bytes[..length]);
+            }
+        };
+        let built = detour::build(number, site.address, &site.cure, &mut detour::Text { read });
+        failure.map(|()| built)
+    }
+}
+
 #[derive(Default)]
 pub struct Hardening {
     modules: Vec<Planned>,
@@ -55,7 +87,8 @@ pub struct Hardening {
     mappings: RangeMap<u64, (u64, u64)>,
     /// What the sites' records say.
     bound: BTreeMap<usize, Range<u64>>,
-    has_area: bool,
+    has_routines: bool,
+    pub mirrors: Mirrors,
     pub has_children: bool,
     /// The accesses that no planned object held.
     pub outside: u64,
@@ -94,6 +127,14 @@ impl Hardening {
         !self.modules.is_empty()
     }
 
+    /// Before the first program is mapped.
+    pub fn reserve<P: Platform>(&self, space: &mut Space<P>) -> Result<()> {
+        match self.cures.iter().all(|cure| *cure == Cure::OnePage) {
+            true => Ok(()),
+            false => detours::reserve(space),
+        }
+    }
+
     /// Once the first program is mapped, and before any other file is.
     pub fn check_program(&self, path: &[u8]) -> Result<()> {
         if self.has_plan() && !self.modules.iter().any(|own| own.was_loaded) {
@@ -113,6 +154,7 @@ impl Hardening {
     pub fn recognise(
         &mut self,
         platform: &mut impl Platform,
+        cache: (Option<&Cache>, &Console),
         fd: i32,
         pinned: Option<&Pinned>,
     ) -> Result<Option<(usize, &'static [Change])>> {
@@ -127,7 +169,8 @@ impl Hardening {
             ),
         };
         if self.modules.iter().any(|own| own.module.size == size) {
-            let sha256 = pinned.map_or_else(|| hash(platform, fd, size), |own| Ok(own.sha256))?;
+            let sha256 =
+                pinned.map_or_else(|| identify(platform, cache, fd), |own| Ok(own.sha256))?;
             let mut all = self.modules.iter_mut().enumerate();
             if let Some((index, own)) = all.find(|(_, own)| own.module.sha256 == sha256) {
                 own.was_loaded = true;
@@ -144,21 +187,17 @@ impl Hardening {
         Ok(None)
     }
 
-    /// Maps the detours of a segment that was just added as `unit`. No translation of an earlier
-    /// detour may be left.
+    /// Maps the detours of a segment that was just added at `range`.
     pub fn install<P: Platform>(
         &mut self,
-        space: &mut Space<P>,
+        detours: &mut Detours<P>,
         module: usize,
-        unit: Option<&Unit>,
+        range: &Range<u64>,
     ) -> Result<()> {
-        let Planned {
-            module: Module { name, sites, .. },
-            first_site,
-            ..
-        } = &self.modules[module];
+        let planned = &self.modules[module];
+        let Module { name, sites, .. } = &planned.module;
         let cannot = |why: &str| refuse(format!("the plan cannot be applied to {name}: {why}"));
-        let Some(unit) = unit else {
+        let Some(unit) = detours.modules.unit(range) else {
             return match sites.is_empty() {
                 true => Ok(()),
                 false => Err(cannot("its code is not rewritten whole")),
@@ -169,39 +208,38 @@ impl Hardening {
         if !sites.is_empty() && self.places.iter().any(is_twin) {
             return Err(cannot("it is loaded twice"));
         }
-        for (number, site) in (*first_site..).zip(sites) {
-            let address = site.address.wrapping_add(bias);
-            if !code.contains(&address) {
-                continue;
-            }
-            let mut failure = Ok(());
-            let read = &mut |at: u64, bytes: &mut [u8]| {
-                if code.contains(&at) && failure.is_ok() {
-                    let length = bytes.len().min((code.end - at) as usize);
-                    failure = space.read(at, &mut bytes[..length]);
-                }
-            };
-            let built = detour::build(
-                number,
-                address,
-                &site.cure,
-                &mut detour::Text { bias, read },
-            );
-            failure?;
-            let unfit = |why| cannot(&format!("at {:#x}, {why}", site.address));
-            let Some(detour) = built.map_err(unfit)? else {
-                continue;
-            };
-            let is_call = matches!(site.cure, Cure::Call { .. });
-            if is_call && space.platform.vector_features() & AVX == 0 {
+        let place = Place { module, bias, code };
+        let has_detour = |(_, site): &(_, &Site)| {
+            site.cure != Cure::OnePage && place.code.contains(&site.address.wrapping_add(bias))
+        };
+        let sites = Vec::from_iter((planned.first_site..).zip(sites).filter(has_detour));
+        if let Some((&(first, _), &(last, _))) = sites.first().zip(sites.last()) {
+            let cures = || sites.iter().map(|(_, site)| &site.cure);
+            let has_call =
+                cures().any(|cure| matches!(cure, Cure::Call { .. } | Cure::Oram { .. }));
+            if has_call && detours.space.platform.vector_features() & AVX == 0 {
                 return Err(cannot("this CPU has no AVX"));
             }
-            if !core::mem::replace(&mut self.has_area, true) {
-                recover(map_area(space))?.map_err(|_| cannot("there is no room for detours"))?;
+            let sweeps = cures().any(|cure| cure.objects().next().is_some());
+            if sweeps && !mem::replace(&mut self.has_routines, true) {
+                let page = routines::page().map_err(cannot)?;
+                let range = routines::START..routines::START + PAGE_SIZE;
+                detours.add(range, (&page, 0), |_| Ok(vec![page]))?;
             }
-            map_code(space, detour::start(number), &detour)?;
+            let name = postcard::to_allocvec(&(planned.module.sha256, &sites));
+            let name = name.map_err(|_| cannot("its sites have no name"))?;
+            let range = detour::start(first)..detour::start(last + 1);
+            detours.add(range, (&name, bias), |space| {
+                let mut pages = vec![BLANK; last + 1 - first];
+                for &(number, site) in &sites {
+                    let unfit = |why| cannot(&format!("at {:#x}, {why}", site.address));
+                    let page = place.build(space, number, site)?.map_err(unfit)?;
+                    pages[number - first] = page.unwrap_or(BLANK);
+                }
+                Ok(pages)
+            })?;
         }
-        self.places.push(Place { module, bias, code });
+        self.places.push(place);
         Ok(())
     }
 
@@ -237,6 +275,7 @@ impl Hardening {
             return Ok(());
         }
         (self.places).retain(|own| own.code.start < range.start || range.end < own.code.end);
+        self.mirrors.forget(space, range)?;
         let size = range.end - range.start;
         let mut objects = self.cures.iter().flat_map(Cure::objects);
         match is_anonymous && objects.any(|own| *own == Object::Mapping(size)) {
@@ -256,12 +295,12 @@ impl Hardening {
     pub fn mend<P: Platform>(
         &mut self,
         space: &mut Space<P>,
-        heap: &Range<u64>,
+        (random, heap): (&mut Random, &Range<u64>),
         (at, trap): (u64, &Trap),
         registers: &mut [u64; 16],
     ) -> Result<Option<u64>> {
         let fault = trap.need().map(|_| trap.address);
-        match routines::stop(at, fault, registers).filter(|_| self.has_area) {
+        match routines::stop(at, fault, registers).filter(|_| self.has_routines) {
             None => Ok(None),
             Some(Stop::Hole { resume, limit }) => {
                 let page = registers[register::PAGE];
@@ -271,6 +310,20 @@ impl Hardening {
                     Some((piece, _)) => piece.start,
                     None => limit,
                 };
+                Ok(Some(resume))
+            }
+            Some(Stop::Fetches(resume)) => {
+                let object = registers[register::START]..registers[register::END];
+                let (address, window) = (registers[register::ADDRESS], registers[register::PAGE]);
+                if self.bound.values().any(|own| *own == object)
+                    && self
+                        .mirrors
+                        .fetch(space, random, &object, (address, window))?
+                {
+                    registers[register::START] = window;
+                    registers[register::END] = window + 2 * PAGE_SIZE;
+                    registers[register::ADDRESS] = window + address % PAGE_SIZE;
+                }
                 Ok(Some(resume))
             }
             Some(Stop::Asks(resume)) => {
@@ -345,35 +398,33 @@ fn whole_pages(range: Range<u64>) -> Range<u64> {
     page_floor(range.start)..page_ceil(range.end).unwrap_or(0)
 }
 
-fn hash(platform: &mut impl Platform, fd: i32, size: u64) -> Result<Digest> {
-    let (mut hasher, mut buffer) = (Sha256::new(), vec![0; file::CHUNK]);
+/// The hash of a file, which the cache keeps for as long as the file stays as it is.
+fn identify(
+    platform: &mut impl Platform,
+    (cache, console): (Option<&Cache>, &Console),
+    fd: i32,
+) -> Result<Digest> {
+    let status = file::status(platform, fd)?;
+    let cache = cache.filter(|_| status.size >= LARGE);
+    let Some((cache, name)) = cache.and_then(|own| Some((own, own.name_of_state(&status)?))) else {
+        return hash(platform, fd, &status);
+    };
+    if let Some(Ok(kept)) = cache.recall(platform, name)?.map(TryInto::try_into) {
+        return Ok(Digest(kept));
+    }
+    let is_settled = settle(platform, fd, &status)?;
+    let digest = hash(platform, fd, &status)?;
+    if is_settled {
+        cache.keep(platform, console, name, &digest.0)?;
+    }
+    Ok(digest)
+}
+
+fn hash(platform: &mut impl Platform, fd: i32, &Status { size, .. }: &Status) -> Result<Digest> {
+    let (mut hasher, mut buffer) = (Sha256::new(), vec![0; file::CHUNK.min(size as usize)]);
     for offset in (0..size).step_by(file::CHUNK) {
         let count = file::read_at(platform, fd, offset, &mut buffer)?;
         hasher.update(&buffer[..count]);
     }
     Ok(Digest(hasher.finalize().into()))
-}
-
-fn map<P: Platform>(space: &mut Space<P>, range: Range<u64>, access: Access) -> Result<()> {
-    let new = NewMapping {
-        access,
-        ..NewMapping::default()
-    };
-    space.map(range, new)
-}
-
-fn map_area<P: Platform>(space: &mut Space<P>) -> Result<()> {
-    ensure(space.is_free(&detour::AREA), Errno::EEXIST)?;
-    map(space, detour::AREA, Access::NONE)?;
-    map(space, detour::RECORDS, Access::WRITE)?;
-    space.seal(&detour::AREA)?;
-    map_code(space, routines::START, routines::code())
-}
-
-fn map_code<P: Platform>(space: &mut Space<P>, start: u64, code: &[u8]) -> Result<()> {
-    let page = start..start + PAGE_SIZE;
-    map(space, page.clone(), Access::WRITE)?;
-    space.write(start, code)?;
-    space.protect(&page, Access::EXECUTE)?;
-    space.seal(&page)
 }

@@ -4,12 +4,14 @@
 
 mod busy;
 mod cache;
+mod detours;
 mod dormant;
 mod entering;
 mod entries;
 mod foreign;
 mod fragments;
 mod hardening;
+mod mirrors;
 mod modules;
 mod pinned;
 mod settled;
@@ -25,6 +27,7 @@ use abi::{
 use busy::Busy;
 pub use busy::Found;
 pub use cache::Cache;
+use detours::Detours;
 pub use entering::run_from;
 use foreign::Foreign;
 use fragments::Fragments;
@@ -112,14 +115,12 @@ impl Code {
         (fd, offset): (i32, u64),
         pinned: Option<&Pinned>,
     ) -> Result<()> {
-        let planned = self.hardening.recognise(&mut space.platform, fd, pinned)?;
+        let cache = self.modules.cache.as_ref();
+        let planned =
+            (self.hardening).recognise(&mut space.platform, (cache, console), fd, pinned)?;
         let changes = planned.map_or(&[][..], |(_, changes)| changes);
         if range.end <= NEAR.end {
             let entries = table_entry(range.start)..=table_entry(range.end - 1);
-            // An earlier load of the module may have had other detours.
-            if !changes.is_empty() {
-                self.fragments.drop_all(space)?;
-            }
             self.fragments.vacate(space, entries)?;
             self.modules.add(
                 space,
@@ -131,7 +132,13 @@ impl Code {
             )?;
         }
         if let Some((module, _)) = planned {
-            (self.hardening).install(space, module, self.modules.unit(&range))?;
+            let mut detours = Detours {
+                space,
+                modules: &mut self.modules,
+                console,
+                trusts_cache: pinned.is_none(),
+            };
+            self.hardening.install(&mut detours, module, &range)?;
         }
         if self.modules.options.trace && !self.modules.covers(&range) {
             let path = file::name(&mut space.platform, fd).unwrap_or_default();

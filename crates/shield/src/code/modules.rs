@@ -27,7 +27,7 @@ const PROGRESS_FROM: usize = 3 << 20;
 const MOST_AHEAD: usize = 1 << 20;
 
 pub struct Modules {
-    cache: Option<Cache>,
+    pub cache: Option<Cache>,
     pub options: Options,
     /// That may rewrite.
     pub most_cores: usize,
@@ -77,9 +77,17 @@ impl Modules {
             )?,
             None => self.obtain(platform, console, counts, (fd, offset), options)?,
         };
-        let Some(bytes) = bytes else {
-            return Ok(());
-        };
+        bytes.map_or(Ok(()), |bytes| self.place(space, bytes, &range, Some(fd)))
+    }
+
+    /// Puts the image of the code in `range` to use. That code is from the file `fd`, if from any.
+    pub fn place<P: Platform>(
+        &mut self,
+        space: &mut Space<P>,
+        bytes: Bytes,
+        range: &Range<u64>,
+        fd: Option<i32>,
+    ) -> Result<()> {
         let Ok(image) = Image::parse((*bytes).as_ref()) else {
             return Ok(());
         };
@@ -100,12 +108,11 @@ impl Modules {
         space.install(unit.code.start.into()..unit.code.end.into(), unit.clone())?;
         space.install(table.clone(), unit.clone())?;
         if self.options.trace {
-            let path = file::name(&mut space.platform, fd).unwrap_or_default();
-            space.record_with(
-                &path,
-                Tag::Module,
-                &[bias, unit.source.start, unit.source.end],
-            );
+            if let Some(fd) = fd {
+                let path = file::name(&mut space.platform, fd).unwrap_or_default();
+                let words = [bias, unit.source.start, unit.source.end];
+                space.record_with(&path, Tag::Module, &words);
+            }
             unit.record(space)?;
             space.record(Tag::Clear, &[table.start, table.end]);
             for pages in [unit.production_pages(), table] {

@@ -88,8 +88,8 @@ impl<P: Platform> Shield<P> {
         }
         let address = self.scheduler().original_address(current)?;
         let (hardening, thread) = (&mut self.code.hardening, self.process.threads.current());
-        let (heap, registers) = (&self.layout.heap, &mut thread.cpu.gpr);
-        if let Some(next) = hardening.mend(&mut self.space, heap, (address, &trap), registers)? {
+        let (around, registers) = ((&mut self.random, &self.layout.heap), &mut thread.cpu.gpr);
+        if let Some(next) = hardening.mend(&mut self.space, around, (address, &trap), registers)? {
             thread.position = Position::Original(next);
             return Ok(Next::Turn);
         }

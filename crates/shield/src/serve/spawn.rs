@@ -301,6 +301,7 @@ impl<P: Platform> Spawner<'_, P> {
             *self.random = Random::new(insecure_seed);
             let seed = self.random.seed(&mut self.space.platform);
             self.space.defence.reseed(seed);
+            self.code.hardening.mirrors.forget_all();
             *self.process = self.child_process(child)?;
             self.reporter().plan_report()?;
             if child.enclave.is_none() {
