@@ -16,8 +16,10 @@ pub use island::Stub;
 
 pub const UNBOUND: u32 = u32::MAX;
 
-/// It takes 5% off the time of interpreters, and adds 2% to their code.
+/// It takes a few per cent off the time of interpreters.
 const ALIGNMENT: usize = 32;
+/// So few bytes past it are not worth the rest.
+const NEARLY_ALIGNED: usize = 8;
 
 #[derive(Clone, Copy)]
 pub enum Destination {
@@ -205,7 +207,7 @@ impl Assembler {
 
     /// For a place in a segment that control does not fall into, and often jumps to.
     pub fn align(&mut self) {
-        if self.fixed_at == 0 {
+        if self.fixed_at == 0 && self.part.code.len() % ALIGNMENT >= NEARLY_ALIGNED {
             let aligned = self.part.code.len().next_multiple_of(ALIGNMENT);
             self.part.code.resize(aligned, x86::INT3);
         }
