@@ -20,6 +20,7 @@ use crate::{
     },
     monitor, proxy, ring3, shared,
     task::{self, Line},
+    vmpl,
 };
 
 /// Low memory that nothing needs once the firmware is done.
@@ -44,12 +45,16 @@ pub unsafe extern "C" fn start(c_bit: u64) -> ! {
     // SAFETY: the caller's promise.
     unsafe { guest::set_c_bit(c_bit) };
     let region = shared::address();
-    map_shared(space::current(), region, REGION_TABLE);
+    map_shared(space::current(), Some(region), REGION_TABLE);
     if guest::is_snp() {
         let statics = image::first_statics();
         // SAFETY: the boot tables have the launch's first page there, which nothing else uses.
         unsafe { (STATICS.start as *mut u8).copy_from(statics.as_ptr(), statics.len()) };
         startup::meet_host();
+    }
+    if guest::has_linux() {
+        // SAFETY: only the boot tables were ever in use.
+        unsafe { start_above_linux() }
     }
     // With no region there is nobody to tell. Without gates, this resets the machine.
     if !shared::attach(region) {
@@ -66,13 +71,30 @@ pub unsafe extern "C" fn start(c_bit: u64) -> ! {
     // SAFETY: only the boot tables were ever in use. Ring 3 may read all of the sensor's page.
     unsafe {
         frames::pointer(EXIT_CODE / PAGE_SIZE * PAGE_SIZE).write_bytes(0, 1);
-        move_in(region).expect("the least memory holds the kernel");
+        move_in(Some(region)).expect("the least memory holds the kernel");
     }
     task::start(header.cpus.load(Relaxed) as usize);
 
     let first = Line::open().and_then(|line| task::spawn(0, line, first_task, &[]));
     first.expect("the least memory holds one task");
     task::run_next()
+}
+
+/// # Safety
+/// As for [`move_in`].
+unsafe fn start_above_linux() -> ! {
+    let handover = guest::handover();
+    // SAFETY: it comes once and first, and the frames end as they must.
+    unsafe { vmpl::prepare(&handover) };
+    task::demand(startup::start_first(own_fault, true));
+    frames::start(
+        image::data().end - IMAGE,
+        vmpl::own_memory(&handover).start,
+        true,
+    );
+    // SAFETY: the caller's promise.
+    unsafe { move_in(None) }.expect("the launch leaves room for the kernel");
+    vmpl::start()
 }
 
 /// Runs what the host asks for: a monitor, or one program.
@@ -94,10 +116,10 @@ fn add_table(space: Tree, address: u64, table: u64) -> impl Iterator<Item = (Slo
 }
 
 /// No other entry of any table is shared.
-fn map_shared(space: Tree, region: u64, table: u64) {
+fn map_shared(space: Tree, region: Option<u64>, table: u64) {
     for (slot, offset) in add_table(space, REGION, table) {
         slot.set_shared(match offset {
-            ..region::SIZE => (region + offset) | HUGE_DATA,
+            ..region::SIZE => region.map_or(0, |region| (region + offset) | HUGE_DATA),
             _ if guest::is_snp() && REGION + offset == SHARED_ALIAS => HUGE_DATA,
             _ => 0,
         });
@@ -109,7 +131,7 @@ fn map_shared(space: Tree, region: u64, table: u64) {
 ///
 /// # Safety
 /// The image must still be where it was loaded.
-unsafe fn move_in(region: u64) -> Option<()> {
+unsafe fn move_in(region: Option<u64>) -> Option<()> {
     let take = || frames::take(Partition::Kernel);
     let space = Tree(take()?);
     add_table(space, DIRECT, take()?).for_each(|(slot, frame)| slot.set(frame | HUGE_DATA));

@@ -5,7 +5,7 @@
 //! for each of its tasks. One CPU at a time is in ring 0, so a task is alone there until it sleeps,
 //! gives way or enters ring 3.
 //!
-//! Modules import only those listed before them: `layout`, `shared`, `memory`, `task`, `heap`,
+//! Modules import only those listed before them: `layout`, `shared`, `memory`, `vmpl`, `task`, `heap`,
 //! `proxy`, `post`, `ring3`, `monitor`, `boot`.
 
 #![no_std]
@@ -22,6 +22,7 @@ mod proxy;
 mod ring3;
 mod shared;
 mod task;
+mod vmpl;
 
 pub use boot::{BOOT_STACK, Stack, start};
 pub use heap::Heap;

@@ -4,7 +4,7 @@
 
 use std::path::Path;
 
-use launcher::simulation::{Kernel, Simulation};
+use launcher::simulation::{Kernel, Simulation, Top};
 
 /// Of the children that have ended, in seconds.
 fn cpu_time() -> f64 {
@@ -30,7 +30,10 @@ fn main() {
         let [simulated, plain] = [Simulation::run, Simulation::run_without_simulator].map(|run| {
             let kernel = Kernel::open(Path::new(&path)).unwrap();
             let init = Path::new(env!("CARGO_BIN_EXE_pageblind"));
-            let (simulation, before) = (Simulation::new(kernel, init, 2).unwrap(), cpu_time());
+            let (simulation, before) = (
+                Simulation::new(kernel, init, 2, Top::Linux).unwrap(),
+                cpu_time(),
+            );
             assert_eq!(run(simulation, vec!["true".into()]).unwrap(), 0);
             cpu_time() - before
         });

@@ -2,14 +2,22 @@
 
 use core::{
     arch::global_asm,
-    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
 };
 
-use snp::{ghcb, reason::Reason, save_area::STATUS};
+use abi::vm::machine::DIRECT;
+use snp::{
+    ghcb,
+    handover::{self, Handover},
+    reason::Reason,
+    save_area::STATUS,
+};
 use x86_64::registers::model_specific::Msr;
 
 pub(crate) static C_BIT: AtomicU64 = AtomicU64::new(0);
 static FEATURES: AtomicU64 = AtomicU64::new(0);
+static HAS_LINUX: AtomicBool = AtomicBool::new(false);
+static IS_OPEN: AtomicBool = AtomicBool::new(false);
 
 // It takes the request in EDI, and uses no stack. A host that runs it on gets the same again.
 global_asm!(
@@ -39,7 +47,20 @@ pub unsafe fn set_c_bit(mask: u64) {
     if is_snp() {
         // SAFETY: every SEV guest has it.
         FEATURES.store(unsafe { Msr::new(STATUS).read() } >> 2, Relaxed);
+        HAS_LINUX.store(handover().cpus != 0, Relaxed);
+        IS_OPEN.store(handover().insecure_is_open != 0, Relaxed);
     }
+}
+
+/// Only on SEV-SNP.
+pub fn handover() -> Handover {
+    // SAFETY: each launch has that page, and any bytes are valid.
+    unsafe { ((DIRECT + handover::ADDRESS) as *const Handover).read() }
+}
+
+/// Whether the launch has asked that Linux be kept from nothing.
+pub fn insecure_is_open() -> bool {
+    IS_OPEN.load(Relaxed)
 }
 
 /// The launch's, which its measurement covers.
@@ -62,8 +83,14 @@ pub fn is_snp() -> bool {
     c_bit() != 0
 }
 
+/// Whether Linux runs [below](crate::lower) this kernel. The machine's devices are then Linux's.
+#[inline]
+pub fn has_linux() -> bool {
+    HAS_LINUX.load(Relaxed)
+}
+
 /// Asks the host to end the VM. Whatever it does, this CPU never goes on, nor gives the lock up.
 #[cold]
-pub(crate) fn stop(reason: Reason) -> ! {
+pub fn stop(reason: Reason) -> ! {
     pageblind_stop(reason.request())
 }

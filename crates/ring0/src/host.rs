@@ -8,7 +8,8 @@ use abi::{
 };
 use snp::{
     ghcb::{
-        self, BUFFER, FEATURES, Field, Ghcb, HAS_INBOXES, TO_SHARED, TRAILER, VERSION, code, short,
+        self, BUFFER, FEATURES, Field, Ghcb, HAS_INBOXES, TO_SHARED, TRAILER, VERSION, code,
+        creation, short,
     },
     reason::Reason,
     save_area::feature::RESTRICTED_INJECTION,
@@ -68,14 +69,17 @@ pub fn share(page: u64) {
     demand(exchange(short::STATE_CHANGE | page | TO_SHARED << 52) == short::STATE_CHANGE + 1);
 }
 
+pub fn demand_features(needed: u64) {
+    let features = exchange(short::FEATURES);
+    demand(features % PAGE_SIZE == short::FEATURES + 1 && features >> 12 & needed == needed);
+}
+
 /// Once on each CPU, before its other requests.
 pub fn greet() {
     let information = exchange(short::INFORMATION);
     let versions = (information >> 32 & 0xffff)..=(information >> 48);
     demand(information % PAGE_SIZE == short::INFORMATION - 1 && versions.contains(&VERSION));
-    let features = exchange(short::FEATURES);
-    let needed = FEATURES | (u64::from(guest::has(RESTRICTED_INJECTION)) * HAS_INBOXES);
-    demand(features % PAGE_SIZE == short::FEATURES + 1 && features >> 12 & needed == needed);
+    demand_features(FEATURES | (u64::from(guest::has(RESTRICTED_INJECTION)) * HAS_INBOXES));
     share(page());
     demand(exchange(short::REGISTER | page()) == (short::REGISTER + 1) | page());
 }
@@ -105,10 +109,9 @@ pub fn ask(code: u64, words: [u64; 2], more: &[(Field, u64)]) -> Ghcb {
     reply
 }
 
-const CREATE: u64 = 1;
-
-pub fn start_cpu(cpu: usize, save_area: u64) {
-    let words = [(cpu as u64) << 32 | CREATE, save_area];
+/// `how` is a kind of [`creation`].
+pub fn create_cpu(cpu: usize, vmpl: u8, how: u64, save_area: u64) {
+    let words = [(cpu as u64) << 32 | u64::from(vmpl) << 16 | how, save_area];
     ask(code::AP_CREATION, words, &[(Field::Rax, guest::features())]);
 }
 
@@ -116,7 +119,7 @@ pub fn start_cpu(cpu: usize, save_area: u64) {
 pub fn replace_own_save_area(save_area: u64) -> ! {
     fill(
         code::AP_CREATION,
-        [CREATE, save_area],
+        [creation::NOW, save_area],
         &[(Field::Rax, guest::features())],
     );
     // SAFETY: as in `send`, and nothing here runs afterwards.

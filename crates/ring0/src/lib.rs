@@ -5,7 +5,7 @@
 //!
 //! Modules import only those listed before them: `global`, `guest`, `tables`, `features`, `cpus`,
 //! `sensor`, `host`, `devices`, `private`, `firmware`, `apic`, `inbox`, `tlb`, `lock`, `interrupts`,
-//! `context`, `entry`, `descriptors`, `startup`.
+//! `context`, `lower`, `entry`, `descriptors`, `startup`.
 
 #![no_std]
 
@@ -23,6 +23,7 @@ mod host;
 mod inbox;
 pub mod interrupts;
 pub mod lock;
+pub mod lower;
 pub mod private;
 pub mod sensor;
 pub mod startup;

@@ -10,7 +10,7 @@ use core::{
     sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed},
 };
 
-use snp::inbox::HV;
+use snp::{ghcb, inbox::HV};
 
 use crate::{
     apic,
@@ -97,6 +97,20 @@ pageblind_halted:
     mov rsp, [rbx + {left_stack}]
     pop rbx
     ret
+
+    .globl pageblind_descend
+pageblind_descend:
+    push rbx
+    mov rbx, rdi
+    mov [rbx + {left_stack}], rsp
+    lea rsp, [rbx + {wait_stack}]
+    call pageblind_unlock
+    mov ecx, {ghcb_msr}
+    mov eax, {run_level}
+    mov edx, esi
+    wrmsr
+    rep vmmcall
+    jmp 3b
     .text
 "#,
     is_held = sym IS_HELD, halted = sym HALTED, holder = sym HOLDER,
@@ -106,10 +120,12 @@ pageblind_halted:
     interrupts = const offset_of!(Record, interrupts), hv = const HV,
     addressee = const apic::ADDRESSEE, command = const apic::COMMAND,
     poke = const apic::ASSERT | apic::POKE,
+    ghcb_msr = const ghcb::MSR, run_level = const ghcb::short::RUN_LEVEL,
 );
 
 unsafe extern "C" {
     fn pageblind_rest(record: u64, word: &AtomicU32, looks: u64);
+    fn pageblind_descend(record: u64, vmpl: u32);
 }
 
 /// Comes first whenever this CPU has the lock again.
@@ -148,6 +164,13 @@ pub fn spin(word: &'static AtomicU32, looks: u64) {
 /// Gives it up until an interrupt or a [`poke`].
 pub fn halt() {
     sensor::excuse(|| rest(&IS_HELD, 0));
+}
+
+/// Gives it up while the host runs a lower level on this CPU, or pretends to.
+pub(crate) fn descend(vmpl: u8) {
+    // SAFETY: as in `rest`.
+    unsafe { pageblind_descend(cpus::own().top(0), vmpl.into()) };
+    arrive();
 }
 
 /// Ends another CPU's [`spin`], or its [`halt`].

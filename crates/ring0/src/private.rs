@@ -9,13 +9,11 @@ use abi::{
 use snp::{
     ghcb::{Field, MOST_CHANGES, TO_PRIVATE, TO_SHARED, code},
     reason::Reason,
+    rights::{ALL, failure::SIZE_MISMATCH},
     save_area::SaveArea,
 };
 
 use crate::{guest, host, sensor};
-
-/// The RMP has small pages there.
-const SIZE_MISMATCH: u32 = 6;
 
 /// Frames that change their state together.
 pub type Batch = [u64; MOST_CHANGES];
@@ -39,6 +37,10 @@ pub unsafe fn accept(page: u64) {
         };
         outcome.unwrap_or_else(|_| guest::stop(Reason::ValidatedTwice));
         small.for_each(evict_lines);
+        if guest::insecure_is_open() {
+            // SAFETY: it is not safe, as the launch's measurement says.
+            _ = unsafe { adjust(page, true, ALL, false) };
+        }
     });
 }
 
@@ -85,7 +87,7 @@ fn change_states(pages: &[u64], state: u64) {
 }
 
 /// AMD's remedy for CPUs on which a host could keep stale lines of a new page in the cache.
-fn evict_lines(page: u64) {
+pub(crate) fn evict_lines(page: u64) {
     for offset in [0, PAGE_SIZE - 1] {
         // SAFETY: the page has just been validated.
         unsafe { ((DIRECT + page + offset) as *const u8).read_volatile() };
@@ -96,7 +98,7 @@ fn evict_lines(page: u64) {
 ///
 /// # Safety
 /// As for [`accept`] or, to take a validation back, for [`release`].
-unsafe fn validate(page: u64, is_large: bool, is_valid: bool) -> Result<(), u32> {
+pub(crate) unsafe fn validate(page: u64, is_large: bool, is_valid: bool) -> Result<(), u32> {
     let (status, is_unchanged): (u64, u8);
     // SAFETY: the caller's promise.
     unsafe {
@@ -115,16 +117,40 @@ unsafe fn validate(page: u64, is_large: bool, is_valid: bool) -> Result<(), u32>
 /// # Safety
 /// The frame must be a validated small page that nothing uses, and `state` fit for a CPU to run.
 pub(crate) unsafe fn make_save_area(frame: u64, state: SaveArea) {
-    // VMPL1 gets no rights.
-    const AS_SAVE_AREA: u64 = 1 | 1 << 16;
+    // SAFETY: the caller's promise.
+    host::demand(unsafe {
+        ((DIRECT + frame) as *mut SaveArea).write(state);
+        adjust(
+            frame,
+            false,
+            u8::from(guest::insecure_is_open()) * ALL,
+            true,
+        )
+        .is_ok()
+    });
+}
+
+/// Sets VMPL1's rights to a validated page, and whether a CPU can run from it.
+///
+/// # Safety
+/// The page must be fit for both.
+pub(crate) unsafe fn adjust(
+    page: u64,
+    is_large: bool,
+    rights: u8,
+    is_save_area: bool,
+) -> Result<(), u32> {
+    let wish = u32::from_le_bytes([1, rights, is_save_area.into(), 0]);
     let status: u64;
     // SAFETY: the caller's promise.
     unsafe {
-        ((DIRECT + frame) as *mut SaveArea).write(state);
         asm!(
-            "rmpadjust", inout("rax") DIRECT + frame => status, in("rcx") 0_u64, in("rdx") AS_SAVE_AREA,
-            options(nostack),
+            "rmpadjust", inout("rax") DIRECT + page => status, in("rcx") u64::from(is_large),
+            in("rdx") u64::from(wish), options(nostack),
         );
     }
-    host::demand(status as u32 == 0);
+    match status as u32 {
+        0 => Ok(()),
+        status => Err(status),
+    }
 }

@@ -10,6 +10,7 @@ use abi::{
     vm::machine::{DIRECT, EXIT_CODE, IMAGE, snp::SAVE_AREAS},
 };
 use snp::{
+    ghcb::creation,
     reason::Reason,
     save_area::{Clock, SaveArea, feature::SECURE_TSC},
 };
@@ -153,7 +154,9 @@ pub fn start_first(on_fault: OnFault, has_sensor: bool) -> Result<(), &'static s
     descriptors::fill_gates();
     inbox::open();
     apic::enable();
-    interrupts::connect_doorbell();
+    if !guest::has_linux() {
+        interrupts::connect_doorbell();
+    }
     sensor::rearm();
     Ok(())
 }
@@ -173,7 +176,7 @@ pub unsafe fn start_next(tables: Tree, sensor: u64, life: Life) {
     if guest::is_snp() {
         let (rip, root) = (&raw const pageblind_join as u64, tables.0 | guest::c_bit());
         let frame = give_save_area(index, SaveArea::long_mode(rip, root));
-        return sensor::excuse(|| host::start_cpu(index, frame));
+        return sensor::excuse(|| host::create_cpu(index, 0, creation::NOW, frame));
     }
 
     let (code, end) = (

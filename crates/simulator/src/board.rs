@@ -1,6 +1,6 @@
 //! The machine under the simulator.
 
-use crate::layout::{LARGE_PAGE, PAGE, Page};
+use crate::layout::{LARGE_PAGE, LEVELS, PAGE, Page};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Size {
@@ -26,12 +26,20 @@ pub enum Alias {
     Private,
 }
 
+/// A page is within reach at this alias alone.
+#[derive(Clone, Copy)]
+pub struct Mapping {
+    pub alias: Alias,
+    pub frame: u64,
+    /// Each level's, if it is private.
+    pub rights: [u8; LEVELS],
+}
+
 /// The guest's memory, and the nested tables over it. At first they map nothing.
 pub trait Ram {
     fn read(&self, address: u64, bytes: &mut [u8]);
     fn write(&mut self, address: u64, bytes: &[u8]);
-    /// Maps a page at that alias alone, and to that frame.
-    fn map(&mut self, address: u64, size: Size, to: Option<(Alias, u64)>);
+    fn map(&mut self, address: u64, size: Size, to: Option<Mapping>);
     /// For a short while, reads of this page's shared alias give `bytes`.
     fn show(&mut self, address: u64, bytes: &Page);
 }

@@ -1,5 +1,7 @@
 //! What is kept of each CPU besides its registers.
 
+use crate::{apic::Apic, board::Devices, layout::LEVELS};
+
 /// The code of the exit with which VMRUN fails. QEMU's has 32 bits.
 pub const INVALID_STATE: u64 = u32::MAX as u64;
 
@@ -14,16 +16,28 @@ pub struct Exit {
 /// What the host has a CPU do, at the wish of this or another one.
 #[derive(Clone, Copy)]
 pub(crate) enum Order {
-    Run { save_area: u64 },
+    /// At this level.
+    Run(usize),
     Hold,
+}
+
+/// What a CPU has for each VMPL.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Level {
+    /// The page that it runs from. The guest does not see the one that it was launched with.
+    pub save_area: Option<u64>,
+    /// The one that it will start anew from.
+    pub next_save_area: Option<u64>,
+    pub ghcb_msr: u64,
+    pub registered_ghcb: Option<u64>,
 }
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Cpu {
-    /// The page that it runs from. The guest does not see the one that it was launched with.
-    pub save_area: Option<u64>,
-    pub ghcb_msr: u64,
-    pub registered_ghcb: Option<u64>,
+    pub levels: [Level; LEVELS],
+    /// The level that it runs, or `None` while it is held.
+    pub vmpl: Option<usize>,
+    pub apic: Apic,
     pub inbox: Option<u64>,
     pub order: Option<Order>,
     /// The host has sent it an NMI, which is not for the guest.
@@ -31,4 +45,21 @@ pub(crate) struct Cpu {
     pub has_nmi: bool,
     /// Until the guest says that its handler is done.
     pub is_in_nmi: bool,
+}
+
+impl Cpu {
+    pub fn level(&mut self) -> &mut Level {
+        &mut self.levels[self.vmpl.unwrap_or(0)]
+    }
+
+    pub fn runs_from(&self, page: u64) -> bool {
+        (self.vmpl).is_some_and(|vmpl| self.levels[vmpl].save_area == Some(page))
+    }
+
+    /// Makes it exit, which empties its TLB. A second NMI would pass for the guest's.
+    pub fn wake(&mut self, index: usize, devices: &mut impl Devices) {
+        if !core::mem::replace(&mut self.is_woken, true) {
+            devices.wake(index);
+        }
+    }
 }

@@ -2,6 +2,7 @@
 
 use snp::{
     inbox::{HV, IS_RAISED, VECTOR},
+    rights::WRITE,
     save_area::{SaveArea, Segment, feature::RESTRICTED_INJECTION},
 };
 use zerocopy::{FromBytes, IntoBytes};
@@ -123,6 +124,7 @@ fn raise(memory: &mut Memory<impl Ram>, area: &mut SaveArea, event: Event) -> Re
     {
         rsp = rsp.wrapping_sub(8);
         let (alias, address) = memory.translate(area, rsp)?;
+        memory.permit(area, address, WRITE)?;
         memory.write(alias, address, &word)?;
     }
 

@@ -4,8 +4,8 @@ use snp::{
     ghcb::{
         FEATURES,
         Field::{self, First, Rax, Rbx, Rcx, Rdx, Scratch, Second},
-        Ghcb, HAS_INBOXES, MOST_CHANGES, TO_PRIVATE, TO_SHARED, TOO_FEW_PAGES, VERSION, code,
-        short,
+        Ghcb, HAS_INBOXES, HAS_LEVELS, MOST_CHANGES, TO_PRIVATE, TO_SHARED, TOO_FEW_PAGES, VERSION,
+        code, creation, short,
     },
     inbox,
     message::Message,
@@ -21,14 +21,14 @@ use crate::{
     firmware::Firmware,
     ghcb::Request,
     hostile::Hostile,
-    layout::{APIC_COMMAND, C_BIT, DEVICES, PAGE, STOP_PORT},
+    layout::{APIC_COMMAND, C_BIT, DEVICES, LEVELS, LOCAL_APIC, PAGE, STOP_PORT, SWITCHES_MSR},
     memory::Memory,
     report::CERTIFICATES,
     stop::{Result, Stop, ensure},
 };
 
 const FRAME: u64 = (1 << 52) - PAGE;
-const OFFERED: u64 = FEATURES | HAS_INBOXES;
+const OFFERED: u64 = FEATURES | HAS_INBOXES | HAS_LEVELS;
 
 /// The host, while it serves one CPU.
 pub struct Host<'a, 'rmp, R, D> {
@@ -40,16 +40,21 @@ pub struct Host<'a, 'rmp, R, D> {
     pub caller: usize,
     /// The launch's.
     pub features: u64,
+    /// How often a CPU has asked for another level. `None` until one has a level below VMPL0.
+    pub switches: &'a mut Option<u64>,
 }
 
 impl<R: Ram, D: Devices> Host<'_, '_, R, D> {
     pub fn serve(&mut self) -> Result {
-        let cpu = &mut self.cpus[self.caller];
-        let request = cpu.ghcb_msr;
+        let level = self.cpus[self.caller].level();
+        let request = level.ghcb_msr;
         let data = request - request % PAGE;
         let reply = match request % PAGE {
             0x000 => {
-                ensure(cpu.registered_ghcb == Some(data), Stop::NotRegistered(data))?;
+                ensure(
+                    level.registered_ghcb == Some(data),
+                    Stop::NotRegistered(data),
+                )?;
                 let reply = self.serve_page(&Request::read(self.memory, data)?)?;
                 return self.memory.write(Alias::Shared, data, &reply);
             }
@@ -62,18 +67,22 @@ impl<R: Ram, D: Devices> Host<'_, '_, R, D> {
             // It prefers no place for the GHCB.
             short::PREFERRED_PLACE => 0x011 | !0 << 12,
             short::REGISTER => {
-                cpu.registered_ghcb = Some(data);
+                level.registered_ghcb = Some(data);
                 0x013 | data
             }
             short::STATE_CHANGE => {
                 self.change_state(request & FRAME, Size::Small, request >> 52)?;
                 0x015
             }
+            short::RUN_LEVEL => {
+                self.switch(request >> 32)?;
+                0x017
+            }
             short::FEATURES => 0x081 | OFFERED << 12,
             short::TERMINATION => return Err(terminated(request >> 12)),
             other => return Err(Stop::NotModelled("the MSR protocol's request", other)),
         };
-        self.cpus[self.caller].ghcb_msr = reply;
+        self.cpus[self.caller].level().ghcb_msr = reply;
         Ok(())
     }
 
@@ -89,7 +98,10 @@ impl<R: Ram, D: Devices> Host<'_, '_, R, D> {
             }
             code::PORT => self.use_port(request, &mut reply)?,
             code::MSR if request.get(First)? == 0 => {
-                let value = self.devices.msr(request.get(Rcx)? as u32);
+                let value = match request.get(Rcx)? as u32 {
+                    SWITCHES_MSR => self.switches.unwrap_or(0),
+                    number => self.devices.msr(number),
+                };
                 reply.set(Rax, value & 0xffff_ffff);
                 reply.set(Rdx, value >> 32);
             }
@@ -116,6 +128,7 @@ impl<R: Ram, D: Devices> Host<'_, '_, R, D> {
                 reply.set(Second, self.relay(request)?);
             }
             code::AP_CREATION => self.create(request)?,
+            code::RUN_LEVEL => self.switch(request.get(First)?)?,
             code::INBOX if request.get(First)? == inbox::SET => {
                 let page = request.get(Second)?;
                 ensure(page % PAGE == 0, Stop::BadRequest("has a misaligned inbox"))?;
@@ -182,6 +195,15 @@ impl<R: Ram, D: Devices> Host<'_, '_, R, D> {
         }
         let bytes = &mut value.as_mut_bytes()[..width as usize];
         self.memory.read_into(Alias::Shared, buffer, bytes)?;
+        let cpu = &mut self.cpus[self.caller];
+        if self.switches.is_some() && cpu.vmpl == Some(0) && address / PAGE == LOCAL_APIC / PAGE {
+            let Some((index, vector)) = cpu.apic.store(address, value) else {
+                return Ok(());
+            };
+            self.cpu(index)?.apic.receive(vector);
+            self.cpus[index].wake(index, self.devices);
+            return Ok(());
+        }
         // SMI, INIT and SIPI would take a CPU out of the simulator. A guest uses AP creation.
         let is_reset = address == APIC_COMMAND && matches!(value >> 8 & 7, 2 | 5 | 6);
         if is_device && !is_reset {
@@ -254,35 +276,66 @@ impl<R: Ram, D: Devices> Host<'_, '_, R, D> {
         Ok(())
     }
 
+    /// A CPU that runs another level meets the new save area when it asks for this one.
     fn create(&mut self, request: &Request) -> Result {
         let wish = request.get(First)?;
-        let (cpu, vmpl) = ((wish >> 32) as usize, wish >> 16 & 0xffff);
-        ensure(vmpl == 0, Stop::NotModelled("a CPU at VMPL", vmpl))?;
-        match wish & 0xffff {
-            1 if self.hostile.conduct == Conduct::KeepSaveArea => Ok(()),
-            1 => {
+        let (index, vmpl, kind) = (
+            (wish >> 32) as usize,
+            level(wish >> 16 & 0xffff)?,
+            wish & 0xffff,
+        );
+        let save_area = match kind {
+            _ if self.hostile.conduct == Conduct::KeepSaveArea => return Ok(()),
+            creation::LATER | creation::NOW => {
                 let is_same = request.get(Rax)? == self.features;
                 ensure(
                     is_same,
                     Stop::BadRequest("has other features than the launch"),
                 )?;
-                let save_area = request.get(Second)?;
-                self.order(cpu, Order::Run { save_area })
+                Some(request.get(Second)?)
             }
-            2 => self.order(cpu, Order::Hold),
-            other => Err(Stop::NotModelled("the AP creation of kind", other)),
+            creation::DESTROY => None,
+            other => return Err(Stop::NotModelled("the AP creation of kind", other)),
+        };
+        if vmpl != 0 {
+            self.switches.get_or_insert(0);
+        }
+        let cpu = self.cpu(index)?;
+        cpu.levels[vmpl].next_save_area = save_area;
+        if save_area.is_none() {
+            cpu.levels[vmpl].save_area = None;
+        }
+        match kind != creation::LATER && cpu.vmpl.is_none_or(|own| own == vmpl) {
+            true => self.order(index, Order::Run(vmpl)),
+            false => Ok(()),
         }
     }
 
+    fn switch(&mut self, vmpl: u64) -> Result {
+        let is_own = self.cpus[self.caller].level().save_area.is_some();
+        ensure(
+            is_own,
+            Stop::NotModelled("a switch from the launch's save area to VMPL", vmpl),
+        )?;
+        *self.switches = self.switches.map(|count| count + 1);
+        self.order(self.caller, Order::Run(level(vmpl)?))
+    }
+
+    fn cpu(&mut self, index: usize) -> Result<&mut Cpu> {
+        (self.cpus.get_mut(index)).ok_or(Stop::BadRequest("names no CPU"))
+    }
+
     fn order(&mut self, index: usize, order: Order) -> Result {
-        let cpu = (self.cpus.get_mut(index)).ok_or(Stop::BadRequest("names no CPU"))?;
-        cpu.order = Some(order);
+        self.cpu(index)?.order = Some(order);
         if index != self.caller {
-            cpu.is_woken = true;
-            self.devices.wake(index);
+            self.cpus[index].wake(index, self.devices);
         }
         Ok(())
     }
+}
+
+fn level(vmpl: u64) -> Result<usize> {
+    ensure(vmpl < LEVELS as u64, Stop::BadRequest("names no VMPL")).map(|()| vmpl as usize)
 }
 
 fn terminated(why: u64) -> Stop {

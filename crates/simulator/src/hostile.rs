@@ -8,6 +8,7 @@ use crate::{
     exception::{Event, VC, inject, post},
     layout::{HOSTS_VECTOR, LARGE_PAGE, LOCAL_APIC, PAGE},
     memory::Memory,
+    rmp::{Entry, State},
     stop::{Result, Stop, ensure},
 };
 
@@ -190,7 +191,11 @@ impl Hostile {
         }
         self.lent.rotate_right(1);
         self.lent[0] = Some(page);
-        ram.map(page, Size::Small, Some((Alias::Private, page)));
+        ram.map(
+            page,
+            Size::Small,
+            Entry::new(State::Validated, Size::Small).mapping(page),
+        );
         true
     }
 }

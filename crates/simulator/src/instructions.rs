@@ -1,9 +1,10 @@
-//! PVALIDATE and RMPADJUST, as in volume 3 of AMD's manual.
+//! PVALIDATE, RMPADJUST, INVLPGB and TLBSYNC, as in volume 3 of AMD's manual.
 
-use snp::{ghcb::code::NOT_VALIDATED, save_area::SaveArea};
+use snp::{ghcb::code::NOT_VALIDATED, rights::failure, save_area::SaveArea};
 
 use crate::{
-    board::{Alias, Ram, Size},
+    board::{Alias, Devices, Ram, Size},
+    cpu::Cpu,
     exception::{Exception, raise_vc},
     memory::Memory,
     rmp::{Entry, State},
@@ -16,9 +17,8 @@ pub const PVALIDATE: Encoding = [0xf2, 0x0f, 0x01, 0xff];
 pub const RMPADJUST: Encoding = [0xf3, 0x0f, 0x01, 0xfe];
 pub const VMGEXIT: Encoding = [0xf3, 0x0f, 0x01, 0xd9];
 
-const FAIL_INPUT: u64 = 1;
-const FAIL_PERMISSION: u64 = 2;
-const FAIL_SIZE_MISMATCH: u64 = 6;
+const INVLPGB: [u8; 3] = [0x0f, 0x01, 0xfe];
+const TLBSYNC: [u8; 3] = [0x0f, 0x01, 0xff];
 
 const CARRY: u64 = 1;
 
@@ -26,11 +26,40 @@ pub fn at_rip(memory: &Memory<impl Ram>, area: &SaveArea) -> Option<Encoding> {
     memory.fetch(area, area.cs.base.wrapping_add(area.rip)).ok()
 }
 
-/// Executes an instruction that QEMU does not know, if it is one of the two.
-pub fn execute(memory: &mut Memory<impl Ram>, area: &mut SaveArea) -> Result<Option<Exception>> {
-    let Some(instruction @ (PVALIDATE | RMPADJUST)) = at_rip(memory, area) else {
-        return Ok(Some(Exception::InvalidOpcode));
-    };
+/// Executes an instruction that QEMU does not know, if it is one of the four.
+pub fn execute(
+    memory: &mut Memory<impl Ram>,
+    devices: &mut impl Devices,
+    cpus: &mut [Cpu],
+    caller: usize,
+    area: &mut SaveArea,
+) -> Result<Option<Exception>> {
+    let instruction = at_rip(memory, area).unwrap_or_default();
+    let mut others = (cpus.iter_mut().enumerate()).filter(|(index, _)| *index != caller);
+    match instruction {
+        PVALIDATE | RMPADJUST => return change_entry(memory, cpus, area, instruction),
+        _ if area.cpl != 0 => return Ok(Some(Exception::InvalidOpcode)),
+        [start @ .., _] if start == INVLPGB => {
+            others.for_each(|(index, cpu)| cpu.wake(index, devices))
+        }
+        // It runs again until all have exited.
+        [start @ .., _] if start == TLBSYNC => {
+            if others.any(|(_, cpu)| cpu.is_woken) {
+                return Ok(None);
+            }
+        }
+        _ => return Ok(Some(Exception::InvalidOpcode)),
+    }
+    area.rip += TLBSYNC.len() as u64;
+    Ok(None)
+}
+
+fn change_entry(
+    memory: &mut Memory<impl Ram>,
+    cpus: &[Cpu],
+    area: &mut SaveArea,
+    instruction: Encoding,
+) -> Result<Option<Exception>> {
     if area.cpl != 0 || instruction == PVALIDATE && area.vmpl != 0 {
         return Ok(Some(Exception::GeneralProtection));
     }
@@ -50,9 +79,10 @@ pub fn execute(memory: &mut Memory<impl Ram>, area: &mut SaveArea) -> Result<Opt
     }
 
     let outcome = match entry.sized(size) {
-        _ if size == Size::Large && address % size.bytes() != 0 => Err(FAIL_INPUT),
-        None => Err(FAIL_SIZE_MISMATCH),
+        _ if size == Size::Large && address % size.bytes() != 0 => Err(failure::INPUT),
+        None => Err(failure::SIZE_MISMATCH),
         Some(entry) if instruction == PVALIDATE => Ok(validate(entry, area.rdx)),
+        Some(_) if cpus.iter().any(|cpu| cpu.runs_from(address)) => Err(failure::IN_USE),
         Some(entry) => adjust(entry, area.vmpl, area.rdx),
     };
     if let Ok(changed) = outcome {
@@ -62,7 +92,7 @@ pub fn execute(memory: &mut Memory<impl Ram>, area: &mut SaveArea) -> Result<Opt
         let is_unchanged = outcome.is_ok_and(|changed| changed.state == entry.state);
         area.rflags = area.rflags & !CARRY | u64::from(is_unchanged);
     }
-    area.rax = outcome.err().unwrap_or(0);
+    area.rax = outcome.err().unwrap_or(0).into();
     area.rip += instruction.len() as u64;
     Ok(None)
 }
@@ -73,14 +103,14 @@ fn validate(mut entry: Entry, wish: u64) -> Entry {
 }
 
 /// A level changes only less privileged ones, and grants no more than it has.
-fn adjust(mut entry: Entry, vmpl: u8, wish: u64) -> core::result::Result<Entry, u64> {
+fn adjust(mut entry: Entry, vmpl: u8, wish: u64) -> core::result::Result<Entry, u32> {
     let [target, granted, save_area, ..] = wish.to_le_bytes();
-    let own = (vmpl.checked_sub(1)).map_or(0xf, |index| entry.permissions[usize::from(index)]);
+    let own = entry.rights()[usize::from(vmpl)];
     if target > 3 {
-        return Err(FAIL_INPUT);
+        return Err(failure::INPUT);
     }
     if target <= vmpl || granted & !own != 0 {
-        return Err(FAIL_PERMISSION);
+        return Err(failure::PERMISSION);
     }
     entry.permissions[usize::from(target - 1)] = granted;
     if vmpl == 0 {

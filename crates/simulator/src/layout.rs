@@ -29,6 +29,10 @@ pub const REGION: Range<u64> = 3 << (C_BIT - 2)..(3 << (C_BIT - 2)) + (32 << 30)
 pub const REGION_REGISTER: u64 = 0xe001_801c;
 
 pub const MOST_CPUS: usize = 16;
+/// VMPL0 is the most privileged.
+pub const LEVELS: usize = 4;
+/// Among the MSRs that are kept for hosts. It counts the switches from one level to another.
+pub const SWITCHES_MSR: u32 = 0x4000_00ff;
 
 /// The simulator writes here why it stops.
 pub const STOP_PORT: u16 = 0x402;

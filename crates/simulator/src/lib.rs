@@ -4,12 +4,13 @@
 //! implements them, and runs the guest under the SVM that QEMU emulates.
 //!
 //! Modules import only those listed before them: `layout`, `stop`, `conduct`, `board`, `rmp`,
-//! `memory`, `launch`, `cpuid`, `report`, `firmware`, `exception`, `instructions`, `cpu`, `ghcb`,
+//! `memory`, `launch`, `cpuid`, `report`, `firmware`, `exception`, `apic`, `cpu`, `instructions`, `ghcb`,
 //! `hostile`, `host`, `machine`.
 
 #![no_std]
 #![forbid(unsafe_code)]
 
+pub mod apic;
 pub mod board;
 pub mod conduct;
 pub mod cpu;

@@ -8,6 +8,7 @@ use core::mem::take;
 use snp::{
     cpuid::XSAVE,
     ghcb::{self, code},
+    rights,
     save_area::{
         STATUS, SaveArea, efer,
         feature::{RESTRICTED_INJECTION, SECURE_TSC, SNP_ACTIVE},
@@ -16,6 +17,7 @@ use snp::{
 use zerocopy::TryFromBytes;
 
 use crate::{
+    apic::Apic,
     board::{Alias, Devices, Ram},
     conduct::Conduct,
     cpu::{Cpu, Exit, INVALID_STATE, Order},
@@ -42,6 +44,8 @@ pub enum Next {
     Resume(Option<Exception>),
     /// Its save area is a new one, and all of it must be loaded.
     Start,
+    /// It goes on from another level's save area.
+    Switch,
     /// It waits for an NMI, and then asks for [`Machine::orders`].
     Hold,
 }
@@ -54,6 +58,7 @@ pub struct Machine<'rmp, R, D> {
     cpus: [Cpu; MOST_CPUS],
     count: usize,
     features: u64,
+    switches: Option<u64>,
 }
 
 impl<'rmp, R: Ram, D: Devices> Machine<'rmp, R, D> {
@@ -70,15 +75,18 @@ impl<'rmp, R: Ram, D: Devices> Machine<'rmp, R, D> {
             Conduct::try_read_from_prefix(launch).map_err(|_| Stop::BadLaunch("names no host"))?;
         let (firmware, first) =
             Firmware::launch(launch, count, conduct, &mut memory, &mut devices)?;
-        check_state(&first, first.features)?;
+        check_state(&first, 0, first.features)?;
+        let mut cpus = [Cpu::default(); _];
+        cpus[0].vmpl = Some(0);
         let machine = Self {
             memory,
             devices,
             firmware,
             hostile: Hostile::new(conduct),
-            cpus: [Cpu::default(); _],
+            cpus,
             count,
             features: first.features,
+            switches: None,
         };
         Ok((machine, first))
     }
@@ -98,6 +106,12 @@ impl<'rmp, R: Ram, D: Devices> Machine<'rmp, R, D> {
     /// Whether interrupts reach the guest only by [`Self::post`].
     pub fn restricts_injection(&self) -> bool {
         self.features & RESTRICTED_INJECTION != 0
+    }
+
+    /// VMPL0's own, if this CPU is there and the guest has lower levels.
+    pub fn apic(&mut self, index: usize) -> Option<&mut Apic> {
+        let cpu = &mut self.cpus[index];
+        (self.switches.is_some() && cpu.vmpl == Some(0)).then_some(&mut cpu.apic)
     }
 
     /// False if the CPU cannot take this interrupt yet.
@@ -130,10 +144,20 @@ impl<'rmp, R: Ram, D: Devices> Machine<'rmp, R, D> {
     /// Obeys the host, if it has an order for this CPU.
     pub fn orders(&mut self, index: usize, area: &mut SaveArea) -> Result<Option<Next>> {
         let cpu = &mut self.cpus[index];
-        let save_area = match cpu.order.take() {
+        let vmpl = match cpu.order.take() {
             None => return Ok(None),
-            Some(Order::Hold) => return Ok(Some(Next::Hold)),
-            Some(Order::Run { save_area }) => save_area,
+            Some(Order::Hold) => {
+                (cpu.level().save_area, cpu.vmpl) = (None, None);
+                return Ok(Some(Next::Hold));
+            }
+            Some(Order::Run(vmpl)) => vmpl,
+        };
+        let level = &mut cpu.levels[vmpl];
+        let new = level.next_save_area.take();
+        level.save_area = new.or(level.save_area);
+        cpu.vmpl = level.save_area.map(|_| vmpl);
+        let Some(save_area) = level.save_area else {
+            return Ok(Some(Next::Hold));
         };
         let is_placed = save_area % PAGE == 0 && save_area % LARGE_PAGE != 0;
         ensure(
@@ -142,8 +166,11 @@ impl<'rmp, R: Ram, D: Devices> Machine<'rmp, R, D> {
         )?;
         check_page(&self.memory, save_area)?;
         *area = self.memory.read(Alias::Private, save_area)?;
-        check_state(area, self.features)?;
-        (cpu.save_area, cpu.has_nmi, cpu.is_in_nmi) = (Some(save_area), false, false);
+        check_state(area, vmpl, self.features)?;
+        if new.is_none() {
+            return Ok(Some(Next::Switch));
+        }
+        (cpu.has_nmi, cpu.is_in_nmi) = (false, false);
         Ok(Some(Next::Start))
     }
 
@@ -156,8 +183,9 @@ impl<'rmp, R: Ram, D: Devices> Machine<'rmp, R, D> {
         if let Some(next) = self.orders(index, area)? {
             return Ok(next);
         }
+        let is_free = exception.is_none() && !exit.is_during_event && self.apic(index).is_none();
         let cpu = &mut self.cpus[index];
-        if cpu.has_nmi && !cpu.is_in_nmi && exception.is_none() && !exit.is_during_event {
+        if cpu.has_nmi && !cpu.is_in_nmi && is_free {
             (cpu.has_nmi, cpu.is_in_nmi) = (false, true);
             return Ok(Next::Resume(Some(Exception::Nmi)));
         }
@@ -190,6 +218,7 @@ impl<'rmp, R: Ram, D: Devices> Machine<'rmp, R, D> {
                     cpus: &mut self.cpus[..self.count],
                     caller: index,
                     features: self.features,
+                    switches: &mut self.switches,
                 };
                 host.serve()?;
                 if let Some(event) = self.hostile.after_request() {
@@ -202,9 +231,12 @@ impl<'rmp, R: Ram, D: Devices> Machine<'rmp, R, D> {
                 let inbox = self.cpus[index].inbox;
                 (self.hostile).strike(&mut self.memory, &mut self.devices, area, inbox)?;
             }
-            (code::INVALID_OPCODE, _) => return instructions::execute(&mut self.memory, area),
+            (code::INVALID_OPCODE, _) => {
+                let (memory, cpus) = (&mut self.memory, &mut self.cpus[..self.count]);
+                return instructions::execute(memory, &mut self.devices, cpus, index, area);
+            }
             (code::MSR, ghcb::MSR) if is_write => {
-                self.cpus[index].ghcb_msr = area.rdx << 32 | area.rax & 0xffff_ffff;
+                self.cpus[index].level().ghcb_msr = area.rdx << 32 | area.rax & 0xffff_ffff;
                 area.rip += 2;
                 // Each trap has QEMU empty its TLB, so this one also serves the next instruction.
                 if instructions::at_rip(&self.memory, area) == Some(VMGEXIT) {
@@ -212,7 +244,7 @@ impl<'rmp, R: Ram, D: Devices> Machine<'rmp, R, D> {
                     return self.handle(index, area, Exit { code, ..exit });
                 }
             }
-            (code::MSR, ghcb::MSR) => finish_rdmsr(area, self.cpus[index].ghcb_msr),
+            (code::MSR, ghcb::MSR) => finish_rdmsr(area, self.cpus[index].level().ghcb_msr),
             (code::MSR, STATUS) if is_write => return Ok(Some(Exception::GeneralProtection)),
             (code::MSR, STATUS) => finish_rdmsr(area, area.features << 2 | 0b11),
             // Linux's handler takes this leaf for a false one unless there is XSAVEC or XSAVES,
@@ -236,7 +268,7 @@ impl<'rmp, R: Ram, D: Devices> Machine<'rmp, R, D> {
 
     fn leave_mark(&mut self, index: usize, area: &mut SaveArea, code: u64, next: u64) -> Result {
         (area.exit_code, area.exit_information, area.next_rip) = (code, [0; 2], next);
-        let Some(page) = self.cpus[index].save_area else {
+        let Some(page) = self.cpus[index].level().save_area else {
             return Ok(());
         };
         check_page(&self.memory, page)?;
@@ -256,7 +288,18 @@ impl<'rmp, R: Ram, D: Devices> Machine<'rmp, R, D> {
         } else {
             alias
         };
-        let code = match self.memory.check(meant, address, 1) {
+        let right = match how {
+            _ if how & FETCH != 0 && how & TABLE_WALK == 0 => rights::EXECUTE,
+            _ if how & WRITE != 0 => rights::WRITE,
+            _ => rights::READ,
+        };
+        let checked = self.memory.check(meant, address, 1);
+        if checked.is_ok() {
+            self.memory.permit(area, address, right)?;
+            // The nested tables cannot give another right without this one.
+            self.memory.permit(area, address, rights::READ)?;
+        }
+        let code = match checked {
             // Another CPU has just mapped it, or this one has just begun to page.
             Ok(()) if meant == alias || !area.is_paging() => return Ok(()),
             Ok(()) if area.is_long_mode() && area.cr3 & !(PAGE - 1) == address => {
@@ -300,8 +343,8 @@ fn check_page(memory: &Memory<impl Ram>, address: u64) -> Result {
 }
 
 /// `features` are the launch's.
-fn check_state(area: &SaveArea, features: u64) -> Result {
-    let (vmpl, scale) = (area.vmpl.into(), area.clock.scale);
+fn check_state(area: &SaveArea, vmpl: usize, features: u64) -> Result {
+    let scale = area.clock.scale;
     ensure(
         area.features == features,
         Stop::BadSaveArea("has other features than the launch"),
@@ -316,7 +359,10 @@ fn check_state(area: &SaveArea, features: u64) -> Result {
         Stop::BadSaveArea("lacks EFER.SVME"),
     )?;
     ensure(area.xcr0 & 1 != 0, Stop::BadSaveArea("lacks x87 in XCR0"))?;
-    ensure(vmpl == 0, Stop::NotModelled("a CPU at VMPL", vmpl))?;
+    ensure(
+        usize::from(area.vmpl) == vmpl,
+        Stop::BadSaveArea("is of another VMPL than the host was told"),
+    )?;
     ensure(
         features & !(RESTRICTED_INJECTION | SECURE_TSC) == SNP_ACTIVE,
         Stop::NotModelled("the set of SEV features", features),

@@ -1,6 +1,9 @@
 //! The guest's memory, behind the RMP's checks.
 
-use snp::save_area::SaveArea;
+use snp::{
+    rights::{READ, WRITE},
+    save_area::SaveArea,
+};
 use twox_hash::XxHash64;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -72,8 +75,7 @@ impl<'a, R: Ram> Memory<'a, R> {
         let frame = self.frame(page);
         entry.displacement = self.displacement(page);
         self.rmp.set(frame, entry)?;
-        let to = entry.alias().map(|alias| (alias, frame));
-        self.ram.map(page, entry.size(), to);
+        self.ram.map(page, entry.size(), entry.mapping(frame));
         Ok(())
     }
 
@@ -124,6 +126,21 @@ impl<'a, R: Ram> Memory<'a, R> {
         Ok(())
     }
 
+    /// For an access by the guest's CPU. A page that is not private and validated has no rights to check.
+    pub fn permit(&self, area: &SaveArea, address: u64, right: u8) -> Result {
+        let (entry, vmpl, page) = (self.entry(address)?, area.vmpl, address / PAGE * PAGE);
+        let verb = match right {
+            READ => "read",
+            WRITE => "write",
+            _ => "execute",
+        };
+        let has_it = entry.rights()[usize::from(vmpl)] & right != 0;
+        ensure(
+            has_it || entry.state != State::Validated,
+            Stop::Forbidden { vmpl, verb, page },
+        )
+    }
+
     pub fn read<T: FromBytes + IntoBytes>(&self, alias: Alias, address: u64) -> Result<T> {
         let mut value = T::new_zeroed();
         self.read_into(alias, address, value.as_mut_bytes())?;
@@ -157,6 +174,7 @@ impl<'a, R: Ram> Memory<'a, R> {
         while shift == 48 || shift > 12 && entry >> 7 & 1 == 0 {
             shift -= 9;
             let table = entry & FRAME & !PRIVATE;
+            self.permit(area, table, READ)?;
             entry = self.read(Alias::Private, table + (address >> shift) % 512 * 8)?;
             ensure(entry & 1 != 0, Stop::NotMapped(address))?;
         }
@@ -191,6 +209,7 @@ impl<'a, R: Ram> Memory<'a, R> {
         for (offset, part) in [(0, head), (first as u64, tail)] {
             if !part.is_empty() {
                 let (alias, physical) = self.translate(area, address.wrapping_add(offset))?;
+                self.permit(area, physical, READ)?;
                 self.read_into(alias, physical, part)?;
             }
         }

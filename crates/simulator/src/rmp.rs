@@ -1,8 +1,10 @@
 //! The reverse map table: whose each frame is, and whether the guest has validated it.
 
+use snp::rights;
+
 use crate::{
-    board::{Alias, Size},
-    layout::{MEMORY, PAGE},
+    board::{Alias, Mapping, Size},
+    layout::{LEVELS, MEMORY, PAGE},
     stop::{Result, Stop},
 };
 
@@ -53,12 +55,23 @@ impl Entry {
         (is_small || !self.is_small).then_some(Self { is_small, ..self })
     }
 
-    pub(crate) fn alias(self) -> Option<Alias> {
-        match self.state {
-            State::Assigned => None,
-            State::Validated => Some(Alias::Private),
-            State::Shared => Some(Alias::Shared),
-        }
+    pub(crate) fn rights(self) -> [u8; LEVELS] {
+        let [first, second, third] = self.permissions;
+        [rights::ALL, first, second, third]
+    }
+
+    pub(crate) fn mapping(self, frame: u64) -> Option<Mapping> {
+        let alias = match self.state {
+            State::Assigned => return None,
+            State::Validated => Alias::Private,
+            State::Shared => Alias::Shared,
+        };
+        let rights = self.rights();
+        Some(Mapping {
+            alias,
+            frame,
+            rights,
+        })
     }
 }
 

@@ -8,6 +8,12 @@ pub enum Stop {
     NotShared(u64),
     #[error("the RMP refuses the page at {0:#x}, whose frame belongs at another address")]
     Misplaced(u64),
+    #[error("the RMP does not let VMPL{vmpl} {verb} the page at {page:#x}")]
+    Forbidden {
+        vmpl: u8,
+        verb: &'static str,
+        page: u64,
+    },
     #[error("the page at {0:#x} is not validated, and no #VC can say so")]
     NotValidated(u64),
     #[error("there is no memory at {0:#x}")]

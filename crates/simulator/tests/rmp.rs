@@ -1,7 +1,7 @@
 //! What no well-behaved guest shows: the RMP's refusals, on a board that is plain memory.
 
 use pageblind_simulator::{
-    board::{Alias, Devices, Ram, Size},
+    board::{Devices, Mapping, Ram, Size},
     conduct::Conduct,
     cpu::Exit,
     launch::{Kind, SAVE_AREA, Update},
@@ -37,7 +37,7 @@ impl Ram for Plain {
         self.bytes[address as usize..][..bytes.len()].copy_from_slice(bytes);
     }
 
-    fn map(&mut self, _: u64, _: Size, _: Option<(Alias, u64)>) {}
+    fn map(&mut self, _: u64, _: Size, _: Option<Mapping>) {}
 
     fn show(&mut self, _: u64, bytes: &Page) {
         self.shown = Some(*bytes);

@@ -7,6 +7,8 @@ pub const VERSION: u64 = 2;
 pub const FEATURES: u64 = 0b11;
 /// The host's feature that serves restricted injection.
 pub const HAS_INBOXES: u64 = 1 << 2;
+/// The one by which each CPU has a save area for each VMPL, and runs the one that the guest names.
+pub const HAS_LEVELS: u64 = 1 << 5;
 
 /// It holds the address of the [`Ghcb`], or one of the [`short`] requests.
 pub const MSR: u32 = 0xc001_0130;
@@ -19,6 +21,8 @@ pub mod short {
     pub const PREFERRED_PLACE: u64 = 0x010;
     pub const REGISTER: u64 = 0x012;
     pub const STATE_CHANGE: u64 = 0x014;
+    /// With the VMPL from bit 32 on.
+    pub const RUN_LEVEL: u64 = 0x016;
     pub const FEATURES: u64 = 0x080;
     pub const TERMINATION: u64 = 0x100;
 }
@@ -49,8 +53,17 @@ pub mod code {
     pub const EXTENDED_MESSAGE: u64 = 0x8000_0012;
     pub const AP_CREATION: u64 = 0x8000_0013;
     pub const INBOX: u64 = 0x8000_0014;
+    pub const RUN_LEVEL: u64 = 0x8000_0018;
     pub const HOST_FEATURES: u64 = 0x8000_fffd;
     pub const TERMINATION: u64 = 0x8000_fffe;
+}
+
+/// The kinds of AP creation, below the VMPL from bit 16 on and the CPU from bit 32 on.
+pub mod creation {
+    /// The CPU does not run the new save area yet.
+    pub const LATER: u64 = 0;
+    pub const NOW: u64 = 1;
+    pub const DESTROY: u64 = 2;
 }
 
 /// What a change of state makes of a page, from bit 52 of its request.

@@ -7,7 +7,10 @@
 
 pub mod cpuid;
 pub mod ghcb;
+pub mod handover;
 pub mod inbox;
 pub mod message;
 pub mod reason;
+pub mod rights;
 pub mod save_area;
+pub mod svsm;

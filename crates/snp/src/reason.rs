@@ -14,10 +14,11 @@ pub enum Reason {
     FalseVc,
     FalseEvent,
     Abandoned,
+    Failed,
 }
 
 impl Reason {
-    const TEXTS: [&str; 7] = [
+    const TEXTS: [&str; 8] = [
         "the host has refused a request, or answered it wrongly",
         "the CPUID page lacks a leaf",
         "a page cannot be validated, or is already",
@@ -25,6 +26,7 @@ impl Reason {
         "a #VC does not fit its instruction",
         "an exception or an interrupt cannot be genuine",
         "the host runs a save area that was given up",
+        "it has failed, with Linux below it",
     ];
 
     /// For the GHCB's MSR.

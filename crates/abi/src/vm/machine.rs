@@ -23,10 +23,10 @@ pub const RELAY_PORT: u16 = 0xe9;
 /// The guest-physical address of a word that every exit of the first CPU makes nonzero, and that the
 /// kernel clears. It lies in its page where SEV-SNP's save area has the exit code. Every tick
 /// reads it, so it has one of the enclaves' colours.
-pub const EXIT_CODE: u64 = 0x8_b3c0;
+pub const EXIT_CODE: u64 = 0x7_b3c0;
 /// The guest-physical address of a word that holds `CR3`, written just before the register is.
 /// The kernel flushes the TLB in no other way.
-pub const ROOT: u64 = 0x8_d000;
+pub const ROOT: u64 = 0x7_d000;
 
 /// Frames whose numbers differ modulo this share no set of the last-level cache.
 pub const COLOURS: u64 = 16;

@@ -13,6 +13,7 @@ use ring0::{
     entry::{self, Frame},
     guest, interrupts, lock, sensor, startup, tlb,
 };
+use snp::reason::Reason;
 
 use super::{
     enclave,
@@ -269,6 +270,10 @@ pub fn demand(features: Result<(), &'static str>) {
 }
 
 pub(super) fn end_vm(why: core::fmt::Arguments) -> ! {
+    // Linux cannot go on without the lock either.
+    if guest::has_linux() {
+        guest::stop(Reason::Failed)
+    }
     shared::header().failure.set(why);
     interrupts::wake_relay();
     lock::keep_for_ever()

@@ -31,10 +31,7 @@ impl Kernel {
         let entries = fs::read_dir("/boot").into_iter().flatten().flatten();
         let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
         let mut names = Vec::from_iter(names.filter(|name| name.starts_with("vmlinuz-")));
-        names.sort_by_cached_key(|name| {
-            let numbers = name.split(|letter: char| !letter.is_ascii_digit());
-            Vec::from_iter(numbers.filter_map(|number| number.parse::<u64>().ok()))
-        });
+        names.sort_by_cached_key(|name| numbers(name));
         let mut first_error = None;
         for name in names.iter().rev() {
             match Self::open(&Path::new("/boot").join(name)) {
@@ -49,6 +46,17 @@ impl Kernel {
     /// Its modules are beside its `boot` folder, as in an unpacked package, or else installed.
     pub fn open(path: &Path) -> io::Result<Self> {
         Self::read(path).map_err(|error| io::Error::other(format!("{path:?}: {error}")))
+    }
+
+    pub(super) fn demand_levels(&self) -> io::Result<()> {
+        let release = release(&self.image).unwrap_or_default();
+        (numbers(release) >= vec![6, 11])
+            .then_some(())
+            .ok_or_else(|| {
+                io::Error::other(format!(
+                    "Linux {release} cannot run below a monitor, which takes 6.11 or later"
+                ))
+            })
     }
 
     fn read(path: &Path) -> io::Result<Self> {
@@ -81,6 +89,11 @@ impl Kernel {
             .collect();
         Ok(Self { image, modules })
     }
+}
+
+fn numbers(name: &str) -> Vec<u64> {
+    let numbers = name.split(|letter: char| !letter.is_ascii_digit());
+    numbers.filter_map(|number| number.parse().ok()).collect()
 }
 
 /// From the header of Linux's boot protocol, if that offers the 64-bit entry.

@@ -10,13 +10,17 @@ use simulator::{
     launch::Kind,
     layout::{LARGE_PAGE, MEMORY, PAGE},
 };
-use snp::save_area::SaveArea;
+use snp::{
+    handover::{self, Handover},
+    save_area::SaveArea,
+};
 use zerocopy::IntoBytes;
 
 use super::{
     Kernel,
     initramfs::LIBRARIES,
     launch::{Builder, Launch},
+    own,
 };
 
 /// QEMU's firmware leaves the ACPI tables here.
@@ -24,6 +28,18 @@ const ACPI: std::ops::Range<u64> = 0xd_0000..0x10_0000;
 const LOW_MEMORY: u64 = 0x9_f000;
 /// Linux would move itself up to here, whatever lay there.
 const LOWEST_KERNEL: u64 = 16 << 20;
+
+/// What the monitor keeps of the memory, for itself and for enclaves.
+const MONITORS_MEMORY: u64 = 768 << 20;
+
+/// What has VMPL0.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Top {
+    Linux,
+    Monitor,
+    /// One that protects nothing from Linux.
+    InsecureOpenMonitor,
+}
 
 // The guest's first instructions validate the rest of its memory, from RBX to RBP, and jump to RDI.
 global_asm!(
@@ -93,16 +109,27 @@ pub fn launch(
     initramfs: &[u8],
     command_line: &str,
     cpus: usize,
+    top: Top,
 ) -> io::Result<Launch> {
     let image = &kernel.image;
     let code = image.get((usize::from(image[0x1f1]) + 1) * 512..);
     let code = code.ok_or_else(|| io::Error::other("the kernel is cut short"))?;
 
-    // Linux leaves its first 64 KiB alone.
+    let (low, high, [secrets, cpuid]) = match top {
+        Top::Linux => (0, ACPI.end, [Kind::Secrets, Kind::Cpuid]),
+        _ => (
+            handover::LOW_MEMORY[1].start,
+            MONITORS_MEMORY,
+            [Kind::Zero; 2],
+        ),
+    };
+
+    // Linux leaves the first 64 KiB of its memory alone.
     let mut launch = Builder::default();
     launch.fill(Kind::Zero, PAGE);
-    let secrets = launch.add(Kind::Secrets, &[]);
-    let cpuid = launch.add(Kind::Cpuid, &[]);
+    launch.skip_to(low.max(PAGE));
+    let [secrets, cpuid, calling_area] =
+        [secrets, cpuid, Kind::Zero].map(|kind| launch.add(kind, &[]));
     let setup_data = launch.add(
         Kind::Normal,
         setup_data(launch.end(), secrets, cpuid).as_bytes(),
@@ -117,11 +144,11 @@ pub fn launch(
     put(0x1f1, &image[0x1f1..0x202 + usize::from(image[0x201])]);
     // An unknown loader.
     put(0x210, &[0xff]);
-    put(0x218, [ACPI.end as u32, initramfs.len() as u32].as_bytes());
+    put(0x218, [high as u32, initramfs.len() as u32].as_bytes());
     put(0x228, (command_line as u32).as_bytes());
     put(0x250, setup_data.as_bytes());
     // Linux would map a reserved range as shared.
-    let ranges = [(0..LOW_MEMORY, 1_u32), (ACPI, 3), (ACPI.end..MEMORY, 1)];
+    let ranges = [(low..LOW_MEMORY, 1_u32), (ACPI, 3), (high..MEMORY, 1)];
     put(0x1e8, &[ranges.len() as u8]);
     for (offset, (range, kind)) in (0x2d0..).step_by(20).zip(ranges) {
         put(offset, [range.start, range.end - range.start].as_bytes());
@@ -133,6 +160,7 @@ pub fn launch(
     // Linux scans all of the first MiB.
     launch.fill(Kind::Zero, ACPI.start);
     launch.fill(Kind::Unmeasured, ACPI.end);
+    launch.skip_to(high);
     launch.add(Kind::Normal, initramfs);
     launch.fill(
         Kind::Zero,
@@ -140,9 +168,24 @@ pub fn launch(
     );
     first_cpu.rdi = launch.add(Kind::Normal, code) + 0x200;
     launch.fill(Kind::Zero, launch.end().next_multiple_of(LARGE_PAGE));
-    (first_cpu.rbx, first_cpu.rbp) = (launch.end(), MEMORY);
+    if top == Top::Linux {
+        (first_cpu.rbx, first_cpu.rbp) = (launch.end(), MEMORY);
+        return Ok(launch.finish(iter::repeat_n(first_cpu, cpus)));
+    }
 
-    Ok(launch.finish(iter::repeat_n(first_cpu, cpus)))
+    // The monitor validates the rest.
+    first_cpu.rip = first_cpu.rdi;
+    let handover = Handover {
+        cpus: cpus as u64,
+        start: high,
+        launched: launch.end(),
+        end: MEMORY,
+        secrets,
+        cpuid,
+        calling_area,
+        insecure_is_open: (top == Top::InsecureOpenMonitor).into(),
+    };
+    Ok(own::above_linux(launch, handover, first_cpu))
 }
 
 /// An entry of type 7 at `address`, and the blob that it points to. Linux heeds no other way.

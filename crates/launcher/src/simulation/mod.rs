@@ -25,10 +25,11 @@ use std::{
 pub use init::init;
 pub use kernel::Kernel;
 pub use launch::Launch;
+pub use linux::Top;
 pub use simulator::{
     conduct::Conduct,
     launch::{Kind, Measurement},
-    layout::{MEMORY, MOST_CPUS},
+    layout::{MEMORY, MOST_CPUS, SWITCHES_MSR},
 };
 
 use crate::images::memory_file;
@@ -44,10 +45,13 @@ pub struct Simulation {
 
 impl Simulation {
     /// `init` is a `pageblind` that needs the same libraries as this process.
-    pub fn new(kernel: Kernel, init: &Path, cpus: usize) -> io::Result<Self> {
+    pub fn new(kernel: Kernel, init: &Path, cpus: usize, top: Top) -> io::Result<Self> {
+        if top != Top::Linux {
+            kernel.demand_levels()?;
+        }
         let initramfs = initramfs::pack(init, &kernel.modules)?;
         let command_line = linux::command_line();
-        let launch = linux::launch(&kernel, &initramfs, &command_line, cpus)?;
+        let launch = linux::launch(&kernel, &initramfs, &command_line, cpus, top)?;
         Ok(Self {
             kernel,
             initramfs,

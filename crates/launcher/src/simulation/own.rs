@@ -1,5 +1,7 @@
 //! The launch of our own kernel. It is the same for the simulator and for hardware.
 
+use std::ops::Range;
+
 use abi::vm::machine::snp::{CPUID, FIRMWARE, SECRETS, SHARED};
 use object::{
     LittleEndian,
@@ -10,10 +12,14 @@ use simulator::{
     launch::Kind,
     layout::{LARGE_PAGE, PAGE},
 };
-use snp::save_area::{
-    SaveArea,
-    feature::{RESTRICTED_INJECTION, SECURE_TSC},
+use snp::{
+    handover::{self, FIRST_STATE, Handover, LOW_MEMORY},
+    save_area::{
+        SaveArea,
+        feature::{RESTRICTED_INJECTION, SECURE_TSC},
+    },
 };
+use zerocopy::IntoBytes;
 
 use super::launch::{Builder, Launch};
 use crate::images::KERNEL;
@@ -27,13 +33,44 @@ pub struct Features {
 
 /// IGVM's readers differ on how pages of kind [`Kind::Zero`] are measured, so it has none.
 pub fn launch(cpus: usize, features: Features) -> Launch {
-    let (memory, entry) = load(KERNEL).expect("the kernel is an ELF file");
-    let part = |start: u64, end: u64| &memory[start as usize..end as usize];
     let mut launch = Builder::default();
-    launch.add(Kind::Normal, part(0, SECRETS));
+    launch.add(Kind::Normal, &[0; SECRETS as usize]);
+    finish(launch, cpus, features, FIRMWARE, &[])
+}
+
+/// Adds the kernel to a `launch` that has Linux.
+pub(super) fn above_linux(launch: Builder, handover: Handover, first: SaveArea) -> Launch {
+    let given = [
+        (handover::ADDRESS, handover.as_bytes()),
+        (FIRST_STATE, first.as_bytes()),
+    ];
+    let [_, low] = LOW_MEMORY;
+    finish(
+        launch,
+        handover.cpus as usize,
+        Features::default(),
+        low,
+        &given,
+    )
+}
+
+/// It leaves out the first page, and `low`.
+fn finish(
+    mut launch: Builder,
+    cpus: usize,
+    features: Features,
+    low: Range<u64>,
+    given: &[(u64, &[u8])],
+) -> Launch {
+    let (mut memory, entry) = load(KERNEL).expect("the kernel is an ELF file");
+    for &(address, bytes) in given {
+        memory[address as usize..][..bytes.len()].copy_from_slice(bytes);
+    }
+    let part = |start: u64, end: u64| &memory[start as usize..end as usize];
+    launch.skip_to(SECRETS);
     launch.fill(Kind::Secrets, CPUID);
     launch.fill(Kind::Cpuid, CPUID + PAGE);
-    for gap in [FIRMWARE, SHARED] {
+    for gap in [low, SHARED] {
         launch.add(Kind::Normal, part(launch.end(), gap.start));
         launch.skip_to(gap.end);
     }

@@ -7,7 +7,7 @@ use std::{
 };
 
 use clap::Args;
-use launcher::simulation::{self, Kernel, MOST_CPUS, Simulation};
+use launcher::simulation::{self, Kernel, MOST_CPUS, Simulation, Top};
 
 const NOTICE: &str = "this is a simulation of SEV-SNP, and protects nothing";
 
@@ -28,6 +28,12 @@ pub struct Options {
     #[arg(long, value_name = "N", default_value_t = 2)]
     #[arg(value_parser = clap::value_parser!(u8).range(1..=MOST_CPUS as i64))]
     cpus: u8,
+    /// Have pageblind's monitor keep VMPL0, with Linux (6.11 or later) below it
+    #[arg(long)]
+    monitor: bool,
+    /// Switch the monitor's protection off, to see an attack succeed; this changes the measurement
+    #[arg(long, requires = "monitor")]
+    insecure_open_monitor: bool,
     /// How the simulated Linux starts its first process
     #[arg(long, hide = true, exclusive = true)]
     as_init: bool,
@@ -43,7 +49,12 @@ impl Options {
             return Err(simulation::init());
         }
         let kernel = (self.kernel.as_deref()).map_or_else(Kernel::installed, Kernel::open)?;
-        let simulation = Simulation::new(kernel, "/proc/self/exe".as_ref(), self.cpus.into())?;
+        let top = match (self.monitor, self.insecure_open_monitor) {
+            (false, _) => Top::Linux,
+            (true, false) => Top::Monitor,
+            (true, true) => Top::InsecureOpenMonitor,
+        };
+        let simulation = Simulation::new(kernel, "/proc/self/exe".as_ref(), self.cpus.into(), top)?;
         let measurement = hex::encode(simulation.measurement());
         _ = writeln!(
             io::stderr(),

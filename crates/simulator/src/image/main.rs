@@ -47,7 +47,7 @@ extern "C" fn main(index: usize) -> ! {
 
 fn run(index: usize, guest: &mut Guest) -> Result<core::convert::Infallible> {
     let mut pending = Pending::default();
-    let mut next = Next::Hold;
+    let (mut next, mut interrupt) = (Next::Hold, None);
     if index == 0 {
         let count = devices::count_cpus();
         boot::start_others(count);
@@ -64,8 +64,11 @@ fn run(index: usize, guest: &mut Guest) -> Result<core::convert::Infallible> {
     loop {
         let exit = match next {
             Next::Hold => None,
-            Next::Start => Some(guest.start(&mut pending)),
-            Next::Resume(exception) => Some(guest.resume(exception, &mut pending)),
+            Next::Start | Next::Switch => {
+                guest.load(next == Next::Start);
+                Some(guest.resume(None, interrupt))
+            }
+            Next::Resume(exception) => Some(guest.resume(exception, interrupt)),
         };
         match exit.map(|exit| exit.code) {
             None => pending.wait_for_nmi(),
@@ -75,6 +78,11 @@ fn run(index: usize, guest: &mut Guest) -> Result<core::convert::Infallible> {
         }
         let mut machine = MACHINE.lock();
         let machine = machine.as_mut().expect("only a guest wakes a CPU");
+        match (guest.take_back(), machine.apic(index)) {
+            (Some(vector), Some(apic)) => apic.receive(vector),
+            (Some(vector), None) => pending.put_back(vector),
+            (None, _) => {}
+        }
         if machine.interrupts_itself() && pending.pop(HOSTS_VECTOR) {
             devices::end_interrupt();
         }
@@ -101,6 +109,12 @@ fn run(index: usize, guest: &mut Guest) -> Result<core::convert::Infallible> {
         {
             pending.put_back(vector);
         }
+        let takes_none = next == Next::Hold || machine.restricts_injection();
+        interrupt = match machine.apic(index) {
+            _ if takes_none => None,
+            Some(apic) => apic.take(pending.any()),
+            None => pending.pop_interrupt(),
+        };
         let offset = machine.clock_offset(guest.area());
         guest.set_clock_offset(offset);
     }

@@ -1,11 +1,13 @@
 //! The nested tables. The C-bit is an address bit to them, so each page has two aliases.
+//! Each level has its own tables for the private one.
 
 use core::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use pageblind_simulator::{
-    board::{Alias, Ram, Size},
-    layout::{LARGE_PAGE, MEMORY, PAGE, PRIVATE, Page, REGION},
+    board::{Alias, Mapping, Ram, Size},
+    layout::{LARGE_PAGE, LEVELS, MEMORY, PAGE, PRIVATE, Page, REGION},
 };
+use snp::rights;
 
 /// Present, for any ring, accessed and dirty: the CPU never has to write an entry.
 const READABLE: u64 = 0x65;
@@ -40,25 +42,35 @@ struct Tree {
     tables: [Table; LARGE_PAGES],
 }
 
-static TREES: [Tree; 2] = [const {
+static TREES: [Tree; 1 + LEVELS] = [const {
     Tree {
         top: Table::new(),
         directories: [const { Table::new() }; _],
         tables: [const { Table::new() }; _],
     }
 }; _];
-static PAGED: Table = Table::new();
-static UNPAGED: Table = Table::new();
+static SHARED: &Tree = &TREES[LEVELS];
+static PAGED: [Table; LEVELS] = [const { Table::new() }; _];
+static UNPAGED: [Table; LEVELS] = [const { Table::new() }; _];
 static GIGABYTES_OF_REGION: Table = Table::new();
 static COPIES: [Table; SHOWN] = [const { Table::new() }; _];
 
 /// A CPU that does not page has no C-bit to give, and all its accesses are private.
-pub fn root(is_paging: bool) -> u64 {
-    if is_paging { &PAGED } else { &UNPAGED }.address()
+pub fn root(vmpl: u8, is_paging: bool) -> u64 {
+    let roots = if is_paging { &PAGED } else { &UNPAGED };
+    roots[usize::from(vmpl)].address()
 }
 
-fn tree(alias: Alias) -> &'static Tree {
-    &TREES[alias as usize]
+/// The tables cannot tell ring 3's execution from ring 0's.
+fn private_entry(frame: u64, granted: u8) -> u64 {
+    let has = |right: u8| granted & right != 0;
+    let access = if has(rights::WRITE) {
+        WRITABLE
+    } else {
+        READABLE
+    };
+    let entry = frame | access | if has(rights::EXECUTE) { 0 } else { NO_EXECUTE };
+    if has(rights::READ) { entry } else { 0 }
 }
 
 impl Tree {
@@ -72,6 +84,9 @@ impl Tree {
         let (old, link) = (slot.load(SeqCst), table.address() | WRITABLE);
         if size == Size::Large {
             return slot.store(entry | LARGE, SeqCst);
+        }
+        if old & !LARGE == 0 && entry == 0 {
+            return;
         }
         if old != link {
             (0..512).for_each(|index| table.set(index, (old & !LARGE) + index as u64 * PAGE));
@@ -94,20 +109,19 @@ impl Nested {
                 tree.top.set(index, directory.address() | WRITABLE);
             }
         }
-        let link = |alias| tree(alias).top.address() | WRITABLE;
-        PAGED.set(0, link(Alias::Shared));
-        PAGED.set((PRIVATE >> 39) as usize, link(Alias::Private));
         for (index, address) in REGION.step_by(1 << 30).enumerate() {
             GIGABYTES_OF_REGION.set(
                 index,
                 (address + REGION.start) | WRITABLE | NO_EXECUTE | LARGE,
             );
         }
-        PAGED.set(
-            (REGION.start >> 39) as usize,
-            GIGABYTES_OF_REGION.address() | WRITABLE,
-        );
-        UNPAGED.set(0, link(Alias::Private));
+        let link = |table: &Table| table.address() | WRITABLE;
+        for ((paged, unpaged), private) in PAGED.iter().zip(&UNPAGED).zip(&TREES) {
+            paged.set(0, link(&SHARED.top));
+            paged.set((PRIVATE >> 39) as usize, link(&private.top));
+            paged.set((REGION.start >> 39) as usize, link(&GIGABYTES_OF_REGION));
+            unpaged.set(0, link(&private.top));
+        }
         Self {
             shown: [None; _],
             oldest: 0,
@@ -121,7 +135,7 @@ impl Nested {
 
     fn hide_one(&mut self, index: usize) {
         if let Some(address) = self.shown[index].take() {
-            tree(Alias::Shared).set(address, Size::Small, 0);
+            SHARED.set(address, Size::Small, 0);
         }
     }
 }
@@ -139,15 +153,14 @@ impl Ram for Nested {
         unsafe { place(address, bytes.len()).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) }
     }
 
-    fn map(&mut self, address: u64, size: Size, to: Option<(Alias, u64)>) {
+    fn map(&mut self, address: u64, size: Size, to: Option<Mapping>) {
         self.hide();
-        for (each, rights) in [
-            (Alias::Shared, WRITABLE | NO_EXECUTE),
-            (Alias::Private, WRITABLE),
-        ] {
-            let to = to.filter(|&(alias, _)| alias == each);
-            let entry = to.map_or(0, |(_, frame)| frame | rights);
-            tree(each).set(address, size, entry);
+        let at = |alias| to.filter(|to| to.alias == alias);
+        let shared = at(Alias::Shared).map_or(0, |to| to.frame | WRITABLE | NO_EXECUTE);
+        SHARED.set(address, size, shared);
+        for (vmpl, tree) in TREES[..LEVELS].iter().enumerate() {
+            let entry = at(Alias::Private).map_or(0, |to| private_entry(to.frame, to.rights[vmpl]));
+            tree.set(address, size, entry);
         }
     }
 
@@ -159,7 +172,7 @@ impl Ram for Nested {
         for (index, word) in bytes.as_chunks().0.iter().enumerate() {
             copy.set(index, u64::from_le_bytes(*word));
         }
-        tree(Alias::Shared).set(address, Size::Small, copy.address() | READABLE | NO_EXECUTE);
+        SHARED.set(address, Size::Small, copy.address() | READABLE | NO_EXECUTE);
     }
 }
 

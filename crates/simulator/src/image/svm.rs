@@ -1,16 +1,21 @@
 //! One CPU of the guest, under SVM.
 
 use core::{
-    arch::{global_asm, x86_64::_xsetbv},
+    arch::{
+        asm, global_asm,
+        x86_64::{_xgetbv, _xsetbv},
+    },
     mem::{offset_of, take},
 };
 
 use pageblind_simulator::{
+    board::Devices,
     cpu::{Exit, INVALID_STATE},
     exception::Exception,
-    layout::Page,
+    layout::{LEVELS, Page},
 };
 use snp::{
+    cpuid::XSAVE,
     ghcb::code,
     save_area::{SaveArea, efer, feature::RESTRICTED_INJECTION},
 };
@@ -20,7 +25,7 @@ use x86_64::registers::{
 };
 use zerocopy::FromZeros;
 
-use crate::{events::Pending, nested};
+use crate::{devices::Qemu, nested};
 
 const HOST_SAVE_AREA: u32 = 0xc001_0117;
 
@@ -94,21 +99,17 @@ pub struct Guest {
     area: SaveArea,
     _rest: [u8; 0xc00 - size_of::<SaveArea>()],
     host: Page,
+    /// What XSAVE stores, and XCR0, of each level but the `loaded` one. No save area shows these.
+    vectors: [Page; LEVELS],
+    enabled: [u64; LEVELS],
+    loaded: usize,
 }
 
 // VMRUN switches only RAX and RSP of the general registers. Of the vector registers the simulator's
 // own code changes only the low halves. FS, GS, TR and the MSRs stay the guest's throughout.
 global_asm!(
     r"
-    .globl load_guest, run_guest
-load_guest:
-    mov %rdi, %rax
-    vmload
-    fninit
-    fldcw {x87_control}(%rax)
-    ldmxcsr {mxcsr}(%rax)
-    ret
-
+    .globl run_guest
 run_guest:
     .irp name, rbx, rbp, r12, r13, r14, r15
     push %\name
@@ -145,13 +146,10 @@ run_guest:
     ret
 ",
     rcx = const offset_of!(Guest, area.rcx), xmm = const offset_of!(Guest, area.xmm),
-    mxcsr = const offset_of!(Guest, area.mxcsr),
-    x87_control = const offset_of!(Guest, area.x87_control),
     options(att_syntax),
 );
 
 unsafe extern "C" {
-    fn load_guest(guest: &mut Guest);
     fn run_guest(guest: &mut Guest);
 }
 
@@ -185,26 +183,46 @@ impl Guest {
         self.control.clock_offset = offset;
     }
 
-    /// Runs from a new save area until the first exit.
-    pub fn start(&mut self, pending: &mut Pending) -> Exit {
+    /// Loads what VMRUN does not, once the save area is another level's or a new one.
+    pub fn load(&mut self, is_new: bool) {
         self.control.interrupted_event = 0;
-        let flags = Cr4::read();
-        // SAFETY: the page is this CPU's. The simulator's code uses none of the state that this
-        // changes, nor AVX, as long as it finds XSAVE off.
+        let vmpl = usize::from(self.area.vmpl);
+        let before = core::mem::replace(&mut self.loaded, vmpl);
+        let (flags, all) = (Cr4::read(), Qemu.cpuid(XSAVE, 0)[0]);
+        // SAFETY: the pages are this CPU's, and aligned. The simulator's code uses none of the state
+        // that this changes, nor AVX, as long as it finds XSAVE off.
         unsafe {
             Msr::new(HOST_SAVE_AREA).write(self.host.as_ptr().addr() as u64);
             Cr4::write(flags | Cr4Flags::OSXSAVE);
-            _xsetbv(0, self.area.xcr0);
+            self.enabled[before] = _xgetbv(0);
+            _xsetbv(0, all.into());
+            asm!("xsave64 [{}]", in(reg) &raw mut self.vectors[before], in("eax") all, in("edx") 0);
+            if is_new {
+                (self.vectors[vmpl], self.enabled[vmpl]) = ([0; _], self.area.xcr0);
+            }
+            asm!(
+                "xrstor64 [{}]", in(reg) &raw const self.vectors[vmpl], in("eax") all, in("edx") 0,
+                clobber_abi("C"),
+            );
+            if is_new {
+                asm!("fldcw [{}]", "ldmxcsr [{}]", in(reg) &self.area.x87_control, in(reg) &self.area.mxcsr);
+            }
+            _xsetbv(0, self.enabled[vmpl]);
             Cr4::write(flags);
-            load_guest(self);
+            asm!("vmload rax", in("rax") &raw const *self);
         }
-        self.resume(None, pending)
+    }
+
+    /// The interrupt that `resume` was given, if the guest has not got it.
+    pub fn take_back(&mut self) -> Option<u8> {
+        let waits = take(&mut self.control.interrupt) & INTERRUPT_WAITS != 0;
+        waits.then_some(self.control.vector as u8)
     }
 
     /// Runs until the next exit. The guest's own flag holds interrupts back, since VMRUN forgets
     /// the shadow of `sti`, and an exit there could lose a wake-up. Under restricted injection
     /// nothing holds them back.
-    pub fn resume(&mut self, exception: Option<Exception>, pending: &mut Pending) -> Exit {
+    pub fn resume(&mut self, exception: Option<Exception>, interrupt: Option<u8>) -> Exit {
         let control = &mut self.control;
         control.event = match exception {
             None => take(&mut control.interrupted_event),
@@ -214,16 +232,13 @@ impl Guest {
             }
             Some(with_code) => VALID_EVENT | 1 << 11 | 3 << 8 | with_code as u64,
         };
-        if take(&mut control.interrupt) & INTERRUPT_WAITS != 0 {
-            pending.put_back(control.vector as u8);
-        }
         if self.area.features & RESTRICTED_INJECTION != 0 {
             control.interrupt = HOST_MASKS;
-        } else if let Some(vector) = pending.pop_interrupt() {
+        } else if let Some(vector) = interrupt {
             (control.interrupt, control.vector) =
                 (INTERRUPT_WAITS | IGNORE_PRIORITY, vector.into());
         }
-        control.nested_root = nested::root(self.area.is_paging());
+        control.nested_root = nested::root(self.area.vmpl, self.area.is_paging());
         // Hardware ignores a guest's attempt to clear it.
         self.area.efer |= efer::SVM;
         // SAFETY: the nested tables reach nothing of the simulator's but its scrambled copies.

@@ -1,0 +1,68 @@
+//! The monitor of the VM's levels. The kernel keeps VMPL0, and Linux runs below it on the same CPUs.
+//!
+//! A CPU is Linux's until that calls. It serves the call under the boot's tables, on a stack that it
+//! has for this alone.
+//!
+//! Modules import only those listed before them: `owners`, `callers`, `svsm`, `launch`.
+
+mod callers;
+mod launch;
+mod owners;
+mod svsm;
+
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+pub use launch::{own_memory, prepare};
+use ring0::{context, cpus, guest, lock, lower, startup};
+use snp::{
+    reason::Reason,
+    svsm::{CORE, Refusal},
+};
+
+use crate::memory::{space, tables::Tree};
+
+/// The root of the boot's tables.
+static TABLES: AtomicU64 = AtomicU64::new(0);
+static JOINED: AtomicU64 = AtomicU64::new(1);
+
+/// Starts every CPU at VMPL0, and then Linux on the first. The present tables must last.
+pub fn start() -> ! {
+    TABLES.store(space::current().0, Relaxed);
+    for count in 1..guest::handover().cpus {
+        // SAFETY: the tables are the boot's, and on SEV-SNP a sensor takes no frame.
+        unsafe { startup::start_next(Tree(TABLES.load(Relaxed)), 0, join) };
+        while JOINED.load(Relaxed) == count {
+            lock::pass();
+        }
+    }
+    descend()
+}
+
+fn join(features: Result<(), &'static str>) -> ! {
+    features.unwrap_or_else(|_| guest::stop(Reason::FalseCpuid));
+    JOINED.fetch_add(1, Relaxed);
+    descend()
+}
+
+/// Leaves the present stack and tables.
+fn descend() -> ! {
+    let words = context::first_words(serve, 0);
+    let mark = launch::stack_top(&guest::handover(), cpus::index()) - size_of_val(&words) as u64;
+    // SAFETY: the stack is this CPU's, which is not on it, and all tables map it.
+    unsafe {
+        (mark as *mut [u64; _]).write(words);
+        context::resume(TABLES.load(Relaxed), mark)
+    }
+}
+
+extern "C" fn serve(_: u64) -> ! {
+    loop {
+        lower::run();
+        if let Some(call) = callers::take() {
+            callers::answer(match call.protocol {
+                CORE => svsm::serve(call.number, call.words),
+                _ => Err(Refusal::PROTOCOL),
+            });
+        }
+    }
+}

@@ -1,0 +1,29 @@
+//! What a launch tells our kernel of the Linux that is to run below it. The measurement covers it.
+
+use core::ops::Range;
+
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+/// The pages of the [`Handover`], and of the state in which Linux's first CPU starts.
+pub const ADDRESS: u64 = 0x3000;
+pub const FIRST_STATE: u64 = 0x4000;
+
+/// What Linux gets of the first MiB, all of which the launch holds. It looks for firmware in these.
+pub const LOW_MEMORY: [Range<u64>; 2] = [0..0x1000, 0x8_0000..0x10_0000];
+
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Handover {
+    /// Zero if there is no Linux.
+    pub cpus: u64,
+    /// Linux's other memory, in large pages below the devices. The launch holds it up to `launched`.
+    pub start: u64,
+    pub launched: u64,
+    pub end: u64,
+    /// Three pages of Linux's. The monitor fills the first two.
+    pub secrets: u64,
+    pub cpuid: u64,
+    pub calling_area: u64,
+    /// Unless it is zero, the monitor's memory is Linux's too. Tests show by it that their attacks can work.
+    pub insecure_is_open: u64,
+}
