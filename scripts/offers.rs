@@ -37,6 +37,11 @@ fn main() {
         ),
         ("in_vm", flags.contains(" hypervisor")),
         ("landlock_scopes", landlock >= 6),
+        // `scripts/build-modules` makes it.
+        (
+            "linux_modules",
+            fs::exists("../../target/kernels/6.12/modules.sum").is_ok_and(|is| is),
+        ),
         ("linux_6_15", release >= vec![6, 15]),
         // Another process's memory, which `UFFDIO_MOVE` pages.
         (

@@ -15,12 +15,12 @@ use crate::{
     layout::{REGION, STATICS, image},
     memory::{
         frames::{self, Partition},
-        space,
+        objects, space,
         tables::{self, DATA, HUGE, NO_EXECUTE, PRESENT, Slot, Tree, WRITABLE, span},
     },
-    monitor, proxy, ring3, shared,
+    monitor, post, proxy, ring3, shared,
     task::{self, Line},
-    vmpl,
+    vmpl::{self, Work},
 };
 
 /// Low memory that nothing needs once the firmware is done.
@@ -75,8 +75,7 @@ pub unsafe extern "C" fn start(c_bit: u64) -> ! {
     }
     task::start(header.cpus.load(Relaxed) as usize);
 
-    let first = Line::open().and_then(|line| task::spawn(0, line, first_task, &[]));
-    first.expect("the least memory holds one task");
+    spawn_first();
     task::run_next()
 }
 
@@ -94,7 +93,27 @@ unsafe fn start_above_linux() -> ! {
     );
     // SAFETY: the caller's promise.
     unsafe { move_in(None) }.expect("the launch leaves room for the kernel");
-    vmpl::start()
+    frames::set_mark();
+    task::start(handover.cpus as usize);
+    extern "C" fn run() -> ! {
+        task::run_next()
+    }
+    let (begin, end) = (spawn_first, forget_all);
+    vmpl::start(Work { begin, run, end })
+}
+
+fn spawn_first() {
+    let first = Line::open().and_then(|line| task::spawn(0, line, first_task, &[]));
+    first.expect("the least memory holds one task");
+}
+
+/// Leaves the kernel as it has booted. Every static that a task can change belongs here.
+fn forget_all() {
+    post::forget_all();
+    task::forget_all();
+    objects::forget_all();
+    space::forget_all();
+    frames::return_to_mark();
 }
 
 /// Runs what the host asks for: a monitor, or one program.
@@ -102,6 +121,7 @@ fn first_task(_: &[u8]) -> ! {
     proxy::start();
     let length = shared::header().start_length.load(Relaxed);
     let mut message = alloc::vec![0; length.min(LONGEST_START) as usize];
+    task::reach(region::data(0), message.len());
     shared::read(region::data(0), &mut message);
     match monitor::setup(&message) {
         Some(setup) => monitor::run(setup),

@@ -5,6 +5,7 @@ use std::{
     fs::File,
     io,
     os::{fd::AsRawFd, unix::ffi::OsStringExt},
+    path::Path,
     thread,
 };
 
@@ -13,6 +14,7 @@ use abi::vm::{
     descriptor::{DOORBELL, FIRST_GIVEN, REGION, RELAY},
     machine::{HOLE, MEMORY, MOST_CPUS, REGION_SLOT, RELAY_PORT},
     region,
+    vmpl::DEVICE,
 };
 use snp::cpuid::ENCRYPTION;
 
@@ -39,6 +41,8 @@ pub enum Accelerator {
     /// In the simulator of SEV-SNP, under this host.
     Simulated(Conduct, own::Features),
     Snp(own::Features),
+    /// No QEMU: the kernel has VMPL0 of this very VM.
+    Monitor,
 }
 
 pub struct Vm {
@@ -105,10 +109,20 @@ impl Vm {
                 "the simulator of SEV-SNP has at most {most}MiB of memory"
             ));
         }
+        let is_plain = (self.memory, self.allowance, self.insecure_no_colours)
+            == (Self::default().memory, None, false);
+        if self.accelerator == Accelerator::Monitor && !is_plain {
+            return invalid(
+                "the monitor's memory is fixed at its launch, with no balloon and with colours"
+                    .into(),
+            );
+        }
         let memory = self.memory >> 20 << 20;
         let cpus = self.cpus(most_cores);
-        let mut arguments = self.arguments(memory, cpus);
-        let qemu = find_qemu()?;
+        let (qemu, mut arguments) = match self.accelerator {
+            Accelerator::Monitor => (None, Vec::new()),
+            _ => (Some(find_qemu()?), self.arguments(memory, cpus)),
+        };
         let has_sensor = self.witness.is_some() || self.is_simulated();
         let (mut files, notice) = match self.accelerator {
             Accelerator::Simulated(host, features) => {
@@ -119,6 +133,7 @@ impl Vm {
                 let launch = own::launch(cpus, features).to_igvm()?;
                 (vec![memory_file(&launch)?], Some(UNTESTED))
             }
+            Accelerator::Monitor => (vec![open_monitor()?], None),
             Accelerator::Tcg | Accelerator::Kvm => {
                 let notice = (!quiet && !has_sensor).then_some(NOTICE);
                 (vec![memory_file(KERNEL)?], notice)
@@ -129,7 +144,7 @@ impl Vm {
             arguments.extend(witness.arguments);
         }
         let start = Start::Boot(vm::Vm {
-            qemu: qemu.into_os_string().into_vec(),
+            qemu: qemu.map(|path| path.into_os_string().into_vec()),
             arguments,
             files: files.iter().map(File::as_raw_fd).collect(),
             notice: notice.map(String::from),
@@ -175,6 +190,7 @@ impl Vm {
                 format!("{} {devices}", microvm(TCG, &qemu::cpu(), qemu::MEMORY))
             }
             Accelerator::Snp(_) => confidential_machine(memory, &given(0)),
+            Accelerator::Monitor => unreachable!("it has no QEMU"),
         };
         // With room for only one CPU, TCG drops the guest's locks and fences, which the Highway needs.
         let (room, size) = (cpus.max(2), region::SIZE);
@@ -187,6 +203,24 @@ impl Vm {
         );
         line.split_whitespace().map(String::from).collect()
     }
+}
+
+/// Whether this Linux runs below the kernel, and has the module for it.
+pub fn has_monitor() -> bool {
+    Path::new(DEVICE).exists()
+}
+
+fn open_monitor() -> io::Result<File> {
+    File::open(DEVICE).map_err(|error| {
+        let why = match error.kind() {
+            io::ErrorKind::NotFound => {
+                "it takes Linux below pageblind's monitor, with the module pageblind".into()
+            }
+            io::ErrorKind::ResourceBusy => "another run or serve has the monitor".into(),
+            _ => error.to_string(),
+        };
+        io::Error::other(format!("{DEVICE}: {why}"))
+    })
 }
 
 /// QEMU 10.1 launches IGVM files on `pc` and `q35` alone, and only `pc` can have the kernel's hole.

@@ -1,10 +1,13 @@
 //! The CPU time of Linux's boot to its first program, in the simulator over without it.
 //!
-//! It takes the kernels of `scripts/unpack-kernels 6.1 6.12`.
+//! Then the same below the monitor over without that, and the switches between levels that each
+//! operation takes there.
+//!
+//! It takes `scripts/unpack-kernels 6.1 6.12` and `scripts/build-modules`.
 
-use std::path::Path;
+use std::{env, io, path::Path};
 
-use launcher::simulation::{Kernel, Simulation, Top};
+use launcher::simulation::{Kernel, SWITCHES_MSR, Simulation, Top};
 
 /// Of the children that have ended, in seconds.
 fn cpu_time() -> f64 {
@@ -18,28 +21,51 @@ fn cpu_time() -> f64 {
     seconds(usage.ru_utime) + seconds(usage.ru_stime)
 }
 
+type Run = fn(Simulation, Vec<std::ffi::OsString>) -> io::Result<u8>;
+
+/// Gives the CPU time.
+fn boot(series: &str, top: Top, run: Run, command: &[&str]) -> f64 {
+    let path = format!(
+        "{}/../../target/kernels/{series}/vmlinuz",
+        env!("CARGO_MANIFEST_DIR")
+    );
+    let kernel = Kernel::open(Path::new(&path)).unwrap();
+    let init = Path::new(env!("CARGO_BIN_EXE_pageblind"));
+    let (simulation, before) = (Simulation::new(kernel, init, 2, top).unwrap(), cpu_time());
+    assert_eq!(
+        run(simulation, command.iter().map(Into::into).collect()).unwrap(),
+        0
+    );
+    cpu_time() - before
+}
+
+fn compare(name: &str, [first, second]: [f64; 2]) {
+    println!(
+        "| {name} | {first:.1} s | {second:.1} s | {:.2}x |",
+        first / second
+    );
+}
+
 fn main() {
     // SAFETY: it reads the name. The guest gets this process's libraries, and `pageblind` needs that one.
     unsafe { libc::dlopen(c"libm.so.6".as_ptr(), libc::RTLD_LAZY) };
-    println!("| Linux | Simulated | Plain | Ratio |\n|---|--:|--:|--:|");
-    for series in ["6.1", "6.12"] {
-        let path = format!(
-            "{}/../../target/kernels/{series}/vmlinuz",
-            env!("CARGO_MANIFEST_DIR")
-        );
-        let [simulated, plain] = [Simulation::run, Simulation::run_without_simulator].map(|run| {
-            let kernel = Kernel::open(Path::new(&path)).unwrap();
-            let init = Path::new(env!("CARGO_BIN_EXE_pageblind"));
-            let (simulation, before) = (
-                Simulation::new(kernel, init, 2, Top::Linux).unwrap(),
-                cpu_time(),
-            );
-            assert_eq!(run(simulation, vec!["true".into()]).unwrap(), 0);
-            cpu_time() - before
-        });
-        println!(
-            "| {series} | {simulated:.1} s | {plain:.1} s | {:.2}x |",
-            simulated / plain
-        );
+    println!("| Boot | With | Without | Ratio |\n|---|--:|--:|--:|");
+    if !env::args().any(|word| word == "monitor") {
+        for series in ["6.1", "6.12"] {
+            let runs: [Run; 2] = [Simulation::run, Simulation::run_without_simulator];
+            let times = runs.map(|run| boot(series, Top::Linux, run, &["true"]));
+            compare(&format!("{series} in the simulator"), times);
+        }
     }
+    let times = [Top::Monitor, Top::Linux].map(|top| boot("6.12", top, Simulation::run, &["true"]));
+    compare("6.12 below the monitor", times);
+
+    println!("\n| Operation | Switches |\n|---|--:|");
+    let (script, counter) = (include_str!("switches.sh"), SWITCHES_MSR.to_string());
+    boot(
+        "6.12",
+        Top::Monitor,
+        Simulation::run,
+        &["sh", "-c", script, "sh", &counter],
+    );
 }

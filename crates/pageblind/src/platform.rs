@@ -20,6 +20,8 @@ pub struct Vm {
     pub memory: u64,
     /// The bytes that enclaves may keep before the host takes pages back, sealed.
     pub balloon: Option<u64>,
+    /// Start no VM, and use the monitor below which this Linux runs.
+    pub monitor: bool,
     /// Use KVM. This is untested.
     pub kvm: bool,
     /// Run in the simulator of SEV-SNP, which protects nothing. It has at most 1,792 MiB of memory.
@@ -41,6 +43,7 @@ impl Default for Vm {
         Self {
             memory: launcher::vm::Vm::default().memory,
             balloon: None,
+            monitor: false,
             kvm: false,
             simulated_snp: false,
             snp: false,
@@ -63,6 +66,7 @@ impl Vm {
             memory: self.memory,
             allowance: self.balloon,
             accelerator: match (self.simulated_snp, self.snp, self.kvm) {
+                _ if self.monitor => Accelerator::Monitor,
                 (true, ..) => Accelerator::Simulated(self.simulated_host, features),
                 (_, true, _) => Accelerator::Snp(features),
                 (.., true) => Accelerator::Kvm,

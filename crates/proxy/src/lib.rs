@@ -9,6 +9,7 @@
 extern crate alloc;
 
 mod boot;
+mod cpus;
 mod doorbell;
 mod region;
 mod relay;

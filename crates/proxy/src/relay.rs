@@ -20,7 +20,7 @@ use linux_raw_sys::{general::*, prctl::*};
 
 use crate::{
     boot::{memory_file, socket_pair},
-    doorbell,
+    cpus, doorbell,
     region::{self, header},
 };
 
@@ -104,12 +104,15 @@ fn become_qemu(vm: &Vm, relay: u64, fds: &[u64]) -> Result<(), Errno> {
         return Ok(());
     }
     keep_only(fds)?;
+    let Some(qemu) = &vm.qemu else {
+        cpus::lend(vm.cpus as usize)
+    };
     signals::set_mask(0);
     if vm.has_sensor && vm.cpus > 1 {
         forgo_preempting();
     }
     let words = vm.arguments.iter().map(String::as_bytes);
-    let words = [&vm.qemu[..]].into_iter().chain(words);
+    let words = [&qemu[..]].into_iter().chain(words);
     let words = Vec::from_iter(words.map(|word| [word, b"\0"].concat()));
     let list = Vec::from_iter(words.iter().map(|word| address(&word[..])).chain([0]));
     // SAFETY: it reads a string, a null-ended list of strings, and an empty list.

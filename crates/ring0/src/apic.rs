@@ -4,7 +4,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use abi::vm::machine::{DIRECT, INTERRUPTS, IO_APIC, LOCAL_APIC};
 
-use crate::{cpus, devices, guest};
+use crate::{cpus, devices};
 
 /// The vectors of interrupts.
 pub const TIMER: u64 = INTERRUPTS.start;
@@ -34,16 +34,8 @@ fn write(register: u64, value: u64) {
 
 pub fn enable() {
     write(SWITCH, 0x100 | SPURIOUS);
-    // The host raises this line while an interrupt waits for Linux. Without Linux, KVM's PIC would
-    // repeat the doorbell there under an exception's vector.
-    write(
-        LEGACY_LINE,
-        if guest::has_linux() {
-            DOORBELL
-        } else {
-            1 << 16
-        },
-    );
+    // KVM always has a PIC, which would repeat the doorbell under an exception's vector.
+    write(LEGACY_LINE, 1 << 16);
     // It counts in steps of 32 ns, and fires once.
     write(TIMER_DIVISOR, 0x8);
     write(TIMER_VECTOR, TIMER);

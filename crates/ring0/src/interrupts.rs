@@ -39,7 +39,7 @@ pub fn listener() -> usize {
 }
 
 pub fn set_listener(cpu: usize) {
-    if LISTENER.swap(cpu, Relaxed) != cpu {
+    if LISTENER.swap(cpu, Relaxed) != cpu && !guest::has_linux() {
         sensor::excuse(|| apic::route_doorbell(cpu));
     }
 }
@@ -79,7 +79,7 @@ pub fn take() -> Interrupts {
     if timer {
         own.timer_runs.store(false, Relaxed);
     }
-    if doorbell {
+    if doorbell && !guest::has_linux() {
         // SAFETY: it takes the byte, and reaches no memory.
         sensor::excuse(|| unsafe { devices::input::<u8>(SERIAL) });
     }

@@ -200,7 +200,7 @@ impl<R: Ram, D: Devices> Host<'_, '_, R, D> {
             let Some((index, vector)) = cpu.apic.store(address, value) else {
                 return Ok(());
             };
-            self.cpu(index)?.apic.receive(vector);
+            self.cpu(index)?.apic.received = Some(vector);
             self.cpus[index].wake(index, self.devices);
             return Ok(());
         }

@@ -200,6 +200,9 @@ impl<'rmp, R: Ram, D: Devices> Machine<'rmp, R, D> {
     ) -> Result<Option<Exception>> {
         let is_write = exit.information[0] != 0;
         match (exit.code, area.rcx as u32) {
+            // By the count of instructions, an emulated Linux has its timer far too often. So the
+            // interrupt that a host would take for it leaves no mark.
+            (code::INTERRUPT, _) if self.apic(index).is_some() => {}
             (code::INTERRUPT | code::NMI, _) => {
                 self.leave_mark(index, area, exit.code, 0)?;
                 if self.hostile.conduct == Conduct::InjectHvOften && !exit.is_during_event {

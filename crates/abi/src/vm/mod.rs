@@ -6,6 +6,7 @@
 pub mod machine;
 pub mod orders;
 pub mod region;
+pub mod vmpl;
 
 use alloc::{string::String, vec::Vec};
 
@@ -24,7 +25,8 @@ pub enum Start {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Vm {
-    pub qemu: Vec<u8>,
+    /// `None` below the kernel, whose [device](vmpl::DEVICE) is then the one file.
+    pub qemu: Option<Vec<u8>>,
     pub arguments: Vec<String>,
     /// Open files that QEMU gets, from [`descriptor::FIRST_GIVEN`] on.
     pub files: Vec<i32>,

@@ -33,7 +33,7 @@ impl tables::Frames for Partition {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 struct Pool {
     /// No frame of this partition from here on was ever given out.
     next: u64,
@@ -103,6 +103,7 @@ impl Pool {
 
 struct Frames {
     pools: [Pool; 2],
+    marked: [Pool; 2],
     end: u64,
     /// No memory from here on has been accepted. It only grows, so none is accepted twice.
     accepted: u64,
@@ -128,11 +129,22 @@ pub fn start(first: u64, size: u64, is_coloured: bool) {
     };
     *FRAMES.get() = Some(Frames {
         pools: [ENCLAVE_COLOURS, KERNEL_COLOURS].map(pool),
+        marked: Default::default(),
         end: size + u64::from(size > HOLE.start) * (HOLE.end - HOLE.start),
         accepted: first.next_multiple_of(LARGE_PAGE),
         is_coloured,
         reserve: 0,
     });
+}
+
+/// No frame may have been given back yet.
+pub fn set_mark() {
+    with(|frames| frames.marked = frames.pools);
+}
+
+/// Frees all that were taken since [`set_mark`]. The host must have none of them.
+pub fn return_to_mark() {
+    with(|frames| (frames.pools, frames.reserve) = (frames.marked, 0));
 }
 
 /// From now on, this many of the enclaves' frames are not given out.

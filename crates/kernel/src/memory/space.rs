@@ -18,6 +18,10 @@ use crate::layout::{LOWER_HALF, PROCESS, REGION, STATICS};
 /// For each frame, how many owners it has beyond the first.
 static SHARERS: Global<Option<Tree>> = Global::new(None);
 
+pub fn forget_all() {
+    *SHARERS.get() = None;
+}
+
 pub fn current() -> Tree {
     Tree(tlb::root())
 }

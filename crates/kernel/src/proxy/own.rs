@@ -7,7 +7,7 @@ use abi::{
 use platform::Request;
 
 use super::{Proxy, SCRATCH};
-use crate::shared;
+use crate::{shared, task};
 
 /// The most in one such call. The rest of the scratch is for one call that waits.
 pub const MOST_OWN_BYTES: usize = SCRATCH as usize / 2;
@@ -21,6 +21,7 @@ impl Proxy {
         words: impl FnOnce(u64) -> [u64; N],
     ) -> Result<u64, Errno> {
         assert!(data.len() <= MOST_OWN_BYTES);
+        task::reach(self.scratch(), data.len());
         shared::write(self.scratch(), data);
         self.plain(number, words(IN_PROXY + self.scratch()))
     }
@@ -35,6 +36,7 @@ impl Proxy {
     }
 
     pub fn got(&self, data: &mut [u8]) {
+        task::reach(self.scratch(), data.len());
         shared::read(self.scratch(), data);
     }
 
@@ -50,6 +52,8 @@ impl Proxy {
     }
 
     pub fn got_later(&self, data: &mut [u8]) {
-        shared::read(self.scratch() + MOST_OWN_BYTES as u64, data);
+        let offset = self.scratch() + MOST_OWN_BYTES as u64;
+        task::reach(offset, data.len());
+        shared::read(offset, data);
     }
 }

@@ -174,7 +174,7 @@ impl Core {
     fn give_way(&mut self) {
         (self.slice, self.is_overdue) = (SLICE, false);
         reclaim::make_room();
-        task::give_way();
+        task::end_slice();
         task::ensure_alive();
     }
 }

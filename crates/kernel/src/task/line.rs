@@ -7,12 +7,20 @@ use abi::{
     vm::{
         orders::Ending,
         region::{CHANNELS, Channel},
+        vmpl::wish,
     },
 };
-use ring0::interrupts;
+use ring0::{guest, interrupts};
 
 use super::table::{TABLE, Use};
-use crate::shared;
+use crate::{shared, vmpl};
+
+fn wake_relay() {
+    match guest::has_linux() {
+        true => vmpl::note(wish::WAKE_RELAY, 0),
+        false => interrupts::wake_relay(),
+    }
+}
 
 /// The current task's.
 pub fn line() -> Line {
@@ -28,6 +36,10 @@ impl Line {
     pub fn open() -> Result<Self, Errno> {
         let mut table = TABLE.get();
         let is_first = table.count == 0;
+        if guest::has_linux() && !is_first {
+            let free = (0..CHANNELS).filter(|&index| table.lines[index] == Use::Free);
+            free.for_each(vmpl::return_data);
+        }
         // The relay takes the end of the first proxy for the end of pageblind.
         // The others take turns, so that a proxy that is forked too late finds its channel closed.
         let next = table.last_opened + usize::from(!is_first);
@@ -79,7 +91,7 @@ impl Line {
     /// Has the relay wake the proxy.
     pub fn rouse(self) {
         shared::header().ordered.insert(self.0);
-        interrupts::wake_relay();
+        wake_relay();
     }
 
     /// Has the relay tell when the proxy has ended.
@@ -91,7 +103,7 @@ impl Line {
         {
             *is_watched = true;
             shared::header().forked.insert(self.0);
-            interrupts::wake_relay();
+            wake_relay();
         }
     }
 

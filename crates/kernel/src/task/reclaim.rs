@@ -42,6 +42,10 @@ static HAND: Global<Hand> = Global::new(Hand {
 /// Keeps within the host's allowance and the reserve. The caller must hold no frame of its own.
 #[inline]
 pub fn make_room() {
+    // A seal could not wait for Linux to lend a page.
+    if guest::has_linux() {
+        return;
+    }
     let (used, size) = frames::usage();
     let allowance = match shared::header().allowance.load(Relaxed) {
         0 => u64::MAX,
@@ -60,7 +64,7 @@ pub fn make_room() {
 pub fn spare_others(count: u64) {
     let (used, size) = frames::usage();
     let most = size.saturating_sub(RESERVE + count);
-    if used > most {
+    if used > most && !guest::has_linux() {
         let current = TABLE.get().seated();
         let process = current.map(|number| TABLE.get().tasks[number].process);
         sweep(most, true, process);

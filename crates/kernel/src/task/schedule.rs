@@ -5,7 +5,7 @@ use core::{
     sync::atomic::Ordering::{Relaxed, SeqCst},
 };
 
-use abi::vm::{machine::MOST_CPUS, orders::Ending};
+use abi::vm::{machine::MOST_CPUS, orders::Ending, vmpl::wish};
 use linux_raw_sys::general::SIGKILL;
 use platform::Cpu;
 use ring0::{
@@ -26,7 +26,7 @@ use crate::{
         frames::{self, Partition},
         objects, space,
     },
-    shared,
+    shared, vmpl,
 };
 
 /// How often to look for news before halting: about what waking up would take.
@@ -76,7 +76,18 @@ pub fn rouse(number: usize) {
 
 /// As [`give_way`], for a task that waits for others and stays in ring 0 meanwhile.
 pub fn let_others_work() {
-    lock::pass();
+    match guest::has_linux() {
+        true => vmpl::leave(0, 0),
+        false => lock::pass(),
+    }
+    give_way();
+}
+
+/// As [`give_way`], for a task that has had its time. Linux's interrupts have waited for this.
+pub fn end_slice() {
+    if guest::has_linux() {
+        vmpl::leave(0, 0);
+    }
     give_way();
 }
 
@@ -90,6 +101,29 @@ pub fn enter_ring3(cpu: &mut Cpu, frame: &mut Frame, gs_base: u64) -> bool {
     came.timer
 }
 
+fn let_linux_work(wishes: u64, chunk: u64) {
+    vmpl::leave(wishes, chunk);
+    bury_if_ended();
+}
+
+/// Above Linux, a CPU that has left it a note must not run on for long.
+#[inline]
+fn pass_notes() {
+    if guest::has_linux() && vmpl::has_notes() {
+        let_linux_work(0, 0);
+    }
+}
+
+/// Comes before the first use of bytes of a channel's data. Other tasks may run meanwhile.
+#[inline]
+pub fn reach(offset: u64, length: usize) {
+    while guest::has_linux()
+        && let Some(chunk) = vmpl::missing(offset, length as u64)
+    {
+        let_linux_work(wish::LEND, chunk);
+    }
+}
+
 /// Finds CPUs for the tasks that have become ready. It must come before a stay in ring 3.
 #[inline]
 pub fn share_out() {
@@ -98,6 +132,8 @@ pub fn share_out() {
         table.read_news();
         table.share_out();
     }
+    drop(table);
+    pass_notes();
 }
 
 /// Lets every other task that is ready have a turn.
@@ -149,7 +185,11 @@ fn choose() -> usize {
                 wind_timer();
                 return number;
             }
-            (None, Doing::Spin) => lock::spin(news, LOOKS),
+            (None, Doing::Spin) => {
+                pass_notes();
+                lock::spin(news, LOOKS);
+            }
+            (None, Doing::Halt) if guest::has_linux() => vmpl::leave(wish::HALT, 0),
             (None, Doing::Halt) => lock::halt(),
             _ => {}
         }
@@ -191,11 +231,15 @@ impl Table {
         let seat = &mut self.seats.all[cpu];
         match seat.doing {
             Doing::Spin | Doing::Halt => {
-                if cpu != cpus::index() {
-                    lock::poke(cpu, seat.doing == Doing::Halt);
+                match (cpu == cpus::index(), seat.doing == Doing::Halt) {
+                    (true, _) => {}
+                    (false, true) if guest::has_linux() => vmpl::note(0, 1 << cpu),
+                    (false, has_halted) => lock::poke(cpu, has_halted),
                 }
                 seat.doing = Doing::Wake;
             }
+            // It comes when Linux lends it.
+            Doing::Nothing if guest::has_linux() => {}
             Doing::Nothing => {
                 if let Some(sensor) = frames::take(Partition::Enclaves) {
                     seat.doing = Doing::Start;

@@ -110,6 +110,20 @@ pub static TABLE: Global<Table> = Global::new(Table {
 });
 
 impl Table {
+    pub fn forget_all(&mut self) {
+        self.tasks
+            .iter_mut()
+            .for_each(|task| task.state = State::Free);
+        self.lines.fill(Use::Free);
+        (self.count, self.last_opened) = (0, 0);
+        // The next owner is a new one to every CPU.
+        self.seats = Seats {
+            count: self.seats.count,
+            began: self.clock,
+            ..Seats::NEW
+        };
+    }
+
     /// The number of this CPU's task.
     #[inline]
     pub fn seated(&self) -> Option<usize> {

@@ -94,7 +94,7 @@ pub unsafe fn prepare(handover: &Handover) {
 
 /// The save areas are open already, and so is each frame once it is accepted.
 fn open(owners: &mut Owners, handover: &Handover) {
-    let image = SHARED.end..image::data().end - IMAGE;
+    let image = SHARED.end..(image::data().end - IMAGE).next_multiple_of(LARGE_PAGE);
     let launched = [0..FIRST_STATE, FIRST_STATE + PAGE_SIZE..SAVE_AREAS, image];
     for page in launched.into_iter().flat_map(|range| pages(range, false)) {
         // SAFETY: it is not safe, as the launch's measurement says.

@@ -3,17 +3,22 @@
 //! A CPU is Linux's until that calls. It serves the call under the boot's tables, on a stack that it
 //! has for this alone.
 //!
-//! Modules import only those listed before them: `owners`, `callers`, `svsm`, `launch`.
+//! Modules import only those listed before them: `owners`, `callers`, `svsm`, `launch`, `region`, `shift`.
 
 mod callers;
 mod launch;
 mod owners;
+mod region;
+mod shift;
 mod svsm;
 
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use abi::vm::vmpl::PROTOCOL;
 pub use launch::{own_memory, prepare};
-use ring0::{context, cpus, guest, lock, lower, startup};
+pub use region::{missing, return_data};
+use ring0::{context, cpus, global::Global, guest, lock, lower, sensor, startup};
+pub use shift::{Work, has_notes, note};
 use snp::{
     reason::Reason,
     svsm::{CORE, Refusal},
@@ -24,9 +29,11 @@ use crate::memory::{space, tables::Tree};
 /// The root of the boot's tables.
 static TABLES: AtomicU64 = AtomicU64::new(0);
 static JOINED: AtomicU64 = AtomicU64::new(1);
+static WORK: Global<Option<Work>> = Global::new(None);
 
 /// Starts every CPU at VMPL0, and then Linux on the first. The present tables must last.
-pub fn start() -> ! {
+pub fn start(work: Work) -> ! {
+    *WORK.get() = Some(work);
     TABLES.store(space::current().0, Relaxed);
     for count in 1..guest::handover().cpus {
         // SAFETY: the tables are the boot's, and on SEV-SNP a sensor takes no frame.
@@ -44,6 +51,16 @@ fn join(features: Result<(), &'static str>) -> ! {
     descend()
 }
 
+/// Ends this CPU's turn, and returns in its next. Other CPUs have the lock meanwhile, and the TLB is lost.
+pub fn leave(wishes: u64, chunk: u64) {
+    sensor::excuse(|| {
+        context::capture(&mut |mark| {
+            callers::answer(Ok(shift::end_turn(mark, wishes, chunk)));
+            descend()
+        })
+    });
+}
+
 /// Leaves the present stack and tables.
 fn descend() -> ! {
     let words = context::first_words(serve, 0);
@@ -56,11 +73,13 @@ fn descend() -> ! {
 }
 
 extern "C" fn serve(_: u64) -> ! {
+    let work = WORK.get().expect("`start` has set it");
     loop {
         lower::run();
         if let Some(call) = callers::take() {
             callers::answer(match call.protocol {
                 CORE => svsm::serve(call.number, call.words),
+                PROTOCOL => shift::serve(work, call.number, call.words),
                 _ => Err(Refusal::PROTOCOL),
             });
         }

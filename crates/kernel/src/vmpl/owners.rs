@@ -15,6 +15,10 @@ pub enum Owner {
     Host,
     /// One of Linux's CPUs runs from it.
     Cpu,
+    /// Linux's, but part of the region. The kernel writes there unchecked, so it must stay plain memory.
+    Lent,
+    /// Lent no more, which Linux has yet to hear.
+    Returned,
 }
 
 pub struct Owners(&'static mut [Owner]);
@@ -40,6 +44,13 @@ impl Owners {
 
     pub fn set(&mut self, page: Page, owner: Owner) {
         (page.parts()).for_each(|part| self.0[(part / PAGE_SIZE) as usize] = owner);
+    }
+
+    /// The first page from `address` on.
+    pub fn find(&self, address: u64, owner: Owner) -> Option<u64> {
+        let rest = self.0.get((address / PAGE_SIZE) as usize..)?;
+        let index = rest.iter().position(|own| *own == owner)?;
+        Some(address + index as u64 * PAGE_SIZE)
     }
 
     /// For the start of a small page.

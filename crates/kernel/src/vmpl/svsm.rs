@@ -110,11 +110,9 @@ fn create_cpu(
     owners.demand(save_area, Owner::Linux)?;
     owners.demand(calling_area, Owner::Linux)?;
     let mut callers = CALLERS.get();
+    let is_possible = cpu < callers.count && save_area != calling_area;
     // SAFETY: it is Linux's, and from now on `Owners` writes nothing there.
-    if cpu >= callers.count
-        || save_area == calling_area
-        || !unsafe { lower::make_save_area(save_area) }
-    {
+    if !is_possible || !unsafe { lower::make_save_area(save_area) } {
         return Err(Refusal::PARAMETER);
     }
     owners.set(Page::small(save_area), Owner::Cpu);

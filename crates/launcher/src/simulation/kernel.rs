@@ -23,6 +23,8 @@ pub struct Kernel {
     /// A bzImage.
     pub(super) image: Vec<u8>,
     pub(super) modules: Vec<PathBuf>,
+    /// For enclaves, if it is installed.
+    own_module: Option<PathBuf>,
 }
 
 impl Kernel {
@@ -48,7 +50,8 @@ impl Kernel {
         Self::read(path).map_err(|error| io::Error::other(format!("{path:?}: {error}")))
     }
 
-    pub(super) fn demand_levels(&self) -> io::Result<()> {
+    pub(super) fn fit_for_monitor(&mut self) -> io::Result<()> {
+        self.modules.extend(self.own_module.take());
         let release = release(&self.image).unwrap_or_default();
         (numbers(release) >= vec![6, 11])
             .then_some(())
@@ -87,7 +90,13 @@ impl Kernel {
             .split(' ')
             .filter_map(|name| found.remove(name))
             .collect();
-        Ok(Self { image, modules })
+        gather(&folder.join("updates"), &mut found);
+        let own_module = found.remove("pageblind");
+        Ok(Self {
+            image,
+            modules,
+            own_module,
+        })
     }
 }
 

@@ -45,9 +45,9 @@ pub struct Simulation {
 
 impl Simulation {
     /// `init` is a `pageblind` that needs the same libraries as this process.
-    pub fn new(kernel: Kernel, init: &Path, cpus: usize, top: Top) -> io::Result<Self> {
+    pub fn new(mut kernel: Kernel, init: &Path, cpus: usize, top: Top) -> io::Result<Self> {
         if top != Top::Linux {
-            kernel.demand_levels()?;
+            kernel.fit_for_monitor()?;
         }
         let initramfs = initramfs::pack(init, &kernel.modules)?;
         let command_line = linux::command_line();

@@ -21,9 +21,9 @@ pub struct PlatformOptions {
     /// Have the host take back, sealed, the enclaves' memory beyond SIZE
     #[arg(long, help_heading = HEADING, value_name = "SIZE", value_parser = size)]
     balloon: Option<u64>,
-    /// How QEMU runs the VM; kvm and snp are untested, and simulated-snp protects nothing [default: tcg]
+    /// How the kernel runs; kvm and snp are untested, and simulated-snp protects nothing [default: monitor below one, else tcg]
     #[arg(long = "accel", help_heading = HEADING, value_name = "HOW")]
-    #[arg(value_parser = choice([("tcg", Accel::Tcg), ("kvm", Accel::Kvm), ("simulated-snp", Accel::SimulatedSnp), ("snp", Accel::Snp)]))]
+    #[arg(value_parser = choice([("tcg", Accel::Tcg), ("kvm", Accel::Kvm), ("simulated-snp", Accel::SimulatedSnp), ("snp", Accel::Snp), ("monitor", Accel::Monitor)]))]
     accel: Option<Accel>,
     /// Have the simulated host attack the kernel, to see what that does
     #[arg(long, help_heading = HEADING, value_name = "HOW", hide_possible_values = true)]
@@ -61,6 +61,7 @@ enum Accel {
     Kvm,
     SimulatedSnp,
     Snp,
+    Monitor,
 }
 
 const HEADING: &str = "Platform";
@@ -98,6 +99,8 @@ impl PlatformOptions {
             vm.memory
         });
         vm.balloon = self.balloon;
+        vm.monitor =
+            (self.accel).map_or_else(launcher::vm::has_monitor, |accel| accel == Accel::Monitor);
         vm.kvm = self.accel == Some(Accel::Kvm);
         (vm.simulated_snp, vm.snp) = (is_simulated, is_snp);
         vm.restricted_injection = self.launch.restricted_injection;

@@ -36,3 +36,4 @@ mod stats;
 mod support;
 mod table;
 mod vm;
+mod vmpl;

@@ -120,13 +120,9 @@ impl Pending {
         self.pop(NMI as u8)
     }
 
-    pub fn any(&self) -> bool {
-        self.0 != [false; 256]
-    }
-
     /// The one with the highest priority. An NMI must have been popped before.
     pub fn pop_interrupt(&mut self) -> Option<u8> {
-        if !self.any() {
+        if self.0 == [false; 256] {
             return None;
         }
         self.0.iter_mut().rposition(take).map(|vector| vector as u8)

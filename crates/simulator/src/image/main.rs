@@ -79,7 +79,7 @@ fn run(index: usize, guest: &mut Guest) -> Result<core::convert::Infallible> {
         let mut machine = MACHINE.lock();
         let machine = machine.as_mut().expect("only a guest wakes a CPU");
         match (guest.take_back(), machine.apic(index)) {
-            (Some(vector), Some(apic)) => apic.receive(vector),
+            (Some(vector), Some(apic)) => apic.received = Some(vector),
             (Some(vector), None) => pending.put_back(vector),
             (None, _) => {}
         }
@@ -112,7 +112,7 @@ fn run(index: usize, guest: &mut Guest) -> Result<core::convert::Infallible> {
         let takes_none = next == Next::Hold || machine.restricts_injection();
         interrupt = match machine.apic(index) {
             _ if takes_none => None,
-            Some(apic) => apic.take(pending.any()),
+            Some(apic) => apic.received.take(),
             None => pending.pop_interrupt(),
         };
         let offset = machine.clock_offset(guest.area());

@@ -1,0 +1,46 @@
+//! The kernel above Linux, in one VM: their calls, which `module/pageblind.c` repeats.
+//!
+//! Linux lends the kernel its CPUs and the region's pages for a *shift*: one `run`, or one `serve`. The
+//! calls are those of an SVSM protocol.
+
+use crate::layout::PAGE_SIZE;
+
+pub const DEVICE: &str = "/dev/pageblind";
+/// The device's one `ioctl`. It reads and writes a [`Turn`].
+pub const TAKE_TURN: u64 = 0xc018_7001;
+
+/// Among the numbers that the specification does not assign.
+pub const PROTOCOL: u32 = 0x8000_7062;
+
+/// The kernel gets this CPU, until it answers with its [wishes](wish), its pokes and a chunk's offset.
+pub const RUN: u32 = 0;
+/// With a chunk's offset, and the address of a list of its pages.
+pub const LEND: u32 = 1;
+/// With the address of a page, which gets a list of pages that are lent no more. It gives their number.
+pub const TAKE_BACK: u32 = 2;
+/// Ends the shift, with all its enclaves. No CPU may be running.
+pub const END: u32 = 3;
+
+/// The region is lent in parts of this size.
+pub const CHUNK: u64 = 64 * PAGE_SIZE;
+
+pub mod wish {
+    /// Not to run again before a poke or the doorbell.
+    pub const HALT: u64 = 1;
+    pub const WAKE_RELAY: u64 = 1 << 1;
+    /// The module sees to these two.
+    pub const LEND: u64 = 1 << 2;
+    pub const TAKE_BACK: u64 = 1 << 3;
+    /// The CPU's own number lies from this bit on.
+    pub const CPU_SHIFT: u32 = 8;
+}
+
+#[derive(Default)]
+#[repr(C)]
+pub struct Turn {
+    /// Where the caller has mapped it.
+    pub region: u64,
+    pub wishes: u64,
+    /// A bit for each CPU whose halt is to end.
+    pub pokes: u64,
+}

@@ -1,0 +1,234 @@
+//! `pageblind simulate --monitor`: Debian's Linux below our kernel, as a user and as an intruder.
+
+use std::{collections::BTreeMap, fs};
+
+use crate::support::{Ended, Folder, Launch, PAGEBLIND, fixture_path};
+
+const LINUX: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../target/kernels/6.12");
+const OPEN: &str = "--insecure-open-monitor";
+const NONCE: &str = "5f0c9e1ab7d24386";
+/// What `keeper` keeps.
+const SECRET: u64 = 0xc2bb_b4ad_a69f_9891;
+
+fn below_monitor(folder: &Folder, options: &[&str], script: &str) -> Ended {
+    let kernel = format!("{LINUX}/vmlinuz");
+    let mut simulate = folder.native(&[PAGEBLIND, "simulate", "--monitor", "--kernel", &kernel]);
+    simulate.args(options).args(["--", "sh", "-c", script]);
+    simulate
+        .env("INTRUDER", format!("{LINUX}/intruder.ko"))
+        .end()
+}
+
+fn measurement(ended: &Ended) -> &str {
+    let notice = ended.stderr.lines().next().unwrap();
+    notice.rsplit(' ').next().unwrap()
+}
+
+#[test]
+#[cfg_attr(not(debian_kernel), ignore = "needs `scripts/unpack-kernels 6.12`")]
+fn linux_runs_at_vmpl1_on_two_cpus_and_its_report_says_so() {
+    let folder = Folder::new();
+    let pageblind = |line: &str| folder.native(&[PAGEBLIND]).args(line.split(' ')).end();
+    pageblind("init --defence none -- true").success();
+    let script = format!(
+        "pageblind attest --nonce {NONCE} -o -; echo @@; cd /sys/devices/system/cpu
+         for state in 0 1; do echo $state > cpu1/online; cat online; done; taskset -c 1 dmesg"
+    );
+    let ended = below_monitor(&folder, &[], &script);
+    let text = ended.success();
+    let (bundle, log) = text.split_once("@@\n").unwrap();
+    assert!(
+        log.starts_with("0\n0-1\n") && !log.contains("Call Trace"),
+        "{log}"
+    );
+    for sign in [
+        "SEV: SNP running at VMPL1",
+        "smp: Brought up 1 node, 2 CPUs",
+    ] {
+        assert!(log.contains(sign), "no {sign:?} in {log}");
+    }
+
+    folder.write("bundle", bundle);
+    let (launch, program) = (measurement(&ended), pageblind("measure").success());
+    let verify = format!(
+        "verify bundle --nonce {NONCE} --measurement {launch} --measurement {} --insecure-dev-attestation",
+        &program[..64]
+    );
+    let refused = pageblind(&verify);
+    assert_eq!(refused.status.code(), Some(1), "{refused:?}");
+    assert!(
+        refused.text().contains("expected at most 0, found 1"),
+        "{refused:?}"
+    );
+    pageblind(&format!("{verify} --max-vmpl 1")).success();
+}
+
+#[test]
+#[cfg_attr(not(linux_modules), ignore = "needs `scripts/build-modules`")]
+fn linux_runs_and_serves_enclaves_and_cannot_speak_for_them() {
+    let folder = Folder::new();
+    let pageblind = |line: &str| folder.native(&[PAGEBLIND]).args(line.split(' ')).end();
+    // Linux cannot write this cache, and would take long to rewrite.
+    pageblind("run --quiet -- sqlite3 :memory: select(1)").success();
+    pageblind("run --defence none -- dash -c echo|cat").success();
+    pageblind("init -o app.toml --defence none --private /run/secrets -- cat /run/secrets/key");
+    let script = fs::read_to_string(fixture_path("beside_linux.sh")).unwrap();
+    let ended = below_monitor(&folder, &[], &script);
+    let expected = [
+        "42",
+        "forked",
+        "status 3",
+        "the monitor's memory is fixed",
+        measurement(&ended),
+        "expected at most 0, found 1",
+        "counts only from VMPL0",
+        "apples",
+        "verified",
+        "rejected",
+        "rejected",
+    ];
+    let text = ended.success();
+    assert_eq!(text.lines().count(), expected.len(), "{text}");
+    for (line, expected) in text.lines().zip(expected) {
+        assert!(line.contains(expected), "no {expected:?} in {text}");
+    }
+}
+
+#[test]
+fn what_the_monitor_needs_is_named() {
+    let words = [
+        PAGEBLIND,
+        "run",
+        "--platform=kernel",
+        "--accel=monitor",
+        "true",
+    ];
+    let ended = Folder::new().native(&words).end();
+    ended.assert_refused(125, "it takes Linux below pageblind's monitor");
+}
+
+/// The results of `intrusions.sh` by their names, and how the VM has ended.
+fn intrude(options: &[&str], script: &str) -> (BTreeMap<String, String>, Ended) {
+    let folder = Folder::new();
+    folder.compile(
+        "keeper.c",
+        &["-static", "-nostdlib", "-fno-stack-protector"],
+    );
+    let functions = fs::read_to_string(fixture_path("intrusions.sh")).unwrap();
+    let ended = below_monitor(&folder, options, &format!("{functions}\nstart; {script}"));
+    let text = ended.text();
+    let results = text.lines().filter_map(|line| line.split_once(' '));
+    (
+        results
+            .map(|(name, result)| (name.into(), result.into()))
+            .collect(),
+        ended,
+    )
+}
+
+/// An order of the intruder's that the RMP refuses, what it then does, and to which page.
+type Access = (String, &'static str, u64);
+
+/// Makes each attempt on a monitor whose protection is off. Gives the results, the accesses that have
+/// worked, and the launch's measurement.
+fn intrude_on_open_monitor() -> (BTreeMap<String, String>, Vec<Access>, String) {
+    let script = format!(
+        "show secret find 0x200000 0x30000000 {:#x}; secret=$result
+         show tables load {:#x}; try touch $result
+         for address in 0x200000 0x110178 0x2fe00000; do try touch $address; done
+         show real-key load 0x1020; attempt; try store $secret 0; finish",
+        !SECRET,
+        abi::vm::machine::ROOT
+    );
+    let (results, ended) = intrude(&[OPEN], &script);
+    ended.success();
+    assert_eq!(results["enclave"], "changed");
+    assert_eq!(results["key"], results["real-key"]);
+    let found = |name: &str| u64::from_str_radix(&results[name][2..], 16).unwrap();
+    let accesses = [
+        ("load", "read", found("secret")),
+        ("touch", "write", found("secret")),
+        ("touch", "write", found("tables")),
+        // VMPL0's key, its code, its first CPU's RIP, and the stack on which it serves calls.
+        ("load", "read", 0x1020),
+        ("touch", "write", 0x20_0000),
+        ("touch", "write", 0x11_0178),
+        ("touch", "write", 0x2fe0_0000),
+    ];
+    let access = |(order, verb, at): (_, _, u64)| (format!("try {order} {at}"), verb, at & !0xfff);
+    (
+        results,
+        accesses.map(access).into(),
+        measurement(&ended).into(),
+    )
+}
+
+#[track_caller]
+fn assert_stopped(ended: &Ended, (_, verb, page): &Access) {
+    let rule = format!("the RMP does not let VMPL1 {verb} the page at {page:#x}");
+    assert!(
+        ended.status.code() == Some(125) && ended.stderr.contains(&rule),
+        "{rule}: {ended:?}"
+    );
+}
+
+#[test]
+#[cfg_attr(not(linux_modules), ignore = "needs `scripts/build-modules`")]
+fn linux_gets_nothing_of_the_monitors_unless_that_is_open() {
+    const DONE: &str = "0x0";
+    const ADDRESS: &str = "0x80000003";
+    const PARAMETER: &str = "0x80000005";
+    let (open, accesses, open_launch) = intrude_on_open_monitor();
+    let (closed, ended) = intrude(&[], &format!("attempt; {}; finish", accesses[0].0));
+    assert_stopped(&ended, &accesses[0]);
+    assert_ne!(measurement(&ended), open_launch);
+
+    assert!(closed["key"] == "0x0" && open["key"] != "0x0");
+    for (name, refused, allowed) in [
+        // In pages.
+        ("rights-to-secrets", "0x0", "0x3"),
+        ("rights-to-registers", "0x0", "0x1"),
+        ("rights-to-frames", "0x0", "0xe00"),
+        ("rights-to-stacks-and-owners", "0x0", "0x200"),
+        ("invalidate-monitors", ADDRESS, DONE),
+        // The open one reads the list, and finds it empty.
+        ("list-in-monitors", ADDRESS, PARAMETER),
+        ("calling-area-in-monitors", ADDRESS, PARAMETER),
+        ("lend-monitors", ADDRESS, DONE),
+        ("cpu-at-vmpl0", PARAMETER, DONE),
+    ] {
+        assert_eq!([&closed[name], &open[name]], [refused, allowed], "{name}");
+    }
+    for (name, result) in [
+        ("own-rights", "0x2"),
+        ("beyond-memory", ADDRESS),
+        ("misaligned", PARAMETER),
+        ("list-past-its-page", PARAMETER),
+        ("move-beyond-memory", ADDRESS),
+        ("delete-monitors", ADDRESS),
+        ("unknown-protocol", "0x80000001"),
+        ("validate-twice", "0x80001010"),
+        ("invalidate", DONE),
+        ("list-in-invalid", ADDRESS),
+        ("validate", DONE),
+        ("after-validation", "0x0"),
+        ("cpu-at-vmpl1", DONE),
+        ("invalidate-save-area", ADDRESS),
+        ("pass-on-writing", "0x2"),
+        ("lend-save-area", ADDRESS),
+        ("delete", DONE),
+        ("lend", DONE),
+        ("lent-as-save-area", ADDRESS),
+        ("invalidate-lent", ADDRESS),
+    ] {
+        assert_eq!(closed[name], result, "{name}");
+    }
+}
+
+#[test]
+#[ignore = "slow"]
+fn each_access_to_the_monitors_memory_stops_the_vm() {
+    for access in &intrude_on_open_monitor().1[1..] {
+        assert_stopped(&intrude(&[], &format!("{}; finish", access.0)).1, access);
+    }
+}

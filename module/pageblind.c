@@ -1,0 +1,155 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// /dev/pageblind: lends CPUs and pages to pageblind's kernel at VMPL0, which trusts none of this.
+// crates/abi/src/vm/vmpl.rs describes the calls.
+
+#include <linux/cpu.h>
+#include <linux/fs.h>
+#include <linux/miscdevice.h>
+#include <linux/mm.h>
+#include <linux/module.h>
+#include <linux/sched/signal.h>
+#include <linux/uaccess.h>
+
+#include "call.h"
+
+#define PROTOCOL 0x80007062
+#define CHUNK_PAGES 64
+#define UNCHANGED 0x80001010
+// The shift before may be just ending.
+#define PATIENCE (10 * HZ)
+
+enum { RUN, LEND, TAKE_BACK, END };
+enum { WISH_HALT = 1, WISH_WAKE_RELAY = 2, WISH_LEND = 4, WISH_TAKE_BACK = 8 };
+
+struct turn {
+    u64 region, wishes, pokes;
+};
+#define TAKE_TURN _IOWR('p', 1, struct turn)
+
+static atomic_t is_open;
+static DECLARE_WAIT_QUEUE_HEAD(closing);
+// A page for lists of pages.
+static u64 *list;
+static DEFINE_MUTEX(list_lock);
+
+// The pages stay pinned until the monitor lists them.
+static int lend(u64 region, u64 chunk) {
+    struct words words = {chunk, __pa(list)};
+    struct page *pages[CHUNK_PAGES];
+    u32 status = SVSM_ERR_INVALID_ADDRESS;
+    int count = pin_user_pages_fast(region + chunk, CHUNK_PAGES, FOLL_WRITE | FOLL_LONGTERM, pages);
+
+    if (count < 0)
+        return count;
+    if (count == CHUNK_PAGES) {
+        guard(mutex)(&list_lock);
+        for (int index = 0; index < count; index++)
+            list[index] = PFN_PHYS(page_to_pfn(pages[index]));
+        status = call_monitor(PROTOCOL, LEND, &words);
+    }
+    if (status)
+        unpin_user_pages(pages, count);
+    // Another CPU may have been first.
+    return status && status != UNCHANGED ? -ENOMEM : 0;
+}
+
+static int take_back(void) {
+    guard(mutex)(&list_lock);
+    for (;;) {
+        struct words words = {__pa(list)};
+
+        if (call_monitor(PROTOCOL, TAKE_BACK, &words))
+            return -ENODEV;
+        for (u64 index = 0; index < words.rcx; index++)
+            unpin_user_page(pfn_to_page(PHYS_PFN(list[index])));
+        if (words.rcx < PAGE_SIZE / sizeof(*list))
+            return 0;
+    }
+}
+
+// Returns once the kernel has a wish for the caller.
+static long take_turn(struct file *file, unsigned int command, unsigned long argument) {
+    struct turn __user *callers = (void __user *)argument;
+    struct turn turn;
+
+    if (command != TAKE_TURN)
+        return -ENOTTY;
+    if (copy_from_user(&turn, callers, sizeof(turn)))
+        return -EFAULT;
+    while (!signal_pending(current)) {
+        struct words words = {};
+        int error = call_monitor(PROTOCOL, RUN, &words) ? -EIO : 0;
+
+        if (!error && words.rcx & WISH_TAKE_BACK)
+            error = take_back();
+        if (!error && words.rcx & WISH_LEND)
+            error = lend(turn.region, words.r8);
+        if (error)
+            return error;
+        if (words.rcx & (WISH_HALT | WISH_WAKE_RELAY) || words.rdx) {
+            turn.wishes = words.rcx;
+            turn.pokes = words.rdx;
+            return copy_to_user(callers, &turn, sizeof(turn)) ? -EFAULT : 0;
+        }
+        cond_resched();
+    }
+    return -EINTR;
+}
+
+static int begin_shift(struct inode *inode, struct file *file) {
+    long left = wait_event_interruptible_timeout(closing, !atomic_xchg(&is_open, 1), PATIENCE);
+
+    if (left <= 0)
+        return left ?: -EBUSY;
+    // A task of the kernel's waits on its CPU, and can go on nowhere else.
+    cpu_hotplug_disable();
+    return 0;
+}
+
+static int end_shift(struct inode *inode, struct file *file) {
+    struct words words = {};
+
+    WARN_ON(call_monitor(PROTOCOL, END, &words) || take_back());
+    cpu_hotplug_enable();
+    atomic_set(&is_open, 0);
+    wake_up(&closing);
+    return 0;
+}
+
+static const struct file_operations operations = {
+    .owner = THIS_MODULE,
+    .open = begin_shift,
+    .release = end_shift,
+    .unlocked_ioctl = take_turn,
+};
+
+static struct miscdevice device = {
+    .minor = MISC_DYNAMIC_MINOR,
+    .name = "pageblind",
+    .fops = &operations,
+};
+
+static int __init load(void) {
+    int error;
+
+    if (!snp_vmpl)
+        return -ENODEV;
+    list = (u64 *)get_zeroed_page(GFP_KERNEL);
+    if (!list)
+        return -ENOMEM;
+    // Any other SVSM refuses the protocol.
+    error = take_back() ?: misc_register(&device);
+    if (error)
+        free_page((unsigned long)list);
+    return error;
+}
+
+static void __exit unload(void) {
+    misc_deregister(&device);
+    free_page((unsigned long)list);
+}
+
+module_init(load);
+module_exit(unload);
+MODULE_DESCRIPTION("Runs enclaves in pageblind's monitor");
+MODULE_LICENSE("Dual MIT/GPL");
