@@ -99,7 +99,8 @@ unsafe fn start_above_linux() -> ! {
         task::run_next()
     }
     let (begin, end) = (spawn_first, forget_all);
-    vmpl::start(Work { begin, run, end })
+    // SAFETY: `move_in` has made tables that nothing frees.
+    unsafe { vmpl::start(Work { begin, run, end }) }
 }
 
 fn spawn_first() {

@@ -5,7 +5,7 @@
 //!
 //! It takes `scripts/unpack-kernels 6.1 6.12` and `scripts/build-modules`.
 
-use std::{env, io, path::Path};
+use std::{env, io, path::Path, process::Command};
 
 use launcher::simulation::{Kernel, SWITCHES_MSR, Simulation, Top};
 
@@ -20,6 +20,11 @@ fn cpu_time() -> f64 {
     let seconds = |time: libc::timeval| time.tv_sec as f64 + time.tv_usec as f64 / 1e6;
     seconds(usage.ru_utime) + seconds(usage.ru_stime)
 }
+
+const MONITOR: Top = Top::Monitor {
+    log_owner: Some([1; 32]),
+    insecure_is_open: false,
+};
 
 type Run = fn(Simulation, Vec<std::ffi::OsString>) -> io::Result<u8>;
 
@@ -57,15 +62,19 @@ fn main() {
             compare(&format!("{series} in the simulator"), times);
         }
     }
-    let times = [Top::Monitor, Top::Linux].map(|top| boot("6.12", top, Simulation::run, &["true"]));
+    let times = [MONITOR, Top::Linux].map(|top| boot("6.12", top, Simulation::run, &["true"]));
     compare("6.12 below the monitor", times);
 
     println!("\n| Operation | Switches |\n|---|--:|");
+    let auditor = concat!(env!("CARGO_TARGET_TMPDIR"), "/auditor");
+    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/auditor.c");
+    let built = Command::new("gcc").args([source, "-o", auditor]).status();
+    assert!(built.unwrap().success());
     let (script, counter) = (include_str!("switches.sh"), SWITCHES_MSR.to_string());
     boot(
         "6.12",
-        Top::Monitor,
+        MONITOR,
         Simulation::run,
-        &["sh", "-c", script, "sh", &counter],
+        &["sh", "-c", script, "sh", &counter, auditor],
     );
 }

@@ -1,4 +1,5 @@
-# Prints the switches between VMPLs that each operation takes. $1 is the simulator's MSR that counts them.
+# Prints the switches between VMPLs that each operation takes.
+# $1 is the simulator's MSR that counts them, and $2 has Linux audit each mkdir.
 set -e
 counter=$1 before=0
 row() {
@@ -19,3 +20,8 @@ copy enclave busybox dd count=1000
 row "the same with 2,000 calls"
 for state in 0 1; do echo $state >/sys/devices/system/cpu/cpu1/online; done
 row "a CPU going offline and back"
+cd "$TMPDIR"
+"$2"
+row "setting an audit rule"
+seq 100 | xargs mkdir
+row "100 audited calls"

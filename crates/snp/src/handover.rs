@@ -24,6 +24,8 @@ pub struct Handover {
     pub secrets: u64,
     pub cpuid: u64,
     pub calling_area: u64,
+    /// The tenant whose log gets Linux's audit records, or zeros.
+    pub log_owner: [u8; 32],
     /// Unless it is zero, the monitor's memory is Linux's too. Tests show by it that their attacks can work.
     pub insecure_is_open: u64,
 }

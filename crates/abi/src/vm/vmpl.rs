@@ -20,6 +20,8 @@ pub const LEND: u32 = 1;
 pub const TAKE_BACK: u32 = 2;
 /// Ends the shift, with all its enclaves. No CPU may be running.
 pub const END: u32 = 3;
+/// Adds to Linux's log, in a shift or not. With a page's address, the length of its text, and the time.
+pub const RECORD: u32 = 4;
 
 /// The region is lent in parts of this size.
 pub const CHUNK: u64 = 64 * PAGE_SIZE;

@@ -28,6 +28,7 @@ use trust::{
 use crate::{
     post, proxy,
     task::{self, enclave},
+    vmpl,
 };
 
 /// While records come, they are taken this often, in nanoseconds.
@@ -59,6 +60,7 @@ fn serve(setup: Setup) -> Result<(), Errno> {
     let attester = attester();
     let (seed, store) = (entropy(), Box::new(Folder(setup.store)));
     let mut monitor = Monitor::new(seed, setup.runtime, attester, setup.limits, store)?;
+    monitor.set_journal(vmpl::with_journal);
     let (mut sockets, mut enclaves) = (Sockets::new()?, Enclaves::new(setup.cache_dir));
     proxy::with(|proxy| {
         proxy.tell(Order::Dispose {

@@ -30,17 +30,23 @@ use crate::layout::image;
 
 /// Of the stack on which a CPU serves Linux.
 const STACK_BYTES: u64 = 64 << 10;
+const JOURNAL_BYTES: u64 = 16 << 20;
 
 const _: () = assert!(LOW_MEMORY[1].start <= FIRMWARE.start && ROOT < LOW_MEMORY[1].start);
 
-/// The monitor's stacks and its table lie between the kernel's frames and Linux's.
+/// The journal, the monitor's stacks and its table lie between the kernel's frames and Linux's.
 pub fn own_memory(handover: &Handover) -> Range<u64> {
-    let bytes = handover.cpus * STACK_BYTES + handover.end / PAGE_SIZE;
+    let bytes = JOURNAL_BYTES + handover.cpus * STACK_BYTES + handover.end / PAGE_SIZE;
     handover.start - bytes.next_multiple_of(LARGE_PAGE)..handover.start
 }
 
+pub fn journal_memory(handover: &Handover) -> Range<u64> {
+    let start = own_memory(handover).start;
+    start..start + JOURNAL_BYTES
+}
+
 pub fn stack_top(handover: &Handover, cpu: usize) -> u64 {
-    DIRECT + own_memory(handover).start + (cpu as u64 + 1) * STACK_BYTES
+    DIRECT + journal_memory(handover).end + (cpu as u64 + 1) * STACK_BYTES
 }
 
 fn pages(range: Range<u64>, is_large: bool) -> impl Iterator<Item = Page> {
@@ -56,8 +62,8 @@ pub unsafe fn prepare(handover: &Handover) {
     // SAFETY: the launch is measured, and ends where it says. Nothing else accepts these pages.
     unsafe {
         lower::create_first(FIRST_STATE);
-        pages(own.clone(), true).for_each(|page| private::accept(page.address));
-        let table = own.start + handover.cpus * STACK_BYTES;
+        pages(own, true).for_each(|page| private::accept(page.address));
+        let table = journal_memory(handover).end + handover.cpus * STACK_BYTES;
         *owners = Owners::at(table, (handover.end / PAGE_SIZE) as usize);
         let launched = LOW_MEMORY
             .into_iter()

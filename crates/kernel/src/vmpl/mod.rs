@@ -3,9 +3,10 @@
 //! A CPU is Linux's until that calls. It serves the call under the boot's tables, on a stack that it
 //! has for this alone.
 //!
-//! Modules import only those listed before them: `owners`, `callers`, `svsm`, `launch`, `region`, `shift`.
+//! Modules import only those listed before them: `owners`, `callers`, `svsm`, `launch`, `journal`, `region`, `shift`.
 
 mod callers;
+mod journal;
 mod launch;
 mod owners;
 mod region;
@@ -14,7 +15,8 @@ mod svsm;
 
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use abi::vm::vmpl::PROTOCOL;
+use abi::vm::vmpl::{PROTOCOL, RECORD};
+pub use journal::with_journal;
 pub use launch::{own_memory, prepare};
 pub use region::{missing, return_data};
 use ring0::{context, cpus, global::Global, guest, lock, lower, sensor, startup};
@@ -31,11 +33,17 @@ static TABLES: AtomicU64 = AtomicU64::new(0);
 static JOINED: AtomicU64 = AtomicU64::new(1);
 static WORK: Global<Option<Work>> = Global::new(None);
 
-/// Starts every CPU at VMPL0, and then Linux on the first. The present tables must last.
-pub fn start(work: Work) -> ! {
+/// Starts every CPU at VMPL0, and then Linux on the first.
+///
+/// # Safety
+/// It must come once, after [`prepare`]. The present tables must last.
+pub unsafe fn start(work: Work) -> ! {
     *WORK.get() = Some(work);
     TABLES.store(space::current().0, Relaxed);
-    for count in 1..guest::handover().cpus {
+    let handover = guest::handover();
+    // SAFETY: `prepare` has accepted it for this alone.
+    unsafe { journal::start(handover.log_owner, launch::journal_memory(&handover)) };
+    for count in 1..handover.cpus {
         // SAFETY: the tables are the boot's, and on SEV-SNP a sensor takes no frame.
         unsafe { startup::start_next(Tree(TABLES.load(Relaxed)), 0, join) };
         while JOINED.load(Relaxed) == count {
@@ -79,6 +87,7 @@ extern "C" fn serve(_: u64) -> ! {
         if let Some(call) = callers::take() {
             callers::answer(match call.protocol {
                 CORE => svsm::serve(call.number, call.words),
+                PROTOCOL if call.number == RECORD => journal::record(call.words),
                 PROTOCOL => shift::serve(work, call.number, call.words),
                 _ => Err(Refusal::PROTOCOL),
             });

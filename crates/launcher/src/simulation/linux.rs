@@ -36,9 +36,12 @@ const MONITORS_MEMORY: u64 = 768 << 20;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Top {
     Linux,
-    Monitor,
-    /// One that protects nothing from Linux.
-    InsecureOpenMonitor,
+    Monitor {
+        /// The tenant who gets Linux's audit records.
+        log_owner: Option<[u8; 32]>,
+        /// It protects nothing from Linux.
+        insecure_is_open: bool,
+    },
 }
 
 // The guest's first instructions validate the rest of its memory, from RBX to RBP, and jump to RDI.
@@ -168,10 +171,14 @@ pub fn launch(
     );
     first_cpu.rdi = launch.add(Kind::Normal, code) + 0x200;
     launch.fill(Kind::Zero, launch.end().next_multiple_of(LARGE_PAGE));
-    if top == Top::Linux {
+    let Top::Monitor {
+        log_owner,
+        insecure_is_open,
+    } = top
+    else {
         (first_cpu.rbx, first_cpu.rbp) = (launch.end(), MEMORY);
         return Ok(launch.finish(iter::repeat_n(first_cpu, cpus)));
-    }
+    };
 
     // The monitor validates the rest.
     first_cpu.rip = first_cpu.rdi;
@@ -183,7 +190,8 @@ pub fn launch(
         secrets,
         cpuid,
         calling_area,
-        insecure_is_open: (top == Top::InsecureOpenMonitor).into(),
+        log_owner: log_owner.unwrap_or_default(),
+        insecure_is_open: insecure_is_open.into(),
     };
     Ok(own::above_linux(launch, handover, first_cpu))
 }

@@ -31,6 +31,9 @@ pub struct Options {
     /// Have pageblind's monitor keep VMPL0, with Linux (6.11 or later) below it
     #[arg(long)]
     monitor: bool,
+    /// Have the monitor keep Linux's audit records for this tenant, as the log of enclave 0
+    #[arg(long, value_name = "KEY", requires = "monitor", value_parser = crate::monitor::hex32)]
+    log_owner: Option<[u8; 32]>,
     /// Switch the monitor's protection off, to see an attack succeed; this changes the measurement
     #[arg(long, requires = "monitor")]
     insecure_open_monitor: bool,
@@ -49,10 +52,12 @@ impl Options {
             return Err(simulation::init());
         }
         let kernel = (self.kernel.as_deref()).map_or_else(Kernel::installed, Kernel::open)?;
-        let top = match (self.monitor, self.insecure_open_monitor) {
-            (false, _) => Top::Linux,
-            (true, false) => Top::Monitor,
-            (true, true) => Top::InsecureOpenMonitor,
+        let top = match self.monitor {
+            false => Top::Linux,
+            true => Top::Monitor {
+                log_owner: self.log_owner,
+                insecure_is_open: self.insecure_open_monitor,
+            },
         };
         let simulation = Simulation::new(kernel, "/proc/self/exe".as_ref(), self.cpus.into(), top)?;
         let measurement = hex::encode(simulation.measurement());

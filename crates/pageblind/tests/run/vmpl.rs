@@ -73,7 +73,9 @@ fn linux_runs_and_serves_enclaves_and_cannot_speak_for_them() {
     pageblind("run --defence none -- dash -c echo|cat").success();
     pageblind("init -o app.toml --defence none --private /run/secrets -- cat /run/secrets/key");
     let script = fs::read_to_string(fixture_path("beside_linux.sh")).unwrap();
-    let ended = below_monitor(&folder, &[], &script);
+    let owner = pageblind("tenant new alice").success();
+    folder.compile("auditor.c", &[]);
+    let ended = below_monitor(&folder, &["--log-owner", owner.trim()], &script);
     let expected = [
         "42",
         "forked",
@@ -85,6 +87,11 @@ fn linux_runs_and_serves_enclaves_and_cannot_speak_for_them() {
         "apples",
         "verified",
         "rejected",
+        "rejected",
+        "this tenant has no enclave 0",
+        "records from record 0 of enclave 0",
+        "first-trace",
+        "second-trace",
         "rejected",
     ];
     let text = ended.success();
@@ -135,7 +142,7 @@ fn intrude_on_open_monitor() -> (BTreeMap<String, String>, Vec<Access>, String) 
     let script = format!(
         "show secret find 0x200000 0x30000000 {:#x}; secret=$result
          show tables load {:#x}; try touch $result
-         for address in 0x200000 0x110178 0x2fe00000; do try touch $address; done
+         for address in 0x200000 0x110178 0x2fe00000 0x2ee00000; do try touch $address; done
          show real-key load 0x1020; attempt; try store $secret 0; finish",
         !SECRET,
         abi::vm::machine::ROOT
@@ -154,6 +161,8 @@ fn intrude_on_open_monitor() -> (BTreeMap<String, String>, Vec<Access>, String) 
         ("touch", "write", 0x20_0000),
         ("touch", "write", 0x11_0178),
         ("touch", "write", 0x2fe0_0000),
+        // Linux's log.
+        ("touch", "write", 0x2ee0_0000),
     ];
     let access = |(order, verb, at): (_, _, u64)| (format!("try {order} {at}"), verb, at & !0xfff);
     (
@@ -190,6 +199,7 @@ fn linux_gets_nothing_of_the_monitors_unless_that_is_open() {
         ("rights-to-registers", "0x0", "0x1"),
         ("rights-to-frames", "0x0", "0xe00"),
         ("rights-to-stacks-and-owners", "0x0", "0x200"),
+        ("rights-to-log", "0x0", "0x10"),
         ("invalidate-monitors", ADDRESS, DONE),
         // The open one reads the list, and finds it empty.
         ("list-in-monitors", ADDRESS, PARAMETER),

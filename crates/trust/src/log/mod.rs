@@ -9,6 +9,7 @@
 //! `ended`, `cut`) in 64 little-endian bits each.
 
 mod checkpoint;
+mod journal;
 mod line;
 mod saving;
 #[cfg(test)]
@@ -20,6 +21,7 @@ use alloc::{collections::VecDeque, vec::Vec};
 use abi::link::record::OVERHEAD;
 pub use checkpoint::{Checkpoint, Extent};
 use ed25519_dalek::SigningKey;
+pub use journal::Journal;
 pub use line::Event;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -175,10 +177,7 @@ impl Log {
         let Some(segment) = self.segments.back_mut() else {
             return;
         };
-        let mut head = [source as u8; OVERHEAD];
-        head[1..3].copy_from_slice(&(record.len() as u16).to_le_bytes());
-        head[3..].copy_from_slice(&time.to_le_bytes());
-        segment.bytes.extend_from_slice(&head);
+        segment.bytes.extend_from_slice(&head(source, time, record));
         segment.bytes.extend_from_slice(record);
         let cost = (OVERHEAD + record.len()) as u64;
         segment.costs[source as usize] += cost;
@@ -275,6 +274,13 @@ impl Segment {
         }
         *self.chain.get_or_insert([previous, *head])
     }
+}
+
+fn head(source: Source, time: u64, record: &[u8]) -> [u8; OVERHEAD] {
+    let mut head = [source as u8; OVERHEAD];
+    head[1..3].copy_from_slice(&(record.len() as u16).to_le_bytes());
+    head[3..].copy_from_slice(&time.to_le_bytes());
+    head
 }
 
 fn records(mut rest: &[u8]) -> impl Iterator<Item = (Source, u64, &[u8])> {

@@ -36,6 +36,7 @@ use crate::{
     archive::{self, Found, Store},
     channel::Responder,
     evidence::{Claims, Evidence},
+    log::Journal,
     protocol::Greeting,
 };
 
@@ -43,6 +44,9 @@ use crate::{
 pub type Owner = [u8; 32];
 /// Gets evidence from the platform, or says why it cannot.
 pub type Attester = Box<dyn FnMut(&Claims) -> Result<Evidence, String>>;
+
+/// Lends the platform's journal, if it has one.
+pub type WithJournal = fn(&mut dyn FnMut(&mut Journal));
 
 /// Whom the monitor serves, and how much. These are the operator's choice.
 #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
@@ -130,6 +134,7 @@ pub struct Monitor {
     limits: Limits,
     runtime: [u8; 32],
     attester: Attester,
+    with_journal: WithJournal,
     random: ChaCha20Rng,
     responder: Responder,
     log_key: SigningKey,
@@ -168,6 +173,7 @@ impl Monitor {
             limits,
             runtime,
             attester,
+            with_journal: |_| (),
             responder: Responder::new(draw(&mut random)),
             log_key: SigningKey::from_bytes(&draw(&mut random)),
             random,
@@ -183,6 +189,10 @@ impl Monitor {
             enclaves: BTreeMap::new(),
             actions: VecDeque::new(),
         })
+    }
+
+    pub fn set_journal(&mut self, with_journal: WithJournal) {
+        self.with_journal = with_journal;
     }
 
     pub fn channel_key(&self) -> [u8; 32] {

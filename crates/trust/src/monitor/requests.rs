@@ -10,6 +10,7 @@ use abi::{
 
 use super::{Monitor, Owner, Program, Provisioned, enclave::Job};
 use crate::{
+    log::Journal,
     measurement::measure,
     protocol::{self, End, Matter, Provision, Refusal, Request, Response, Statement},
     sealing::mark,
@@ -44,6 +45,10 @@ impl Monitor {
                 let statuses = own.map(|(&number, enclave)| enclave.status(number));
                 Ok(Some(Response::Enclaves(statuses.collect())))
             }
+            Request::About {
+                enclave: Journal::NUMBER,
+                matter,
+            } => self.attend_journal(owner, matter),
             Request::About { enclave, matter } => self.attend(connection, owner, enclave, matter),
         }
     }
@@ -205,6 +210,29 @@ impl Monitor {
                 self.shrunk(number)
             }
         }
+    }
+
+    fn attend_journal(&self, owner: Owner, matter: Matter) -> Served {
+        let mut served = Err(Refusal::NoSuchEnclave(Journal::NUMBER));
+        (self.with_journal)(&mut |journal| match matter {
+            _ if journal.owner != owner => {}
+            Matter::Fetch { from, until } => {
+                let kept = journal.range();
+                let from = from.unwrap_or(kept.start);
+                served = match journal.fetch(from, until, &self.log_key) {
+                    Some(page) => Ok(Some(Response::Page(page))),
+                    None => refuse(format!(
+                        "there is no record {from}; the log holds records {kept:?}"
+                    )),
+                }
+            }
+            Matter::Trim { before } => {
+                journal.trim(before);
+                served = DONE;
+            }
+            _ => {}
+        });
+        served
     }
 
     /// After its owner has dropped some of an enclave's log or output.

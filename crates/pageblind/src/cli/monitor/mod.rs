@@ -47,7 +47,7 @@ fn say(line: impl Display) -> Result<()> {
     written.map_err(|error| Error::io("cannot write", error))
 }
 
-fn hex32(text: &str) -> std::result::Result<[u8; 32], Unusable> {
+pub fn hex32(text: &str) -> std::result::Result<[u8; 32], Unusable> {
     let wrong = |bytes: Vec<u8>| Unusable::new(format_args!("{} bytes, expected 32", bytes.len()));
     from_hex(text)?.try_into().map_err(wrong)
 }

@@ -1,0 +1,39 @@
+//! Linux's audit records. Linux can only add to them, and the end of a shift leaves them alone.
+
+use core::ops::Range;
+
+use abi::{layout::PAGE_SIZE, vm::machine::DIRECT};
+use ring0::{features::entropy, global::Global};
+use snp::svsm::Refusal;
+use trust::log::Journal;
+
+use super::{callers::Words, owners::OWNERS};
+
+static JOURNAL: Global<Option<Journal>> = Global::new(None);
+
+/// # Safety
+/// The memory must be validated, and nothing else may ever use it.
+pub unsafe fn start(owner: [u8; 32], memory: Range<u64>) {
+    let (first, length) = (
+        (DIRECT + memory.start) as *mut u8,
+        memory.end - memory.start,
+    );
+    // SAFETY: the caller's promise.
+    let bytes = unsafe { core::slice::from_raw_parts_mut(first, length as usize) };
+    *JOURNAL.get() = (owner != [0; 32]).then(|| Journal::new(owner, entropy(), bytes));
+}
+
+pub fn with_journal(work: &mut dyn FnMut(&mut Journal)) {
+    JOURNAL.get().as_mut().map(work);
+}
+
+pub fn record(words @ [page, length, time, _]: Words) -> Result<Words, Refusal> {
+    let mut journal = JOURNAL.get();
+    let journal = journal.as_mut().ok_or(Refusal::CALL)?;
+    let page: [u8; PAGE_SIZE as usize] = OWNERS.get().read(page)?;
+    let text = page.get(..length as usize).ok_or(Refusal::PARAMETER)?;
+    journal
+        .add(time, text)
+        .then_some(words)
+        .ok_or(Refusal::REQUEST)
+}
