@@ -141,7 +141,8 @@ static u32 record(size_t length) {
     return call_monitor(PROTOCOL, RECORD, &words);
 }
 
-// Linux keeps `struct audit_buffer` to itself. It starts with the message. A long one goes in parts.
+// Linux keeps `struct audit_buffer` to itself. It starts with the message. A long one goes in
+// parts.
 static int before_audit_log_end(struct kprobe *probe, struct pt_regs *registers) {
     struct sk_buff **buffer = (void *)regs_get_kernel_argument(registers, 0);
     struct nlmsghdr *message;

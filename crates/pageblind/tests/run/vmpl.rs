@@ -1,8 +1,8 @@
 //! `pageblind simulate --monitor`: Debian's Linux below our kernel, as a user and as an intruder.
 
-use std::{collections::BTreeMap, fs};
+use std::{collections::BTreeMap, fs, path::Path};
 
-use crate::support::{Ended, Folder, Launch, PAGEBLIND, fixture_path};
+use crate::support::{Ended, Folder, Launch, PAGEBLIND, data, fixture_path};
 
 const LINUX: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../target/kernels/6.12");
 const OPEN: &str = "--insecure-open-monitor";
@@ -57,7 +57,7 @@ fn linux_runs_at_vmpl1_on_two_cpus_and_its_report_says_so() {
     let refused = pageblind(&verify);
     assert_eq!(refused.status.code(), Some(1), "{refused:?}");
     assert!(
-        refused.text().contains("expected at most 0, found 1"),
+        refused.text().starts_with("rejected: vmpl\n"),
         "{refused:?}"
     );
     pageblind(&format!("{verify} --max-vmpl 1")).success();
@@ -82,8 +82,9 @@ fn linux_runs_and_serves_enclaves_and_cannot_speak_for_them() {
         "status 3",
         "the monitor's memory is fixed",
         measurement(&ended),
-        "expected at most 0, found 1",
+        "rejected: vmpl",
         "counts only from VMPL0",
+        "not what the owner signed",
         "apples",
         "verified",
         "rejected",
@@ -99,6 +100,33 @@ fn linux_runs_and_serves_enclaves_and_cannot_speak_for_them() {
     for (line, expected) in text.lines().zip(expected) {
         assert!(line.contains(expected), "no {expected:?} in {text}");
     }
+}
+
+#[test]
+#[ignore = "slow"]
+fn enclaves_do_below_the_monitor_what_they_do_in_a_vm_of_their_own() {
+    let folder = Folder::new();
+    folder.compile("enclave.c", &["-static"]);
+    folder.compile("cores.c", &["-pthread", "-static"]);
+    folder.write("text", data::text(400_000));
+    let script = "set -e; enclave() { pageblind run --quiet --platform kernel \"$@\"; }
+        for scene in reach_the_kernel reach_another use_privilege; do
+            enclave --defence none ./enclave $scene
+        done
+        for scene in 'count 40' 'pass_a_token 200' 'fault 20' 'fork_and_signal 4'; do
+            enclave --defence none ./cores $scene
+        done
+        enclave ./cores count 4
+        enclave --defence none dd if=text bs=3M status=none | sha256sum";
+    let programs = Path::new(PAGEBLIND).parent().unwrap().display();
+    let mut alone = folder.native(&["sh", "-c", script]);
+    let alone = alone
+        .env("PATH", format!("{programs}:{}", data::PATH))
+        .end();
+    assert_eq!(
+        below_monitor(&folder, &[], script).success(),
+        alone.success()
+    );
 }
 
 #[test]
