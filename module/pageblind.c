@@ -18,7 +18,7 @@
 #define CHUNK_PAGES 64
 #define UNCHANGED 0x80001010
 // The shift before may be just ending.
-#define PATIENCE (10 * HZ)
+#define PATIENCE (30 * HZ)
 
 enum { RUN, LEND, TAKE_BACK, END, RECORD };
 enum { WISH_HALT = 1, WISH_WAKE_RELAY = 2, WISH_LEND = 4, WISH_TAKE_BACK = 8 };
