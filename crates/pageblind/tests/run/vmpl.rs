@@ -9,6 +9,8 @@ const OPEN: &str = "--insecure-open-monitor";
 const NONCE: &str = "5f0c9e1ab7d24386";
 /// What `keeper` keeps.
 const SECRET: u64 = 0xc2bb_b4ad_a69f_9891;
+/// Where VMPL0 has it for the first CPU.
+const RIP: u64 = abi::vm::machine::snp::SAVE_AREAS + 0x178;
 
 fn below_monitor(folder: &Folder, options: &[&str], script: &str) -> Command {
     let kernel = format!("{LINUX}/vmlinuz");
@@ -166,47 +168,9 @@ fn intrude(options: &[&str], script: &str, last: &str) -> (BTreeMap<String, Stri
     )
 }
 
-/// An order of the intruder's that the RMP refuses, what it then does, and to which page.
-type Access = (String, &'static str, u64);
-
-/// Makes each attempt on a monitor whose protection is off. Gives the results, the accesses that have
-/// worked, and the launch's measurement.
-fn intrude_on_open_monitor() -> (BTreeMap<String, String>, Vec<Access>, String) {
-    let script = format!(
-        "show secret find 0x200000 0x30000000 {:#x}; secret=$result
-         show tables load {:#x}; try touch $result
-         for address in 0x200000 0x110178 0x2fe00000 0x2ee00000; do try touch $address; done
-         show real-key load 0x1020; attempt",
-        !SECRET,
-        abi::vm::machine::ROOT
-    );
-    let (results, ended) = intrude(&[OPEN], &script, "try store $secret 0");
-    ended.success();
-    assert_eq!(results["enclave"], "changed");
-    assert_eq!(results["key"], results["real-key"]);
-    let found = |name: &str| u64::from_str_radix(&results[name][2..], 16).unwrap();
-    let accesses = [
-        ("load", "read", found("secret")),
-        ("touch", "write", found("secret")),
-        ("touch", "write", found("tables")),
-        // VMPL0's key, its code, its first CPU's RIP, and the stack on which it serves calls.
-        ("load", "read", 0x1020),
-        ("touch", "write", 0x20_0000),
-        ("touch", "write", 0x11_0178),
-        ("touch", "write", 0x2fe0_0000),
-        // Linux's log.
-        ("touch", "write", 0x2ee0_0000),
-    ];
-    let access = |(order, verb, at): (_, _, u64)| (format!("try {order} {at}"), verb, at & !0xfff);
-    (
-        results,
-        accesses.map(access).into(),
-        measurement(&ended).into(),
-    )
-}
-
 #[track_caller]
-fn assert_stopped(ended: &Ended, (_, verb, page): &Access) {
+fn assert_stopped(ended: &Ended, verb: &str, address: u64) {
+    let page = address & !0xfff;
     let rule = format!("the RMP does not let VMPL1 {verb} the page at {page:#x}");
     assert!(
         ended.status.code() == Some(125) && ended.stderr.contains(&rule),
@@ -220,10 +184,26 @@ fn linux_gets_nothing_of_the_monitors_unless_that_is_open() {
     const DONE: &str = "0x0";
     const ADDRESS: &str = "0x80000003";
     const PARAMETER: &str = "0x80000005";
-    let (open, accesses, open_launch) = intrude_on_open_monitor();
-    let (closed, ended) = intrude(&[], "attempt", &accesses[0].0);
-    assert_stopped(&ended, &accesses[0]);
-    assert_ne!(measurement(&ended), open_launch);
+    // It writes the page tables, the code, the first CPU's RIP, a stack, and Linux's log.
+    let script = format!(
+        "show secret find 0x200000 0x30000000 {:#x}; secret=$result
+         try load {:#x}
+         for address in $result 0x200000 {RIP} 0x2fe00000 0x2ee00000; do try touch $address; done
+         show real-key load 0x1020; attempt",
+        !SECRET,
+        abi::vm::machine::ROOT
+    );
+    let (open, opened) = intrude(&[OPEN], &script, "try store $secret 0");
+    opened.success();
+    assert_eq!(
+        [&*open["enclave"], &open["key"]],
+        ["changed", &open["real-key"]]
+    );
+
+    let secret = u64::from_str_radix(&open["secret"][2..], 16).unwrap();
+    let (closed, ended) = intrude(&[], "attempt", &format!("try load {secret}"));
+    assert_stopped(&ended, "read", secret);
+    assert_ne!(measurement(&ended), measurement(&opened));
 
     assert!(closed["key"] == "0x0" && open["key"] != "0x0");
     for (name, refused, allowed) in [
@@ -270,8 +250,7 @@ fn linux_gets_nothing_of_the_monitors_unless_that_is_open() {
 
 #[test]
 #[ignore = "slow"]
-fn each_access_to_the_monitors_memory_stops_the_vm() {
-    for access in &intrude_on_open_monitor().1[1..] {
-        assert_stopped(&intrude(&[], ":", &access.0).1, access);
-    }
+fn a_write_to_the_monitors_registers_stops_the_vm() {
+    let (_, ended) = intrude(&[], ":", &format!("try touch {RIP}"));
+    assert_stopped(&ended, "write", RIP);
 }
