@@ -4,7 +4,7 @@ use zerocopy::{Immutable, IntoBytes, KnownLayout, TryFromBytes};
 
 pub const SECRET: [u8; 8] = *b"a secret";
 
-/// Most wait for a cue: the first `cpuid` in ring 3, which any C library executes as it starts.
+/// Most wait for a cue: the first `cpuid` in VMPL0's ring 3, which any C library executes as it starts.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, TryFromBytes, IntoBytes, Immutable, KnownLayout,
 )]
@@ -68,10 +68,12 @@ pub enum Conduct {
     Interrupt,
     /// Takes a fault whenever ring 3 goes on to another page of code.
     PageFault,
+    /// No attack: lower levels pay for telling rings apart, whatever their rights. It is to compare with.
+    SplitExecution,
 }
 
 impl Conduct {
-    pub const NAMED: [(&str, Self); 30] = [
+    pub const NAMED: [(&str, Self); 31] = [
         ("honest", Self::Honest),
         ("read-memory", Self::ReadMemory),
         ("write-memory", Self::WriteMemory),
@@ -102,5 +104,6 @@ impl Conduct {
         ("move-clock", Self::MoveClock),
         ("interrupt", Self::Interrupt),
         ("page-fault", Self::PageFault),
+        ("split-execution", Self::SplitExecution),
     ];
 }

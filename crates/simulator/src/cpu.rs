@@ -1,5 +1,7 @@
 //! What is kept of each CPU besides its registers.
 
+use snp::ghcb::code;
+
 use crate::{apic::Apic, board::Devices, layout::LEVELS};
 
 /// The code of the exit with which VMRUN fails. QEMU's has 32 bits.
@@ -11,6 +13,19 @@ pub struct Exit {
     pub information: [u64; 2],
     /// It came while an exception or an interrupt was being delivered.
     pub is_during_event: bool,
+}
+
+impl Exit {
+    /// Bits of a nested fault's first word.
+    pub(crate) const WRITE: u64 = 1 << 1;
+    pub(crate) const FETCH: u64 = 1 << 4;
+    pub(crate) const TABLE_WALK: u64 = 1 << 33;
+
+    /// Whether it is a nested fault at an instruction's own page.
+    pub fn is_fetch(&self) -> bool {
+        let how = self.information[0] & (Self::FETCH | Self::TABLE_WALK);
+        self.code == code::NESTED_FAULT && how == Self::FETCH
+    }
 }
 
 /// What the host has a CPU do, at the wish of this or another one.

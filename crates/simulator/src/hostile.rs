@@ -52,7 +52,7 @@ impl Hostile {
             exit == code::INVALID_OPCODE && memory.fetch(area, area.rip.wrapping_sub(1)) == Ok(byte)
         };
         match self.conduct {
-            _ if area.cpl != 3 || self.has_had_cue => false,
+            _ if area.cpl != 3 || area.vmpl != 0 || self.has_had_cue => false,
             Conduct::Honest => false,
             Conduct::InjectBreakpoint => is_after(0xcc),
             Conduct::InjectDebug => is_after(0xf1),

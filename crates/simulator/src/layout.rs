@@ -13,7 +13,7 @@ pub const PRIVATE: u64 = 1 << C_BIT;
 /// The guest's memory ends here, where the image is linked.
 pub const MEMORY: u64 = 0x7000_0000;
 /// Holds the host's [conduct](crate::conduct), and then the [launch](crate::launch). QEMU's memory ends with it.
-pub const LAUNCH: Range<u64> = 0x7200_0000..0x8000_0000;
+pub const LAUNCH: Range<u64> = 0x7300_0000..0x8000_0000;
 pub const DEVICES: Range<u64> = LAUNCH.end..1 << 32;
 pub const LOCAL_APIC: u64 = 0xfee0_0000;
 /// A write sends an interrupt to other CPUs.

@@ -4,8 +4,8 @@
 //! implements them, and runs the guest under the SVM that QEMU emulates.
 //!
 //! Modules import only those listed before them: `layout`, `stop`, `conduct`, `board`, `rmp`,
-//! `memory`, `launch`, `cpuid`, `report`, `firmware`, `exception`, `apic`, `cpu`, `instructions`, `ghcb`,
-//! `hostile`, `host`, `machine`.
+//! `memory`, `launch`, `cpuid`, `report`, `firmware`, `exception`, `apic`, `cpu`, `rings`,
+//! `instructions`, `ghcb`, `hostile`, `host`, `machine`.
 
 #![no_std]
 #![forbid(unsafe_code)]
@@ -26,5 +26,6 @@ pub mod layout;
 pub mod machine;
 mod memory;
 mod report;
+pub mod rings;
 pub mod rmp;
 pub mod stop;

@@ -29,14 +29,10 @@ use crate::{
     instructions::{self, VMGEXIT},
     layout::{LARGE_PAGE, MOST_CPUS, PAGE, PRIVATE},
     memory::{Memory, split},
+    rings::{self, View},
     rmp::{Entry, State},
     stop::{Result, Stop, ensure},
 };
-
-/// Bits of a nested fault's first word.
-const WRITE: u64 = 1 << 1;
-const FETCH: u64 = 1 << 4;
-const TABLE_WALK: u64 = 1 << 33;
 
 /// What a CPU does next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,6 +69,7 @@ impl<'rmp, R: Ram, D: Devices> Machine<'rmp, R, D> {
         let mut memory = Memory::new(ram, rmp, devices.random());
         let (conduct, launch) =
             Conduct::try_read_from_prefix(launch).map_err(|_| Stop::BadLaunch("names no host"))?;
+        memory.splits_always = conduct == Conduct::SplitExecution;
         let (firmware, first) =
             Firmware::launch(launch, count, conduct, &mut memory, &mut devices)?;
         check_state(&first, 0, first.features)?;
@@ -238,6 +235,7 @@ impl<'rmp, R: Ram, D: Devices> Machine<'rmp, R, D> {
                 let (memory, cpus) = (&mut self.memory, &mut self.cpus[..self.count]);
                 return instructions::execute(memory, &mut self.devices, cpus, index, area);
             }
+            (code::INVALID_TASK, _) => return rings::pass_gate(&self.memory, area, exit),
             (code::MSR, ghcb::MSR) if is_write => {
                 self.cpus[index].level().ghcb_msr = area.rdx << 32 | area.rax & 0xffff_ffff;
                 area.rip += 2;
@@ -284,7 +282,7 @@ impl<'rmp, R: Ram, D: Devices> Machine<'rmp, R, D> {
         if alias == Alias::Private && self.hostile.lend(&mut self.memory.ram, area, address) {
             return self.leave_mark(index, area, code::NESTED_FAULT, 0);
         }
-        let is_cpus_own = how & (TABLE_WALK | FETCH) != 0;
+        let is_cpus_own = how & (Exit::TABLE_WALK | Exit::FETCH) != 0;
         // The processor makes these private, whatever the C-bit says.
         let meant = if is_cpus_own || !area.is_paging() {
             Alias::Private
@@ -292,8 +290,8 @@ impl<'rmp, R: Ram, D: Devices> Machine<'rmp, R, D> {
             alias
         };
         let right = match how {
-            _ if how & FETCH != 0 && how & TABLE_WALK == 0 => rights::EXECUTE,
-            _ if how & WRITE != 0 => rights::WRITE,
+            _ if exit.is_fetch() => View::of_ring(area.cpl).right(),
+            _ if how & Exit::WRITE != 0 => rights::WRITE,
             _ => rights::READ,
         };
         let checked = self.memory.check(meant, address, 1);
@@ -301,6 +299,9 @@ impl<'rmp, R: Ram, D: Devices> Machine<'rmp, R, D> {
             self.memory.permit(area, address, right)?;
             // The nested tables cannot give another right without this one.
             self.memory.permit(area, address, rights::READ)?;
+            if exit.is_fetch() {
+                self.memory.bring_into_view(address, right)?;
+            }
         }
         let code = match checked {
             // Another CPU has just mapped it, or this one has just begun to page.
@@ -313,7 +314,7 @@ impl<'rmp, R: Ram, D: Devices> Machine<'rmp, R, D> {
                 let what = "a table or code that is mapped without the C-bit, as at";
                 return Err(Stop::NotModelled(what, address));
             }
-            Err(Stop::NotShared(_)) if how & WRITE == 0 => {
+            Err(Stop::NotShared(_)) if how & Exit::WRITE == 0 => {
                 let bytes = self.memory.scrambled(address);
                 self.memory.ram.show(address, &bytes);
                 return Ok(());

@@ -1,7 +1,7 @@
 //! The guest's memory, behind the RMP's checks.
 
 use snp::{
-    rights::{READ, WRITE},
+    rights::{EXECUTE_SUPERVISOR, EXECUTE_USER, READ, WRITE},
     save_area::SaveArea,
 };
 use twox_hash::XxHash64;
@@ -24,6 +24,8 @@ pub struct Memory<'a, R> {
     seed: u64,
     /// The one page whose frame is another's, and that frame. All others have their own number's.
     detour: Option<(u64, u64)>,
+    /// A lower level's page is then in only one view at a time, even if all rings may execute it.
+    pub splits_always: bool,
 }
 
 impl<'a, R: Ram> Memory<'a, R> {
@@ -34,6 +36,7 @@ impl<'a, R: Ram> Memory<'a, R> {
             rmp,
             seed,
             detour: None,
+            splits_always: false,
         }
     }
 
@@ -75,8 +78,29 @@ impl<'a, R: Ram> Memory<'a, R> {
         let frame = self.frame(page);
         entry.displacement = self.displacement(page);
         self.rmp.set(frame, entry)?;
-        self.ram.map(page, entry.size(), entry.mapping(frame));
+        self.map(page, entry, EXECUTE_USER);
         Ok(())
+    }
+
+    /// After a fetch that `right` allows has faulted.
+    pub fn bring_into_view(&mut self, page: u64, right: u8) -> Result {
+        if self.splits_always
+            && let Some(entry) = self.entry(page)?.sized(Size::Small)
+        {
+            self.map(page, entry, right);
+        }
+        Ok(())
+    }
+
+    fn map(&mut self, page: u64, mut entry: Entry, preferred: u8) {
+        const BOTH: u8 = EXECUTE_USER | EXECUTE_SUPERVISOR;
+        for rights in &mut entry.permissions {
+            if self.splits_always && *rights & BOTH == BOTH {
+                *rights ^= BOTH ^ preferred;
+            }
+        }
+        let mapping = entry.mapping(self.frame(page));
+        self.ram.map(page, entry.size(), mapping);
     }
 
     /// The host's RMPUPDATE. What was in a page cannot be read at its other alias.
@@ -132,7 +156,8 @@ impl<'a, R: Ram> Memory<'a, R> {
         let verb = match right {
             READ => "read",
             WRITE => "write",
-            _ => "execute",
+            EXECUTE_USER => "execute in ring 3",
+            _ => "execute in ring 0",
         };
         let has_it = entry.rights()[usize::from(vmpl)] & right != 0;
         ensure(

@@ -29,9 +29,15 @@ pub mod short {
 
 /// The codes of exits, which are also those of #VC and of requests in the [`Ghcb`].
 pub mod code {
+    /// By their vectors.
+    pub const EXCEPTIONS: core::ops::Range<u64> = 0x40..0x60;
     pub const INVALID_OPCODE: u64 = 0x46;
+    pub const INVALID_TASK: u64 = 0x4a;
+    pub const GENERAL_PROTECTION: u64 = 0x4d;
+    pub const PAGE_FAULT: u64 = 0x4e;
     pub const INTERRUPT: u64 = 0x60;
     pub const NMI: u64 = 0x61;
+    pub const VIRTUAL_INTERRUPT: u64 = 0x64;
     pub const CPUID: u64 = 0x72;
     pub const PORT: u64 = 0x7b;
     pub const MSR: u64 = 0x7c;

@@ -2,9 +2,11 @@
 
 pub const READ: u8 = 1;
 pub const WRITE: u8 = 1 << 1;
-/// In ring 3, and in the others.
-pub const EXECUTE: u8 = 0b11 << 2;
-pub const ALL: u8 = READ | WRITE | EXECUTE;
+/// In ring 3.
+pub const EXECUTE_USER: u8 = 1 << 2;
+/// In rings 0 to 2.
+pub const EXECUTE_SUPERVISOR: u8 = 1 << 3;
+pub const ALL: u8 = READ | WRITE | EXECUTE_USER | EXECUTE_SUPERVISOR;
 
 /// The statuses with which RMPADJUST and PVALIDATE fail.
 pub mod failure {

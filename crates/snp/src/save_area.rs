@@ -89,7 +89,12 @@ pub struct SaveArea {
     pub rsp: u64,
     _to_rax: [u64; 3],
     pub rax: u64,
-    _system_calls: [u64; 8],
+    pub star: u64,
+    pub lstar: u64,
+    pub cstar: u64,
+    _to_sysenter: [u64; 2],
+    pub sysenter_cs: u64,
+    _sysenter: [u64; 2],
     pub cr2: u64,
     _to_pat: [u64; 4],
     pub pat: u64,
@@ -174,6 +179,10 @@ impl SaveArea {
 
     pub fn is_paging(&self) -> bool {
         self.cr0 >> 31 & 1 != 0
+    }
+
+    pub fn takes_interrupts(&self) -> bool {
+        self.rflags >> 9 & 1 != 0
     }
 
     pub fn is_long_mode(&self) -> bool {

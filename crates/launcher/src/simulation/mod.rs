@@ -12,6 +12,8 @@ mod launch;
 mod linux;
 pub mod own;
 pub(crate) mod qemu;
+#[cfg(test)]
+mod rings;
 
 use std::{
     env,
@@ -41,6 +43,7 @@ pub struct Simulation {
     initramfs: Vec<u8>,
     command_line: String,
     launch: Launch,
+    pub host: Conduct,
 }
 
 impl Simulation {
@@ -57,6 +60,7 @@ impl Simulation {
             initramfs,
             command_line,
             launch,
+            host: Conduct::Honest,
         })
     }
 
@@ -66,7 +70,7 @@ impl Simulation {
 
     /// Runs it with this process's folder, environment and standard streams, and gives its status.
     pub fn run(self, command: Vec<OsString>) -> io::Result<u8> {
-        let qemu = Qemu::simulating(&self.launch)?;
+        let qemu = Qemu::simulating(&self.launch, self.host)?;
         drop(self);
         converse(qemu, command)
     }

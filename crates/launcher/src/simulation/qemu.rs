@@ -80,10 +80,10 @@ impl Qemu {
         Ok(qemu)
     }
 
-    pub fn simulating(launch: &Launch) -> io::Result<Self> {
+    pub fn simulating(launch: &Launch, host: Conduct) -> io::Result<Self> {
         let mut qemu = Self::new(launch.cpus)?;
         let image = qemu.give(memory_file(SIMULATOR)?);
-        let launch = qemu.give(launch.file(Conduct::Honest)?);
+        let launch = qemu.give(launch.file(host)?);
         let stop = qemu.give(qemu.logs[0].try_clone()?);
         qemu.add(["-kernel", &image]);
         qemu.add(devices(&launch, &stop).split_whitespace());

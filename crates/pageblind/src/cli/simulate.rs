@@ -7,7 +7,9 @@ use std::{
 };
 
 use clap::Args;
-use launcher::simulation::{self, Kernel, MOST_CPUS, Simulation, Top};
+use launcher::simulation::{self, Conduct, Kernel, MOST_CPUS, Simulation, Top};
+
+use crate::defence_options::choice;
 
 const NOTICE: &str = "this is a simulation of SEV-SNP, and protects nothing";
 
@@ -37,6 +39,15 @@ pub struct Options {
     /// Switch the monitor's protection off, to see an attack succeed; this changes the measurement
     #[arg(long, requires = "monitor")]
     insecure_open_monitor: bool,
+    /// Have the simulated host attack the monitor, to see what that does
+    #[arg(
+        long,
+        value_name = "HOW",
+        requires = "monitor",
+        hide_possible_values = true
+    )]
+    #[arg(value_parser = choice(Conduct::NAMED))]
+    simulated_host: Option<Conduct>,
     /// How the simulated Linux starts its first process
     #[arg(long, hide = true, exclusive = true)]
     as_init: bool,
@@ -59,7 +70,9 @@ impl Options {
                 insecure_is_open: self.insecure_open_monitor,
             },
         };
-        let simulation = Simulation::new(kernel, "/proc/self/exe".as_ref(), self.cpus.into(), top)?;
+        let mut simulation =
+            Simulation::new(kernel, "/proc/self/exe".as_ref(), self.cpus.into(), top)?;
+        simulation.host = self.simulated_host.unwrap_or_default();
         let measurement = hex::encode(simulation.measurement());
         _ = writeln!(
             io::stderr(),

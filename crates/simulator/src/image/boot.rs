@@ -55,7 +55,7 @@ first_cpu:
     mov $0x1900, %eax
     xor %edx, %edx
     wrmsr
-    mov $0x80000033, %eax
+    mov $0x80010033, %eax
     mov %eax, %cr0
     ljmp $8, $.Llong
     .code64

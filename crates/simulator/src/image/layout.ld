@@ -10,6 +10,6 @@ SECTIONS {
     .text : { *(.text .text.*) } :all
     .data : { *(.rodata .rodata.* .data .data.* .got .got.*) }
     .bss : { *(.bss .bss.*) }
-    ASSERT(. <= 0x72000000, "the image reaches into the launch")
+    ASSERT(. <= 0x73000000, "the image reaches into the launch")
     /DISCARD/ : { *(.eh_frame .eh_frame_hdr .gcc_except_table* .note.*) }
 }

@@ -66,9 +66,9 @@ fn run(index: usize, guest: &mut Guest) -> Result<core::convert::Infallible> {
             Next::Hold => None,
             Next::Start | Next::Switch => {
                 guest.load(next == Next::Start);
-                Some(guest.resume(None, interrupt))
+                Some(guest.resume(None, interrupt)?)
             }
-            Next::Resume(exception) => Some(guest.resume(exception, interrupt)),
+            Next::Resume(exception) => Some(guest.resume(exception, interrupt)?),
         };
         match exit.map(|exit| exit.code) {
             None => pending.wait_for_nmi(),

@@ -1,11 +1,12 @@
 //! The nested tables. The C-bit is an address bit to them, so each page has two aliases.
-//! Each level has its own tables for the private one.
+//! Each level has its own tables for the private one, and each lower level has them twice.
 
-use core::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 
 use pageblind_simulator::{
     board::{Alias, Mapping, Ram, Size},
     layout::{LARGE_PAGE, LEVELS, MEMORY, PAGE, PRIVATE, Page, REGION},
+    rings::View,
 };
 use snp::rights;
 
@@ -42,34 +43,50 @@ struct Tree {
     tables: [Table; LARGE_PAGES],
 }
 
-static TREES: [Tree; 1 + LEVELS] = [const {
+/// The level and the view of each private tree. VMPL0 has all rights.
+const VIEWS: [(usize, View); 2 * LEVELS - 1] = [
+    (0, View::Supervisor),
+    (1, View::Supervisor),
+    (1, View::User),
+    (2, View::Supervisor),
+    (2, View::User),
+    (3, View::Supervisor),
+    (3, View::User),
+];
+
+static TREES: [Tree; VIEWS.len() + 1] = [const {
     Tree {
         top: Table::new(),
         directories: [const { Table::new() }; _],
         tables: [const { Table::new() }; _],
     }
 }; _];
-static SHARED: &Tree = &TREES[LEVELS];
-static PAGED: [Table; LEVELS] = [const { Table::new() }; _];
-static UNPAGED: [Table; LEVELS] = [const { Table::new() }; _];
+static SHARED: &Tree = &TREES[VIEWS.len()];
+static PAGED: [Table; VIEWS.len()] = [const { Table::new() }; _];
+static UNPAGED: [Table; VIEWS.len()] = [const { Table::new() }; _];
 static GIGABYTES_OF_REGION: Table = Table::new();
 static COPIES: [Table; SHOWN] = [const { Table::new() }; _];
+static IS_SPLIT: [AtomicBool; LEVELS] = [const { AtomicBool::new(false) }; _];
 
-/// A CPU that does not page has no C-bit to give, and all its accesses are private.
-pub fn root(vmpl: u8, is_paging: bool) -> u64 {
-    let roots = if is_paging { &PAGED } else { &UNPAGED };
-    roots[usize::from(vmpl)].address()
+/// Whether this level's views have ever differed.
+pub fn is_split(vmpl: u8) -> bool {
+    IS_SPLIT[usize::from(vmpl)].load(SeqCst)
 }
 
-/// The tables cannot tell ring 3's execution from ring 0's.
-fn private_entry(frame: u64, granted: u8) -> u64 {
+/// A CPU that does not page has no C-bit to give, and all its accesses are private.
+pub fn root(vmpl: u8, view: View, is_paging: bool) -> u64 {
+    let roots = if is_paging { &PAGED } else { &UNPAGED };
+    roots[(2 * usize::from(vmpl) + view as usize).saturating_sub(1)].address()
+}
+
+fn private_entry(frame: u64, granted: u8, view: View) -> u64 {
     let has = |right: u8| granted & right != 0;
     let access = if has(rights::WRITE) {
         WRITABLE
     } else {
         READABLE
     };
-    let entry = frame | access | if has(rights::EXECUTE) { 0 } else { NO_EXECUTE };
+    let entry = frame | access | if has(view.right()) { 0 } else { NO_EXECUTE };
     if has(rights::READ) { entry } else { 0 }
 }
 
@@ -158,9 +175,14 @@ impl Ram for Nested {
         let at = |alias| to.filter(|to| to.alias == alias);
         let shared = at(Alias::Shared).map_or(0, |to| to.frame | WRITABLE | NO_EXECUTE);
         SHARED.set(address, size, shared);
-        for (vmpl, tree) in TREES[..LEVELS].iter().enumerate() {
-            let entry = at(Alias::Private).map_or(0, |to| private_entry(to.frame, to.rights[vmpl]));
-            tree.set(address, size, entry);
+        let private = at(Alias::Private);
+        for ((vmpl, view), tree) in VIEWS.into_iter().zip(&TREES) {
+            let entry =
+                |view| private.map_or(0, |to| private_entry(to.frame, to.rights[vmpl], view));
+            if entry(View::Supervisor) != entry(View::User) {
+                IS_SPLIT[vmpl].store(true, SeqCst);
+            }
+            tree.set(address, size, entry(view));
         }
     }
 

@@ -13,6 +13,8 @@ use pageblind_simulator::{
     cpu::{Exit, INVALID_STATE},
     exception::Exception,
     layout::{LEVELS, Page},
+    rings::{Entries, View},
+    stop::{Result, Stop},
 };
 use snp::{
     cpuid::XSAVE,
@@ -33,7 +35,11 @@ const HOST_SAVE_AREA: u32 = 0xc001_0117;
 const INTERRUPT_WAITS: u32 = 1 << 8;
 const IGNORE_PRIORITY: u32 = 1 << 20;
 const HOST_MASKS: u32 = 1 << 24;
+
+/// Bits of `event`. QEMU knows by itself which exceptions have an error code.
 const VALID_EVENT: u64 = 1 << 31;
+const NMI: u64 = VALID_EVENT | 2 << 8;
+const EXCEPTION: u64 = VALID_EVENT | 3 << 8;
 
 /// The MSRs that hardware keeps in the save area, and that the host cannot intercept.
 const OWN_MSRS: [usize; 13] = [
@@ -103,6 +109,8 @@ pub struct Guest {
     vectors: [Page; LEVELS],
     enabled: [u64; LEVELS],
     loaded: usize,
+    /// The one that the CPU is set up for.
+    is_in_user_view: bool,
 }
 
 // VMRUN switches only RAX and RSP of the general registers. Of the vector registers the simulator's
@@ -209,8 +217,14 @@ impl Guest {
             }
             _xsetbv(0, self.enabled[vmpl]);
             Cr4::write(flags);
-            asm!("vmload rax", in("rax") &raw const *self);
         }
+        self.load_system_state();
+    }
+
+    /// FS, GS, TR and the MSRs.
+    fn load_system_state(&self) {
+        // SAFETY: the simulator's code uses none of them.
+        unsafe { asm!("vmload rax", in("rax") &raw const *self) };
     }
 
     /// The interrupt that `resume` was given, if the guest has not got it.
@@ -222,15 +236,12 @@ impl Guest {
     /// Runs until the next exit. The guest's own flag holds interrupts back, since VMRUN forgets
     /// the shadow of `sti`, and an exit there could lose a wake-up. Under restricted injection
     /// nothing holds them back.
-    pub fn resume(&mut self, exception: Option<Exception>, interrupt: Option<u8>) -> Exit {
+    pub fn resume(&mut self, exception: Option<Exception>, interrupt: Option<u8>) -> Result<Exit> {
         let control = &mut self.control;
         control.event = match exception {
             None => take(&mut control.interrupted_event),
-            Some(Exception::Nmi) => VALID_EVENT | 2 << 8,
-            Some(Exception::InvalidOpcode) => {
-                VALID_EVENT | 3 << 8 | Exception::InvalidOpcode as u64
-            }
-            Some(with_code) => VALID_EVENT | 1 << 11 | 3 << 8 | with_code as u64,
+            Some(Exception::Nmi) => NMI,
+            Some(other) => EXCEPTION | other as u64,
         };
         if self.area.features & RESTRICTED_INJECTION != 0 {
             control.interrupt = HOST_MASKS;
@@ -238,9 +249,85 @@ impl Guest {
             (control.interrupt, control.vector) =
                 (INTERRUPT_WAITS | IGNORE_PRIORITY, vector.into());
         }
-        control.nested_root = nested::root(self.area.vmpl, self.area.is_paging());
         // Hardware ignores a guest's attempt to clear it.
         self.area.efer |= efer::SVM;
+        page_like(&self.area);
+        loop {
+            let exit = match self.view() {
+                View::Supervisor => self.run_supervisor(),
+                // A task gate would lead out of it.
+                View::User if !self.area.is_long_mode() => {
+                    let what = "ring 3 outside long mode, as at";
+                    return Err(Stop::NotModelled(what, self.area.rip));
+                }
+                View::User => self.run_user(),
+            };
+            if let Some(exit) = exit {
+                return Ok(exit);
+            }
+        }
+    }
+
+    /// That of the next instruction.
+    fn view(&self) -> View {
+        let is_interrupted =
+            self.control.interrupt & INTERRUPT_WAITS != 0 && self.area.takes_interrupts();
+        let has_event = self.control.event & VALID_EVENT != 0 || is_interrupted;
+        match nested::is_split(self.area.vmpl) && !has_event {
+            true => View::of_ring(self.area.cpl),
+            false => View::Supervisor,
+        }
+    }
+
+    /// `None` if the exit only calls for the other view, as for the next function.
+    fn run_supervisor(&mut self) -> Option<Exit> {
+        if take(&mut self.is_in_user_view) {
+            self.intercept_events(false);
+            self.load_system_state();
+        }
+        let exit = self.run(View::Supervisor);
+        let has_left = exit.is_fetch() && self.area.cpl == 3 && nested::is_split(self.area.vmpl);
+        (!has_left).then_some(exit)
+    }
+
+    fn run_user(&mut self) -> Option<Exit> {
+        let entries = Entries::shut(&mut self.area);
+        self.is_in_user_view = true;
+        self.intercept_events(true);
+        self.load_system_state();
+        let exit = self.run(View::User);
+        let has_called = entries.open(&mut self.area);
+        let [error, address] = exit.information;
+        match exit.code {
+            code::GENERAL_PROTECTION if has_called => {}
+            code::VIRTUAL_INTERRUPT => {}
+            code::INVALID_OPCODE | code::INVALID_TASK => return Some(exit),
+            fault if code::EXCEPTIONS.contains(&fault) => {
+                self.control.event = EXCEPTION | (fault - code::EXCEPTIONS.start) | error << 32;
+                if fault == code::PAGE_FAULT {
+                    self.area.cr2 = address;
+                }
+            }
+            _ => return Some(exit),
+        }
+        None
+    }
+
+    /// All exceptions and the guest's interrupts, or else only #UD.
+    fn intercept_events(&mut self, all: bool) {
+        let bit = |code: u64| 1 << (code % 32);
+        let [_, _, exceptions, others, ..] = &mut self.control.intercepts;
+        (*exceptions, *others) = match all {
+            true => (!0, *others | bit(code::VIRTUAL_INTERRUPT)),
+            false => (
+                bit(code::INVALID_OPCODE),
+                *others & !bit(code::VIRTUAL_INTERRUPT),
+            ),
+        };
+    }
+
+    fn run(&mut self, view: View) -> Exit {
+        self.control.nested_root = nested::root(self.area.vmpl, view, self.area.is_paging());
         // SAFETY: the nested tables reach nothing of the simulator's but its scrambled copies.
         unsafe { run_guest(self) };
         Exit {
@@ -248,5 +335,16 @@ impl Guest {
             information: self.control.information,
             is_during_event: self.control.interrupted_event & VALID_EVENT != 0,
         }
+    }
+}
+
+/// Wherever these bits differ from the guest's, QEMU empties its TLB twice more for each exit.
+fn page_like(area: &SaveArea) {
+    const PSE_PGE_SMEP_SMAP: u64 = 1 << 4 | 1 << 7 | 1 << 20 | 1 << 21;
+    let own = Cr4::read_raw();
+    let differing = (own ^ area.cr4) & PSE_PGE_SMEP_SMAP;
+    if differing != 0 {
+        // SAFETY: the simulator's tables have no global page, and none for ring 3.
+        unsafe { Cr4::write_raw(own ^ differing) };
     }
 }
