@@ -7,6 +7,7 @@ pub mod bundle;
 pub mod client;
 pub mod input;
 pub mod manifest;
+mod random;
 mod report;
 pub mod sealing_key;
 pub mod snp;

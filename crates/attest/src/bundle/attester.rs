@@ -5,11 +5,10 @@ use std::{
     sync::{Mutex, PoisonError},
 };
 
-use ring::rand::{SecureRandom, SystemRandom};
 use trust::evidence::{Claims, DevelopmentKey, Evidence};
 
 use super::tsm::Entry;
-use crate::input::{Unusable, unusable};
+use crate::{input::Unusable, random::random};
 
 pub struct Attester(Source);
 
@@ -50,12 +49,4 @@ impl Attester {
             Source::Development(key) => Ok(key.sign(claims)),
         }
     }
-}
-
-fn random<const N: usize>() -> Result<[u8; N], Unusable> {
-    let mut bytes = [0; N];
-    let filled = SystemRandom::new().fill(&mut bytes);
-    filled
-        .map(|()| bytes)
-        .map_err(|_| unusable!("the system gives no random numbers"))
 }

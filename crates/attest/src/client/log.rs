@@ -11,7 +11,7 @@ use trust::{
     protocol::{HOST_OPENING, Matter, Refusal, Response},
 };
 
-use super::{Address, Client, Error, Result, address::Wire};
+use super::{Address, Client, Error, Result, wire::Wire};
 use crate::Unusable;
 
 impl Client {

@@ -8,6 +8,7 @@ mod marks;
 mod output;
 mod session;
 mod tenant;
+mod wire;
 
 use std::time::{Duration, SystemTime};
 

@@ -3,14 +3,13 @@
 use std::time::Duration;
 
 use abi::manifest::Digest;
-use ring::rand::{SecureRandom, SystemRandom};
 use trust::{
     channel::{Channel, Initiator, MOST_BYTES},
     protocol::{self, Greeting, Reply, Request, Response},
 };
 
-use super::{Address, Attested, Error, Result, address::Wire};
-use crate::Unusable;
+use super::{Address, Attested, Error, Result, wire::Wire};
+use crate::{Unusable, random::random};
 
 pub struct Session {
     wire: Wire,
@@ -72,11 +71,4 @@ impl Session {
             }
         }
     }
-}
-
-pub fn random() -> Result<[u8; 32]> {
-    let mut bytes = [0; 32];
-    let filled = SystemRandom::new().fill(&mut bytes);
-    filled.map_err(|_| Unusable::new("the system gives no random numbers"))?;
-    Ok(bytes)
 }

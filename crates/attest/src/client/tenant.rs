@@ -3,7 +3,8 @@
 use ring::hmac;
 use trust::protocol::OwnerKey;
 
-use super::{Result, session::random};
+use super::Result;
+use crate::random::random;
 
 /// An Ed25519 key. Whoever holds it owns the tenant's enclaves and logs.
 #[derive(Clone)]
@@ -14,7 +15,7 @@ pub struct Tenant {
 
 impl Tenant {
     pub fn generate() -> Result<Self> {
-        random().map(Self::from_secret)
+        Ok(Self::from_secret(random()?))
     }
 
     pub fn from_secret(secret: [u8; 32]) -> Self {

@@ -1,24 +1,11 @@
 //! The `[defence]` table, whose keys are the options of `pageblind run`.
 
-use abi::settings::{OnAlarm, Preset, Rerandomize, Settings};
+use abi::settings::Settings;
 
 use super::{
     fields::{Field, Result},
-    units::{budget, count, size},
+    units::{MOVES, PRESETS, RESPONSES, budget, count, size},
 };
-
-const PRESETS: [(&str, Preset); 5] = [
-    ("none", Preset::None),
-    ("pin", Preset::Pin),
-    ("blur", Preset::Blur),
-    ("shuffle", Preset::Shuffle),
-    ("full", Preset::Full),
-];
-const MOVES: [(&str, Rerandomize); 2] = [
-    ("permute", Rerandomize::Permute),
-    ("evict", Rerandomize::Evict),
-];
-const RESPONSES: [(&str, OnAlarm); 2] = [("report", OnAlarm::Report), ("stop", OnAlarm::Stop)];
 
 pub fn read(field: Field) -> Result<Settings> {
     let keys = lines(&Settings::default()).map(|(key, _)| key);

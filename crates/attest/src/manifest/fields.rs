@@ -7,7 +7,7 @@ use toml::{
     de::{DeTable, DeValue},
 };
 
-use super::Invalid;
+use super::{Digest, Invalid, MAX_SIZE};
 
 pub type Result<T> = std::result::Result<T, Invalid>;
 
@@ -22,6 +22,21 @@ pub struct Field<'a> {
 /// A table whose keys are all known.
 pub struct Table<'a>(Vec<Field<'a>>);
 
+pub fn decode(bytes: &[u8]) -> Result<String> {
+    if bytes.len() > MAX_SIZE {
+        return Err(Invalid::new("it can be at most 16 MiB"));
+    }
+    if bytes.starts_with(b"\xff\xfe") || bytes.starts_with(b"\xfe\xff") {
+        return Err(Invalid::new("it is UTF-16; save it as UTF-8"));
+    }
+    let text = str::from_utf8(bytes).map_err(|error| {
+        let good = String::from_utf8_lossy(&bytes[..error.valid_up_to()]);
+        at(&good, Some(good.len()..good.len()), "it is not UTF-8")
+    })?;
+    // A string of several lines must measure the same whichever system saved the file.
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+}
+
 pub fn document(text: &str) -> Result<Spanned<DeValue<'_>>> {
     let table = DeTable::parse(text).map_err(|error| at(text, error.span(), error.message()))?;
     Ok(Spanned::new(
@@ -30,7 +45,7 @@ pub fn document(text: &str) -> Result<Spanned<DeValue<'_>>> {
     ))
 }
 
-pub fn at(text: &str, span: Option<Range<usize>>, why: impl ToString) -> Invalid {
+fn at(text: &str, span: Option<Range<usize>>, why: impl ToString) -> Invalid {
     let line = |span: Range<usize>| {
         let before = text.bytes().take(span.start);
         1 + before.filter(|&byte| byte == b'\n').count()
@@ -149,6 +164,22 @@ impl<'a> Field<'a> {
             Some(text) => Ok(text.into()),
             None => Err(self.expected("a string in quotes")),
         }
+    }
+
+    pub fn digest(self) -> Result<Digest> {
+        self.digits(self.string()?.trim())
+    }
+
+    /// As Docker or Podman prints it.
+    pub fn container_id(self) -> Result<Digest> {
+        self.digits(self.string()?.trim().trim_start_matches("sha256:"))
+    }
+
+    fn digits(self, text: &str) -> Result<Digest> {
+        let mut digest = Digest::default();
+        hex::decode_to_slice(text, &mut digest.0)
+            .map_err(|_| self.invalid("expected 64 hexadecimal digits"))?;
+        Ok(digest)
     }
 
     pub fn choice<T: Copy>(self, choices: &[(&str, T)]) -> Result<T> {

@@ -1,6 +1,7 @@
 //! Manifests as their owners write them.
 
 mod defence;
+mod exports;
 mod fields;
 mod pins;
 pub mod plan;
@@ -21,6 +22,7 @@ use std::{
 };
 
 pub use abi::manifest::*;
+pub use exports::check_entry_points;
 pub use pins::Choice;
 pub use read::parse;
 pub use renewal::Renewal;

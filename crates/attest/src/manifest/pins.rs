@@ -1,7 +1,7 @@
 //! Which files get a pin, and their hashes.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     fs::{self, File},
     io::{self, Read},
     path::Path,
@@ -10,7 +10,7 @@ use std::{
 use abi::path;
 use sha2::{Digest as _, Sha256};
 
-use super::{Digest, Pin};
+use super::{Digest, Invalid, Manifest, Pin, Use};
 
 /// What the owner says of files, and of folders with all that they hold.
 #[derive(Default)]
@@ -71,4 +71,39 @@ pub(super) fn is_bytecode(path: &str) -> bool {
 pub(super) fn source_of(bytecode: &str) -> Option<String> {
     let (folder, name) = bytecode.rsplit_once("/__pycache__/")?;
     Some(format!("{folder}/{}.py", name.split_once('.')?.0))
+}
+
+pub(super) fn pin(manifest: &mut Manifest, path: String, sha256: Digest) -> Result<(), Invalid> {
+    let new = Pin {
+        sha256,
+        ..Pin::default()
+    };
+    if manifest.files.entry(path.clone()).or_insert(new).sha256 != sha256 {
+        return Err(Invalid::new(format!(
+            "{path:?} changed while it was being pinned"
+        )));
+    }
+    Ok(())
+}
+
+/// Each file gets the checksums of the rewritten code that was made from its contents.
+pub(super) fn pin_rewritten(manifest: &mut Manifest, uses: &BTreeSet<Use>) {
+    let mut checksums: BTreeMap<Digest, Vec<Digest>> = BTreeMap::new();
+    for used in uses {
+        if let Use::Rewritten(file, checksum) = used {
+            checksums.entry(*file).or_default().push(*checksum);
+        }
+    }
+    for pin in manifest.files.values_mut() {
+        (pin.rewritten).extend(checksums.get(&pin.sha256).into_iter().flatten());
+    }
+}
+
+pub(super) fn text(path: &[u8]) -> Result<String, Invalid> {
+    String::from_utf8(path.into()).map_err(|_| {
+        let path = path.escape_ascii();
+        Invalid::new(format_args!(
+            "a manifest cannot hold the path \"{path}\", which is not UTF-8"
+        ))
+    })
 }

@@ -8,7 +8,6 @@ use toml_writer::ToTomlValue;
 use super::{
     Invalid, Manifest,
     fields::{self, Field, Result, Table},
-    read::{decode, digest},
     read_file,
     units::{count, size},
 };
@@ -52,7 +51,7 @@ pub fn load(file: impl AsRef<Path>) -> Result<Plan> {
 
 /// Takes the same encodings as a manifest.
 pub fn parse(bytes: &[u8]) -> Result<Plan> {
-    let text = decode(bytes)?;
+    let text = fields::decode(bytes)?;
     read(Field::root(&text, &fields::document(&text)?))
 }
 
@@ -143,7 +142,7 @@ fn module(field: Field) -> Result<Module> {
     Ok(Module {
         name: Module::name_of(name(entry.get("name")?)?.as_bytes()),
         size: entry.get("size")?.number(size)?,
-        sha256: digest(entry.get("sha256")?)?,
+        sha256: entry.get("sha256")?.digest()?,
         sites: sites.into_iter().map(|own| own.1).collect(),
     })
 }

@@ -5,8 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use abi::{calls::Sysno, path};
 
 use super::{
-    Digest, Host, Insecure, Invalid, Log, MAX_SIZE, Manifest, Pin, Private, VERSION, WhenFull,
-    defence,
+    Host, Insecure, Invalid, Log, Manifest, Pin, Private, VERSION, WhenFull, defence,
     fields::{self, Field, Result, Table, suggestion},
     plan,
     units::{count, size},
@@ -34,7 +33,7 @@ const KEYS: [&str; 15] = [
 
 /// Takes UTF-8 with or without a byte order mark, and either line ending.
 pub fn parse(bytes: &[u8]) -> Result<Manifest> {
-    let text = decode(bytes)?;
+    let text = fields::decode(bytes)?;
     let document = fields::document(&text)?;
     let top = Field::root(&text, &document).table(&KEYS)?;
     let version = required(&top, "version")?;
@@ -46,7 +45,7 @@ pub fn parse(bytes: &[u8]) -> Result<Manifest> {
         directory: "/".into(),
         ..Manifest::default()
     };
-    top.set("image", &mut to.container, |f| id(f).map(Some))?;
+    top.set("image", &mut to.container, |f| f.container_id().map(Some))?;
     top.set("directory", &mut to.directory, absolute)?;
     let base = &to.directory;
     let program = required(&top, "program")?;
@@ -86,21 +85,6 @@ pub fn parse(bytes: &[u8]) -> Result<Manifest> {
         )));
     }
     Ok(to)
-}
-
-pub fn decode(bytes: &[u8]) -> Result<String> {
-    if bytes.len() > MAX_SIZE {
-        return Err(Invalid::new("it can be at most 16 MiB"));
-    }
-    if bytes.starts_with(b"\xff\xfe") || bytes.starts_with(b"\xfe\xff") {
-        return Err(Invalid::new("it is UTF-16; save it as UTF-8"));
-    }
-    let text = str::from_utf8(bytes).map_err(|error| {
-        let good = String::from_utf8_lossy(&bytes[..error.valid_up_to()]);
-        fields::at(&good, Some(good.len()..good.len()), "it is not UTF-8")
-    })?;
-    // A string of several lines must measure the same whichever system saved the file.
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
 }
 
 fn required<'a>(table: &Table<'a>, key: &str) -> Result<Field<'a>> {
@@ -158,32 +142,16 @@ fn environment(field: Field) -> Result<BTreeMap<String, String>> {
     field.entries()?.into_iter().map(entry).collect()
 }
 
-pub fn digest(field: Field) -> Result<Digest> {
-    digits(field, field.string()?.trim())
-}
-
-/// A container's, as Docker or Podman prints it.
-fn id(field: Field) -> Result<Digest> {
-    digits(field, field.string()?.trim().trim_start_matches("sha256:"))
-}
-
-fn digits(field: Field, text: &str) -> Result<Digest> {
-    let mut digest = Digest::default();
-    hex::decode_to_slice(text, &mut digest.0)
-        .map_err(|_| field.invalid("expected 64 hexadecimal digits"))?;
-    Ok(digest)
-}
-
 fn pin(field: Field) -> Result<Pin> {
     let mut to = Pin::default();
     if !field.is_table() {
-        to.sha256 = digest(field)?;
+        to.sha256 = field.digest()?;
         return Ok(to);
     }
     let table = field.table(&["sha256", "rewritten"])?;
     let missing = || field.invalid("`sha256` is missing");
-    to.sha256 = digest(table.get("sha256").ok_or_else(missing)?)?;
-    table.set("rewritten", &mut to.rewritten, |f| f.list(digest))?;
+    to.sha256 = table.get("sha256").ok_or_else(missing)?.digest()?;
+    table.set("rewritten", &mut to.rewritten, |f| f.list(Field::digest))?;
     Ok(to)
 }
 

@@ -10,8 +10,7 @@ use abi::path;
 
 use super::{
     Choice, Invalid, Manifest, Pin, Use,
-    pins::{hash, is_stored, source_of},
-    trial::{pin, pin_rewritten, text},
+    pins::{hash, is_stored, pin, pin_rewritten, source_of, text},
 };
 
 /// Linux's limit on a `#!` line.

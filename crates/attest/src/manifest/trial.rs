@@ -10,12 +10,10 @@ use std::{
 };
 
 use abi::path;
-use object::{Object, ObjectSymbol, SymbolKind, read::elf::ElfFile64};
 
 use super::{
-    Choice, Digest, Host, Invalid, Manifest, Pin, Use,
-    fields::suggestion,
-    pins::{hash, is_bytecode, is_stored, source_of},
+    Choice, Host, Invalid, Manifest, Use,
+    pins::{hash, is_bytecode, is_stored, pin, pin_rewritten, source_of, text},
 };
 
 type Paths = BTreeSet<String>;
@@ -175,31 +173,6 @@ fn exposure(manifest: &Manifest, changed: &Paths, choice: &Choice) -> Vec<String
     remarks
 }
 
-/// Checks that the manifest's files export each of its entry points.
-pub fn check_entry_points(manifest: &Manifest) -> Result<(), Invalid> {
-    let mut exported = BTreeSet::new();
-    for path in manifest
-        .files
-        .keys()
-        .filter(|_| !manifest.entry_points.is_empty())
-    {
-        let bytes = fs::read(path).unwrap_or_default();
-        if let Ok(elf) = <ElfFile64>::parse(&bytes[..]) {
-            let functions = elf.dynamic_symbols();
-            let functions =
-                functions.filter(|own| own.kind() == SymbolKind::Text && !own.is_undefined());
-            exported.extend(functions.filter_map(|own| own.name().ok().map(String::from)));
-        }
-    }
-    match manifest.entry_points.difference(&exported).next() {
-        None => Ok(()),
-        Some(name) => Err(Invalid::new(format_args!(
-            "no file exports a function `{name}` (a program needs -rdynamic for that){}",
-            suggestion(name, exported.iter().map(String::as_str))
-        ))),
-    }
-}
-
 /// A file that is gone again may have another name the next time. Then its folder is allowed.
 fn allow_writing(host: &mut Host, written: &Paths, read: &Paths) -> Vec<String> {
     let (mut allowed, gone): (Paths, Paths) = written.iter().cloned().partition(|own| exists(own));
@@ -249,41 +222,6 @@ fn outermost(paths: BTreeSet<String>) -> BTreeSet<String> {
         !folders.any(|folder| paths.contains(folder))
     };
     paths.iter().filter(is_outermost).cloned().collect()
-}
-
-pub(super) fn pin(manifest: &mut Manifest, path: String, sha256: Digest) -> Result<(), Invalid> {
-    let new = Pin {
-        sha256,
-        ..Pin::default()
-    };
-    if manifest.files.entry(path.clone()).or_insert(new).sha256 != sha256 {
-        return Err(Invalid::new(format!(
-            "{path:?} changed while it was being pinned"
-        )));
-    }
-    Ok(())
-}
-
-/// Each file gets the checksums of the rewritten code that was made from its contents.
-pub(super) fn pin_rewritten(manifest: &mut Manifest, uses: &BTreeSet<Use>) {
-    let mut checksums: BTreeMap<Digest, Vec<Digest>> = BTreeMap::new();
-    for used in uses {
-        if let Use::Rewritten(file, checksum) = used {
-            checksums.entry(*file).or_default().push(*checksum);
-        }
-    }
-    for pin in manifest.files.values_mut() {
-        (pin.rewritten).extend(checksums.get(&pin.sha256).into_iter().flatten());
-    }
-}
-
-pub(super) fn text(path: &[u8]) -> Result<String, Invalid> {
-    String::from_utf8(path.into()).map_err(|_| {
-        let path = path.escape_ascii();
-        Invalid::new(format_args!(
-            "a manifest cannot hold the path \"{path}\", which is not UTF-8"
-        ))
-    })
 }
 
 fn exists(path: &str) -> bool {

@@ -1,6 +1,19 @@
-//! Sizes and counts, spelled as on the command line.
+//! Names, sizes and counts, which a manifest and the command line spell alike.
 
-use abi::settings::ExitBudget;
+use abi::settings::{ExitBudget, OnAlarm, Preset, Rerandomize};
+
+pub const PRESETS: [(&str, Preset); 5] = [
+    ("none", Preset::None),
+    ("pin", Preset::Pin),
+    ("blur", Preset::Blur),
+    ("shuffle", Preset::Shuffle),
+    ("full", Preset::Full),
+];
+pub const MOVES: [(&str, Rerandomize); 2] = [
+    ("permute", Rerandomize::Permute),
+    ("evict", Rerandomize::Evict),
+];
+pub const RESPONSES: [(&str, OnAlarm); 2] = [("report", OnAlarm::Report), ("stop", OnAlarm::Stop)];
 
 /// Bytes. `32M` is binary, as in `ulimit` and `dd`; `32MB` is decimal.
 pub fn size(text: &str) -> Result<u64, String> {

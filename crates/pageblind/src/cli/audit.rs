@@ -1,14 +1,13 @@
 //! `pageblind audit`.
 
 use std::{
-    fs::{self, File},
-    io::{self, IsTerminal, Write},
-    path::{Path, PathBuf},
+    io::{self, Write},
+    path::PathBuf,
 };
 
-use attest::manifest::{plan, units::size};
+use attest::manifest::plan;
 use audit::{
-    Audit, Error, Granularity, Result, Scope, Secret,
+    Audit, Error, Granularity, Result, Secret,
     model::Observer,
     report::{Baseline, Report},
     taint::Public,
@@ -17,12 +16,13 @@ use clap::{ArgGroup, Args};
 use container::Unpacking;
 
 use crate::{
+    audit_options::{SECRETS, ScopeOptions, SecretOptions},
+    audit_output::{check_writable, show_progress, write},
     container_options::{self, ContainerOptions, NO_KERNEL, variables, within},
     defence_options::choice,
     trace_options::{ModelOptions, NamedDefence, RecordingOptions, defence, observer},
 };
 
-const SECRETS: &str = "Secrets";
 const REPORTS: &str = "Reports";
 /// Seeds that `--vary-random` tries unless `--random-secrets` says otherwise.
 const NONCES: u32 = 8;
@@ -111,51 +111,6 @@ pub struct Options {
     recording: RecordingOptions,
     #[command(flatten)]
     model: ModelOptions,
-}
-
-#[derive(Args)]
-pub struct ScopeOptions {
-    /// Audit only this function, named or at an address, and what it calls; may be repeated
-    #[arg(long, value_name = "SYM")]
-    function: Vec<String>,
-    /// Audit only this library and what it calls; may be repeated
-    #[arg(long, value_name = "LIB")]
-    module: Vec<String>,
-}
-
-impl From<ScopeOptions> for Scope {
-    fn from(options: ScopeOptions) -> Self {
-        Self {
-            functions: options.function,
-            modules: options.module,
-        }
-    }
-}
-
-/// Its command must have a group "making", with `size` in it.
-#[derive(Args)]
-pub struct SecretOptions {
-    /// A file, or a folder of them; may be repeated
-    #[arg(long, help_heading = SECRETS, value_name = "FILE")]
-    secret: Vec<PathBuf>,
-    /// Make up N secrets
-    #[arg(long, help_heading = SECRETS, value_name = "N", requires = "making")]
-    #[arg(value_parser = clap::value_parser!(u32).range(1..=100_000))]
-    random_secrets: Option<u32>,
-    /// The size of each
-    #[arg(long, help_heading = SECRETS, value_name = "BYTES", value_parser = size)]
-    #[arg(requires = "random_secrets")]
-    size: Option<u64>,
-}
-
-impl SecretOptions {
-    pub fn read(&self, seed: u64) -> Result<Vec<Secret>> {
-        let mut secrets = Secret::read_all(&self.secret)?;
-        if let Some((count, size)) = self.random_secrets.zip(self.size) {
-            secrets.extend(Secret::random(count, size, seed)?);
-        }
-        Ok(secrets)
-    }
 }
 
 impl Options {
@@ -272,31 +227,5 @@ impl Options {
             }
         }
         Ok(defences)
-    }
-}
-
-/// Better to fail now than after a long audit.
-pub fn check_writable(path: &Path) -> Result<()> {
-    let existed = path.symlink_metadata().is_ok();
-    let opened = File::options().append(true).create(true).open(path);
-    opened
-        .and_then(|_| {
-            if existed {
-                Ok(())
-            } else {
-                fs::remove_file(path)
-            }
-        })
-        .map_err(|error| Error::file("write", path, error))
-}
-
-pub fn write(path: &Path, contents: String) -> Result<()> {
-    fs::write(path, contents).map_err(|error| Error::file("write", path, error))
-}
-
-/// Each line replaces the last, on a terminal only.
-pub fn show_progress(line: &str) {
-    if io::stderr().is_terminal() {
-        _ = write!(io::stderr(), "\r\x1b[K{line}");
     }
 }

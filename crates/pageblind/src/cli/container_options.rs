@@ -11,10 +11,9 @@ use clap::Args;
 use container::{Container, Reference, Unpacking, Volume};
 use launcher::cache;
 
+use crate::loader::{LOADER, SYSTEM_LOADER};
+
 pub const HEADING: &str = "Container";
-pub const SYSTEM_LOADER: &str = "/lib64/ld-linux-x86-64.so.2";
-/// Its name in a container, which may have no loader of its own.
-pub const LOADER: &str = "loader";
 pub const NO_KERNEL: &str = "--image needs --platform process";
 const CACHE: &str = "cache";
 

@@ -1,6 +1,6 @@
 //! The options that tune a defence.
 
-use attest::manifest::units::{budget, count, size};
+use attest::manifest::units::{MOVES, PRESETS, RESPONSES, budget, count, size};
 use clap::{
     Args,
     builder::{PossibleValuesParser, TypedValueParser},
@@ -11,7 +11,7 @@ use pageblind::{ExitBudget, OnAlarm, Preset, Rerandomize, Settings};
 pub struct DefenceOptions {
     /// How shuffle and full move the pages in use: among themselves, or through the ORAM
     #[arg(long, help_heading = PAGING, value_name = "HOW", default_value = "permute")]
-    #[arg(value_parser = choice([("permute", Rerandomize::Permute), ("evict", Rerandomize::Evict)]))]
+    #[arg(value_parser = choice(MOVES))]
     rerandomize: Rerandomize,
     /// Instructions between rerandomizations [default: 2M for shuffle; full follows exits alone]
     #[arg(long, help_heading = PAGING, value_name = "N", value_parser = count)]
@@ -48,7 +48,7 @@ pub struct DefenceOptions {
     /// What follows the grace or a spent budget: status 123, or a line on stderr, which is insecure
     /// [default: stop under full or with an exact sensor, else report]
     #[arg(long, help_heading = ALARM, value_name = "WHAT")]
-    #[arg(value_parser = choice([("report", OnAlarm::Report), ("stop", OnAlarm::Stop)]))]
+    #[arg(value_parser = choice(RESPONSES))]
     on_alarm: Option<OnAlarm>,
 }
 
@@ -77,13 +77,7 @@ impl DefenceOptions {
 }
 
 pub fn preset() -> impl TypedValueParser<Value = Preset> {
-    choice([
-        ("none", Preset::None),
-        ("pin", Preset::Pin),
-        ("blur", Preset::Blur),
-        ("shuffle", Preset::Shuffle),
-        ("full", Preset::Full),
-    ])
+    choice(PRESETS)
 }
 
 pub fn choice<T: Copy + Send + Sync + 'static, const N: usize>(

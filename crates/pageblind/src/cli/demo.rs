@@ -12,7 +12,9 @@ use audit::{
 };
 use clap::Args;
 
-use crate::{platform_options::PlatformOptions, trace_options::witnessed_vm};
+use crate::{
+    audit_output::check_writable, platform_options::PlatformOptions, trace_options::witnessed_vm,
+};
 
 /// Draws what a host recovers of a picture that djpeg decodes, under each defence
 #[derive(Args)]
@@ -58,26 +60,16 @@ impl Options {
         Ok(0)
     }
 
-    /// Fails before the long work, and leaves nothing behind.
     fn check_output(&self) -> Result<()> {
-        let unwritable = |cause: &dyn std::fmt::Display| Error::file("write", &self.output, cause);
-        let real = |path: &PathBuf| path.canonicalize().ok();
-        if self
-            .picture
-            .as_ref()
-            .and_then(real)
-            .is_some_and(|picture| Some(picture) == real(&self.output))
-        {
-            return Err(unwritable(&"it is the picture itself"));
+        let picture = (self.picture.as_ref()).and_then(|path| path.canonicalize().ok());
+        if picture.is_some() && picture == self.output.canonicalize().ok() {
+            return Err(Error::file(
+                "write",
+                &self.output,
+                "it is the picture itself",
+            ));
         }
-        let probe = match File::create_new(&self.output) {
-            Ok(_) => fs::remove_file(&self.output),
-            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
-                File::options().append(true).open(&self.output).map(drop)
-            }
-            Err(error) => Err(error),
-        };
-        probe.map_err(|error| unwritable(&error))
+        check_writable(&self.output)
     }
 }
 

@@ -16,7 +16,8 @@ use clap::Args;
 use pageblind::{Preset, Settings};
 
 use crate::{
-    audit::{ScopeOptions, SecretOptions, check_writable, show_progress, write},
+    audit_options::{ScopeOptions, SecretOptions},
+    audit_output::{check_writable, show_progress, write},
     trace_options::RecordingOptions,
 };
 

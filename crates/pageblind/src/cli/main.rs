@@ -4,6 +4,8 @@
 #![no_main]
 
 mod audit;
+mod audit_options;
+mod audit_output;
 mod bundle;
 mod calibrate;
 mod container_options;
@@ -14,6 +16,7 @@ mod guides;
 mod harden;
 mod image;
 mod init;
+mod loader;
 mod measure;
 mod monitor;
 mod platform_options;
@@ -98,10 +101,10 @@ impl Command {
     fn execute(self) -> c_int {
         match self {
             Self::Run(options) => fail(options.exec()),
-            Self::Audit(options) => trace_options::conclude(|| options.execute()),
-            Self::Harden(options) => trace_options::conclude(|| options.execute()),
-            Self::Trace(options) => trace_options::conclude(|| options.execute()),
-            Self::Demo(options) => trace_options::conclude(|| options.execute()),
+            Self::Audit(options) => audit_output::conclude(|| options.execute()),
+            Self::Harden(options) => audit_output::conclude(|| options.execute()),
+            Self::Trace(options) => audit_output::conclude(|| options.execute()),
+            Self::Demo(options) => audit_output::conclude(|| options.execute()),
             Self::Doctor(options) => options.execute().map_or_else(fail, c_int::from),
             Self::Calibrate(options) => conclude(options.execute()),
             Self::Prepare(options) => conclude(options.execute()),
@@ -140,7 +143,7 @@ fn explain(error: &clap::Error) -> c_int {
     let name = env::args_os().nth(1).unwrap_or_default();
     c_int::from(match name.to_str() {
         _ if !error.use_stderr() => 0,
-        Some("audit" | "harden" | "trace" | "demo") => trace_options::ERROR,
+        Some("audit" | "harden" | "trace" | "demo") => audit_output::ERROR,
         Some("verify" | "attest" | "tenant" | "log") => verify::UNUSABLE,
         _ => status::FAILED,
     })

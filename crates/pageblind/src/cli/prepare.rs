@@ -1,7 +1,4 @@
 //! `pageblind prepare`.
-//!
-//! The dynamic loader lists a file's libraries under the runtime, as `ldd` has it do. That maps them
-//! all, so the runtime caches them, and runs none of their code.
 
 use std::{
     env,
@@ -16,22 +13,17 @@ use std::{
 
 use clap::Args;
 use container::Unpacking;
-use object::{
-    LittleEndian as LE, ReadCache,
-    elf::{EM_X86_64, FileHeader64, PT_DYNAMIC},
-    read::elf::{FileHeader, ProgramHeader},
-};
 use pageblind::{Cache, Preset, Run, Settings};
 
 use crate::{
-    container_options::{ContainerOptions, LOADER, SYSTEM_LOADER, within},
+    container_options::{ContainerOptions, within},
     defence_options::preset,
+    loader::{inspect, mapping_option, stand_in},
     stats_file::{Stats, StatsFile},
 };
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
-const MUSL_LOADER: &str = "/lib/ld-musl-x86_64.so.1";
 /// Linux's limits on `#!` lines.
 const LONGEST_LINE: u64 = 256;
 const MOST_SCRIPTS: usize = 4;
@@ -114,11 +106,7 @@ impl Options {
     fn fill(&self, root: &Path, file: &Path) -> Result<Stats> {
         let (loader, is_dynamic) = inspect(file)?;
         let loader = loader.unwrap_or_else(|| stand_in(is_dynamic));
-        // `--verify` maps a static program too, and then fails.
-        let words = [
-            if is_dynamic { "--list" } else { "--verify" }.as_ref(),
-            file,
-        ];
+        let words = [mapping_option(is_dynamic).as_ref(), file];
         let load = || -> Result<Stats> {
             let (mut settings, stats) = (Settings::default(), StatsFile::new()?);
             settings.preset = self.defence;
@@ -190,30 +178,4 @@ fn find(name: &Path) -> Result<PathBuf> {
         true => Ok(path.canonicalize()?),
         false => Err("it is not a regular file".into()),
     }
-}
-
-/// The loader for the files that name none: libraries and static programs.
-pub fn stand_in(is_dynamic: bool) -> PathBuf {
-    let lent = Path::new(container::OWN).join(LOADER);
-    let musl = is_dynamic.then(|| MUSL_LOADER.into());
-    let mut all = [SYSTEM_LOADER.into()].into_iter().chain(musl).chain([lent]);
-    all.find(|own: &PathBuf| own.exists())
-        .unwrap_or(SYSTEM_LOADER.into())
-}
-
-/// The loader that a file names, and whether the file can need libraries.
-pub fn inspect(path: &Path) -> Result<(Option<PathBuf>, bool)> {
-    let file = &ReadCache::new(File::open(path)?);
-    let header = FileHeader64::<LE>::parse(file).ok();
-    let header = header.filter(|header| header.e_machine(LE) == EM_X86_64);
-    let header = header.ok_or("it is neither a script nor an ELF file for x86-64")?;
-    let segments = header.program_headers(LE, file)?;
-    let named = (segments.iter()).find_map(|segment| segment.interpreter(LE, file).transpose());
-    let loader = named
-        .transpose()?
-        .map(|name| OsStr::from_bytes(name).into());
-    let is_dynamic = segments
-        .iter()
-        .any(|segment| segment.p_type(LE) == PT_DYNAMIC);
-    Ok((loader, is_dynamic))
 }

@@ -1,17 +1,12 @@
-//! The options that `trace` and `audit` share: what to record, and on which model machine.
+//! The options that the auditor's commands share: what to record, and on which model machine.
 
-use std::{
-    ffi::{OsString, c_int},
-    io::{self, Write},
-    path::PathBuf,
-    time::Duration,
-};
+use std::{ffi::OsString, path::PathBuf, time::Duration};
 
+use attest::manifest::units::PRESETS;
 use audit::{
     Client, Error, Result, Target,
     model::{Config, Observer, Sensor, TlbShape, Vm},
     record::Subject,
-    report::printable,
 };
 use clap::{
     Args,
@@ -20,12 +15,9 @@ use clap::{
 use pageblind::{Platform, Preset};
 
 use crate::{
-    defence_options::{DefenceOptions, choice, preset},
+    defence_options::{DefenceOptions, choice},
     platform_options::PlatformOptions,
 };
-
-/// The status of `trace` and `audit` after any error.
-pub const ERROR: u8 = 2;
 
 const MODEL: &str = "Model";
 const RECORDING: &str = "Recording";
@@ -100,9 +92,9 @@ impl ModelOptions {
 /// The VM that the witness is to watch, if there is one.
 pub fn witnessed_vm(options: &PlatformOptions) -> Result<Option<Vm>> {
     match options.platform()? {
-        Platform::Kernel(vm) if vm.kvm || vm.simulated_snp || vm.snp => Err(Error::new(
-            "the witness is a plugin of QEMU's emulator, so it needs --accel tcg",
-        )),
+        Platform::Kernel(vm) if vm.kvm || vm.simulated_snp || vm.snp || vm.monitor => Err(
+            Error::new("the witness is a plugin of QEMU's emulator, so it needs --accel tcg"),
+        ),
         Platform::Kernel(vm) => Ok(Some(Vm {
             memory: vm.memory,
             balloon: vm.balloon,
@@ -161,29 +153,15 @@ impl RecordingOptions {
 
 /// `native`, and every preset of `run`.
 pub fn defence() -> impl TypedValueParser<Value = NamedDefence> {
-    let presets = preset();
-    let names = presets.possible_values().into_iter().flatten();
-    let names: Vec<_> = ["native".into()].into_iter().chain(names).collect();
+    let names = ["native"].into_iter().chain(PRESETS.map(|(name, _)| name));
     PossibleValuesParser::new(names).map(|name| NamedDefence {
-        preset: preset()
-            .parse_ref(&clap::Command::default(), None, name.as_ref())
-            .ok(),
+        preset: (PRESETS.iter()).find_map(|&(own, preset)| (own == name).then_some(preset)),
         name,
     })
 }
 
 pub fn observer() -> impl TypedValueParser<Value = Observer> {
     choice(Observer::ALL.map(|observer| (observer.name(), observer)))
-}
-
-/// Runs a command that gives a status, and reports its error.
-pub fn conclude(command: impl FnOnce() -> Result<u8>) -> c_int {
-    let outcome = command().and_then(|status| Ok(io::stdout().flush().map(|()| status)?));
-    let status = outcome.unwrap_or_else(|error| {
-        _ = writeln!(io::stderr(), "pageblind: {}", printable(&error.to_string()));
-        ERROR
-    });
-    status.into()
 }
 
 fn seconds(text: &str) -> std::result::Result<Duration, &'static str> {

@@ -17,7 +17,7 @@ use serde_json::json;
 use crate::policy_options::{self, Nonce, PolicyOptions};
 
 const VERIFIED: u8 = 0;
-const REJECTED: u8 = 1;
+pub const REJECTED: u8 = 1;
 pub const UNUSABLE: u8 = 2;
 
 /// Verifies an SEV-SNP report, a TDX quote or a bundle from `attest`, offline and against pinned roots

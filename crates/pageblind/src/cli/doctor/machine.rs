@@ -13,11 +13,12 @@ use super::{
     Answer::{self, No, Unknown, Yes},
     Row,
 };
+use crate::loader::SYSTEM_LOADER;
 
 type Trial = Result<(), Box<dyn Error>>;
 
 /// Every system that can start `pageblind` has this program, and it is small.
-const TRIAL: [&str; 2] = ["/lib64/ld-linux-x86-64.so.2", "--version"];
+const TRIAL: [&str; 2] = [SYSTEM_LOADER, "--version"];
 
 pub fn rows(kind: Kind, trial: &Trial, refills: (Answer, String)) -> Vec<Row> {
     vec![

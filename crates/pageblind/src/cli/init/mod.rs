@@ -195,7 +195,7 @@ impl Options {
             }
             (manifest, remarks)
         };
-        trial::check_entry_points(&manifest)?;
+        manifest::check_entry_points(&manifest)?;
         Ok(Outcome::Pinned(manifest.into(), remarks))
     }
 

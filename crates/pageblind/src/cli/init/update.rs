@@ -1,7 +1,6 @@
 //! `pageblind init --update`.
 //!
-//! As for `prepare`, the dynamic loader lists each file's libraries under the runtime. That shows
-//! their rewritten code and any new library, and runs none of them.
+//! [The loader](crate::loader) shows each file's rewritten code, and any new library.
 
 use std::{fs, path::Path, process::Stdio};
 
@@ -9,7 +8,7 @@ use attest::manifest::{Choice, Manifest, Renewal};
 use pageblind::{Cache, Run};
 
 use super::{Result, notes::Notes};
-use crate::prepare::{inspect, stand_in};
+use crate::loader::{inspect, mapping_option, stand_in};
 
 /// These say what is loaded. Others, as `LD_AUDIT`, would have the loader run something.
 const VARIABLES: [&str; 2] = ["LD_LIBRARY_PATH", "LD_PRELOAD"];
@@ -61,8 +60,7 @@ pub fn renew(old: Manifest, choice: &Choice, cache: &Cache) -> Result<(Manifest,
 
 fn load(manifest: &Manifest, loader: &Path, file: &Path, is_dynamic: bool) -> Run {
     let mut run = Run::new(loader);
-    // `--verify` maps a static program too, and then fails.
-    run.arg(if is_dynamic { "--list" } else { "--verify" })
+    run.arg(mapping_option(is_dynamic))
         .arg(file)
         .settings(manifest.settings.clone())
         .plan(manifest.plan.clone())

@@ -12,16 +12,15 @@ use std::{
     io::{self, Write},
 };
 
-use attest::{Unusable, input::from_hex};
 use pageblind::tenant::{Error, Result};
 
-const REJECTED: u8 = 1;
+use crate::verify::{REJECTED, UNUSABLE};
 
 /// The status of `tenant` and `log`, which is `verify`'s: 1 for a no, and 2 for no answer.
 pub fn conclude(result: Result<()>) -> u8 {
     result.map_or_else(
         |error| match complain(&error) {
-            Error::Unusable(_) | Error::Io(_) | Error::TimedOut => crate::verify::UNUSABLE,
+            Error::Unusable(_) | Error::Io(_) | Error::TimedOut => UNUSABLE,
             _ => REJECTED,
         },
         |()| 0,
@@ -47,7 +46,6 @@ fn say(line: impl Display) -> Result<()> {
     written.map_err(|error| Error::io("cannot write", error))
 }
 
-pub fn hex32(text: &str) -> std::result::Result<[u8; 32], Unusable> {
-    let wrong = |bytes: Vec<u8>| Unusable::new(format_args!("{} bytes, expected 32", bytes.len()));
-    from_hex(text)?.try_into().map_err(wrong)
+pub fn hex32(text: &str) -> std::result::Result<[u8; 32], attest::Unusable> {
+    crate::policy_options::bytes(text)
 }

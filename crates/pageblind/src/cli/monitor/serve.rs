@@ -29,8 +29,8 @@ use pageblind::{
 use sha2::{Digest, Sha256};
 use trust::monitor::Limits;
 
-use super::{complain, hex32, say};
-use crate::platform_options::PlatformOptions;
+use super::{complain, say};
+use crate::{platform_options::PlatformOptions, policy_options};
 
 /// How long to wait for an address: 40 times 50 ms.
 const PATIENCE: (u32, Duration) = (40, Duration::from_millis(50));
@@ -45,7 +45,7 @@ pub struct Options {
     #[arg(long, value_name = "ADDRESS")]
     listen: Option<Address>,
     /// Serve only this tenant, and those of further --allow. Without it, only this user can connect
-    #[arg(long, value_name = "KEY", value_parser = hex32)]
+    #[arg(long, value_name = "KEY", value_parser = policy_options::bytes::<32>)]
     allow: Vec<[u8; 32]>,
     /// Serve more than one tenant, though each can then reach the others' enclaves and files
     #[arg(long)]

@@ -13,9 +13,9 @@ use trust::measurement;
 
 use super::{
     folder::{Connection, Folder},
-    hex32, say,
+    say,
 };
-use crate::policy_options::PolicyOptions;
+use crate::policy_options::{self, PolicyOptions};
 
 /// Makes a tenant's key, attests a monitor, and hands it programs and secrets
 #[derive(Subcommand)]
@@ -50,7 +50,7 @@ pub struct Attest {
     #[command(flatten)]
     connection: Connection,
     /// Accept only the monitor with this key, as `pageblind serve` prints it
-    #[arg(long, value_name = "HEX", value_parser = hex32)]
+    #[arg(long, value_name = "HEX", value_parser = policy_options::bytes::<32>)]
     channel_key: Option<[u8; 32]>,
     #[command(flatten)]
     policy: PolicyOptions,
@@ -75,7 +75,7 @@ pub struct Provision {
     #[arg(long, requires = "key_file")]
     accept_rollback: bool,
     /// Sign this measurement, so that a manifest with any other is refused
-    #[arg(long, value_name = "HEX", value_parser = hex32)]
+    #[arg(long, value_name = "HEX", value_parser = policy_options::bytes::<32>)]
     measurement: Option<[u8; 32]>,
     /// Load the program once and fork each enclave from that. They share their layout and canary
     #[arg(long)]
@@ -158,7 +158,7 @@ fn manifest(file: &Path) -> Result<Manifest> {
 
 /// Of a program that is named by its manifest's file, or by its measurement.
 pub fn measurement(client: &Client, program: &Path) -> Result<[u8; 32]> {
-    match program.to_str().map(hex32) {
+    match program.to_str().map(policy_options::bytes) {
         Some(Ok(measurement)) => Ok(measurement),
         _ => Ok(client.measure(&manifest(program)?)),
     }

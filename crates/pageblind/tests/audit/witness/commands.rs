@@ -138,6 +138,11 @@ fn what_the_witness_cannot_do_is_named() {
             "needs --platform kernel",
         ),
         (
+            trace,
+            "--platform kernel --accel monitor -- true",
+            "needs --accel tcg",
+        ),
+        (
             "demo",
             "--platform kernel --accel kvm in.jpg",
             "needs --accel tcg",
