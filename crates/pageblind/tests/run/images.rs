@@ -1,8 +1,8 @@
 //! `--image`, by a user without root.
 
-use std::{fs, os::unix::process::CommandExt, path::Path, process::Command};
+use std::{fs, os::unix::process::CommandExt, process::Command};
 
-use crate::support::{Folder, Launch, PAGEBLIND, forbid, page};
+use crate::support::{Folder, Launch, PAGEBLIND, forbid};
 
 /// Takes the place of root. Nobody has this id.
 const USER: u32 = 54_321;
@@ -247,7 +247,7 @@ fn an_audit_names_the_images_line_and_reports_to_the_host() {
 }
 
 #[test]
-fn redis_serves_and_the_page_holds() {
+fn redis_serves() {
     let home = Home::new("true", "redis-server", "--config.workingdir /data");
     let line = "run --image image.tar -v data:/data -- redis-server --port 0 --unixsocket socket";
     let mut server = home.pageblind(line, &[]).start();
@@ -256,12 +256,6 @@ fn redis_serves_and_the_page_holds() {
     assert_eq!(home.0.script(ask), "OK\n42\n");
     server.end().success();
     assert!(home.0.path("data/dump.rdb").exists());
-
-    let text = fs::read_to_string(Path::new(CHECKOUT).join("docs/images.md")).unwrap();
-    fs::rename(home.0.path("image.tar"), home.0.path("redis.tar")).unwrap();
-    let own_cache = ("export XDG_CACHE_HOME=$PWD/cache".into(), Vec::new());
-    home.0
-        .follow(&[vec![own_cache], page::steps(&text)].concat());
 }
 
 #[test]

@@ -7,7 +7,6 @@ mod logs;
 mod operating;
 mod restarts;
 mod sealed;
-mod walk_through;
 
 use std::{fmt::Debug, thread, time::Duration};
 
@@ -64,7 +63,7 @@ fn until(mut holds: impl FnMut() -> bool) {
 }
 
 /// What [`follow`]'s sessions begin with. `serve` also attests, for the tenant `alice`.
-const PRELUDE: &str = r#"
+pub const PRELUDE: &str = r#"
     export PAGEBLIND_TENANT=alice
     serve() {
         rm -f serve.out

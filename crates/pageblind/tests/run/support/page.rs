@@ -1,32 +1,71 @@
 //! Following a page of the manual.
 
-use std::path::Path;
+use std::{iter, path::Path};
 
 use super::{Folder, Launch, PAGEBLIND, data};
 
 /// A command, and the lines that it must print. In those, `...` stands for anything.
 pub type Step<'a> = (String, Vec<&'a str>);
 
-/// The lines of the page's blocks in `language`.
-pub fn blocks<'a>(page: &'a str, language: &str) -> Vec<&'a str> {
-    let fence = format!("```{language}\n");
-    let blocks = page.split(&fence).skip(1);
-    Vec::from_iter(blocks.flat_map(|block| block.lines().take_while(|line| *line != "```")))
+/// A fenced block, or an indented one, which counts as `sh`.
+pub struct Block<'a> {
+    pub language: &'a str,
+    pub lines: Vec<&'a str>,
 }
 
-/// Those of the page's `console` blocks.
-pub fn steps(page: &str) -> Vec<Step<'_>> {
-    let mut steps: Vec<Step> = Vec::new();
-    for line in blocks(page, "console") {
-        match (line.strip_prefix("$ "), steps.last_mut()) {
-            (Some(command), _) => steps.push((command.into(), Vec::new())),
-            (None, Some((command, _))) if command.ends_with('\\') => {
-                *command += &format!("\n{line}")
-            }
-            (None, step) => step.unwrap().1.push(line),
+pub fn blocks(page: &str) -> Vec<Block<'_>> {
+    const INDENT: &str = "    ";
+    let (mut blocks, mut rest, mut last) = (Vec::new(), page.lines().peekable(), "");
+    while let Some(line) = rest.next() {
+        if let Some(language) = line.trim_start().strip_prefix("```") {
+            let lines = rest.by_ref().take_while(|line| line.trim() != "```");
+            let lines = lines.collect();
+            blocks.push(Block { language, lines });
+        } else if line.starts_with(INDENT) && last.is_empty() {
+            let more = iter::from_fn(|| rest.next_if(|line| line.starts_with(INDENT)));
+            let lines = iter::once(line).chain(more).map(str::trim_start).collect();
+            let language = "sh";
+            blocks.push(Block { language, lines });
         }
+        last = line;
     }
-    steps
+    blocks
+}
+
+/// Those of all of a page's blocks.
+pub fn steps(page: &str) -> Vec<Step<'_>> {
+    blocks(page)
+        .iter()
+        .flat_map(Block::steps)
+        .flatten()
+        .collect()
+}
+
+impl<'a> Block<'a> {
+    /// `None` unless it holds commands. Those in `sh` may print anything, and an audit there leaks.
+    pub fn steps(&self) -> Option<Vec<Step<'a>>> {
+        let shows_output = match self.language {
+            "console" => true,
+            "sh" => false,
+            _ => return None,
+        };
+        let mut steps: Vec<Step> = Vec::new();
+        for &line in &self.lines {
+            match (line.strip_prefix("$ "), steps.last_mut()) {
+                (_, Some((command, _))) if command.ends_with('\\') => {
+                    *command += &format!("\n{line}")
+                }
+                (Some(command), _) => steps.push((command.into(), Vec::new())),
+                (None, step) if shows_output => step.unwrap().1.push(line),
+                _ if line.is_empty() || line.starts_with('#') => {}
+                _ if line.starts_with("pageblind audit") => {
+                    steps.push((line.into(), vec!["...", "LEAK..."]))
+                }
+                _ => steps.push((line.into(), vec!["..."])),
+            }
+        }
+        Some(steps)
+    }
 }
 
 impl Folder {
