@@ -32,7 +32,14 @@ impl Attested {
     ///
     /// `policy.measurements` are the runtimes to accept, and must not be empty. For evidence from
     /// hardware, nor must `policy.snp.measurements`: anyone can rent a confidential VM.
+    ///
+    /// Evidence counts only from VMPL0, so `policy.snp.max_vmpl` must allow no other. A Linux below
+    /// pageblind's kernel has the same launch measurement, and could name any runtime as its own.
     pub fn obtain(address: &Address, policy: &Policy) -> Result<(Self, Verdict)> {
+        if policy.snp.max_vmpl > Some(0) {
+            let why = "a monitor's evidence counts only from VMPL0; leave --max-vmpl out";
+            return Err(Unusable::new(why).into());
+        }
         let (mut session, shown) = Session::open(address)?;
         let Response::Evidence(evidence) = session.ask(&Request::Attest)? else {
             return Err(Error::Unexpected);

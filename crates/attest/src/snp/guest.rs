@@ -89,6 +89,10 @@ fn judge_vmpl(report: &Report, policy: &Policy, verdict: &mut Verdict) {
         policy.max_vmpl.unwrap_or(0).min(3),
     );
     verdict.check("vmpl", vmpl <= most, format_args!("at most {most}"), vmpl);
+    if vmpl != 0 {
+        verdict
+            .qualify("from below VMPL0, so it cannot vouch for the kernel platform or a monitor");
+    }
 }
 
 /// The guest's own policy can open its memory to the host.

@@ -12,6 +12,7 @@ use attest::{
     verdict::VERSION,
 };
 use clap::{ArgGroup, Args};
+use pageblind::tenant;
 use serde_json::json;
 
 use crate::policy_options::{self, Nonce, PolicyOptions};
@@ -105,7 +106,14 @@ impl Options {
         policy.snp.authentic_only = self.authentic_only;
         policy.snp.require_alias_check = self.require_alias_check;
         match (&self.bundle, &self.report) {
-            (Some(bundle), _) => input::load(bundle, Bundle::parse)?.verify(&policy),
+            (Some(bundle), _) => {
+                let bundle = input::load(bundle, Bundle::parse)?;
+                // A monitor's evidence names a runtime, and counts only from VMPL0.
+                if (tenant::policy().measurements).contains(&bundle.claims.measurement) {
+                    policy.snp.max_vmpl = policy.snp.max_vmpl.map(|_| 0);
+                }
+                bundle.verify(&policy)
+            }
             (_, Some(report)) if policy.measurements.is_empty() => {
                 policy.snp.tpm.nonce = policy.nonce;
                 policy.snp.tpm.pcrs = policy_options::registers("--pcr", &self.pcr)?;

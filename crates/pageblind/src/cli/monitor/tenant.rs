@@ -9,7 +9,6 @@ use std::{
 use attest::Unusable;
 use clap::{Args, Subcommand};
 use pageblind::tenant::{self, Attested, Client, Manifest, Provisions, Result};
-use trust::measurement;
 
 use super::{
     folder::{Connection, Folder},
@@ -110,14 +109,6 @@ impl Attest {
             policy.measurements = tenant::policy().measurements;
         }
         let (attested, verdict) = Attested::obtain(&address, &policy)?;
-        // Linux below the kernel has the same launch measurement, and could claim to be it.
-        if attested.runtime == measurement::of_runtime(launcher::KERNEL)
-            && policy.snp.max_vmpl > Some(0)
-        {
-            let why =
-                "evidence for pageblind's kernel counts only from VMPL0; leave --max-vmpl out";
-            return Err(Unusable::new(why).into());
-        }
         folder.remember(&address, attested, verdict.summary())?;
         say(verdict.to_string().trim_end())
     }
