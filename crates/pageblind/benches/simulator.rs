@@ -7,7 +7,7 @@
 
 use std::{env, io, path::Path, process::Command};
 
-use launcher::simulation::{Kernel, SWITCHES_MSR, Simulation, Top};
+use launcher::simulation::{COMMAND_LINE, Initramfs, Kernel, SWITCHES_MSR, Simulation, Top};
 
 /// Of the children that have ended, in seconds.
 fn cpu_time() -> f64 {
@@ -35,8 +35,9 @@ fn boot(series: &str, top: Top, run: Run, command: &[&str]) -> f64 {
         env!("CARGO_MANIFEST_DIR")
     );
     let kernel = Kernel::open(Path::new(&path)).unwrap();
-    let init = Path::new(env!("CARGO_BIN_EXE_pageblind"));
-    let (simulation, before) = (Simulation::new(kernel, init, 2, top).unwrap(), cpu_time());
+    let init = Initramfs::ForJobs(Path::new(env!("CARGO_BIN_EXE_pageblind")));
+    let simulation = Simulation::new(kernel, init, COMMAND_LINE, 2, top).unwrap();
+    let before = cpu_time();
     assert_eq!(
         run(simulation, command.iter().map(Into::into).collect()).unwrap(),
         0

@@ -26,6 +26,7 @@ use abi::status;
 use super::{
     channel::{self, Job, Reply, Request},
     initramfs::{INIT, MODULES},
+    kernel::OWN_MODULE,
     qemu::TAG,
 };
 
@@ -103,9 +104,17 @@ fn list(folder: &str) -> io::Result<Vec<PathBuf>> {
 }
 
 /// Kernels differ in which needs which, so those that fail get further turns. One that never loads
-/// may not be needed, and the console just hears of it.
+/// may not be needed, and the console just hears of it. But nothing may run without our own.
 fn load_modules() -> io::Result<()> {
     let mut paths = list(MODULES)?;
+    let is_own = |path: &PathBuf| {
+        path.to_string_lossy()
+            .contains(&format!("-{OWN_MODULE}.ko"))
+    };
+    if paths.first().is_some_and(is_own) {
+        load_module(&paths.remove(0))
+            .map_err(|error| io::Error::other(format!("the module {OWN_MODULE}: {error}")))?;
+    }
     let mut count = usize::MAX;
     while std::mem::replace(&mut count, paths.len()) > paths.len() {
         paths.retain(|path| load_module(path).is_err());

@@ -3,10 +3,11 @@
 use std::{
     collections::HashMap,
     ffi::CStr,
-    fs::{self, File},
-    io::{self, Read},
+    fs, io,
     path::{Path, PathBuf},
 };
+
+use super::read_below;
 
 const ADVICE: &str = "install one with: sudo apt-get install linux-image-amd64";
 const LARGEST: u64 = 64 << 20;
@@ -15,6 +16,8 @@ const LARGEST: u64 = 64 << 20;
 /// needs the ciphers, and does not say so.
 const MODULES: &str = "virtio_ring virtio virtio_mmio virtio_console netfs fscache 9pnet \
     9pnet_virtio 9p configfs tsm tsm_report gf128mul libaesgcm crypto_null ghash-generic ctr gcm sev-guest msr";
+/// It comes before them all, if it is installed and there is a monitor.
+pub(super) const OWN_MODULE: &str = "pageblind";
 /// The folders that hold them.
 const FOLDERS: &str = "arch/x86/kernel crypto drivers/char drivers/virt drivers/virtio fs/9p \
     fs/configfs fs/fscache fs/netfs lib/crypto net/9p";
@@ -22,9 +25,7 @@ const FOLDERS: &str = "arch/x86/kernel crypto drivers/char drivers/virt drivers/
 pub struct Kernel {
     /// A bzImage.
     pub(super) image: Vec<u8>,
-    pub(super) modules: Vec<PathBuf>,
-    /// For enclaves, if it is installed.
-    own_module: Option<PathBuf>,
+    path: PathBuf,
 }
 
 impl Kernel {
@@ -36,7 +37,8 @@ impl Kernel {
         names.sort_by_cached_key(|name| numbers(name));
         let mut first_error = None;
         for name in names.iter().rev() {
-            match Self::open(&Path::new("/boot").join(name)) {
+            let kernel = Self::open(&Path::new("/boot").join(name));
+            match kernel.and_then(|kernel| kernel.modules(false).map(|_| kernel)) {
                 Ok(kernel) => return Ok(kernel),
                 Err(error) => _ = first_error.get_or_insert(error),
             }
@@ -45,13 +47,17 @@ impl Kernel {
             .unwrap_or_else(|| io::Error::other(format!("/boot has no Linux kernel; {ADVICE}"))))
     }
 
-    /// Its modules are beside its `boot` folder, as in an unpacked package, or else installed.
     pub fn open(path: &Path) -> io::Result<Self> {
-        Self::read(path).map_err(|error| io::Error::other(format!("{path:?}: {error}")))
+        let (image, path) = (read_below(path, LARGEST)?, path.to_owned());
+        match release(&image) {
+            Some(_) => Ok(Self { image, path }),
+            None => Err(io::Error::other(format!(
+                "{path:?}: not a 64-bit Linux kernel (a vmlinuz)"
+            ))),
+        }
     }
 
-    pub(super) fn fit_for_monitor(&mut self) -> io::Result<()> {
-        self.modules.extend(self.own_module.take());
+    pub(super) fn check_for_monitor(&self) -> io::Result<()> {
         let release = release(&self.image).unwrap_or_default();
         (numbers(release) >= vec![6, 11])
             .then_some(())
@@ -62,14 +68,15 @@ impl Kernel {
             })
     }
 
-    fn read(path: &Path) -> io::Result<Self> {
-        let mut image = Vec::new();
-        File::open(path)?.take(LARGEST).read_to_end(&mut image)?;
-        let release = release(&image).filter(|_| image.len() < LARGEST as usize);
-        let release = release.ok_or_else(|| {
-            io::Error::other("not a 64-bit Linux kernel (a vmlinuz) below 64 MiB")
-        })?;
-        let path = path.canonicalize()?;
+    /// They are beside its `boot` folder, as in an unpacked package, or else installed.
+    pub(super) fn modules(&self, has_monitor: bool) -> io::Result<Vec<PathBuf>> {
+        self.find_modules(has_monitor)
+            .map_err(|error| io::Error::other(format!("{:?}: {error}", self.path)))
+    }
+
+    fn find_modules(&self, has_monitor: bool) -> io::Result<Vec<PathBuf>> {
+        let release = release(&self.image).unwrap_or_default();
+        let path = self.path.canonicalize()?;
         let roots = path.ancestors().nth(2).into_iter().chain([Path::new("/")]);
         let mut folders = roots.flat_map(|root| {
             ["lib", "usr/lib"].map(|lib| root.join(lib).join("modules").join(release))
@@ -86,17 +93,10 @@ impl Kernel {
             let why = format!("it has no 9p, by which it would see this machine's files; {ADVICE}");
             return Err(io::Error::other(why));
         }
-        let modules = MODULES
-            .split(' ')
-            .filter_map(|name| found.remove(name))
-            .collect();
+        let modules = Vec::from_iter(MODULES.split(' ').filter_map(|name| found.remove(name)));
         gather(&folder.join("updates"), &mut found);
-        let own_module = found.remove("pageblind");
-        Ok(Self {
-            image,
-            modules,
-            own_module,
-        })
+        let own = found.remove(OWN_MODULE).filter(|_| has_monitor);
+        Ok(own.into_iter().chain(modules).collect())
     }
 }
 

@@ -7,14 +7,15 @@ use simulator::{
     launch::{self, Kind, Measurement, SAVE_AREA, Update},
     layout::{LARGE_PAGE, LAUNCH, MEMORY, PAGE, PRIVATE},
 };
-use snp::save_area::SaveArea;
-use zerocopy::IntoBytes;
+use zerocopy::{Immutable, IntoBytes};
 
 use crate::images::memory_file;
 
 pub struct Launch {
     bytes: Vec<u8>,
     pub(super) cpus: usize,
+    /// Where `bytes` has the rate, if Linux is to be told one.
+    rate: Option<usize>,
 }
 
 impl Launch {
@@ -31,6 +32,17 @@ impl Launch {
         measured.expect("a builder has made it")
     }
 
+    /// Of the time stamp, in kHz. The measurement stays as it is.
+    pub(super) fn set_rate(&mut self, rate: u32) {
+        if let Some(place) = self.rate {
+            _ = rate.write_to_prefix(&mut self.bytes[place..]);
+        }
+    }
+
+    pub(super) fn has_linux(&self) -> bool {
+        self.rate.is_some()
+    }
+
     /// As the simulator reads it.
     pub(crate) fn file(&self, host: Conduct) -> io::Result<File> {
         let (bytes, room) = (
@@ -38,7 +50,7 @@ impl Launch {
             LAUNCH.end - LAUNCH.start,
         );
         if bytes.len() as u64 > room {
-            let why = format!("the kernel and pageblind take more than {} MiB", room >> 20);
+            let why = format!("the simulator launches at most {} MiB", room >> 20);
             return Err(io::Error::other(why));
         }
         memory_file(&bytes)
@@ -50,6 +62,7 @@ impl Launch {
 pub struct Builder {
     bytes: Vec<u8>,
     end: u64,
+    rate: Option<usize>,
 }
 
 impl Builder {
@@ -63,6 +76,13 @@ impl Builder {
         self.end += (bytes.len() as u64).max(1).next_multiple_of(PAGE);
         self.update(kind, start..self.end, bytes);
         start
+    }
+
+    /// Adds the one page that is not measured. The host starts it with [the rate](Launch::set_rate).
+    pub fn add_rate(&mut self) -> u64 {
+        let page = self.add(Kind::Unmeasured, 0_u32.as_bytes());
+        self.rate = Some(self.bytes.len() - size_of::<u32>());
+        page
     }
 
     /// Adds pages that have no bytes of their own.
@@ -88,15 +108,15 @@ impl Builder {
         self.add(Kind::Normal, entries.as_bytes()) | PRIVATE
     }
 
-    pub fn finish(mut self, states: impl Iterator<Item = SaveArea>) -> Launch {
+    pub fn finish(mut self, states: impl Iterator<Item = impl IntoBytes + Immutable>) -> Launch {
         let page = SAVE_AREA..SAVE_AREA + PAGE;
         let mut cpus = 0;
         for state in states {
             self.update(Kind::SaveArea, page.clone(), state.as_bytes());
             cpus += 1;
         }
-        let bytes = self.bytes;
-        Launch { bytes, cpus }
+        let Self { bytes, rate, .. } = self;
+        Launch { bytes, cpus, rate }
     }
 
     fn update(&mut self, kind: Kind, range: Range<u64>, bytes: &[u8]) {

@@ -17,14 +17,20 @@ use snp::{
 use zerocopy::IntoBytes;
 
 use super::{
-    Kernel,
-    initramfs::LIBRARIES,
+    Kernel, acpi,
     launch::{Builder, Launch},
     own,
 };
 
-/// QEMU's firmware leaves the ACPI tables here.
-const ACPI: std::ops::Range<u64> = 0xd_0000..0x10_0000;
+/// Ports are too slow behind #VC for Linux to time its clock by them, or to look for devices.
+pub const COMMAND_LINE: &str =
+    "console=ttyS0 quiet panic=-1 reboot=t pci=off swiotlb=8192 tsc=reliable";
+/// Starts every command line. The rate is the host's word, and no two runs find it alike, so the
+/// measurement has zeros, and the prologue writes its last [`RATE_DIGITS`] in octal.
+const RATE: &str = "tsc_early_khz=000000000";
+const RATE_DIGITS: usize = 8;
+
+const ACPI: std::ops::Range<u64> = 0xe_0000..0x10_0000;
 const LOW_MEMORY: u64 = 0x9_f000;
 /// Linux would move itself up to here, whatever lay there.
 const LOWEST_KERNEL: u64 = 16 << 20;
@@ -44,55 +50,59 @@ pub enum Top {
     },
 }
 
-// The guest's first instructions validate the rest of its memory, from RBX to RBP, and jump to RDI.
+// Linux's first instructions. They take the rate from the host's page at R8 to the digits at R9, and
+// wipe that page, in which Linux might find a firmware's table. Then they validate the memory from RBX
+// to RBP, and jump to RDI.
 global_asm!(
     r"
     .pushsection .rodata
-    .globl pageblind_validator, pageblind_validator_end
-    .hidden pageblind_validator, pageblind_validator_end
-pageblind_validator:
+    .globl pageblind_prologue, pageblind_prologue_end
+    .hidden pageblind_prologue, pageblind_prologue_end
+pageblind_prologue:
+    mov eax, [r8]
+    mov ecx, {digits}
+2:  mov edx, eax
+    and edx, 7
+    or [r9 + rcx - 1], dl
+    shr eax, 3
+    loop 2b
+    mov ecx, {page} / 8
+3:  mov qword ptr [r8 + 8 * rcx - 8], 0
+    loop 3b
+
     mov ecx, 1
     mov edx, 1
-2:  mov rax, rbx
-    pvalidate
-    adc eax, 0
-    jnz 3f
-    add rbx, {large_page}
-    cmp rbx, rbp
-    jb 2b
+4:  cmp rbx, rbp
+    jb 5f
     jmp rdi
-3:  ud2
-pageblind_validator_end:
+5:  mov rax, rbx
+    pvalidate
+    lea rbx, [rbx + {large_page}]
+    adc eax, 0
+    jz 4b
+    ud2
+pageblind_prologue_end:
     .popsection
 ",
-    large_page = const LARGE_PAGE,
+    digits = const RATE_DIGITS, page = const PAGE, large_page = const LARGE_PAGE,
 );
 
 unsafe extern "C" {
-    safe static pageblind_validator: u8;
-    safe static pageblind_validator_end: u8;
+    safe static pageblind_prologue: u8;
+    safe static pageblind_prologue_end: u8;
 }
 
-fn validator() -> &'static [u8] {
+fn prologue() -> &'static [u8] {
     let (start, end) = (
-        &raw const pageblind_validator,
-        &raw const pageblind_validator_end,
+        &raw const pageblind_prologue,
+        &raw const pageblind_prologue_end,
     );
     // SAFETY: the two enclose constant bytes.
     unsafe { slice::from_raw_parts(start, end.addr() - start.addr()) }
 }
 
-/// Ports are too slow behind #VC for Linux to time its clock by them, or to look for devices.
-pub fn command_line() -> String {
-    format!(
-        "console=ttyS0 quiet panic=-1 reboot=t pci=off swiotlb=8192 tsc=reliable tsc_early_khz={} \
-         LD_LIBRARY_PATH={LIBRARIES} -- simulate --as-init",
-        tsc_khz()
-    )
-}
-
 /// QEMU's time stamp is this machine's.
-fn tsc_khz() -> u64 {
+pub fn tsc_khz() -> u32 {
     // SAFETY: every x86-64 CPU has it.
     let stamp = || unsafe { _rdtsc() };
     let reading = || {
@@ -104,9 +114,10 @@ fn tsc_khz() -> u64 {
     let (_, then, first) = reading();
     thread::sleep(Duration::from_millis(10));
     let (_, now, last) = reading();
-    (last.wrapping_sub(first) as f64 / (now - then).as_secs_f64() / 1e3) as u64
+    (last.wrapping_sub(first) as f64 / (now - then).as_secs_f64() / 1e3) as u32
 }
 
+/// All of it is measured, but for the rate and the two pages that the firmware fills.
 pub fn launch(
     kernel: &Kernel,
     initramfs: &[u8],
@@ -115,35 +126,42 @@ pub fn launch(
     top: Top,
 ) -> io::Result<Launch> {
     let image = &kernel.image;
-    let code = image.get((usize::from(image[0x1f1]) + 1) * 512..);
-    let code = code.ok_or_else(|| io::Error::other("the kernel is cut short"))?;
+    let parts = image.split_at_checked((usize::from(image[0x1f1]) + 1) * 512);
+    let (setup, code) = parts.ok_or_else(|| io::Error::other("the kernel is cut short"))?;
+    // Linux would cut it short, and say nothing.
+    let room = usize::from(u16::from_le_bytes([image[0x238], image[0x239]]));
+    let room = room.min(PAGE as usize - 1).saturating_sub(RATE.len() + 1);
+    if command_line.len() > room {
+        let why = format!("the command line has more than the {room} bytes that Linux takes");
+        return Err(io::Error::other(why));
+    }
 
     let (low, high, [secrets, cpuid]) = match top {
         Top::Linux => (0, ACPI.end, [Kind::Secrets, Kind::Cpuid]),
         _ => (
             handover::LOW_MEMORY[1].start,
             MONITORS_MEMORY,
-            [Kind::Zero; 2],
+            [Kind::Normal; 2],
         ),
     };
 
     // Linux leaves the first 64 KiB of its memory alone.
     let mut launch = Builder::default();
-    launch.fill(Kind::Zero, PAGE);
+    launch.fill(Kind::Normal, PAGE);
     launch.skip_to(low.max(PAGE));
     let [secrets, cpuid, calling_area] =
-        [secrets, cpuid, Kind::Zero].map(|kind| launch.add(kind, &[]));
+        [secrets, cpuid, Kind::Normal].map(|kind| launch.add(kind, &[]));
     let setup_data = launch.add(
         Kind::Normal,
         setup_data(launch.end(), secrets, cpuid).as_bytes(),
     );
-    // It holds this machine's clock rate, which no two runs find alike.
-    let command_line = launch.add(Kind::Unmeasured, format!("{command_line}\0").as_bytes());
-    let (rip, cr3) = (launch.add(Kind::Normal, validator()), launch.add_tables());
+    let command_line = launch.add(Kind::Normal, format!("{RATE} {command_line}").as_bytes());
+    let (rip, cr3) = (launch.add(Kind::Normal, prologue()), launch.add_tables());
 
     let mut parameters = [0; PAGE as usize];
     let mut put =
         |offset: usize, bytes: &[u8]| parameters[offset..][..bytes.len()].copy_from_slice(bytes);
+    put(0x70, ACPI.start.as_bytes());
     put(0x1f1, &image[0x1f1..0x202 + usize::from(image[0x201])]);
     // An unknown loader.
     put(0x210, &[0xff]);
@@ -159,18 +177,23 @@ pub fn launch(
     }
     let mut first_cpu = SaveArea::long_mode(rip, cr3);
     first_cpu.rsi = launch.add(Kind::Normal, &parameters);
+    first_cpu.r8_to_r15[0] = launch.add_rate();
+    first_cpu.r8_to_r15[1] = command_line + (RATE.len() - RATE_DIGITS) as u64;
 
     // Linux scans all of the first MiB.
-    launch.fill(Kind::Zero, ACPI.start);
-    launch.fill(Kind::Unmeasured, ACPI.end);
+    launch.fill(Kind::Normal, ACPI.start);
+    launch.add(Kind::Normal, &acpi::tables(ACPI.start, cpus));
+    launch.fill(Kind::Normal, ACPI.end);
     launch.skip_to(high);
     launch.add(Kind::Normal, initramfs);
+    // Nothing runs it, but so the measurement covers the kernel's whole file.
+    launch.add(Kind::Normal, setup);
     launch.fill(
-        Kind::Zero,
+        Kind::Normal,
         launch.end().next_multiple_of(LARGE_PAGE).max(LOWEST_KERNEL),
     );
     first_cpu.rdi = launch.add(Kind::Normal, code) + 0x200;
-    launch.fill(Kind::Zero, launch.end().next_multiple_of(LARGE_PAGE));
+    launch.fill(Kind::Normal, launch.end().next_multiple_of(LARGE_PAGE));
     let Top::Monitor {
         log_owner,
         insecure_is_open,
@@ -181,7 +204,6 @@ pub fn launch(
     };
 
     // The monitor validates the rest.
-    first_cpu.rip = first_cpu.rdi;
     let handover = Handover {
         cpus: cpus as u64,
         start: high,

@@ -3,6 +3,7 @@
 //! The guest's first process is `pageblind` itself, in [`init`]. It gets the program over the
 //! `channel`, so that the launch measurement is the same for every program.
 
+mod acpi;
 mod channel;
 mod igvm;
 mod init;
@@ -18,7 +19,8 @@ mod rings;
 use std::{
     env,
     ffi::OsString,
-    io::{self, Write},
+    fs::File,
+    io::{self, Read, Write},
     os::unix::{ffi::OsStringExt, net::UnixStream},
     path::Path,
     thread,
@@ -27,7 +29,7 @@ use std::{
 pub use init::init;
 pub use kernel::Kernel;
 pub use launch::Launch;
-pub use linux::Top;
+pub use linux::{COMMAND_LINE, Top};
 pub use simulator::{
     conduct::Conduct,
     launch::{Kind, Measurement},
@@ -36,43 +38,54 @@ pub use simulator::{
 
 use crate::images::memory_file;
 use channel::{Job, Reply, Request};
+use initramfs::LIBRARIES;
 use qemu::Qemu;
+
+const LARGEST_INITRAMFS: u64 = 512 << 20;
+
+pub enum Initramfs<'a> {
+    /// One that runs what the host sends. It has this `pageblind`, which must need the same libraries
+    /// as this process.
+    ForJobs(&'a Path),
+    File(&'a Path),
+}
 
 pub struct Simulation {
     kernel: Kernel,
     initramfs: Vec<u8>,
     command_line: String,
-    launch: Launch,
-    pub host: Conduct,
+    pub launch: Launch,
 }
 
 impl Simulation {
-    /// `init` is a `pageblind` that needs the same libraries as this process.
-    pub fn new(mut kernel: Kernel, init: &Path, cpus: usize, top: Top) -> io::Result<Self> {
+    pub fn new(
+        kernel: Kernel,
+        initramfs: Initramfs,
+        command_line: &str,
+        cpus: usize,
+        top: Top,
+    ) -> io::Result<Self> {
         if top != Top::Linux {
-            kernel.fit_for_monitor()?;
+            kernel.check_for_monitor()?;
         }
-        let initramfs = initramfs::pack(init, &kernel.modules)?;
-        let command_line = linux::command_line();
+        let (initramfs, command_line) = match initramfs {
+            Initramfs::File(path) => (read_below(path, LARGEST_INITRAMFS)?, command_line.into()),
+            Initramfs::ForJobs(init) => (
+                initramfs::pack(init, &kernel.modules(top != Top::Linux)?)?,
+                format!("{command_line} LD_LIBRARY_PATH={LIBRARIES} -- simulate --as-init"),
+            ),
+        };
         let launch = linux::launch(&kernel, &initramfs, &command_line, cpus, top)?;
         Ok(Self {
             kernel,
             initramfs,
             command_line,
             launch,
-            host: Conduct::Honest,
         })
     }
 
-    pub fn measurement(&self) -> Measurement {
-        self.launch.measurement()
-    }
-
-    /// Runs it with this process's folder, environment and standard streams, and gives its status.
     pub fn run(self, command: Vec<OsString>) -> io::Result<u8> {
-        let qemu = Qemu::simulating(&self.launch, self.host)?;
-        drop(self);
-        converse(qemu, command)
+        self.launch.run(Conduct::Honest, command)
     }
 
     /// The same boot of plain Linux, to compare with.
@@ -81,9 +94,38 @@ impl Simulation {
         let kernel = qemu.give(memory_file(&self.kernel.image)?);
         let initramfs = qemu.give(memory_file(&self.initramfs)?);
         qemu.add(["-kernel", &kernel, "-initrd", &initramfs]);
-        qemu.add(["-append", &self.command_line]);
+        let command_line = format!("tsc_early_khz={} {}", linux::tsc_khz(), self.command_line);
+        qemu.add(["-append", &command_line]);
         converse(qemu, command)
     }
+}
+
+impl Launch {
+    /// Runs it with this process's folder, environment and standard streams, and gives its status.
+    /// That takes the initramfs [for jobs](Initramfs::ForJobs).
+    pub fn run(self, host: Conduct, command: Vec<OsString>) -> io::Result<u8> {
+        converse(self.into_qemu(host)?, command)
+    }
+
+    /// Prints Linux's console until that powers off. It has none of this machine's files.
+    pub fn watch(self, host: Conduct) -> io::Result<()> {
+        (self.into_qemu(host)?.start()?).follow(|bytes| pass(io::stdout(), bytes))
+    }
+
+    fn into_qemu(mut self, host: Conduct) -> io::Result<Qemu> {
+        self.set_rate(linux::tsc_khz());
+        Qemu::simulating(&self, host)
+    }
+}
+
+fn read_below(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let why = match File::open(path).and_then(|file| file.take(limit).read_to_end(&mut bytes)) {
+        Ok(length) if (length as u64) < limit => return Ok(bytes),
+        Ok(_) => format!("it must be smaller than {} MiB", limit >> 20),
+        Err(error) => error.to_string(),
+    };
+    Err(io::Error::other(format!("{path:?}: {why}")))
 }
 
 fn converse(mut qemu: Qemu, command: Vec<OsString>) -> io::Result<u8> {

@@ -31,7 +31,6 @@ pub struct Features {
     pub secure_tsc: bool,
 }
 
-/// IGVM's readers differ on how pages of kind [`Kind::Zero`] are measured, so it has none.
 pub fn launch(cpus: usize, features: Features) -> Launch {
     let mut launch = Builder::default();
     launch.add(Kind::Normal, &[0; SECRETS as usize]);

@@ -8,6 +8,8 @@ use std::{
         unix::{net::UnixStream, process::CommandExt},
     },
     process::{self, Child, Command, Stdio},
+    thread,
+    time::Duration,
 };
 
 use simulator::{
@@ -148,6 +150,29 @@ pub struct Running {
 }
 
 impl Running {
+    /// Hands on the console as it grows. It fails unless the guest powers off.
+    pub(super) fn follow(
+        mut self,
+        mut take: impl FnMut(&[u8]) -> io::Result<()>,
+    ) -> io::Result<()> {
+        loop {
+            let (status, mut bytes) = (self.child.try_wait()?, Vec::new());
+            self.logs[1].read_to_end(&mut bytes)?;
+            take(&bytes)?;
+            match status {
+                None => thread::sleep(Duration::from_millis(50)),
+                Some(status) if status.success() && self.logs[0].metadata()?.len() == 0 => {
+                    return Ok(());
+                }
+                Some(_) => {
+                    // It has been shown.
+                    self.logs[1].set_len(0)?;
+                    return Err(io::Error::other(self.last_words()?));
+                }
+            }
+        }
+    }
+
     /// Waits for the end, and says what led to it.
     pub fn last_words(mut self) -> io::Result<String> {
         let status = self.child.wait()?;

@@ -16,6 +16,7 @@ mod guides;
 mod harden;
 mod image;
 mod init;
+mod linux_options;
 mod loader;
 mod measure;
 mod monitor;

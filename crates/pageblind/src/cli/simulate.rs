@@ -6,10 +6,13 @@ use std::{
     path::PathBuf,
 };
 
-use clap::Args;
-use launcher::simulation::{self, Conduct, Kernel, MOST_CPUS, Simulation, Top};
+use clap::{ArgGroup, Args};
+use launcher::simulation::{self, Conduct, Launch, MOST_CPUS};
 
-use crate::defence_options::choice;
+use crate::{
+    defence_options::choice,
+    linux_options::{CPUS, LinuxOptions},
+};
 
 const NOTICE: &str = "this is a simulation of SEV-SNP, and protects nothing";
 
@@ -17,42 +20,34 @@ const NOTICE: &str = "this is a simulation of SEV-SNP, and protects nothing";
 #[derive(Args)]
 #[command(
     after_help = "The program runs as root, sees this machine's files read-only, and has no network.
-It can write to $TMPDIR, which is lost at its end.
+It can write to $TMPDIR, which is lost at its end. An initramfs of your own takes no program:
+Linux's console is then printed, until it powers off.
 
-Example:
-  pageblind simulate -- pageblind doctor"
+Examples:
+  pageblind simulate -- pageblind doctor
+  pageblind simulate --image linux.igvm -- dmesg"
 )]
+#[command(group = ArgGroup::new("monitored").args(["monitor", "image"]))]
 pub struct Options {
-    /// A vmlinuz, installed or in an unpacked package [default: the newest in /boot]
-    #[arg(long, value_name = "FILE")]
-    kernel: Option<PathBuf>,
+    /// Boot this file of `pageblind image --monitor`
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["linux", "cpus"])]
+    image: Option<PathBuf>,
     /// How many CPUs the guest has
-    #[arg(long, value_name = "N", default_value_t = 2)]
+    #[arg(long, value_name = "N", default_value_t = CPUS)]
     #[arg(value_parser = clap::value_parser!(u8).range(1..=MOST_CPUS as i64))]
     cpus: u8,
-    /// Have pageblind's monitor keep VMPL0, with Linux (6.11 or later) below it
-    #[arg(long)]
-    monitor: bool,
-    /// Have the monitor keep Linux's audit records for this tenant, as the log of enclave 0
-    #[arg(long, value_name = "KEY", requires = "monitor", value_parser = crate::monitor::hex32)]
-    log_owner: Option<[u8; 32]>,
-    /// Switch the monitor's protection off, to see an attack succeed; this changes the measurement
-    #[arg(long, requires = "monitor")]
-    insecure_open_monitor: bool,
     /// Have the simulated host attack the monitor, to see what that does
-    #[arg(
-        long,
-        value_name = "HOW",
-        requires = "monitor",
-        hide_possible_values = true
-    )]
-    #[arg(value_parser = choice(Conduct::NAMED))]
+    #[arg(long, value_name = "HOW", requires = "monitored")]
+    #[arg(value_parser = choice(Conduct::NAMED), hide_possible_values = true)]
     simulated_host: Option<Conduct>,
+    #[command(flatten)]
+    linux: LinuxOptions,
     /// How the simulated Linux starts its first process
     #[arg(long, hide = true, exclusive = true)]
     as_init: bool,
     /// The program and its arguments
-    #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
+    #[arg(value_name = "PROGRAM", trailing_var_arg = true)]
+    #[arg(required_unless_present_any = ["image", "initramfs", "as_init"], conflicts_with = "initramfs")]
     command: Vec<OsString>,
 }
 
@@ -62,22 +57,19 @@ impl Options {
         if self.as_init {
             return Err(simulation::init());
         }
-        let kernel = (self.kernel.as_deref()).map_or_else(Kernel::installed, Kernel::open)?;
-        let top = match self.monitor {
-            false => Top::Linux,
-            true => Top::Monitor {
-                log_owner: self.log_owner,
-                insecure_is_open: self.insecure_open_monitor,
-            },
+        let launch = match &self.image {
+            Some(file) => Launch::open(file)?,
+            None => self.linux.launch(self.cpus)?,
         };
-        let mut simulation =
-            Simulation::new(kernel, "/proc/self/exe".as_ref(), self.cpus.into(), top)?;
-        simulation.host = self.simulated_host.unwrap_or_default();
-        let measurement = hex::encode(simulation.measurement());
+        let measurement = hex::encode(launch.measurement());
         _ = writeln!(
             io::stderr(),
             "pageblind: {NOTICE}; its launch measurement is {measurement}"
         );
-        simulation.run(self.command)
+        let host = self.simulated_host.unwrap_or_default();
+        match self.command.is_empty() {
+            true => launch.watch(host).map(|()| 0),
+            false => launch.run(host, self.command),
+        }
     }
 }
