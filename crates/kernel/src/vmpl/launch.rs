@@ -61,7 +61,6 @@ pub unsafe fn prepare(handover: &Handover) {
     let (own, mut owners) = (own_memory(handover), OWNERS.get());
     // SAFETY: the launch is measured, and ends where it says. Nothing else accepts these pages.
     unsafe {
-        lower::create_first(FIRST_STATE);
         pages(own, true).for_each(|page| private::accept(page.address));
         let table = journal_memory(handover).end + handover.cpus * STACK_BYTES;
         *owners = Owners::at(table, (handover.end / PAGE_SIZE) as usize);
@@ -96,6 +95,8 @@ pub unsafe fn prepare(handover: &Handover) {
         save_area: FIRST_STATE,
         calling_area: handover.calling_area,
     });
+    // SAFETY: the launch has that page for this alone. It comes last, since the host can run it at once.
+    unsafe { lower::create_first(FIRST_STATE) };
 }
 
 /// The save areas are open already, and so is each frame once it is accepted.
