@@ -124,7 +124,8 @@ pub unsafe fn make_save_area(frame: u64) -> bool {
         let state = state.read_volatile();
         let is_lower = state.vmpl == VMPL || guest::insecure_is_open();
         let is_fit = is_lower && state.features == guest::features() && state.efer & efer::SVM != 0;
-        let rights = if is_fit { READ } else { ALL };
+        let is_guarded = is_fit && !guest::insecure_is_open();
+        let rights = if is_guarded { READ } else { ALL };
         host::demand(private::adjust(frame, false, rights, is_fit).is_ok());
         is_fit
     }

@@ -1,16 +1,28 @@
 //! `pageblind simulate --monitor`: Debian's Linux below our kernel, as a user and as an intruder.
 
-use std::{collections::BTreeMap, fs, io, path::Path, process::Command};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs,
+    io::{self, Write},
+    path::Path,
+    process::Command,
+    sync::OnceLock,
+};
 
-use crate::support::{Ended, Folder, Launch, PAGEBLIND, data, fixture_path};
+use attest::bundle::{Bundle, Claims, Evidence};
+use igvm::{IgvmDirectiveHeader, IgvmFile, measurement::generate_snp_measurement};
+use pageblind::tenant::Attested;
+
+use crate::support::{
+    Ended, Folder, Launch, PAGEBLIND, data, fixture_path,
+    monitor::{self, Monitor},
+};
 
 const LINUX: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../target/kernels/6.12");
 const OPEN: &str = "--insecure-open-monitor";
 const NONCE: &str = "5f0c9e1ab7d24386";
 /// What `keeper` keeps.
 const SECRET: u64 = 0xc2bb_b4ad_a69f_9891;
-/// Where VMPL0 has it for the first CPU.
-const RIP: u64 = abi::vm::machine::snp::SAVE_AREAS + 0x178;
 
 fn below_monitor(folder: &Folder, options: &[&str], script: &str) -> Command {
     let kernel = format!("{LINUX}/vmlinuz");
@@ -19,45 +31,197 @@ fn below_monitor(folder: &Folder, options: &[&str], script: &str) -> Command {
     simulate
 }
 
-fn measurement(ended: &Ended) -> &str {
-    let notice = ended.stderr.lines().next().unwrap();
+fn measurement(stderr: &str) -> &str {
+    let notice = stderr.lines().next().unwrap();
     notice.rsplit(' ').next().unwrap()
+}
+
+/// Writes the file `image`, and gives its measurement.
+fn image(folder: &Folder, kernel: &str, options: &[&str]) -> String {
+    let words = [
+        PAGEBLIND,
+        "image",
+        "--monitor",
+        "-o",
+        "image",
+        "--kernel",
+        kernel,
+    ];
+    let printed = folder.native(&words).args(options).end().success();
+    printed.trim().into()
 }
 
 #[test]
 #[cfg_attr(not(debian_kernel), ignore = "needs `scripts/unpack-kernels 6.12`")]
-fn linux_runs_at_vmpl1_on_two_cpus_and_its_report_says_so() {
+fn the_image_boots_linux_at_vmpl1_on_two_cpus_and_its_report_says_so() {
     let folder = Folder::new();
     let pageblind = |line: &str| folder.native(&[PAGEBLIND]).args(line.split(' ')).end();
     pageblind("init --defence none -- true").success();
+    let launch = image(&folder, &format!("{LINUX}/vmlinuz"), &[]);
+    // Linux also claims to be a monitor of the `kernel` platform.
+    let claims = Claims {
+        nonce: hex::decode(NONCE).unwrap(),
+        measurement: trust::measurement::of_runtime(launcher::KERNEL),
+        channel_key: Some([1; 32]),
+    };
+    folder.write("claims", claims.report_data());
     let script = format!(
-        "pageblind attest --nonce {NONCE} -o -; echo @@; cd /sys/devices/system/cpu
+        "pageblind attest --nonce {NONCE} -o -; echo @@
+         own=/sys/kernel/config/tsm/report/own; mkdir $own; echo 1 > $own/privlevel; cat claims > $own/inblob
+         for part in outblob auxblob; do od -An -v -tx1 $own/$part | tr -d ' \n'; echo @@; done
+         cd /sys/devices/system/cpu
          for state in 0 1; do echo $state > cpu1/online; cat online; done; taskset -c 1 dmesg"
     );
-    let ended = below_monitor(&folder, &[], &script).end();
+    let words = [
+        PAGEBLIND, "simulate", "--image", "image", "sh", "-c", &script,
+    ];
+    let ended = folder.native(&words).end();
     let text = ended.success();
-    let (bundle, log) = text.split_once("@@\n").unwrap();
+    let [bundle, report, certificates, log] = Vec::from_iter(text.split("@@\n"))[..] else {
+        panic!("{text}")
+    };
     assert!(log.starts_with("0\n0-1\n"), "{log}");
     for sign in [
         "SEV: SNP running at VMPL1",
         "smp: Brought up 1 node, 2 CPUs",
+        "PGBLND",
+        "tsc: Detected",
     ] {
         assert!(log.contains(sign), "no {sign:?} in {log}");
     }
+    assert_eq!(measurement(&ended.stderr), launch);
 
-    folder.write("bundle", bundle);
-    let (launch, program) = (measurement(&ended), pageblind("measure").success());
-    let verify = format!(
-        "verify bundle --nonce {NONCE} --measurement {launch} --measurement {} --insecure-dev-attestation",
-        &program[..64]
-    );
-    let refused = pageblind(&verify);
-    assert_eq!(refused.status.code(), Some(1), "{refused:?}");
+    let verify = |bundle: &str, measurement: &str, options: &str| {
+        folder.write("bundle", bundle);
+        let ended = pageblind(&format!(
+            "verify bundle --nonce {NONCE} --measurement {launch} --measurement {measurement} --insecure-dev-attestation{options}"
+        ));
+        (
+            ended.status.code().unwrap(),
+            ended.text().lines().next().unwrap().to_owned(),
+        )
+    };
+    let (program, refused) = (pageblind("measure").success(), (1, "rejected: vmpl".into()));
+    assert_eq!(verify(bundle, &program[..64], ""), refused);
+    let (status, summary) = verify(bundle, &program[..64], " --max-vmpl 1");
     assert!(
-        refused.text().starts_with("rejected: vmpl\n"),
-        "{refused:?}"
+        status == 0 && summary.contains("from below VMPL0"),
+        "{summary}"
     );
-    pageblind(&format!("{verify} --max-vmpl 1")).success();
+
+    let [report, certificates] = [report, certificates].map(|text| hex::decode(text).unwrap());
+    let (runtime, evidence) = (
+        hex::encode(claims.measurement),
+        Evidence::Snp {
+            report,
+            certificates,
+        },
+    );
+    let forged = Bundle { claims, evidence }.to_json();
+    assert_eq!(verify(&forged, &runtime, " --max-vmpl 1"), refused);
+}
+
+#[test]
+fn the_library_attests_no_monitor_below_vmpl0() {
+    let monitor = Monitor::start("process", &[]);
+    let mut policy = monitor::policy();
+    policy.snp.max_vmpl = Some(1);
+    let error = Attested::obtain(&monitor.address, &policy).unwrap_err();
+    assert!(error.to_string().contains("only from VMPL0"), "{error}");
+}
+
+#[test]
+#[cfg_attr(not(debian_kernel), ignore = "needs `scripts/unpack-kernels 6.12`")]
+fn the_measurement_covers_all_that_linux_starts_from() {
+    let folder = Folder::new();
+    let mut kernel = fs::read(format!("{LINUX}/vmlinuz")).unwrap();
+    folder
+        .write("kernel", &kernel)
+        .write("files", "a")
+        .write("other-files", "b");
+    for (name, offset) in [("other-setup", 0x1000), ("other-code", 0x40_0000)] {
+        kernel[offset] ^= 1;
+        folder.write(name, &kernel);
+        kernel[offset] ^= 1;
+    }
+    let owner = format!("--log-owner={}", "01".repeat(32));
+    let launches = [
+        ("other-setup", "files", "--cpus=2"),
+        ("other-code", "files", "--cpus=2"),
+        ("kernel", "other-files", "--cpus=2"),
+        ("kernel", "files", "--command-line=quiet"),
+        ("kernel", "files", "--command-line=quiet nokaslr"),
+        ("kernel", "files", "--cpus=3"),
+        ("kernel", "files", &owner),
+        ("kernel", "files", OPEN),
+        ("kernel", "files", "--cpus=2"),
+    ];
+    let pack = |(kernel, files, option)| image(&folder, kernel, &["--initramfs", files, option]);
+    let measurements = launches.map(pack);
+    assert_eq!(BTreeSet::from_iter(&measurements).len(), launches.len());
+
+    let bytes = fs::read(folder.path("image")).unwrap();
+    let file = IgvmFile::new_from_binary(&bytes, None).unwrap();
+    let measured = generate_snp_measurement(file.initializations(), file.directives(), 1);
+    assert_eq!(
+        hex::encode(measured.unwrap()),
+        measurements[launches.len() - 1]
+    );
+    // Only the time stamp's rate is left to the host.
+    let unmeasured = file.directives().iter().filter(
+        |page| matches!(page, IgvmDirectiveHeader::PageData { flags, .. } if flags.unmeasured()),
+    );
+    assert_eq!(unmeasured.count(), 1);
+    pack(launches[launches.len() - 1]);
+    assert!(fs::read(folder.path("image")).unwrap() == bytes);
+
+    let pageblind = |line: &str| folder.native(&[PAGEBLIND]).args(line.split(' ')).end();
+    let long = format!("--command-line={}", "a".repeat(2048));
+    pageblind(&format!(
+        "image -o long --monitor --kernel kernel --initramfs files {long}"
+    ))
+    .assert_refused(125, "bytes that Linux takes");
+    pageblind("image -o alone").success();
+    folder.write("cut", &bytes[..bytes.len() / 2]);
+    for file in ["alone", "cut", "kernel"] {
+        pageblind(&format!("simulate --image {file} true")).assert_refused(125, "not a file of");
+    }
+    // None may be dropped in silence.
+    for (line, cause) in [
+        ("image -o unused --kernel kernel", "--monitor"),
+        ("image -o unused --monitor --secure-tsc", "cannot be used"),
+        (
+            "simulate --image image --command-line quiet true",
+            "cannot be used",
+        ),
+        ("simulate --image image --cpus 1 true", "cannot be used"),
+        ("simulate --initramfs files true", "cannot be used"),
+        ("simulate --monitor", "PROGRAM"),
+    ] {
+        pageblind(line).assert_refused(125, cause);
+    }
+}
+
+#[test]
+#[ignore = "slow"]
+fn linux_boots_an_initramfs_of_ones_own_and_powers_off() {
+    let folder = Folder::new();
+    let init = "#!/busybox sh\n/busybox echo greeting is $greeting; /busybox poweroff -f";
+    folder.write_executable("init", init);
+    let pack = "cp /bin/busybox . && ls busybox init | busybox cpio -o -H newc > files";
+    folder.native(&["sh", "-c", pack]).end().success();
+    let command_line = format!("{} greeting=hello", launcher::simulation::COMMAND_LINE);
+    let (kernel, options) = (
+        format!("{LINUX}/vmlinuz"),
+        ["--initramfs=files", "--command-line", &command_line],
+    );
+    let mut simulate = folder.native(&[PAGEBLIND, "simulate", "--monitor", "--kernel", &kernel]);
+    let ended = simulate.args(options).end();
+    assert!(ended.success().contains("greeting is hello"), "{ended:?}");
+    assert_eq!(
+        measurement(&ended.stderr),
+        image(&folder, &kernel, &options)
+    );
 }
 
 #[test]
@@ -72,13 +236,16 @@ fn linux_runs_and_serves_enclaves_and_cannot_speak_for_them() {
     let script = fs::read_to_string(fixture_path("beside_linux.sh")).unwrap();
     let owner = pageblind("tenant new alice").success();
     folder.compile("auditor.c", &[]);
-    let ended = below_monitor(&folder, &["--log-owner", owner.trim()], &script).end();
+    let options = ["--log-owner", owner.trim()];
+    let ended = below_monitor(&folder, &options, &script).end();
+    let launch = image(&folder, &format!("{LINUX}/vmlinuz"), &options);
+    assert_eq!(measurement(&ended.stderr), launch);
     let expected = [
         "42",
         "forked",
         "status 3",
         "the monitor's memory is fixed",
-        measurement(&ended),
+        &launch,
         "rejected: vmpl",
         "counts only from VMPL0",
         "not what the owner signed",
@@ -139,43 +306,93 @@ fn what_the_monitor_needs_is_named() {
     ended.assert_refused(125, "it takes Linux below pageblind's monitor");
 }
 
+type Results = BTreeMap<String, String>;
+
 /// The results of `intrusions.sh` by their names, and how the VM has ended. `last` may stop it, so it
-/// waits until all results are out.
-fn intrude(options: &[&str], script: &str, last: &str) -> (BTreeMap<String, String>, Ended) {
+/// waits until all results are out. The script may read the launch's measurement.
+fn intrude(options: &[&str], script: &str, last: &str) -> (Results, Ended) {
     let folder = Folder::new();
     folder.compile(
         "keeper.c",
         &["-static", "-nostdlib", "-fno-stack-protector"],
     );
+    let owner = folder
+        .native(&[PAGEBLIND, "tenant", "new", "alice"])
+        .end()
+        .success();
+    let options = [options, &["--log-owner", owner.trim()]].concat();
     let functions = fs::read_to_string(fixture_path("intrusions.sh")).unwrap();
-    let script = format!("{functions}\nstart; {script}; echo @@; read -r _; {last}; finish");
-    let (input, go_on) = io::pipe().unwrap();
-    let mut simulate = below_monitor(&folder, options, &script);
-    let mut running = simulate
+    let script = format!(
+        "{functions}\nbreak_in; {script}; echo @@; while read -r _; do :; done; {last}; finish"
+    );
+    let numbers = [
+        ("SECRET", SECRET),
+        ("BACKWARDS", SECRET.swap_bytes()),
+        ("ROOT", abi::vm::machine::ROOT),
+        ("OVERHEAD", abi::link::record::OVERHEAD as u64),
+    ];
+    let (input, mut go_on) = io::pipe().unwrap();
+    let mut running = below_monitor(&folder, &options, &script)
         .env("INTRUDER", format!("{LINUX}/intruder.ko"))
+        .envs(numbers.map(|(name, number)| (name, format!("{number:#x}"))))
         .stdin(input)
         .start();
+    running.wait_until("notice", |running| running.stderr().contains('\n'));
+    writeln!(go_on, "{}", measurement(&running.stderr())).unwrap();
     running.wait_for_output("@@");
     drop(go_on);
     let ended = running.end();
     let text = ended.text();
     let results = text.lines().filter_map(|line| line.split_once(' '));
-    (
+    let results = results.map(|(name, result)| (name.into(), result.into()));
+    (results.collect(), ended)
+}
+
+/// Gives a CPU of Linux's, whose level lies at `$level`, to the monitor's check.
+const CREATE: &str =
+    "page state; create created $state 1; level=$((state + 0xc8)); echo level $level";
+
+/// Every attempt, in one boot of the open monitor. It also shows where each target lies.
+fn open() -> &'static Results {
+    static RESULTS: OnceLock<Results> = OnceLock::new();
+    RESULTS.get_or_init(|| {
+        let script = format!("forge_log; start; hit_all; {CREATE}; hit level $level; attempt");
+        let (results, ended) = intrude(&[OPEN], &script, "try store $secret 0");
+        ended.success();
         results
-            .map(|(name, result)| (name.into(), result.into()))
-            .collect(),
-        ended,
-    )
+    })
+}
+
+fn number(text: &str) -> u64 {
+    let parsed = text
+        .strip_prefix("0x")
+        .map_or(text.parse(), |digits| u64::from_str_radix(digits, 16));
+    parsed.unwrap()
 }
 
 #[track_caller]
-fn assert_stopped(ended: &Ended, verb: &str, address: u64) {
-    let page = address & !0xfff;
-    let rule = format!("the RMP does not let VMPL1 {verb} the page at {page:#x}");
+fn assert_stopped(ended: &Ended, rule: &str, address: u64) {
+    let words = format!("the RMP {rule} page at {:#x} ", address & !0xfff);
     assert!(
-        ended.status.code() == Some(125) && ended.stderr.contains(&rule),
-        "{rule}: {ended:?}"
+        ended.status.code() == Some(125) && ended.stderr.contains(&words),
+        "{words}: {ended:?}"
     );
+}
+
+const NO_READING: &str = "does not let VMPL1 read the";
+const NO_WRITING: &str = "does not let VMPL1 write the";
+
+/// A denied access never returns, so each takes a boot.
+#[track_caller]
+fn assert_denied(order: &str, address: u64, rule: &str) {
+    let (_, ended) = intrude(&[], "start", &format!("try {order} {address}"));
+    assert_stopped(&ended, rule, address);
+}
+
+#[track_caller]
+fn assert_written_only_if_open(target: &str) {
+    assert_eq!(number(&open()[&format!("{target}-overwritten")]), !0);
+    assert_denied("overwrite", number(&open()[target]), NO_WRITING);
 }
 
 #[test]
@@ -184,26 +401,16 @@ fn linux_gets_nothing_of_the_monitors_unless_that_is_open() {
     const DONE: &str = "0x0";
     const ADDRESS: &str = "0x80000003";
     const PARAMETER: &str = "0x80000005";
-    // It writes the page tables, the code, the first CPU's RIP, a stack, and Linux's log.
-    let script = format!(
-        "show secret find 0x200000 0x30000000 {:#x}; secret=$result
-         try load {:#x}
-         for address in $result 0x200000 {RIP} 0x2fe00000 0x2ee00000; do try touch $address; done
-         show real-key load 0x1020; attempt",
-        !SECRET,
-        abi::vm::machine::ROOT
-    );
-    let (open, opened) = intrude(&[OPEN], &script, "try store $secret 0");
-    opened.success();
+    let open = open();
     assert_eq!(
         [&*open["enclave"], &open["key"]],
-        ["changed", &open["real-key"]]
+        ["changed", &open["read-key"]]
     );
+    assert_eq!(number(&open["read-secret"]), SECRET);
 
-    let secret = u64::from_str_radix(&open["secret"][2..], 16).unwrap();
-    let (closed, ended) = intrude(&[], "attempt", &format!("try load {secret}"));
-    assert_stopped(&ended, "read", secret);
-    assert_ne!(measurement(&ended), measurement(&opened));
+    let secret = number(&open["secret"]);
+    let (closed, ended) = intrude(&[], "start; attempt", &format!("try load {secret}"));
+    assert_stopped(&ended, NO_READING, secret);
 
     assert!(closed["key"] == "0x0" && open["key"] != "0x0");
     for (name, refused, allowed) in [
@@ -217,6 +424,7 @@ fn linux_gets_nothing_of_the_monitors_unless_that_is_open() {
         // The open one reads the list, and finds it empty.
         ("list-in-monitors", ADDRESS, PARAMETER),
         ("calling-area-in-monitors", ADDRESS, PARAMETER),
+        ("record-in-monitors", ADDRESS, DONE),
         ("lend-monitors", ADDRESS, DONE),
         ("cpu-at-vmpl0", PARAMETER, DONE),
     ] {
@@ -230,6 +438,7 @@ fn linux_gets_nothing_of_the_monitors_unless_that_is_open() {
         ("move-beyond-memory", ADDRESS),
         ("delete-monitors", ADDRESS),
         ("unknown-protocol", "0x80000001"),
+        ("record-past-its-page", PARAMETER),
         ("validate-twice", "0x80001010"),
         ("invalidate", DONE),
         ("list-in-invalid", ADDRESS),
@@ -249,8 +458,100 @@ fn linux_gets_nothing_of_the_monitors_unless_that_is_open() {
 }
 
 #[test]
+#[cfg_attr(not(linux_modules), ignore = "needs `scripts/build-modules`")]
+fn linux_cannot_edit_its_log() {
+    let (verdict, records) = (open().get("verified:"), &open()["records"]);
+    assert!(
+        verdict.is_some() && records.contains("bbbbbbbb"),
+        "{:?}",
+        open()
+    );
+    assert_denied("store", number(&open()["log"]), NO_WRITING);
+}
+
+#[test]
 #[ignore = "slow"]
-fn a_write_to_the_monitors_registers_stops_the_vm() {
-    let (_, ended) = intrude(&[], ":", &format!("try touch {RIP}"));
-    assert_stopped(&ended, "write", RIP);
+fn linux_cannot_cut_its_log() {
+    let (verdict, records) = (open().get("verified:"), &open()["records"]);
+    let is_cut = records.contains("dddddddd") && !records.contains("cccccccc");
+    assert!(verdict.is_some() && is_cut, "{:?}", open());
+    assert_denied("store", number(&open()["log-length"]), NO_WRITING);
+}
+
+#[test]
+#[ignore = "slow"]
+fn linux_cannot_read_its_log() {
+    assert_ne!(number(&open()["log"]), 0);
+    assert_denied("load", number(&open()["log"]), NO_READING);
+}
+
+#[test]
+#[ignore = "slow"]
+fn linux_cannot_read_the_monitors_key() {
+    assert_ne!(number(&open()["read-key"]), 0);
+    assert_denied("load", 0x1020, NO_READING);
+}
+
+#[test]
+#[cfg_attr(not(linux_modules), ignore = "needs `scripts/build-modules`")]
+fn linux_cannot_write_the_monitors_page_tables() {
+    assert_written_only_if_open("tables");
+}
+
+#[test]
+#[ignore = "slow"]
+fn linux_cannot_write_the_monitors_code() {
+    assert_written_only_if_open("code");
+}
+
+#[test]
+#[ignore = "slow"]
+fn linux_cannot_write_the_monitors_registers() {
+    assert_written_only_if_open("registers");
+}
+
+#[test]
+#[ignore = "slow"]
+fn linux_cannot_write_the_table_of_owners() {
+    assert_written_only_if_open("owners");
+}
+
+#[test]
+#[ignore = "slow"]
+fn linux_cannot_write_a_call_that_the_monitor_has_taken() {
+    assert_written_only_if_open("stack");
+}
+
+#[test]
+#[ignore = "slow"]
+fn linux_cannot_write_an_enclaves_memory() {
+    assert_written_only_if_open("secret");
+}
+
+#[test]
+#[ignore = "slow"]
+fn linux_cannot_write_an_enclaves_page_tables() {
+    assert_written_only_if_open("mapping");
+}
+
+#[test]
+#[ignore = "slow"]
+fn linux_cannot_write_an_enclaves_registers() {
+    assert_written_only_if_open("saved-register");
+}
+
+#[test]
+#[ignore = "slow"]
+fn linux_cannot_raise_a_cpu_that_it_has_created() {
+    assert_eq!(number(&open()["level-overwritten"]), !0);
+    let (closed, ended) = intrude(&[], CREATE, "try store $level 0");
+    assert_stopped(&ended, NO_WRITING, number(&closed["level"]));
+}
+
+/// This rule is the hardware's own, so no option lifts it.
+#[test]
+#[ignore = "slow"]
+fn linux_cannot_have_the_host_read_an_enclave_as_a_ghcb() {
+    let page = number(&open()["secret"]) & !0xfff;
+    assert_denied("ghcb", page, "refuses a shared access to the private");
 }
