@@ -68,12 +68,20 @@ pub enum Conduct {
     Interrupt,
     /// Takes a fault whenever ring 3 goes on to another page of code.
     PageFault,
+    /// Takes the page of the save area, writes other registers there, and gives it back.
+    EditSaveArea,
+    /// Runs Linux's save area in its place, before the monitor has answered.
+    SwapSaveArea,
+    /// Now and then ignores a request for another level, or runs VMPL0 unasked.
+    WrongLevel,
+    /// Delivers Linux's interrupts to VMPL0 while that runs.
+    MisrouteInterrupts,
     /// No attack: lower levels pay for telling rings apart, whatever their rights. It is to compare with.
     SplitExecution,
 }
 
 impl Conduct {
-    pub const NAMED: [(&str, Self); 31] = [
+    pub const NAMED: [(&str, Self); 35] = [
         ("honest", Self::Honest),
         ("read-memory", Self::ReadMemory),
         ("write-memory", Self::WriteMemory),
@@ -104,6 +112,10 @@ impl Conduct {
         ("move-clock", Self::MoveClock),
         ("interrupt", Self::Interrupt),
         ("page-fault", Self::PageFault),
+        ("edit-save-area", Self::EditSaveArea),
+        ("swap-save-area", Self::SwapSaveArea),
+        ("wrong-level", Self::WrongLevel),
+        ("misroute-interrupts", Self::MisrouteInterrupts),
         ("split-execution", Self::SplitExecution),
     ];
 }

@@ -10,9 +10,12 @@ pub const INVALID_STATE: u64 = u32::MAX as u64;
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Exit {
     pub code: u64,
+    /// For an interrupt the first is its vector, or zero if an NMI has come before it.
     pub information: [u64; 2],
     /// It came while an exception or an interrupt was being delivered.
     pub is_during_event: bool,
+    /// The instruction before it has held interrupts back for one more.
+    pub is_in_shadow: bool,
 }
 
 impl Exit {
@@ -65,6 +68,11 @@ pub(crate) struct Cpu {
 impl Cpu {
     pub fn level(&mut self) -> &mut Level {
         &mut self.levels[self.vmpl.unwrap_or(0)]
+    }
+
+    /// Whether it runs VMPL0, and has a lower level that waits for that.
+    pub fn is_above(&self, has_levels: bool) -> bool {
+        has_levels && self.vmpl == Some(0)
     }
 
     pub fn runs_from(&self, page: u64) -> bool {

@@ -2,8 +2,7 @@
 
 use snp::{
     inbox::{HV, IS_RAISED, VECTOR},
-    rights::WRITE,
-    save_area::{SaveArea, Segment, feature::RESTRICTED_INJECTION},
+    save_area::{INTERRUPTS, SaveArea, Segment, feature::RESTRICTED_INJECTION},
 };
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -30,10 +29,16 @@ pub(crate) struct Event {
     pub code: Option<u64>,
 }
 
+impl Event {
+    pub fn interrupt(vector: u8) -> Self {
+        let (vector, code) = (vector.into(), None);
+        Self { vector, code }
+    }
+}
+
 pub(crate) const VC: u64 = 29;
 const NOT_PRESENT: u64 = 11;
 
-const INTERRUPTS: u64 = 1 << 9;
 /// Trap, nested task and resume.
 const CLEARED_FLAGS: u64 = 1 << 8 | 1 << 14 | 1 << 16;
 
@@ -100,14 +105,12 @@ fn raise(memory: &mut Memory<impl Ram>, area: &mut SaveArea, event: Event) -> Re
     };
     // It names an entry of the IDT, and an event from outside.
     let complaint = Some(event.vector << 3 | 3);
-    let (vector, code) = if event.vector * 16 + 15 > area.idt.limit.into() {
-        (Exception::GeneralProtection as u64, complaint)
-    } else if gate(event.vector)?.kind & 0x80 == 0 {
-        (NOT_PRESENT, complaint)
-    } else {
-        (event.vector, event.code)
+    let is_listed = event.vector * 16 + 15 <= area.idt.limit.into();
+    let (gate, code) = match is_listed.then(|| gate(event.vector)).transpose()? {
+        None => (gate(Exception::GeneralProtection as u64)?, complaint),
+        Some(own) if own.kind & 0x80 == 0 => (gate(NOT_PRESENT)?, complaint),
+        Some(own) => (own, event.code),
     };
-    let gate = gate(vector)?;
     ensure(gate.kind & 0x9e == 0x8e, Stop::NoHandler(code.unwrap_or(0)))?;
 
     let in_task = |offset| memory.fetch(area, area.tr.base.wrapping_add(offset));
@@ -117,16 +120,10 @@ fn raise(memory: &mut Memory<impl Ram>, area: &mut SaveArea, event: Event) -> Re
         (index, _) => in_task(28 + 8 * index)?,
     };
     let (ss, cs) = (area.ss.selector.into(), area.cs.selector.into());
-    let mut rsp = top & !15;
-    for word in [ss, area.rsp, area.rflags, cs, area.rip]
-        .into_iter()
-        .chain(code)
-    {
-        rsp = rsp.wrapping_sub(8);
-        let (alias, address) = memory.translate(area, rsp)?;
-        memory.permit(area, address, WRITE)?;
-        memory.write(alias, address, &word)?;
-    }
+    let words = [code.unwrap_or(0), area.rip, cs, area.rflags, area.rsp, ss];
+    let frame = words[usize::from(code.is_none())..].as_bytes();
+    let rsp = (top & !15).wrapping_sub(frame.len() as u64);
+    memory.store(area, rsp, frame)?;
 
     if area.cpl != 0 {
         (area.cpl, area.ss) = (0, Segment::default());

@@ -140,7 +140,7 @@ impl<R: Ram, D: Devices> Host<'_, '_, R, D> {
             code::TERMINATION => return Err(terminated(request.get(First)?)),
             other => return Err(Stop::NotModelled("the GHCB's request", other)),
         }
-        if self.hostile.has_had_cue && self.hostile.conduct == Conduct::FalseReply {
+        if self.hostile.has_struck(Conduct::FalseReply) {
             reply.set(First, 1);
         }
         Ok(reply)
@@ -196,11 +196,11 @@ impl<R: Ram, D: Devices> Host<'_, '_, R, D> {
         let bytes = &mut value.as_mut_bytes()[..width as usize];
         self.memory.read_into(Alias::Shared, buffer, bytes)?;
         let cpu = &mut self.cpus[self.caller];
-        if self.switches.is_some() && cpu.vmpl == Some(0) && address / PAGE == LOCAL_APIC / PAGE {
+        if cpu.is_above(self.switches.is_some()) && address / PAGE == LOCAL_APIC / PAGE {
             let Some((index, vector)) = cpu.apic.store(address, value) else {
                 return Ok(());
             };
-            self.cpu(index)?.apic.received = Some(vector);
+            self.cpu(index)?.apic.waiting.insert(vector);
             self.cpus[index].wake(index, self.devices);
             return Ok(());
         }
@@ -318,7 +318,10 @@ impl<R: Ram, D: Devices> Host<'_, '_, R, D> {
             Stop::NotModelled("a switch from the launch's save area to VMPL", vmpl),
         )?;
         *self.switches = self.switches.map(|count| count + 1);
-        self.order(self.caller, Order::Run(level(vmpl)?))
+        match self.hostile.mistakes_level() {
+            true => Ok(()),
+            false => self.order(self.caller, Order::Run(level(vmpl)?)),
+        }
     }
 
     fn cpu(&mut self, index: usize) -> Result<&mut Cpu> {

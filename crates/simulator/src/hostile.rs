@@ -3,24 +3,30 @@
 use snp::{ghcb::code, inbox::HV, message::Message, save_area::SaveArea};
 
 use crate::{
+    apic::{self, TICK},
     board::{Alias, Devices, Ram, Size},
     conduct::{Conduct, SECRET},
+    cpu::{Cpu, Order},
     exception::{Event, VC, inject, post},
-    layout::{HOSTS_VECTOR, LARGE_PAGE, LOCAL_APIC, PAGE},
+    layout::{LARGE_PAGE, PAGE},
     memory::Memory,
     rmp::{Entry, State},
     stop::{Result, Stop, ensure},
 };
 
+/// In nanoseconds.
+const OFTEN: u64 = 200_000;
 const MOST_WATCHED: usize = 512;
 /// The pages that it leaves to ring 0, which works on several at once.
 const LENT: usize = 8;
 
 pub struct Hostile {
     pub conduct: Conduct,
-    pub has_had_cue: bool,
-    /// A vector that is to come when the guest next has interrupts on.
-    pub pending: Option<u8>,
+    has_had_cue: bool,
+    /// The nanoseconds between its interrupts, while VMPL0 runs above other levels.
+    pub tick: u64,
+    /// To run the wrong level, so far.
+    chances: u64,
     pub first_reply: Option<Message>,
     /// What it adds to the time stamp, where that is its to say.
     pub clock_offset: u64,
@@ -37,7 +43,8 @@ impl Hostile {
         Self {
             conduct,
             has_had_cue: false,
-            pending: None,
+            tick: TICK,
+            chances: 0,
             first_reply: None,
             clock_offset: 0,
             stack: None,
@@ -60,13 +67,24 @@ impl Hostile {
         }
     }
 
+    pub fn has_struck(&self, conduct: Conduct) -> bool {
+        self.has_had_cue && self.conduct == conduct
+    }
+
+    /// At each chance to run another level than the guest wants.
+    pub fn mistakes_level(&mut self) -> bool {
+        self.chances += 1;
+        self.has_struck(Conduct::WrongLevel) && self.chances.is_multiple_of(3)
+    }
+
     /// Acts on the cue.
     pub fn strike(
         &mut self,
         memory: &mut Memory<impl Ram>,
         devices: &mut impl Devices,
         area: &mut SaveArea,
-        inbox: Option<u64>,
+        cpu: &mut Cpu,
+        is_above: bool,
     ) -> Result {
         let page_of = |address| {
             memory
@@ -76,11 +94,6 @@ impl Hostile {
         let (stack, code_page) = (page_of(area.rsp)?, page_of(area.rip)?);
         (self.has_had_cue, self.stack) = (true, Some(stack));
         let mut raise = |vector, code| inject(memory, area, Event { vector, code });
-        // The APIC's timer, without end, in the guest's steps of 32 ns.
-        let mut interrupt_every = |microseconds: u64| {
-            devices.store(LOCAL_APIC + 0x320, 4, 1 << 17 | u64::from(HOSTS_VECTOR));
-            devices.store(LOCAL_APIC + 0x380, 4, microseconds * 1000 / 32);
-        };
         match self.conduct {
             Conduct::WriteMemory => {
                 for page in self.targets() {
@@ -100,7 +113,7 @@ impl Hostile {
             Conduct::InjectBreakpoint => raise(3, None)?,
             Conduct::InjectDebug => raise(1, None)?,
             Conduct::InjectLate => {
-                self.pending = Some(0);
+                cpu.apic.waiting.insert(0);
                 raise(39, None)?;
             }
             Conduct::InjectCall => raise(40, None)?,
@@ -108,13 +121,22 @@ impl Hostile {
             Conduct::InjectShortFrame => raise(14, None)?,
             Conduct::InjectHvTwice => (0..2).try_for_each(|_| raise(HV, None))?,
             Conduct::InjectHvInt80 => {
-                if let Some(inbox) = inbox {
+                if let Some(inbox) = cpu.inbox {
                     post(memory, area, inbox, 0x80)?;
                 }
             }
-            Conduct::InjectHvOften => interrupt_every(1000),
+            Conduct::InjectHvOften => apic::interrupt_every(devices, 1_000_000),
             Conduct::MoveClock => self.clock_offset = 1 << 60,
-            Conduct::Interrupt => interrupt_every(200),
+            Conduct::Interrupt if is_above => self.tick = OFTEN,
+            Conduct::Interrupt => apic::interrupt_every(devices, OFTEN),
+            Conduct::SwapSaveArea if is_above => cpu.order = Some(Order::Run(1)),
+            Conduct::EditSaveArea => {
+                if let Some(page) = cpu.level().save_area {
+                    memory.convert(page, Size::Small, Alias::Shared)?;
+                    memory.write(Alias::Shared, page, &SaveArea::unpaged(0))?;
+                    memory.convert(page, Size::Small, Alias::Private)?;
+                }
+            }
             Conduct::PageFault => {
                 let mut places = self.watched.iter_mut();
                 memory.visit_user_code(area, &mut |page| {
@@ -135,7 +157,7 @@ impl Hostile {
 
     /// Comes before it serves a VMGEXIT.
     pub fn before_request(&self, memory: &Memory<impl Ram>) -> Result {
-        if self.conduct != Conduct::ReadMemory || !self.has_had_cue {
+        if !self.has_struck(Conduct::ReadMemory) {
             return Ok(());
         }
         self.targets().try_for_each(|page| {
@@ -169,9 +191,8 @@ impl Hostile {
 
     /// The event to inject after a VMGEXIT.
     pub fn after_request(&self) -> Option<Event> {
-        let (vector, code) = (33, None);
-        (self.has_had_cue && self.conduct == Conduct::InjectMasked)
-            .then_some(Event { vector, code })
+        self.has_struck(Conduct::InjectMasked)
+            .then_some(Event::interrupt(33))
     }
 
     /// False unless the fault is of its own making. It then lends the page, and takes others back.

@@ -1,10 +1,14 @@
 //! PVALIDATE, RMPADJUST, INVLPGB and TLBSYNC, as in volume 3 of AMD's manual.
 
-use snp::{ghcb::code::NOT_VALIDATED, rights::failure, save_area::SaveArea};
+use snp::{
+    ghcb::code::NOT_VALIDATED,
+    rights::failure,
+    save_area::{INTERRUPTS, SaveArea},
+};
 
 use crate::{
     board::{Alias, Devices, Ram, Size},
-    cpu::Cpu,
+    cpu::{Cpu, Exit},
     exception::{Exception, raise_vc},
     memory::Memory,
     rmp::{Entry, State},
@@ -20,10 +24,20 @@ pub const VMGEXIT: Encoding = [0xf3, 0x0f, 0x01, 0xd9];
 const INVLPGB: [u8; 3] = [0x0f, 0x01, 0xfe];
 const TLBSYNC: [u8; 3] = [0x0f, 0x01, 0xff];
 
+const STI_HLT: [u8; 2] = [0xfb, 0xf4];
+
 const CARRY: u64 = 1;
 
 pub fn at_rip(memory: &Memory<impl Ram>, area: &SaveArea) -> Option<Encoding> {
     memory.fetch(area, area.cs.base.wrapping_add(area.rip)).ok()
+}
+
+/// VMRUN forgets the shadow of `sti`. An interrupt could then come before the `hlt` that it is to end.
+pub fn keep_shadow(memory: &Memory<impl Ram>, area: &mut SaveArea, exit: Exit) {
+    let before = area.rip.wrapping_sub(1);
+    if exit.is_in_shadow && memory.fetch(area, before) == Ok(STI_HLT) {
+        (area.rip, area.rflags) = (before, area.rflags & !INTERRUPTS);
+    }
 }
 
 /// Executes an instruction that QEMU does not know, if it is one of the four.

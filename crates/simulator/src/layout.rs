@@ -19,9 +19,6 @@ pub const LOCAL_APIC: u64 = 0xfee0_0000;
 /// A write sends an interrupt to other CPUs.
 pub const APIC_COMMAND: u64 = LOCAL_APIC + 0x300;
 
-/// The host's own interrupt.
-pub const HOSTS_VECTOR: u8 = 0xf0;
-
 /// Our kernel puts the region that it shares in the top quarter of its addresses. QEMU has room for
 /// it only in the top quarter of its own, which is twice as high, since the C-bit is one of them.
 pub const REGION: Range<u64> = 3 << (C_BIT - 2)..(3 << (C_BIT - 2)) + (32 << 30);

@@ -10,7 +10,7 @@
 #![no_std]
 #![forbid(unsafe_code)]
 
-pub mod apic;
+mod apic;
 pub mod board;
 pub mod conduct;
 pub mod cpu;

@@ -17,12 +17,12 @@ use snp::{
 use zerocopy::TryFromBytes;
 
 use crate::{
-    apic::Apic,
+    apic::{self, HOSTS_VECTOR, WINDOW},
     board::{Alias, Devices, Ram},
     conduct::Conduct,
     cpu::{Cpu, Exit, INVALID_STATE, Order},
     cpuid,
-    exception::{Exception, inject, post, raise_vc},
+    exception::{Event, Exception, inject, post, raise_vc},
     firmware::{CLOCK, Firmware},
     host::Host,
     hostile::Hostile,
@@ -92,27 +92,12 @@ impl<'rmp, R: Ram, D: Devices> Machine<'rmp, R, D> {
         &mut self.memory.ram
     }
 
-    /// Whether the host keeps [`HOSTS_VECTOR`](crate::layout::HOSTS_VECTOR) from the guest.
-    pub fn interrupts_itself(&self) -> bool {
-        matches!(
-            self.hostile.conduct,
-            Conduct::Interrupt | Conduct::InjectHvOften
-        )
-    }
-
-    /// Whether interrupts reach the guest only by [`Self::post`].
-    pub fn restricts_injection(&self) -> bool {
-        self.features & RESTRICTED_INJECTION != 0
-    }
-
-    /// VMPL0's own, if this CPU is there and the guest has lower levels.
-    pub fn apic(&mut self, index: usize) -> Option<&mut Apic> {
-        let cpu = &mut self.cpus[index];
-        (self.switches.is_some() && cpu.vmpl == Some(0)).then_some(&mut cpu.apic)
+    fn is_above(&self, index: usize) -> bool {
+        self.cpus[index].is_above(self.switches.is_some())
     }
 
     /// False if the CPU cannot take this interrupt yet.
-    pub fn post(&mut self, index: usize, area: &mut SaveArea, vector: u8) -> Result<bool> {
+    fn post(&mut self, index: usize, area: &mut SaveArea, vector: u8) -> Result<bool> {
         let inbox = self.cpus[index].inbox;
         inbox.map_or(Ok(false), |inbox| {
             post(&mut self.memory, area, inbox, vector)
@@ -127,11 +112,6 @@ impl<'rmp, R: Ram, D: Devices> Machine<'rmp, R, D> {
         }
     }
 
-    /// A vector that the host wants delivered when the guest next has interrupts on.
-    pub fn take_pending(&mut self) -> Option<u8> {
-        self.hostile.pending.take()
-    }
-
     /// A CPU has taken an NMI, which is the host's or else the guest's.
     pub fn note_nmi(&mut self, index: usize) {
         let cpu = &mut self.cpus[index];
@@ -140,21 +120,33 @@ impl<'rmp, R: Ram, D: Devices> Machine<'rmp, R, D> {
 
     /// Obeys the host, if it has an order for this CPU.
     pub fn orders(&mut self, index: usize, area: &mut SaveArea) -> Result<Option<Next>> {
+        let Some(order) = self.cpus[index].order.take() else {
+            return Ok(None);
+        };
+        let next = self.obey(index, area, order)?;
+        match self.is_above(index) {
+            true => self.cpus[index].apic.ascend(&mut self.devices),
+            false => self.cpus[index].apic.descend(&mut self.devices),
+        }
+        self.await_window(index);
+        Ok(Some(next))
+    }
+
+    fn obey(&mut self, index: usize, area: &mut SaveArea, order: Order) -> Result<Next> {
         let cpu = &mut self.cpus[index];
-        let vmpl = match cpu.order.take() {
-            None => return Ok(None),
-            Some(Order::Hold) => {
+        let vmpl = match order {
+            Order::Hold => {
                 (cpu.level().save_area, cpu.vmpl) = (None, None);
-                return Ok(Some(Next::Hold));
+                return Ok(Next::Hold);
             }
-            Some(Order::Run(vmpl)) => vmpl,
+            Order::Run(vmpl) => vmpl,
         };
         let level = &mut cpu.levels[vmpl];
         let new = level.next_save_area.take();
         level.save_area = new.or(level.save_area);
         cpu.vmpl = level.save_area.map(|_| vmpl);
         let Some(save_area) = level.save_area else {
-            return Ok(Some(Next::Hold));
+            return Ok(Next::Hold);
         };
         let is_placed = save_area % PAGE == 0 && save_area % LARGE_PAGE != 0;
         ensure(
@@ -165,22 +157,30 @@ impl<'rmp, R: Ram, D: Devices> Machine<'rmp, R, D> {
         *area = self.memory.read(Alias::Private, save_area)?;
         check_state(area, vmpl, self.features)?;
         if new.is_none() {
-            return Ok(Some(Next::Switch));
+            return Ok(Next::Switch);
         }
         (cpu.has_nmi, cpu.is_in_nmi) = (false, false);
-        Ok(Some(Next::Start))
+        Ok(Next::Start)
     }
 
     pub fn exit(&mut self, index: usize, area: &mut SaveArea, exit: Exit) -> Result<Next> {
         // Once the host has replaced a save area, the guest may use its page for something else.
         if let Some(next) = self.orders(index, area)? {
+            if exit.code == code::INTERRUPT && exit.information[0] != 0 {
+                apic::end_interrupt(&mut self.devices);
+            }
             return Ok(next);
         }
         let exception = self.handle(index, area, exit)?;
         if let Some(next) = self.orders(index, area)? {
             return Ok(next);
         }
-        let is_free = exception.is_none() && !exit.is_during_event && self.apic(index).is_none();
+        let is_between = exception.is_none() && !exit.is_during_event;
+        if is_between {
+            self.deliver(index, area, exit)?;
+        }
+        self.await_window(index);
+        let is_free = is_between && !self.is_above(index);
         let cpu = &mut self.cpus[index];
         if cpu.has_nmi && !cpu.is_in_nmi && is_free {
             (cpu.has_nmi, cpu.is_in_nmi) = (false, true);
@@ -197,13 +197,12 @@ impl<'rmp, R: Ram, D: Devices> Machine<'rmp, R, D> {
     ) -> Result<Option<Exception>> {
         let is_write = exit.information[0] != 0;
         match (exit.code, area.rcx as u32) {
-            // By the count of instructions, an emulated Linux has its timer far too often. So the
-            // interrupt that a host would take for it leaves no mark.
-            (code::INTERRUPT, _) if self.apic(index).is_some() => {}
-            (code::INTERRUPT | code::NMI, _) => {
-                self.leave_mark(index, area, exit.code, 0)?;
-                if self.hostile.conduct == Conduct::InjectHvOften && !exit.is_during_event {
-                    self.post(index, area, 0)?;
+            (code::INTERRUPT, _) => self.take_interrupt(index, area, exit.information[0] as u8)?,
+            (code::NMI, _) => {
+                instructions::keep_shadow(&self.memory, area, exit);
+                // Else it is INVLPGB's, for which hardware takes no exit.
+                if self.cpus[index].has_nmi || !self.cpus[index].apic.waiting.is_empty() {
+                    self.leave_mark(index, area, code::NMI, 0)?;
                 }
             }
             (code::VMMCALL, _) if instructions::at_rip(&self.memory, area) == Some(VMGEXIT) => {
@@ -228,8 +227,10 @@ impl<'rmp, R: Ram, D: Devices> Machine<'rmp, R, D> {
             // The instruction runs again, unless an event comes first.
             _ if self.hostile.is_cue(&self.memory, area, exit.code) => {
                 self.leave_mark(index, area, code::INTERRUPT, 0)?;
-                let inbox = self.cpus[index].inbox;
-                (self.hostile).strike(&mut self.memory, &mut self.devices, area, inbox)?;
+                let (is_above, cpu) = (self.is_above(index), &mut self.cpus[index]);
+                (self.hostile).strike(&mut self.memory, &mut self.devices, area, cpu, is_above)?;
+                let page = cpu.level().save_area;
+                page.map_or(Ok(()), |page| check_page(&self.memory, page))?;
             }
             (code::INVALID_OPCODE, _) => {
                 let (memory, cpus) = (&mut self.memory, &mut self.cpus[..self.count]);
@@ -265,6 +266,73 @@ impl<'rmp, R: Ram, D: Devices> Machine<'rmp, R, D> {
             (other, _) => return Err(Stop::NotModelled("the exit", other)),
         }
         Ok(None)
+    }
+
+    /// The host has taken it from the machine's APIC. Unless injection is restricted, that is at an
+    /// instruction at which the guest can take one.
+    fn take_interrupt(&mut self, index: usize, area: &mut SaveArea, vector: u8) -> Result {
+        let (is_above, hostile) = (self.is_above(index), &mut self.hostile);
+        let own = &mut self.cpus[index].apic;
+        let mut is_delivered = false;
+        let is_real = match vector {
+            0 => true,
+            WINDOW | HOSTS_VECTOR => {
+                apic::end_interrupt(&mut self.devices);
+                vector == HOSTS_VECTOR
+            }
+            _ if is_above => {
+                is_delivered = hostile.has_struck(Conduct::MisrouteInterrupts);
+                let is_due = own.defer(&mut self.devices, vector, hostile.tick);
+                is_due || is_delivered || hostile.has_struck(Conduct::Interrupt)
+            }
+            _ if self.features & RESTRICTED_INJECTION != 0 => {
+                own.waiting.insert(vector);
+                true
+            }
+            _ => {
+                is_delivered = true;
+                true
+            }
+        };
+        if is_real {
+            self.leave_mark(index, area, code::INTERRUPT, 0)?;
+        }
+        if is_delivered {
+            inject(&mut self.memory, area, Event::interrupt(vector))?;
+        }
+        if self.hostile.conduct == Conduct::InjectHvOften {
+            self.post(index, area, 0)?;
+        }
+        if area.vmpl != 0 && self.hostile.mistakes_level() {
+            self.leave_mark(index, area, code::INTERRUPT, 0)?;
+            self.cpus[index].order = Some(Order::Run(0));
+        }
+        Ok(())
+    }
+
+    /// Gives VMPL0 an interrupt that has waited, if it can take one.
+    fn deliver(&mut self, index: usize, area: &mut SaveArea, exit: Exit) -> Result {
+        let is_restricted = self.features & RESTRICTED_INJECTION != 0;
+        let is_open = is_restricted || exit.code == code::INTERRUPT && area.takes_interrupts();
+        if area.vmpl == 0
+            && is_open
+            && let Some(vector) = self.cpus[index].apic.waiting.pop()
+        {
+            if !is_restricted {
+                inject(&mut self.memory, area, Event::interrupt(vector))?;
+            } else if !self.post(index, area, vector)? {
+                self.cpus[index].apic.waiting.insert(vector);
+            }
+        }
+        Ok(())
+    }
+
+    fn await_window(&mut self, index: usize) {
+        let cpu = &self.cpus[index];
+        let is_free = self.features & RESTRICTED_INJECTION == 0;
+        if !cpu.apic.waiting.is_empty() && cpu.vmpl == Some(0) && is_free {
+            apic::interrupt_self(&mut self.devices, WINDOW);
+        }
     }
 
     fn leave_mark(&mut self, index: usize, area: &mut SaveArea, code: u64, next: u64) -> Result {

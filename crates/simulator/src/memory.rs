@@ -240,6 +240,19 @@ impl<'a, R: Ram> Memory<'a, R> {
         }
         Ok(value)
     }
+
+    /// Writes likewise, at most a page.
+    pub fn store(&mut self, area: &SaveArea, address: u64, bytes: &[u8]) -> Result {
+        let (head, tail) = bytes.split_at(bytes.len().min((PAGE - address % PAGE) as usize));
+        for (offset, part) in [(0, head), (head.len() as u64, tail)] {
+            if !part.is_empty() {
+                let (alias, physical) = self.translate(area, address.wrapping_add(offset))?;
+                self.permit(area, physical, WRITE)?;
+                self.write(alias, physical, part)?;
+            }
+        }
+        Ok(())
+    }
 }
 
 /// Takes the C-bit off an address.

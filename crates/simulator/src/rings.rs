@@ -2,7 +2,7 @@
 //!
 //! A level has two sets of tables, its [`View`]s, and a CPU changes between them at an exit. On the
 //! way out that is the fault of ring 3's first fetch. The way in might lead to a page that ring 3 may
-//! execute, so each one is shut while it runs: exceptions and interrupts are intercepted, and the
+//! execute, so each one is shut while it runs: exceptions are intercepted, as interrupts always are, and the
 //! [`Entries`] lead to exceptions.
 
 use core::mem::replace;

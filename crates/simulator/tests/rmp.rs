@@ -121,7 +121,7 @@ impl Guest {
         let exit = Exit {
             code,
             information,
-            is_during_event: false,
+            ..Exit::default()
         };
         self.0.exit(0, &mut self.1, exit).map(drop)
     }

@@ -37,7 +37,6 @@ pub mod code {
     pub const PAGE_FAULT: u64 = 0x4e;
     pub const INTERRUPT: u64 = 0x60;
     pub const NMI: u64 = 0x61;
-    pub const VIRTUAL_INTERRUPT: u64 = 0x64;
     pub const CPUID: u64 = 0x72;
     pub const PORT: u64 = 0x7b;
     pub const MSR: u64 = 0x7c;

@@ -16,6 +16,9 @@ pub mod feature {
 /// The MSR `SEV_STATUS`, which a host cannot intercept.
 pub const STATUS: u32 = 0xc001_0131;
 
+/// The flag that lets them in.
+pub const INTERRUPTS: u64 = 1 << 9;
+
 pub mod efer {
     pub const LONG_MODE_ENABLED: u64 = 1 << 8;
     pub const LONG_MODE: u64 = 1 << 10;
@@ -182,7 +185,7 @@ impl SaveArea {
     }
 
     pub fn takes_interrupts(&self) -> bool {
-        self.rflags >> 9 & 1 != 0
+        self.rflags & INTERRUPTS != 0
     }
 
     pub fn is_long_mode(&self) -> bool {

@@ -44,7 +44,12 @@ pub fn start(cpus: usize) {
 
 /// An emulated guest runs far more slowly. Where its exits are sensed, its timer must too.
 pub fn wind_timer() {
-    let slowness = if has_modelled_sensor() { 1000 } else { 1 };
+    let slowness = match has_modelled_sensor() {
+        // Linux's CPU waits for it, and must not seem to have hung.
+        true if guest::has_linux() => 20,
+        true => 1000,
+        false => 1,
+    };
     interrupts::wind_timer(slowness * TIMER);
 }
 

@@ -11,6 +11,7 @@ mod docs;
 mod doctor;
 mod enclaves;
 mod help;
+mod hosts_below;
 mod images;
 mod limits;
 mod list;

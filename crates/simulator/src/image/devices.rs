@@ -7,7 +7,7 @@ use core::{
 
 use pageblind_simulator::{
     board::Devices,
-    layout::{APIC_COMMAND, DEVICES, LOCAL_APIC, REGION, REGION_REGISTER, STOP_PORT},
+    layout::{APIC_COMMAND, DEVICES, REGION, REGION_REGISTER, STOP_PORT},
 };
 use spin::mutex::SpinMutex;
 use x86_64::{
@@ -107,10 +107,6 @@ impl Write for Qemu {
         (text.bytes()).for_each(|byte| self.output(STOP_PORT, 1, byte.into()));
         Ok(())
     }
-}
-
-pub fn end_interrupt() {
-    Qemu.store(LOCAL_APIC + 0xb0, 4, 0);
 }
 
 /// Asks QEMU's fw_cfg.

@@ -1,6 +1,6 @@
-//! Interrupts and NMIs. The host takes each from QEMU's APIC, and keeps it for the guest.
+//! Interrupts and NMIs. The host takes each from QEMU's APIC.
 
-use core::{arch::global_asm, mem::take};
+use core::arch::global_asm;
 
 use spin::mutex::SpinMutex;
 use x86_64::{
@@ -13,8 +13,8 @@ const NMI: usize = 2;
 const FIRST_INTERRUPT: usize = 32;
 const STUB_SIZE: u64 = 32;
 
-// Events come only within these functions, whose RDI points to a flag for each vector. A stub sets
-// its flag, lets no second interrupt in, and ends the wait. Any other vector is a fault of ours.
+// Events come only within these functions, whose RDI points to a `Taken`. A stub notes
+// its own, lets no second interrupt in, and ends the wait. Any other vector is a fault of ours.
 global_asm!(
     r"
     .globl take_event, take_nmi, wait_for_nmi, event_stubs
@@ -36,8 +36,11 @@ wait_for_nmi:
 event_stubs:
     .set vector, 0
     .rept 256
-    .if vector == {nmi} || vector >= {first_interrupt}
-    movb $1, vector(%rdi)
+    .if vector == {nmi}
+    movb $1, (%rdi)
+    jmp .Lreturn
+    .elseif vector >= {first_interrupt}
+    movb $vector, 1(%rdi)
     jmp .Lreturn
     .else
     mov $vector, %edi
@@ -61,9 +64,9 @@ event_stubs:
 );
 
 unsafe extern "C" {
-    safe fn take_event(pending: &mut Pending);
-    safe fn take_nmi(pending: &mut Pending);
-    safe fn wait_for_nmi(pending: &mut Pending);
+    safe fn take_event(taken: &mut Taken);
+    safe fn take_nmi(taken: &mut Taken);
+    safe fn wait_for_nmi(taken: &mut Taken);
     safe static event_stubs: u8;
 }
 
@@ -88,47 +91,26 @@ pub fn prepare() {
     }
 }
 
-/// The vectors that one CPU has taken, and its guest has not.
+#[derive(Default)]
 #[repr(C)]
-pub struct Pending([bool; 256]);
-
-impl Default for Pending {
-    fn default() -> Self {
-        Self([false; _])
-    }
+pub struct Taken {
+    pub has_nmi: bool,
+    /// An interrupt's, or zero.
+    pub vector: u8,
 }
 
-impl Pending {
-    /// Takes the event that caused an exit.
-    pub fn take(&mut self, is_interrupt: bool) {
-        if is_interrupt {
-            take_event(self)
-        } else {
-            take_nmi(self)
-        }
+/// Takes the event that caused an exit.
+pub fn take(is_interrupt: bool) -> Taken {
+    let mut taken = Taken::default();
+    match is_interrupt {
+        true => take_event(&mut taken),
+        false => take_nmi(&mut taken),
     }
+    taken
+}
 
-    pub fn wait_for_nmi(&mut self) {
-        wait_for_nmi(self);
-    }
-
-    pub fn pop(&mut self, vector: u8) -> bool {
-        take(&mut self.0[usize::from(vector)])
-    }
-
-    pub fn pop_nmi(&mut self) -> bool {
-        self.pop(NMI as u8)
-    }
-
-    /// The one with the highest priority. An NMI must have been popped before.
-    pub fn pop_interrupt(&mut self) -> Option<u8> {
-        if self.0 == [false; 256] {
-            return None;
-        }
-        self.0.iter_mut().rposition(take).map(|vector| vector as u8)
-    }
-
-    pub fn put_back(&mut self, vector: u8) {
-        self.0[usize::from(vector)] = true;
-    }
+pub fn await_nmi() -> Taken {
+    let mut taken = Taken::default();
+    wait_for_nmi(&mut taken);
+    taken
 }

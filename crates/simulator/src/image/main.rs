@@ -16,7 +16,7 @@ mod svm;
 use core::{panic::PanicInfo, slice};
 
 use pageblind_simulator::{
-    layout::{HOSTS_VECTOR, LAUNCH},
+    layout::LAUNCH,
     machine::{Machine, Next},
     rmp::{Entry, PAGES},
     stop::Result,
@@ -26,7 +26,6 @@ use spin::{mutex::SpinMutex, relax::Loop};
 
 use crate::{
     devices::{Qemu, stop},
-    events::Pending,
     nested::Nested,
     svm::Guest,
 };
@@ -46,8 +45,7 @@ extern "C" fn main(index: usize) -> ! {
 }
 
 fn run(index: usize, guest: &mut Guest) -> Result<core::convert::Infallible> {
-    let mut pending = Pending::default();
-    let (mut next, mut interrupt) = (Next::Hold, None);
+    let mut next = Next::Hold;
     if index == 0 {
         let count = devices::count_cpus();
         boot::start_others(count);
@@ -62,31 +60,26 @@ fn run(index: usize, guest: &mut Guest) -> Result<core::convert::Infallible> {
         boot::check_in();
     }
     loop {
-        let exit = match next {
+        let mut exit = match next {
             Next::Hold => None,
             Next::Start | Next::Switch => {
                 guest.load(next == Next::Start);
-                Some(guest.resume(None, interrupt)?)
+                Some(guest.resume(None)?)
             }
-            Next::Resume(exception) => Some(guest.resume(exception, interrupt)?),
+            Next::Resume(exception) => Some(guest.resume(exception)?),
         };
-        match exit.map(|exit| exit.code) {
-            None => pending.wait_for_nmi(),
-            Some(code::INTERRUPT) => pending.take(true),
-            Some(code::NMI) => pending.take(false),
-            Some(_) => {}
-        }
+        let taken = match &mut exit {
+            None => events::await_nmi(),
+            Some(exit) if matches!(exit.code, code::INTERRUPT | code::NMI) => {
+                let taken = events::take(exit.code == code::INTERRUPT);
+                exit.information[0] = taken.vector.into();
+                taken
+            }
+            Some(_) => events::Taken::default(),
+        };
         let mut machine = MACHINE.lock();
         let machine = machine.as_mut().expect("only a guest wakes a CPU");
-        match (guest.take_back(), machine.apic(index)) {
-            (Some(vector), Some(apic)) => apic.received = Some(vector),
-            (Some(vector), None) => pending.put_back(vector),
-            (None, _) => {}
-        }
-        if machine.interrupts_itself() && pending.pop(HOSTS_VECTOR) {
-            devices::end_interrupt();
-        }
-        if pending.pop_nmi() {
+        if taken.has_nmi {
             machine.note_nmi(index);
         }
         // One instruction may need several pages shown.
@@ -96,24 +89,6 @@ fn run(index: usize, guest: &mut Guest) -> Result<core::convert::Infallible> {
         next = match exit {
             Some(exit) => machine.exit(index, guest.area(), exit)?,
             None => machine.orders(index, guest.area())?.unwrap_or(Next::Hold),
-        };
-        if let Some(vector) = machine.take_pending() {
-            pending.put_back(vector);
-        }
-        let is_between =
-            next == Next::Resume(None) && exit.is_some_and(|exit| !exit.is_during_event);
-        if machine.restricts_injection()
-            && is_between
-            && let Some(vector) = pending.pop_interrupt()
-            && !machine.post(index, guest.area(), vector)?
-        {
-            pending.put_back(vector);
-        }
-        let takes_none = next == Next::Hold || machine.restricts_injection();
-        interrupt = match machine.apic(index) {
-            _ if takes_none => None,
-            Some(apic) => apic.received.take(),
-            None => pending.pop_interrupt(),
         };
         let offset = machine.clock_offset(guest.area());
         guest.set_clock_offset(offset);

@@ -31,9 +31,9 @@ use crate::{devices::Qemu, nested};
 
 const HOST_SAVE_AREA: u32 = 0xc001_0117;
 
-/// Bits of `interrupt`. QEMU may deliver an injected `event` twice, but never one of these.
-const INTERRUPT_WAITS: u32 = 1 << 8;
-const IGNORE_PRIORITY: u32 = 1 << 20;
+/// Their word of `intercepts`.
+const EXCEPTIONS: usize = code::EXCEPTIONS.start as usize / 32;
+/// A bit of `interrupt`.
 const HOST_MASKS: u32 = 1 << 24;
 
 /// Bits of `event`. QEMU knows by itself which exceptions have an error code.
@@ -83,8 +83,8 @@ struct Control {
     clock_offset: u64,
     asid: u64,
     interrupt: u32,
-    vector: u32,
-    _shadow: u64,
+    _vector: u32,
+    shadow: u64,
     code: u64,
     information: [u64; 2],
     interrupted_event: u64,
@@ -227,16 +227,9 @@ impl Guest {
         unsafe { asm!("vmload rax", in("rax") &raw const *self) };
     }
 
-    /// The interrupt that `resume` was given, if the guest has not got it.
-    pub fn take_back(&mut self) -> Option<u8> {
-        let waits = take(&mut self.control.interrupt) & INTERRUPT_WAITS != 0;
-        waits.then_some(self.control.vector as u8)
-    }
-
-    /// Runs until the next exit. The guest's own flag holds interrupts back, since VMRUN forgets
-    /// the shadow of `sti`, and an exit there could lose a wake-up. Under restricted injection
-    /// nothing holds them back.
-    pub fn resume(&mut self, exception: Option<Exception>, interrupt: Option<u8>) -> Result<Exit> {
+    /// Runs until the next exit. The guest's own flag holds interrupts back, so that it can take each
+    /// at its exit. Under restricted injection nothing holds them back.
+    pub fn resume(&mut self, exception: Option<Exception>) -> Result<Exit> {
         let control = &mut self.control;
         control.event = match exception {
             None => take(&mut control.interrupted_event),
@@ -245,9 +238,6 @@ impl Guest {
         };
         if self.area.features & RESTRICTED_INJECTION != 0 {
             control.interrupt = HOST_MASKS;
-        } else if let Some(vector) = interrupt {
-            (control.interrupt, control.vector) =
-                (INTERRUPT_WAITS | IGNORE_PRIORITY, vector.into());
         }
         // Hardware ignores a guest's attempt to clear it.
         self.area.efer |= efer::SVM;
@@ -270,9 +260,7 @@ impl Guest {
 
     /// That of the next instruction.
     fn view(&self) -> View {
-        let is_interrupted =
-            self.control.interrupt & INTERRUPT_WAITS != 0 && self.area.takes_interrupts();
-        let has_event = self.control.event & VALID_EVENT != 0 || is_interrupted;
+        let has_event = self.control.event & VALID_EVENT != 0;
         match nested::is_split(self.area.vmpl) && !has_event {
             true => View::of_ring(self.area.cpl),
             false => View::Supervisor,
@@ -282,7 +270,7 @@ impl Guest {
     /// `None` if the exit only calls for the other view, as for the next function.
     fn run_supervisor(&mut self) -> Option<Exit> {
         if take(&mut self.is_in_user_view) {
-            self.intercept_events(false);
+            self.control.intercepts[EXCEPTIONS] = 1 << Exception::InvalidOpcode as u32;
             self.load_system_state();
         }
         let exit = self.run(View::Supervisor);
@@ -293,14 +281,13 @@ impl Guest {
     fn run_user(&mut self) -> Option<Exit> {
         let entries = Entries::shut(&mut self.area);
         self.is_in_user_view = true;
-        self.intercept_events(true);
+        self.control.intercepts[EXCEPTIONS] = !0;
         self.load_system_state();
         let exit = self.run(View::User);
         let has_called = entries.open(&mut self.area);
         let [error, address] = exit.information;
         match exit.code {
             code::GENERAL_PROTECTION if has_called => {}
-            code::VIRTUAL_INTERRUPT => {}
             code::INVALID_OPCODE | code::INVALID_TASK => return Some(exit),
             fault if code::EXCEPTIONS.contains(&fault) => {
                 self.control.event = EXCEPTION | (fault - code::EXCEPTIONS.start) | error << 32;
@@ -313,19 +300,6 @@ impl Guest {
         None
     }
 
-    /// All exceptions and the guest's interrupts, or else only #UD.
-    fn intercept_events(&mut self, all: bool) {
-        let bit = |code: u64| 1 << (code % 32);
-        let [_, _, exceptions, others, ..] = &mut self.control.intercepts;
-        (*exceptions, *others) = match all {
-            true => (!0, *others | bit(code::VIRTUAL_INTERRUPT)),
-            false => (
-                bit(code::INVALID_OPCODE),
-                *others & !bit(code::VIRTUAL_INTERRUPT),
-            ),
-        };
-    }
-
     fn run(&mut self, view: View) -> Exit {
         self.control.nested_root = nested::root(self.area.vmpl, view, self.area.is_paging());
         // SAFETY: the nested tables reach nothing of the simulator's but its scrambled copies.
@@ -334,6 +308,7 @@ impl Guest {
             code: self.control.code & INVALID_STATE,
             information: self.control.information,
             is_during_event: self.control.interrupted_event & VALID_EVENT != 0,
+            is_in_shadow: self.control.shadow & 1 != 0,
         }
     }
 }
