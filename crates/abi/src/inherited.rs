@@ -55,7 +55,7 @@ pub struct Shared {
     /// The run's own journal, and then each sealed folder's if its key was given.
     pub journals: Vec<Option<OpenJournal>>,
     /// The empty file that private descriptors name on Linux.
-    pub marks: i32,
+    pub stand_ins: i32,
     /// Locks that the old program held, and that the new one does not.
     pub unlock: Vec<Range<u64>>,
 }

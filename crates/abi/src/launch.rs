@@ -27,7 +27,8 @@ pub const TOO_LONG: usize = 128 << 10;
 /// The largest manifest, and room for all else.
 pub const MOST_IN_FILE: usize = Manifest::MOST_BYTES + (2 << 20);
 
-/// One start of the runtime. Paths are bytes, and absolute unless said otherwise.
+/// One start of the runtime. Paths are bytes, and absolute unless said otherwise. It is never stored,
+/// so its reader is of the same build as its writer.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Launch {
     pub program: Program,
@@ -39,73 +40,36 @@ pub struct Launch {
     pub quiet: bool,
     pub insecure_seed: Option<u64>,
     /// Runs without the time-stamp sensor, so that no exit of the host is seen.
-    #[serde(default)]
     pub insecure_no_sensor: bool,
     /// The most cores that a process runs on, and the most CPUs that it sees.
-    #[serde(default)]
     pub cores: Option<NonZeroU32>,
     /// What the launcher has measured. Only a platform that trusts it takes this.
-    #[serde(default)]
     pub tlb: TlbRoom,
     /// Names the account that the run's processes share, once there are several.
-    #[serde(default)]
     pub account: Option<u64>,
     /// Keeps the [page access map](crate::access_map) even if the defence does not read it.
-    #[serde(default)]
     pub access_map: bool,
     /// Only for the auditor. It voids the defence.
-    #[serde(default)]
     pub record: Option<Record>,
     /// It overrules the program, its arguments and environment, `settings`, `plan` and `private`.
-    #[serde(default)]
     pub manifest: Option<Manifest>,
-    #[serde(default)]
     pub plan: Option<Plan>,
     /// Names each path that the manifest keeps the program from reading.
-    #[serde(default)]
     pub show_refusals: bool,
     /// The file to which a trial run appends each [`Use`](crate::manifest::Use).
-    #[serde(default)]
     pub trial: Option<Vec<u8>>,
-    #[serde(default)]
     pub private: Private,
     /// Only where whoever starts the runtime may know it. A monitor delivers its own.
-    #[serde(default)]
     pub sealing_key: Option<[u8; 32]>,
     /// With that key: for each sealed folder, the file that holds its mark.
-    #[serde(default)]
     pub marks: Vec<Vec<u8>>,
     /// Takes the sealed folders as they are, whatever their marks say.
-    #[serde(default)]
     pub accepts_rollback: bool,
     /// Only from a monitor: the token of the enclave's [link](crate::link).
-    #[serde(default)]
     pub link: Option<u64>,
 }
 
 impl Launch {
-    /// The runtime takes the arguments and the environment from `manifest` too.
-    pub fn of_manifest(manifest: Manifest) -> Self {
-        let program = Program::Named(manifest.program.clone().into());
-        let plain = Self::new(program, manifest.settings.clone());
-        Self {
-            private: manifest.private.clone(),
-            manifest: Some(manifest),
-            ..plain
-        }
-    }
-
-    pub fn most_cores(&self) -> Option<usize> {
-        self.cores.map(|cores| cores.get() as usize)
-    }
-
-    pub fn inherited(&self) -> Option<&Inherited> {
-        match &self.program {
-            Program::Named(_) => None,
-            Program::Executed(handover) => handover.inherited.as_deref(),
-        }
-    }
-
     /// With no cache, and nothing else asked for.
     pub fn new(program: Program, settings: Settings) -> Self {
         Self {
@@ -131,6 +95,28 @@ impl Launch {
             marks: Vec::new(),
             accepts_rollback: false,
             link: None,
+        }
+    }
+
+    /// The runtime takes the arguments and the environment from `manifest` too.
+    pub fn of_manifest(manifest: Manifest) -> Self {
+        let program = Program::Named(manifest.program.clone().into());
+        let plain = Self::new(program, manifest.settings.clone());
+        Self {
+            private: manifest.private.clone(),
+            manifest: Some(manifest),
+            ..plain
+        }
+    }
+
+    pub fn most_cores(&self) -> Option<usize> {
+        self.cores.map(|cores| cores.get() as usize)
+    }
+
+    pub fn inherited(&self) -> Option<&Inherited> {
+        match &self.program {
+            Program::Named(_) => None,
+            Program::Executed(handover) => handover.inherited.as_deref(),
         }
     }
 }
@@ -179,19 +165,15 @@ pub struct Handover {
     /// What this process has counted so far.
     pub counts: BTreeMap<String, u64>,
     /// What it has spent of the exit budget and not earned back.
-    #[serde(default)]
     pub debt: u64,
     /// Whether this is the process that the user started.
     pub is_first: bool,
     /// The file that was stderr at the start. Messages go there and nowhere else.
     pub console: Option<FileId>,
     /// In an enclave, the descriptors that lead to its owner, and whether each is for errors.
-    #[serde(default)]
     pub outputs: Vec<(i32, bool)>,
     /// The thread's `seccomp` filters, the oldest first.
-    #[serde(default)]
     pub filters: Vec<Vec<u64>>,
-    #[serde(default)]
     pub has_landlock: bool,
     /// Only with a manifest or private folders.
     pub inherited: Option<Box<Inherited>>,

@@ -15,6 +15,11 @@ pub const PROGRAM_PARTS: [Range<u64>; 3] = [
     TABLE.end..PROGRAM.end,
 ];
 
+/// Whether the program may name `range` in a memory call.
+pub fn is_programs(range: &Range<u64>) -> bool {
+    (PROGRAM_PARTS.iter()).any(|part| part.start <= range.start && range.end <= part.end)
+}
+
 /// The end of the addresses that Linux lets a process have.
 pub const USER_END: u64 = (1 << 47) - PAGE_SIZE;
 

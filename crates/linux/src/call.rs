@@ -2,6 +2,7 @@
 
 use core::{arch::asm, sync::atomic::AtomicU64};
 
+use abi::calls::Errno;
 use platform::{Outcome, Request};
 
 use crate::sys::address_mut;
@@ -11,6 +12,9 @@ const WINDOW: u64 = 8;
 /// What `rcx` holds after the window, unless the call has put its return address there.
 const NOT_STARTED: u64 = 0;
 const INTERRUPTED: u64 = 1;
+
+/// The `stop` of a call that nothing stops.
+pub static NEVER: AtomicU64 = AtomicU64::new(0);
 
 unsafe extern "C" {
     /// The linker gathers the address of every window between these.
@@ -22,6 +26,13 @@ unsafe extern "C" {
 pub struct Raw {
     pub reply: i64,
     pub cut: u64,
+}
+
+impl Raw {
+    #[inline]
+    pub fn is(&self, errno: Errno) -> bool {
+        self.cut == 0 && self.reply == -i64::from(errno.into_raw())
+    }
 }
 
 impl From<Raw> for Outcome {

@@ -176,8 +176,7 @@ pub fn information([signal, code, fields @ ..]: [u64; 16]) -> SignalInfo {
 /// In a thread that blocks it: takes the signal that Linux has sent along with an error.
 #[inline]
 pub fn take_raised(raw: &call::Raw) -> Option<[u64; 16]> {
-    let is = |errno: Errno| raw.cut == 0 && raw.reply == -i64::from(errno.into_raw());
-    (is(Errno::EPIPE) || is(Errno::EFBIG)).then_some(())?;
+    (raw.is(Errno::EPIPE) || raw.is(Errno::EFBIG)).then_some(())?;
     let (set, no_time, mut words) = (bit(SIGPIPE) | bit(SIGXFSZ), [0_u64; 2], [0_u64; 16]);
     let args = [address(&set), address_mut(&mut words), address(&no_time), 8];
     // SAFETY: it reads the set and the time, and writes one `siginfo_t`.

@@ -1,6 +1,7 @@
 //! Raw system calls, and the runtime's own part of the address space.
 
 use core::{
+    arch::x86_64::_rdtsc,
     fmt::{self, Write},
     num::NonZero,
     ops::Range,
@@ -48,14 +49,9 @@ pub unsafe fn raw<const N: usize>(number: Sysno, arguments: [u64; N]) -> Result<
 /// Whether the limit on address space is why Linux last refused a mapping. It tells once.
 pub fn take_shortage() -> Option<Shortage> {
     let refused = NonZero::new(REFUSED.swap(0, Relaxed))?.get();
-    let (mut limits, mut text) = ([0_u64; 2], [0; 24]);
-    // SAFETY: they write the two limits, read the name, and write at most `text`.
+    let ([limit, _], mut text) = (limits(RLIMIT_AS).ok()?, [0; 24]);
+    // SAFETY: they read the name, and write at most `text`.
     unsafe {
-        raw(
-            Sysno::getrlimit,
-            [RLIMIT_AS.into(), address_mut(&mut limits)],
-        )
-        .ok()?;
         let fd = raw(
             Sysno::open,
             [address(c"/proc/self/statm"), O_CLOEXEC.into()],
@@ -66,14 +62,33 @@ pub fn take_shortage() -> Option<Shortage> {
     }
     let pages = str::from_utf8(&text).ok()?.split(' ').next()?;
     let used = pages.parse::<u64>().ok()?.saturating_mul(PAGE_SIZE);
-    let (limit, need) = (limits[0], used.saturating_add(refused));
+    let need = used.saturating_add(refused);
     (need > limit).then_some(Shortage { limit, need })
 }
 
 /// A call that takes no pointer and changes no memory.
 pub fn plain<const N: usize>(number: Sysno, arguments: [u64; N]) -> Result<u64, Errno> {
-    // SAFETY: every use in this crate is such a call.
+    // SAFETY: its callers keep to such calls, which nothing checks.
     unsafe { raw(number, arguments) }
+}
+
+#[inline(always)]
+pub fn time_stamp() -> u64 {
+    // SAFETY: every x86-64 CPU has one.
+    unsafe { _rdtsc() }
+}
+
+/// The soft and the hard limit of a resource.
+pub fn limits(resource: u32) -> Result<[u64; 2], Errno> {
+    let mut limits = [0; 2];
+    // SAFETY: it writes the two.
+    unsafe {
+        raw(
+            Sysno::getrlimit,
+            [resource.into(), address_mut(&mut limits)],
+        )
+    }?;
+    Ok(limits)
 }
 
 pub fn address<T: ?Sized>(value: &T) -> u64 {

@@ -4,10 +4,10 @@ use alloc::vec::Vec;
 use core::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
 use abi::calls::Sysno;
-use linux_raw_sys::general::FUTEX_WAIT;
 
 use crate::{
-    highway::give_way,
+    call::NEVER,
+    futex::{self, Scope, give_way},
     spawn,
     sys::{self, address, address_mut},
     thread,
@@ -46,13 +46,7 @@ extern "C" fn help(job: u64) -> ! {
 
 fn join(id: &AtomicU32, number: u32) {
     while id.load(SeqCst) != 0 {
-        // SAFETY: it reads the word.
-        _ = unsafe {
-            sys::raw(
-                Sysno::futex,
-                [address(id), FUTEX_WAIT.into(), number.into()],
-            )
-        };
+        futex::wait(id, Scope::Shared, number, None, &NEVER);
     }
     // Linux counts it a little longer, and would refuse the program an `unshare`. A tracer may
     // keep it for good.

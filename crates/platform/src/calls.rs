@@ -27,7 +27,7 @@ pub trait Calls {
     fn wait(&mut self, nanoseconds: Option<u64>);
     /// Whether the platform may answer a call for the time of one of Linux's own clocks, with no stop.
     fn answer_clocks(&mut self, _may: bool) {}
-    /// The user, groups or capabilities changed: later calls must all run with the new ones.
+    /// What Linux keeps for each thread has changed, such as the user: later calls must all have that.
     fn identity_changed(&mut self);
     /// A descriptor of Linux's that the program must not reach.
     fn own_descriptor(&self) -> Option<i32>;

@@ -10,6 +10,9 @@ pub const CODE_SEGMENT: u16 = 0x33;
 pub const STACK_SEGMENT: u16 = 0x2b;
 /// The arithmetic flags and the direction flag.
 pub const PROGRAM_FLAGS: u64 = 0xcd5;
+/// The bytes below the stack pointer that a function may use.
+pub const RED_ZONE: u64 = 128;
+pub const LONGEST_INSTRUCTION: u64 = 15;
 
 const MXCSR: usize = 24;
 const XMM: usize = 160;

@@ -31,7 +31,7 @@ pub trait Processes {
         Err(Errno::ENOSYS)
     }
     /// A word that this process shares with all that it forks from now on, and a name by which a
-    /// new core finds it again. It is the one of that `name` if that is still there.
+    /// new runtime finds it again. It is the one of that `name` if that is still there.
     fn account(&mut self, _name: Option<u64>) -> Option<(&'static AtomicU64, u64)> {
         None
     }

@@ -6,7 +6,10 @@
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use abi::{
-    calls::{Errno, Sysno},
+    calls::{
+        Errno, Sysno,
+        ipc::{IPC_PRIVATE, IPC_RMID},
+    },
     layout::PAGE_SIZE,
 };
 use linux::sys;
@@ -14,8 +17,6 @@ use linux_raw_sys::general::{MAP_ANONYMOUS, MAP_SHARED};
 
 use crate::entropy;
 
-const IPC_PRIVATE: u64 = 0;
-const IPC_RMID: u64 = 0;
 const ID_BITS: u64 = 0x7fff_ffff;
 
 #[repr(C)]
@@ -40,9 +41,9 @@ impl Account {
     }
 
     fn create() -> Result<&'static Self, Errno> {
-        let id = sys::plain(Sysno::shmget, [IPC_PRIVATE, PAGE_SIZE, 0o600])?;
+        let id = sys::plain(Sysno::shmget, [IPC_PRIVATE.into(), PAGE_SIZE, 0o600])?;
         let attached = Self::attach(id);
-        _ = sys::plain(Sysno::shmctl, [id, IPC_RMID]);
+        _ = sys::plain(Sysno::shmctl, [id, IPC_RMID.into()]);
         attached.inspect(|account| account.name.store(entropy::word() << 32 | id, Relaxed))
     }
 

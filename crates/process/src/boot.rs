@@ -1,13 +1,12 @@
 //! From the kernel's first stack to the shield.
 
 use abi::launch;
-use shield::Boot;
-
 use linux::{
     first_stack::FirstStack,
     spawn,
     sys::{self, abort},
 };
+use shield::Boot;
 
 use crate::{clocks::Clocks, entropy, process::Process};
 

@@ -73,7 +73,7 @@ impl Clocks {
     /// The reply to a call, if it is one that needs no kernel.
     ///
     /// # Safety
-    /// As for [`crate::sys::raw`].
+    /// As for [`linux::sys::raw`].
     #[inline]
     pub unsafe fn answer(&self, &[number, first, second, ..]: &[u64; 7]) -> Option<i64> {
         let function = if number == Sysno::gettimeofday as u64 {

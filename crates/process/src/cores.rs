@@ -6,8 +6,9 @@ use core::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 use abi::{calls::Errno, context::slot};
 use defence::{Reading, Touch};
 use linux::{
-    call,
-    highway::{NEVER, Sleeper, give_way},
+    call::{self, NEVER},
+    futex::give_way,
+    highway::Sleeper,
     holes,
     signals::{self, CAUGHT},
     spawn,

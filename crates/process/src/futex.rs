@@ -2,9 +2,10 @@
 
 use core::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
-use abi::calls::Sysno;
-use linux::sys::{self, address};
-use linux_raw_sys::general::{FUTEX_WAIT_PRIVATE, FUTEX_WAKE_PRIVATE};
+use linux::{
+    call::NEVER,
+    futex::{self, Scope},
+};
 use platform::turns::Word;
 
 use crate::sensor;
@@ -31,17 +32,10 @@ impl Word for Futex {
     }
 
     fn sleep(&self, seen: u32) {
-        // SAFETY: it reads the word.
-        _ = unsafe {
-            sys::raw(
-                Sysno::futex,
-                [address(self), FUTEX_WAIT_PRIVATE.into(), seen.into()],
-            )
-        };
+        futex::wait(&self.0, Scope::Private, seen, None, &NEVER);
     }
 
     fn wake_one(&self) {
-        // SAFETY: waking touches no memory.
-        _ = unsafe { sys::raw(Sysno::futex, [address(self), FUTEX_WAKE_PRIVATE.into(), 1]) };
+        futex::wake_one(&self.0);
     }
 }

@@ -2,16 +2,13 @@
 //! the program closes can lose it, and a new runtime finds it again by its id.
 
 use alloc::vec::Vec;
-use core::{
-    arch::x86_64::_rdtsc,
-    sync::atomic::{
-        AtomicU32, AtomicU64,
-        Ordering::{Acquire, Relaxed, SeqCst},
-    },
+use core::sync::atomic::{
+    AtomicU32, AtomicU64,
+    Ordering::{Acquire, Relaxed, SeqCst},
 };
 
 use abi::{
-    calls::{Errno, Sysno},
+    calls::{Errno, Sysno, ipc::SHM_REMAP},
     highway::Entry,
     link::{
         Kind, Unsent,
@@ -20,22 +17,21 @@ use abi::{
     status,
 };
 use linux::{
-    call,
+    call::NEVER,
+    futex::{self, Scope},
     signals::CAUGHT,
     spawn,
-    sys::{self, address},
+    sys::{self, address, time_stamp},
 };
 use linux_raw_sys::{general::*, prctl::PR_SET_PDEATHSIG};
 
-const SHM_REMAP: u64 = 0o40000;
 /// In time-stamp cycles: how long to look for the owner's next order over the Highway, and after how
 /// long to yield between looks, since the owner may be waiting for this very core.
 const SPIN: u64 = 150_000;
 const YIELD_AFTER: u64 = 6_000;
-/// Sleeps end this often, to see whether the monitor is still there.
-const WATCH: [u64; 2] = [1, 0];
+/// Sleeps end after so many nanoseconds, to see whether the monitor is still there.
+const WATCH: u64 = 1_000_000_000;
 
-static NEVER: AtomicU64 = AtomicU64::new(0);
 /// Linux's `robust_list_head`, with an empty list and the journal's lock as the one in hand.
 static ROBUST: [AtomicU64; 3] = [const { AtomicU64::new(0) }; 3];
 
@@ -55,7 +51,7 @@ impl Segment {
         // SAFETY: the place is set aside for a `Shared`, for good. That is all atomics, and the
         // monitor's segments have its size.
         let shared = unsafe {
-            sys::raw(Sysno::shmat, [token, at, SHM_REMAP])?;
+            sys::raw(Sysno::shmat, [token, at, SHM_REMAP.into()])?;
             &*(at as *const Shared)
         };
         let segment = Self {
@@ -139,18 +135,7 @@ impl Segment {
     }
 
     fn sleep(&self, word: &AtomicU32, seen: u32, stop: &AtomicU64) {
-        let call = [
-            Sysno::futex as u64,
-            address(word),
-            FUTEX_WAIT.into(),
-            seen.into(),
-            address(&WATCH),
-            0,
-            0,
-        ];
-        // SAFETY: it reads the word and the time.
-        let reply = unsafe { call::unless(stop, &call) }.reply;
-        if reply == -i64::from(Errno::ETIMEDOUT.into_raw())
+        if futex::wait(word, Scope::Shared, seen, Some(WATCH), stop)
             && self.signal_monitor(0) == Err(Errno::ESRCH)
         {
             sys::exit(status::FAILED);
@@ -189,13 +174,11 @@ impl platform::Link for Segment {
 
     fn receive(&mut self, patient: bool) -> Option<Vec<u8>> {
         let orders = &self.shared.highway.orders;
-        // SAFETY: every x86-64 CPU has a time stamp.
-        let now = || unsafe { _rdtsc() };
         let is_owners = self
             .last_order
             .is_some_and(|order| order.kind == Shared::OWNER);
-        let started = now();
-        let spins = || match now().wrapping_sub(started) {
+        let started = time_stamp();
+        let spins = || match time_stamp().wrapping_sub(started) {
             _ if !is_owners => false,
             ..YIELD_AFTER => true,
             spun => spun < SPIN && sys::plain(Sysno::sched_yield, []).is_ok(),
@@ -225,9 +208,6 @@ impl platform::Link for Segment {
         }
         let answers = &self.shared.highway.answers;
         answers.push(&order);
-        answers.notify(|word| {
-            // SAFETY: waking touches no memory.
-            _ = unsafe { sys::raw(Sysno::futex, [address(word), FUTEX_WAKE.into(), 1]) }
-        });
+        answers.notify(|word| futex::wake(word, Scope::Shared, 1));
     }
 }

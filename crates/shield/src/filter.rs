@@ -51,13 +51,14 @@ pub struct Filter {
 pub struct Filters(pub Vec<Arc<Filter>>);
 
 #[derive(Clone)]
-pub enum Confinement {
+pub enum Seccomp {
     Strict,
     Filtered(Filters),
 }
 
 fn decode(word: u64) -> Option<Instruction> {
-    use {Instruction::*, Register::*};
+    use Instruction::*;
+    use Register::*;
     let (code, k) = (word as u16, (word >> 32) as u32);
     let skips = [word >> 16, word >> 24].map(|skip| usize::from(skip as u8));
     let scratch = Some(k as usize).filter(|&index| index < SCRATCH_WORDS);
@@ -175,13 +176,13 @@ impl Filters {
     }
 
     /// Whether these came from `older` by adding to them.
-    pub fn extend(&self, older: &Self) -> bool {
+    pub fn extends(&self, older: &Self) -> bool {
         let mut pairs = self.0.iter().zip(&older.0);
         older.0.len() <= self.0.len() && pairs.all(|(own, other)| Arc::ptr_eq(own, other))
     }
 }
 
-impl Confinement {
+impl Seccomp {
     /// What the last runtime has passed on.
     pub fn inherited(sources: &[Vec<u64>]) -> Result<Option<Self>> {
         let mut filters = Filters::default();

@@ -65,13 +65,10 @@ impl Identity {
         }
     }
 
-    /// A thread's CPU clock has the complement of its id above three bits. Id 0 is the caller's.
     pub fn clock_on_linux(&self, clock: i32) -> i32 {
-        const PER_THREAD: i32 = 4;
-        if clock < 0 && clock & PER_THREAD != 0 && self.threads.contains(&(!(clock >> 3) as u32)) {
-            clock | !7
-        } else {
-            clock
+        match thread_of_clock(clock) {
+            Some(id) if self.threads.contains(&id) => clock | !7,
+            _ => clock,
         }
     }
 
@@ -102,4 +99,11 @@ impl Identity {
             _ => path.into(),
         }
     }
+}
+
+/// A thread's CPU clock has the complement of its id above three bits. Id 0 is the caller's.
+#[inline]
+pub fn thread_of_clock(clock: i32) -> Option<u32> {
+    const PER_THREAD: i32 = 4;
+    (clock < 0 && clock & PER_THREAD != 0).then_some(!(clock >> 3) as u32)
 }

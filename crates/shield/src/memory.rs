@@ -1,12 +1,15 @@
 //! The program's address space, and what the shield does for it.
 
-use abi::{calls::Sysno, launch::FileId, trace::Tag};
-use linux_raw_sys::general::{AT_FDCWD, F_GETFL, O_ACCMODE, O_RDWR, RLIMIT_STACK};
+use alloc::{vec, vec::Vec};
+
+use abi::{calls::Errno, launch::FileId, trace::Tag};
+use linux_raw_sys::general::{AT_FDCWD, O_ACCMODE, O_RDWR, RLIMIT_STACK, UIO_MAXIOV};
 use platform::Platform;
 use space::{OpenFile, Runtime, Services, Stamp};
+use zerocopy::IntoBytes;
 
 use crate::{
-    error::{Error, Result, recover},
+    error::{Error, Result, ensure, recover},
     own::{self, file},
     trace::Trace,
 };
@@ -36,8 +39,7 @@ impl<P: Platform> Services<P> for Shielded {
     }
 
     fn is_open_to_write(platform: &mut P, fd: i32) -> Result<bool> {
-        let flags = own::simple(platform, Sysno::fcntl, [fd as u64, F_GETFL.into()])?;
-        Ok(flags & O_ACCMODE == O_RDWR)
+        Ok(file::flags(platform, fd)? & O_ACCMODE == O_RDWR)
     }
 
     fn stamp(platform: &mut P, path: &[u8], id: FileId) -> Result<Option<Stamp>> {
@@ -65,4 +67,17 @@ impl<P: Platform> Services<P> for Shielded {
         }
         trace.put(platform, tag, words);
     }
+}
+
+/// The addresses and lengths in one of the program's `iovec` arrays.
+pub fn read_vectors<P: Platform>(
+    space: &mut Space<P>,
+    address: u64,
+    count: u64,
+) -> Result<Vec<[u64; 2]>> {
+    ensure(count <= UIO_MAXIOV.into(), Errno::EINVAL)?;
+    let mut parts = vec![[0_u64; 2]; count as usize];
+    space.read(address, parts.as_mut_bytes())?;
+    let are_sound = parts.iter().all(|&[_, length]| length as i64 >= 0);
+    ensure(are_sound, Errno::EINVAL).map(|()| parts)
 }

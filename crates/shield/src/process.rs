@@ -16,7 +16,7 @@ pub struct Process {
     pub threads: Threads,
     pub descriptors: Descriptors,
     pub guard: Guard,
-    pub last_change: Change,
+    pub credentials: CredentialChange,
     pub locked: Locked,
     /// What had been counted when it was forked.
     pub inherited_counts: Counts,
@@ -35,7 +35,7 @@ pub struct Locked {
 
 /// The last change of user, groups or capabilities that Linux has made.
 #[derive(Default)]
-pub struct Change {
+pub struct CredentialChange {
     pub call: (u32, [u64; 3], Vec<u8>),
     pub reply: u64,
     /// The threads that have yet to make it.
@@ -48,7 +48,7 @@ impl Process {
             threads,
             descriptors,
             guard,
-            last_change: Change::default(),
+            credentials: CredentialChange::default(),
             locked: Locked::default(),
             inherited_counts: Counts::new(),
             is_first: false,

@@ -1,6 +1,6 @@
 //! Starting a program.
 
-use alloc::string::ToString;
+use alloc::{boxed::Box, string::ToString};
 
 use abi::{
     calls::Sysno,
@@ -18,7 +18,7 @@ use crate::{
     descriptors::Descriptors,
     enclave::Enclave,
     error::{Error, Result},
-    filter::Confinement,
+    filter::Seccomp,
     guard::Guard,
     identity::Identity,
     loader::{
@@ -38,6 +38,7 @@ use crate::{
     state::Shield,
     stats::Tally,
     threads::{Position, Thread, Threads, signal::Signals, thread},
+    trace::Trace,
 };
 
 /// Runs a program from start to end.
@@ -52,26 +53,16 @@ pub fn run_on_cores<P: Cores>(platform: P, boot: Boot) -> Exit {
 
 fn start<P: Platform>(mut platform: P, mut boot: Boot, run: fn(Shield<P>) -> Exit) -> Exit {
     let console = Console::new(&mut platform, &boot.launch);
-    if let Err(error) = boot.follow_manifest() {
-        return fail(&console, &mut platform, error);
-    }
-    if let Err(why) = defence::validate(&boot.launch.settings) {
-        return fail(&console, &mut platform, Error::failed(why.to_string()));
-    }
-    let mut random = Random::new(boot.launch.insecure_seed);
-    let seed = random.seed(&mut platform);
-    let defence = match defend(&mut platform, &boot.launch, seed) {
-        Ok(defence) => defence,
+    let Groundwork {
+        mut random,
+        defence,
+        hardening,
+        recording,
+    } = match lay_ground(&mut platform, &mut boot) {
+        Ok(groundwork) => groundwork,
         Err(error) => return fail(&console, &mut platform, error),
     };
-    let hardening = match Hardening::new(boot.launch.plan.as_ref()) {
-        Ok(hardening) => hardening,
-        Err(error) => return fail(&console, &mut platform, error),
-    };
-    let (recorder, trace) = match record::start(&mut platform, &boot.launch) {
-        Ok(started) => started.unzip(),
-        Err(error) => return fail(&console, &mut platform, error),
-    };
+    let (recorder, trace) = recording.unzip();
     let mut layout = match recorder {
         Some(_) => Random::new(Some(record::LAYOUT_SEED)).stream(&mut platform),
         None => random.stream(&mut platform),
@@ -85,8 +76,8 @@ fn start<P: Platform>(mut platform: P, mut boot: Boot, run: fn(Shield<P>) -> Exi
         record::probes(&boot.launch),
         hardening,
         layout.next_u64(),
+        boot.launch.most_cores().unwrap_or(usize::MAX),
     );
-    code.rewrite_on(boot.launch.most_cores().unwrap_or(usize::MAX));
     let files = Files::new(&boot.launch.private);
     let (process, stack) = match load(
         &mut space,
@@ -128,6 +119,28 @@ fn start<P: Platform>(mut platform: P, mut boot: Boot, run: fn(Shield<P>) -> Exi
     }
 }
 
+/// What must succeed before there is an address space.
+struct Groundwork {
+    random: Random,
+    defence: Defence,
+    hardening: Hardening,
+    recording: Option<(Box<Recorder>, Trace)>,
+}
+
+fn lay_ground(platform: &mut impl Platform, boot: &mut Boot) -> Result<Groundwork> {
+    boot.follow_manifest()?;
+    let launch = &boot.launch;
+    defence::validate(&launch.settings).map_err(|why| Error::failed(why.to_string()))?;
+    let mut random = Random::new(launch.insecure_seed);
+    let seed = random.seed(platform);
+    Ok(Groundwork {
+        random,
+        defence: defend(platform, launch, seed)?,
+        hardening: Hardening::new(launch.plan.as_ref())?,
+        recording: record::start(platform, launch)?,
+    })
+}
+
 fn make_ready<P: Platform>(shield: &mut Shield<P>) -> Result<()> {
     if shield.launch.account.is_some() {
         alarm::share_budget(&mut shield.space, &mut shield.launch);
@@ -144,7 +157,7 @@ fn make_ready<P: Platform>(shield: &mut Shield<P>) -> Result<()> {
     // A child that ends within a period leaves no file.
     match shield.launch.stats_every {
         Some(_) if shield.process.is_first => shield.reporter().report()?,
-        _ => shield.reporter().plan_report()?,
+        _ => shield.reporter().schedule_report()?,
     }
     let key = shield.launch.sealing_key.take();
     shield.checker().open_files(key)?;
@@ -290,7 +303,7 @@ fn load<P: Platform>(
     if let Program::Executed(handover) = &boot.launch.program {
         process.is_first = handover.is_first;
         process.threads.has_landlock = handover.has_landlock;
-        process.threads.current().confinement = Confinement::inherited(&handover.filters)?;
+        process.threads.current().seccomp = Seccomp::inherited(&handover.filters)?;
     }
     Ok((process, stack))
 }

@@ -3,7 +3,7 @@
 use alloc::{collections::BTreeMap, format, string::String, vec::Vec};
 
 use abi::{
-    calls::{Errno, Sysno},
+    calls::Errno,
     launch::{Launch, Program},
     layout::PAGE_SIZE,
 };
@@ -17,7 +17,7 @@ use crate::{
     code::Code,
     error::{Result, describe, ensure, recover},
     memory::Space,
-    own::{self, Console, NANOSECONDS, Own, file},
+    own::{self, Console, NANOSECONDS, file},
     process::{Counts, Process},
     record::Recording,
 };
@@ -91,7 +91,7 @@ impl<P: Platform> Reporter<'_, P> {
     }
 
     /// Sets the time of the next report, if the run makes any.
-    pub fn plan_report(&mut self) -> Result<()> {
+    pub fn schedule_report(&mut self) -> Result<()> {
         if let Some(seconds) = self.launch.stats_every {
             let period = u64::from(seconds.get()) * NANOSECONDS;
             self.process.threads.due = Some(self.clock(CLOCK_MONOTONIC)?.saturating_add(period));
@@ -118,7 +118,7 @@ impl<P: Platform> Reporter<'_, P> {
             let message = format!("cannot write {path:?}: {}", describe(errno));
             self.console.error_once(&mut self.space.platform, message);
         }
-        self.plan_report()
+        self.schedule_report()
     }
 
     /// The process ends.
@@ -147,7 +147,7 @@ impl<P: Platform> Reporter<'_, P> {
         if self.process.is_first {
             _ = self.report();
         } else if let Some(path) = self.own_stats_file() {
-            self.unlink(&path);
+            self.remove(&path);
         }
     }
 
@@ -184,12 +184,9 @@ impl<P: Platform> Reporter<'_, P> {
             return write(platform, path, O_TRUNC);
         }
         let draft = [path, b".new"].concat();
-        self.unlink(&draft);
+        self.remove(&draft);
         write(&mut self.space.platform, &draft, O_EXCL)?;
-        let paths = &mut [Own::Path(&draft), Own::Path(path)];
-        own::call(&mut self.space.platform, Sysno::rename, paths, 0)
-            .inspect_err(|_| self.unlink(&draft))
-            .map(drop)
+        file::rename(&mut self.space.platform, &draft, path).inspect_err(|_| self.remove(&draft))
     }
 
     fn stats_text(&mut self, prometheus: bool) -> Result<String> {
@@ -245,12 +242,7 @@ impl<P: Platform> Reporter<'_, P> {
         self.recording.clock(&mut self.space.platform, id)
     }
 
-    fn unlink(&mut self, path: &[u8]) {
-        _ = own::call(
-            &mut self.space.platform,
-            Sysno::unlink,
-            &mut [Own::Path(path)],
-            0,
-        );
+    fn remove(&mut self, path: &[u8]) {
+        _ = file::remove(&mut self.space.platform, path);
     }
 }

@@ -22,7 +22,7 @@ use crate::{
 };
 
 /// What only the run loop can do for a call.
-pub enum Detour {
+pub enum Unfinished {
     Lend(Box<Child>),
     /// Make the request outside the shield, and then [`Shield::conclude`].
     Apart(Box<Staged>),
@@ -32,7 +32,7 @@ pub enum Detour {
 impl<P: Platform> Shield<P> {
     /// Sees to the call that the current thread made.
     #[inline(always)]
-    pub fn system_call(&mut self) -> Result<Option<Detour>> {
+    pub fn system_call(&mut self) -> Result<Option<Unfinished>> {
         let thread = self.process.threads.current();
         let (number, args) = (thread.cpu.gpr[RAX] as u32, thread.cpu.syscall_arguments());
         self.tally.system_calls += 1;
@@ -41,13 +41,13 @@ impl<P: Platform> Shield<P> {
             recorder.begin_call(thread.id, number);
             recorder.describe(&mut self.space, Tag::Request, number, &args);
         }
-        let denial = (thread.confinement.as_ref()).and_then(|_| seccomp::judge(thread));
+        let denial = (thread.seccomp.as_ref()).and_then(|_| seccomp::judge(thread));
         let step = match (Sysno::new(number as usize), denial) {
             (call, Some(denial)) => self.deny(call, &args, denial),
             (Some(number), None) => self.decide(number, args),
             (None, None) => self.decline(&format!("system call {number}"), Errno::ENOSYS),
         };
-        let detour = match step {
+        let unfinished = match step {
             Ok(step) => self.take(step),
             Err(error) => Err(error),
         };
@@ -55,7 +55,7 @@ impl<P: Platform> Shield<P> {
         if !self.process.descriptors.released.is_empty() {
             self.checker().release_files()?;
         }
-        Ok(recover(detour)?.unwrap_or_else(|errno| self.finish(Err(errno))))
+        Ok(recover(unfinished)?.unwrap_or_else(|errno| self.finish(Err(errno))))
     }
 
     #[inline(always)]
@@ -99,11 +99,11 @@ impl<P: Platform> Shield<P> {
     }
 
     #[inline(always)]
-    fn take(&mut self, step: Step) -> Result<Option<Detour>> {
+    fn take(&mut self, step: Step) -> Result<Option<Unfinished>> {
         let (call, args) = match step {
             Step::Return(value) => return Ok(self.finish(Ok(value))),
             Step::Handled => return Ok(None),
-            Step::Lend(child) => return Ok(Some(Detour::Lend(child))),
+            Step::Lend(child) => return Ok(Some(Unfinished::Lend(child))),
             Step::ForwardAs(call, args) => (call, args),
             Step::Forward(number, args) => match calls::find(number, &args) {
                 Some(call) => (call, args),
@@ -114,12 +114,12 @@ impl<P: Platform> Shield<P> {
     }
 
     #[inline(always)]
-    fn forward(&mut self, call: &'static Call, args: [u64; 6]) -> Result<Option<Detour>> {
+    fn forward(&mut self, call: &'static Call, args: [u64; 6]) -> Result<Option<Unfinished>> {
         let (mut staged, index) = (Staged::new(call, args), self.process.threads.current);
         if serve::changes_credentials(call) {
             let mut sender = part!(self => Sender { request, space, code, recording, random } { threads, descriptors });
             let value =
-                serve::change_credentials(&mut sender, &mut self.process.last_change, staged)?;
+                serve::change_credentials(&mut sender, &mut self.process.credentials, staged)?;
             self.mapper().review_locks()?;
             return Ok(self.finish(Ok(value)));
         }
@@ -128,7 +128,7 @@ impl<P: Platform> Shield<P> {
         match self.sender().send(&staged, may_hire)? {
             Route::Made(outcome) => self.conclude(index, &staged, outcome)?,
             Route::Highway => self.sender().submit(index, staged)?,
-            Route::Apart => return Ok(Some(Detour::Apart(staged.into()))),
+            Route::Apart => return Ok(Some(Unfinished::Apart(staged.into()))),
         }
         Ok(None)
     }
@@ -249,7 +249,7 @@ impl<P: Platform> Shield<P> {
     }
 
     #[inline(always)]
-    fn finish(&mut self, result: core::result::Result<u64, Errno>) -> Option<Detour> {
+    fn finish(&mut self, result: core::result::Result<u64, Errno>) -> Option<Unfinished> {
         self.process.threads.current().finish(result);
         None
     }

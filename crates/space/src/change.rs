@@ -31,6 +31,16 @@ pub struct NewMapping {
     pub grows_down: bool,
 }
 
+impl NewMapping {
+    /// Private memory that starts as zeros.
+    pub fn zeros(access: Access) -> Self {
+        Self {
+            access,
+            ..Self::default()
+        }
+    }
+}
+
 #[derive(Clone, Copy)]
 pub struct Segment {
     pub id: u32,
@@ -52,11 +62,9 @@ impl<P: Backend, R: Services<P>> Space<P, R> {
         self.ensure_room(&range, &area)?;
         if let Some((fd, offset)) = new.file {
             let file = self.open_file(fd, offset, range.end - range.start, placement)?;
-            area.content = if area.is_hidden() {
-                Content::Unread
-            } else {
-                Content::Ready
-            };
+            if area.is_hidden() {
+                area.content = Content::Unread;
+            }
             area.file = Some(FileSpan {
                 file,
                 base: range.start,

@@ -44,11 +44,7 @@ impl<P: Backend, R: Services<P>> Space<P, R> {
         copy: &Arc<FileCopy>,
         offset: u64,
     ) -> Result<(), R::Error> {
-        let zeros = NewMapping {
-            access,
-            ..NewMapping::default()
-        };
-        self.map(range.clone(), zeros)?;
+        self.map(range.clone(), NewMapping::zeros(access))?;
         let mut area = self.area(range.start).ok_or(Errno::EFAULT)?.clone();
         let file = MappedFile {
             copy: Some(copy.clone()),

@@ -53,9 +53,8 @@ impl<P: Backend, R: Services<P>> Space<P, R> {
         }
         let range = lowest.max(page_floor(address).saturating_sub(STEP))..stack.start;
         let new = NewMapping {
-            access: area.access,
             grows_down: true,
-            ..NewMapping::default()
+            ..NewMapping::zeros(area.access)
         };
         match self.map(range.clone(), new) {
             Err(error) if R::is_errno(&error) => return Ok(false),

@@ -4,7 +4,7 @@ use core::{cell::Cell, ops::Range};
 
 use abi::{
     calls::Errno,
-    layout::{NEAR, PAGE_SIZE, PROGRAM_PARTS, TABLE},
+    layout::{NEAR, PAGE_SIZE, TABLE},
 };
 use rand_core::Rng;
 
@@ -63,11 +63,6 @@ impl Zones {
 }
 
 impl<P: Backend, R: Services<P>> Space<P, R> {
-    /// Whether the program may name `range` in a memory call.
-    pub fn is_programs(range: &Range<u64>) -> bool {
-        (PROGRAM_PARTS.iter()).any(|part| part.start <= range.start && range.end <= part.end)
-    }
-
     pub fn heap_start(&self) -> u64 {
         self.zones.heap_start
     }

@@ -192,7 +192,8 @@ macro_rules! command {
 }
 use command;
 
-const fn call(number: Sysno, args: &'static [Arg], reply: Reply) -> Call {
+/// An entry for a call that never waits.
+pub const fn call(number: Sysno, args: &'static [Arg], reply: Reply) -> Call {
     Call {
         number,
         command: None,
@@ -203,7 +204,7 @@ const fn call(number: Sysno, args: &'static [Arg], reply: Reply) -> Call {
 }
 
 impl Call {
-    const fn blocks(self, blocks: Blocks) -> Self {
+    pub const fn blocks(self, blocks: Blocks) -> Self {
         Self { blocks, ..self }
     }
 

@@ -2,7 +2,8 @@
 //!
 //! There are at least as many workers as calls in flight, since any call may wait for ever.
 
-mod waiting;
+mod patience;
+mod sleeper;
 mod worker;
 
 use alloc::{boxed::Box, vec::Vec};
@@ -15,13 +16,14 @@ use abi::{
     calls::{Errno, Sysno},
     highway::{Entry, Ring},
 };
+use patience::Patience;
 use platform::{Completion, Request};
-pub use waiting::{NEVER, Sleeper, give_way, sleep};
-use waiting::{Patience, wake_one};
+pub use sleeper::Sleeper;
 use worker::{Flight, ROAD, Workers};
 
 use crate::{
     call::{self, Raw},
+    futex::{give_way, sleep, wake_one},
     holes,
     signals::{self, CANCEL, CAUGHT},
     sys::{self, address},
@@ -73,7 +75,7 @@ impl Highway {
             words,
         };
         while !ROAD.orders.push(&order) {
-            waiting::give_way();
+            give_way();
         }
         ROAD.orders.notify(wake_one);
         self.sent.push(Sent {

@@ -11,8 +11,12 @@ use abi::{
     highway::{Entry, Highway},
 };
 
-use super::waiting::{NEVER, Patience, give_way, wake_all, wake_one};
-use crate::{call, signals, sys, thread};
+use super::patience::Patience;
+use crate::{
+    call::{self, NEVER},
+    futex::{self, Scope, give_way, wake_one},
+    signals, sys, thread,
+};
 
 const STACK_SIZE: u64 = 64 << 10;
 
@@ -66,7 +70,8 @@ impl Workers {
         }
         CREW.fetch_add(1, SeqCst);
         while LOOKING.load(SeqCst) != 0 {
-            ROAD.orders.rouse(wake_all);
+            ROAD.orders
+                .rouse(|word| futex::wake(word, Scope::Private, i32::MAX));
             give_way();
         }
     }

@@ -5,11 +5,11 @@ use core::ops::Range;
 use abi::calls::{Errno, Sysno};
 use defence::Mapping;
 use linux::{
-    descriptor,
-    sys::{self, FRAMES, READ_WRITE, address, address_mut},
+    descriptor, memory_file,
+    sys::{self, FRAMES, READ_WRITE},
 };
 use linux_raw_sys::general::{
-    MAP_FIXED, MAP_POPULATE, MAP_SHARED, MFD_CLOEXEC, RLIMIT_FSIZE, SEEK_DATA, SEEK_HOLE,
+    MAP_FIXED, MAP_POPULATE, MAP_SHARED, MFD_CLOEXEC, SEEK_DATA, SEEK_HOLE,
 };
 
 use super::{Hidden, Run, protection, runs};
@@ -23,7 +23,7 @@ pub fn open() -> Result<(), Errno> {
 
 pub fn add_homes(homes: Range<u64>) -> Result<(), Errno> {
     let size = homes.end - FRAMES.start;
-    past_file_size_limit(size, || {
+    with_room_for(size, || {
         sys::plain(Sysno::ftruncate, [descriptor::word(), size])
     })?;
     show(homes.clone(), homes.start, READ_WRITE.into(), 0)?;
@@ -62,7 +62,7 @@ pub fn copy(homes: &Range<u64>) -> Result<u64, Errno> {
         Ok(copy)
     };
     let copy = create()?;
-    past_file_size_limit(homes.end - homes.start, || fill(copy))
+    with_room_for(homes.end - homes.start, || fill(copy))
         .inspect_err(|_| _ = sys::plain(Sysno::close, [copy]))
 }
 
@@ -77,36 +77,16 @@ pub fn adopt(copy: u64, homes: Range<u64>) -> Result<(), Errno> {
     }
 }
 
-/// Linux counts a memfd against the limit on file sizes, which is meant for the program.
-fn past_file_size_limit<T>(size: u64, work: impl FnOnce() -> T) -> T {
-    let limit = |number: Sysno, mut limits: [u64; 2]| {
-        // SAFETY: it reads or writes the two limits.
-        _ = unsafe { sys::raw(number, [RLIMIT_FSIZE.into(), address_mut(&mut limits)]) };
-        limits
-    };
-    let [soft, hard] = limit(Sysno::getrlimit, [u64::MAX; 2]);
-    if size <= soft {
-        return work();
-    }
-    if size > hard {
-        sys::abort(format_args!(
-            "without userfaultfd, memory counts against the hard limit on file sizes (ulimit -Hf), and {size} bytes pass it"
-        ));
-    }
-    limit(Sysno::setrlimit, [size, hard]);
-    let result = work();
-    limit(Sysno::setrlimit, [soft, hard]);
-    result
+fn with_room_for<T>(size: u64, work: impl FnOnce() -> T) -> T {
+    memory_file::with_room_for(size, work).unwrap_or_else(|| {
+sys::abort(format_args!(
+"without userfaultfd, memory counts against the hard limit on file sizes (ulimit -Hf), and {size} bytes pass it"
+))
+})
 }
 
 fn create() -> Result<u64, Errno> {
-    // SAFETY: it reads the name.
-    unsafe {
-        sys::raw(
-            Sysno::memfd_create,
-            [address(c"pageblind-frames"), MFD_CLOEXEC.into()],
-        )
-    }
+    memory_file::create(c"pageblind-frames", MFD_CLOEXEC)
 }
 
 fn show(at: Range<u64>, home: u64, protection: u64, flags: u32) -> Result<(), Errno> {

@@ -14,8 +14,8 @@ use defence::{
     Frame, Machine, Mapping, OutOfMemory, Page, PageMemory, Reading, Tlb, Touch, Use, sensor::Pace,
 };
 use linux::{
-    call, descriptor,
-    highway::{self, Highway},
+    call, descriptor, futex,
+    highway::Highway,
     signals,
     spawn::{self, Exec},
 };
@@ -64,6 +64,12 @@ impl Process {
             exec: Exec::default(),
             link: link.map(Segment::attach).transpose()?,
         })
+    }
+
+    /// In a forked child, which has no workers and only the first core.
+    fn forget_threads(&mut self) {
+        self.highway.forget_workers();
+        self.seats.forget(&mut self.core);
     }
 
     fn home(&self, frame: Frame) -> *mut Page {
@@ -264,7 +270,7 @@ impl Calls for Process {
 
     fn wait(&mut self, nanoseconds: Option<u64>) {
         if spawn::borrows_memory() {
-            highway::sleep(nanoseconds)
+            futex::sleep(nanoseconds)
         } else {
             self.highway.wait(nanoseconds)
         }
@@ -313,8 +319,7 @@ impl Processes for Process {
         self.seats.prepare_fork();
         let pid = self.frames.fork(|| spawn::fork(flags))?;
         if pid == 0 {
-            self.highway.forget_workers();
-            self.seats.forget(&mut self.core);
+            self.forget_threads();
             self.link.iter_mut().for_each(Segment::forked);
         }
         Ok(pid)
@@ -339,8 +344,7 @@ impl Processes for Process {
         self.seats.prepare_fork();
         let pid = self.frames.fork(|| link.fork_enclave(token))?;
         if pid == 0 {
-            self.highway.forget_workers();
-            self.seats.forget(&mut self.core);
+            self.forget_threads();
         }
         Ok(pid)
     }
@@ -350,10 +354,6 @@ impl Processes for Process {
         self.account.map(|account| (&account.debt, account.name()))
     }
 }
-
-// SAFETY: its pointers are to memory of the whole process. What belongs to one thread is in `core`,
-// which each brings along.
-unsafe impl Send for Process {}
 
 impl Cores for Process {
     type Core = Core;

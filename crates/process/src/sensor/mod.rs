@@ -8,7 +8,6 @@ mod reading;
 mod storm;
 
 use core::{
-    arch::x86_64::_rdtsc,
     mem::take,
     sync::atomic::{AtomicU64, Ordering::Relaxed},
 };
@@ -151,7 +150,7 @@ impl Sensor {
         set(PASSED, 0);
         set(PROBING, 0);
         if !take(&mut self.follows_lap) {
-            set(LAST, now());
+            set(LAST, sys::time_stamp());
         }
         self.started = get(LAST);
         counter.wrapping_add(head_start)
@@ -301,15 +300,9 @@ pub fn end_lap() {
 /// The cycles since the last reading, which this becomes.
 #[inline(always)]
 fn lap() -> u64 {
-    let (before, now) = (get(LAST), now());
+    let (before, now) = (get(LAST), sys::time_stamp());
     set(LAST, now);
     now.wrapping_sub(before)
-}
-
-#[inline(always)]
-fn now() -> u64 {
-    // SAFETY: every x86-64 CPU has a time stamp.
-    unsafe { _rdtsc() }
 }
 
 /// The page faults that Linux has served for this thread.

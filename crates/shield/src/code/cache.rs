@@ -9,7 +9,7 @@
 //! [settled](super::settled), its times can miss a store, so its code is still compared with the
 //! sum: the rest of the file only gave the rewriter hints.
 
-use alloc::{boxed::Box, format, vec, vec::Vec};
+use alloc::{boxed::Box, format, vec::Vec};
 use core::{hash::Hasher as _, ops::Range};
 
 use abi::{
@@ -30,7 +30,7 @@ use super::{settled::settle, turn};
 use crate::{
     error::{Result, ensure, recover},
     own::{
-        self, Console, Own,
+        self, Console,
         file::{self, Status},
     },
 };
@@ -77,7 +77,7 @@ impl Entry {
     fn stands_for(&self, platform: &mut impl Platform, segment: &Segment) -> Result<bool> {
         let mut sum = XxHash64::default();
         let range = source(self.as_ref(), segment.offset, segment.status.size);
-        read_in_chunks(platform, segment.fd, range, |chunk| sum.write(chunk))?;
+        file::read_in_chunks(platform, segment.fd, range, |chunk| sum.write(chunk))?;
         Ok((*self.bytes).as_ref()[SUM_SIZE..HEAD_SIZE] == sum.finish().to_le_bytes())
     }
 }
@@ -166,7 +166,7 @@ impl Cache {
         let is_settled = settle(platform, segment.fd, &segment.status)?;
         let mut hasher = hasher(segment.offset, segment.options);
         let all = 0..segment.status.size;
-        read_in_chunks(platform, segment.fd, all, |chunk| _ = hasher.update(chunk))?;
+        file::read_in_chunks(platform, segment.fd, all, |chunk| _ = hasher.update(chunk))?;
         let key = hasher.finalize();
         let lock = [&self.directory, &b"/lock"[..]].concat();
         turn::take(platform, &lock, key, segment.status.size, |platform| {
@@ -316,13 +316,7 @@ fn create(platform: &mut impl Platform, path: &[u8], parts: &[&[u8]]) -> Result<
 }
 
 fn remove(platform: &mut impl Platform, path: &[u8]) -> Result<()> {
-    recover(own::call(
-        platform,
-        Sysno::unlink,
-        &mut [Own::Path(path)],
-        0,
-    ))
-    .map(drop)
+    recover(file::remove(platform, path)).map(drop)
 }
 
 /// Against accidents only: whoever can write an entry could compute any checksum.
@@ -338,22 +332,6 @@ fn source(image: &[u8], offset: u64, size: u64) -> Range<u64> {
     let code = Image::parse(image).map_or(0..0, |image| image.source());
     let length = code.end.wrapping_sub(code.start) + PAGE_SIZE;
     offset.min(size)..offset.saturating_add(length).min(size)
-}
-
-/// Without holding it all in memory.
-fn read_in_chunks(
-    platform: &mut impl Platform,
-    fd: i32,
-    range: Range<u64>,
-    mut take: impl FnMut(&[u8]),
-) -> Result<()> {
-    let mut buffer = vec![0; file::CHUNK];
-    for offset in range.clone().step_by(file::CHUNK) {
-        let chunk = &mut buffer[..file::CHUNK.min((range.end - offset) as usize)];
-        let count = file::read_at(platform, fd, offset, chunk)?;
-        take(&chunk[..count]);
-    }
-    Ok(())
 }
 
 /// Passing the limit would send the program a SIGXFSZ.

@@ -21,8 +21,8 @@ pub struct Detours<'a, P> {
 
 /// Before any module can take their place.
 pub fn reserve<P: Platform>(space: &mut Space<P>) -> Result<()> {
-    map(space, detour::AREA, Access::NONE)?;
-    map(space, detour::RECORDS, Access::WRITE)?;
+    space.map(detour::AREA, NewMapping::zeros(Access::NONE))?;
+    space.map(detour::RECORDS, NewMapping::zeros(Access::WRITE))?;
     space.seal(&detour::AREA)
 }
 
@@ -57,7 +57,8 @@ impl<P: Platform> Detours<'_, P> {
         };
         let image = code.split_off(size);
         pages::link(code.as_chunks_mut::<{ PAGE_SIZE as usize }>().0, bias);
-        map(self.space, range.clone(), Access::WRITE)?;
+        self.space
+            .map(range.clone(), NewMapping::zeros(Access::WRITE))?;
         self.space.write(range.start, &code)?;
         self.space.protect(&range, Access::EXECUTE)?;
         self.space.seal(&range)?;
@@ -69,12 +70,4 @@ impl<P: Platform> Detours<'_, P> {
                 .place(self.space, Box::new(image), &range, None),
         }
     }
-}
-
-fn map<P: Platform>(space: &mut Space<P>, range: Range<u64>, access: Access) -> Result<()> {
-    let new = NewMapping {
-        access,
-        ..NewMapping::default()
-    };
-    space.map(range, new)
 }

@@ -12,12 +12,12 @@ use abi::{
     layout::{PAGE_SIZE, REFILL_RET_OFFSET, page_floor, table_entry},
     trace::Tag,
 };
-use platform::{Access, Platform};
+use platform::{Access, Platform, cpu::LONGEST_INSTRUCTION};
 use rewrite::{Change, Entrance, FRAGMENT_WINDOW, Origin, Surroundings};
 use space::Owner;
 
 use super::{
-    Entry,
+    Arrival,
     dormant::{Dormant, Source},
     entries::{self, Entries},
     modules::Modules,
@@ -30,7 +30,6 @@ use crate::{
 
 /// More than any one fragment takes.
 const MARGIN: u64 = 4 << 20;
-const LONGEST_INSTRUCTION: u64 = 15;
 const RET: u8 = 0xc3;
 
 pub struct Fragments {
@@ -72,14 +71,14 @@ impl Fragments {
         space: &mut Space<P>,
         (modules, changes): (&Modules, &[Change]),
         original: u64,
-        how: Entry,
+        how: Arrival,
     ) -> Result<Option<Entrance>> {
         // Until its pages are watched, a store could change what is being translated.
         space.platform.halt_others();
         let at = self.next as u32;
         let window = match how {
-            Entry::Unwatched => LONGEST_INSTRUCTION as usize,
-            Entry::Straight(length) => length.into(),
+            Arrival::Unwatched => LONGEST_INSTRUCTION as usize,
+            Arrival::Straight(length) => length.into(),
             _ => FRAGMENT_WINDOW,
         };
         let mut around = Around {
@@ -111,7 +110,7 @@ impl Fragments {
             space.patch(ret, &[RET])?;
         }
         self.next = end.next_multiple_of(16);
-        if how == Entry::Unwatched {
+        if how == Arrival::Unwatched {
             self.unwatched = Some(unit);
             return Ok(entry);
         }
@@ -121,7 +120,7 @@ impl Fragments {
             pads.extend((unit.entries()?).map(|(original, pad)| (table_entry(original), pad)));
         }
         self.publish(space, &pads)?;
-        if !matches!(how, Entry::Straight(_)) {
+        if !matches!(how, Arrival::Straight(_)) {
             space.watch(&source_pages(&unit))?;
         }
         // Bytes beyond an invalid instruction have a say in its being so. A bridge has read none.

@@ -11,7 +11,6 @@ mod entries;
 mod foreign;
 mod fragments;
 mod hardening;
-mod mirrors;
 mod modules;
 mod pinned;
 mod settled;
@@ -56,7 +55,7 @@ pub struct Counts {
 
 /// Why an original address must be found.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Entry {
+pub enum Arrival {
     /// A thread starts or goes on there.
     Direct,
     /// A thread goes on there after a fault.
@@ -71,7 +70,7 @@ pub enum Entry {
     Straight(u16),
 }
 
-impl Entry {
+impl Arrival {
     fn has_pads(self) -> bool {
         matches!(self, Self::Direct | Self::Faulted | Self::Missed)
     }
@@ -87,19 +86,28 @@ pub struct Code {
 }
 
 impl Code {
-    pub fn new(cache: Option<Cache>, options: Options, hardening: Hardening, random: u64) -> Self {
+    /// At most `most_cores` rewrite a module together.
+    pub fn new(
+        cache: Option<Cache>,
+        options: Options,
+        hardening: Hardening,
+        random: u64,
+        most_cores: usize,
+    ) -> Self {
         Self {
-            modules: Modules::new(cache, options, CODE.start..FRAGMENTS_START, random),
+            modules: Modules::new(
+                cache,
+                options,
+                CODE.start..FRAGMENTS_START,
+                random,
+                most_cores,
+            ),
             fragments: Fragments::new(FRAGMENTS_START..FAMILY.start),
             foreign: Foreign::new(),
             busy: Busy::default(),
             counts: Counts::default(),
             hardening,
         }
-    }
-
-    pub fn rewrite_on(&mut self, most_cores: usize) {
-        self.modules.most_cores = most_cores;
     }
 
     pub fn has_probes(&self) -> bool {
@@ -157,9 +165,9 @@ impl Code {
         &mut self,
         space: &mut Space<P>,
         original: u64,
-        entry: Entry,
+        arrival: Arrival,
     ) -> Result<Option<Entrance>> {
-        if !matches!(entry, Entry::Missed | Entry::Unwatched)
+        if !matches!(arrival, Arrival::Missed | Arrival::Unwatched)
             && let Some(at) = self
                 .modules
                 .translated(original)
@@ -168,12 +176,12 @@ impl Code {
             return Ok(Some(at));
         }
         let changes = (self.hardening).changes_near(original, |code| self.modules.covers(code))?;
-        if entry.has_pads()
+        if arrival.has_pads()
             && let Some(at) = self.fragments.wake(space, original)?
         {
             return Ok(Some(at));
         }
-        let at = (self.fragments).add(space, (&self.modules, &changes), original, entry)?;
+        let at = (self.fragments).add(space, (&self.modules, &changes), original, arrival)?;
         self.counts.translated_on_demand += u64::from(at.is_some());
         Ok(at)
     }

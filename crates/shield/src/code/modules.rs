@@ -1,10 +1,11 @@
 //! Executable segments of files, each rewritten whole.
 
-use alloc::{boxed::Box, format, string::String, sync::Arc, vec::Vec};
+use alloc::{boxed::Box, format, sync::Arc, vec::Vec};
 use core::ops::Range;
 
 use abi::{
     layout::{PAGE_SIZE, page_floor, table_entry},
+    plan::file_name,
     trace::Tag,
 };
 use platform::{Bytes, Platform};
@@ -30,7 +31,7 @@ pub struct Modules {
     pub cache: Option<Cache>,
     pub options: Options,
     /// That may rewrite.
-    pub most_cores: usize,
+    most_cores: usize,
     room: Range<u64>,
     /// Where the search for a place begins, so that code addresses differ between runs.
     random_start: u64,
@@ -38,12 +39,18 @@ pub struct Modules {
 }
 
 impl Modules {
-    pub fn new(cache: Option<Cache>, options: Options, room: Range<u64>, random: u64) -> Self {
+    pub fn new(
+        cache: Option<Cache>,
+        options: Options,
+        room: Range<u64>,
+        random: u64,
+        most_cores: usize,
+    ) -> Self {
         let random_start = room.start + page_floor(random % ((room.end - room.start) / 2));
         Self {
             cache,
             options,
-            most_cores: 1,
+            most_cores,
             room,
             random_start,
             units: Vec::new(),
@@ -240,9 +247,7 @@ fn rewrite_with_progress<P: Platform>(
     if elf.len() < PROGRESS_FROM || !console.shows_progress(platform) {
         return rewrite_in_team(team, elf, offset, options, &mut |_, _| ()).ok();
     }
-    let path = file::name(platform, fd).unwrap_or_default();
-    let name =
-        String::from_utf8_lossy(path.rsplit(|&byte| byte == b'/').next().unwrap_or_default());
+    let name = file_name(&file::name(platform, fd).unwrap_or_default());
     let mut shown = None;
     let image = rewrite_in_team(team, elf, offset, options, &mut |done, total| {
         let percent = done.saturating_mul(100) / total.max(1);

@@ -50,6 +50,16 @@ pub enum Kind {
     ThreadName(u32),
 }
 
+impl Kind {
+    /// Whether it is a file in `/proc` that the shield makes up.
+    fn is_made_up(self) -> bool {
+        matches!(
+            self,
+            Self::OwnMemory | Self::ThreadList | Self::ThreadName(_)
+        )
+    }
+}
+
 /// What the guard saw a descriptor opened on.
 #[derive(Clone)]
 pub enum Origin {
@@ -131,10 +141,7 @@ impl Descriptors {
 
     pub fn set(&mut self, fd: u32, kind: Kind) {
         self.entry(fd).kind = kind;
-        self.has_made_up |= matches!(
-            kind,
-            Kind::OwnMemory | Kind::ThreadList | Kind::ThreadName(_)
-        );
+        self.has_made_up |= kind.is_made_up();
     }
 
     /// From now on the host must not give this number to another file.
@@ -223,10 +230,7 @@ impl Descriptors {
     pub fn for_child(&self) -> Self {
         let mut table = self.clone();
         for Descriptor { kind, .. } in table.open.values_mut() {
-            if matches!(
-                kind,
-                Kind::OwnMemory | Kind::ThreadList | Kind::ThreadName(_)
-            ) {
+            if kind.is_made_up() {
                 *kind = Kind::Stream;
             }
         }

@@ -13,8 +13,7 @@ use abi::{
 use linux_raw_sys::{auxvec::AT_RANDOM, general::CLONE_VM};
 use platform::{Platform, cpu::RAX};
 
-use super::Agent;
-use super::orders::Errand;
+use super::{Agent, orders::Purpose};
 use crate::{
     error::{Result, describe, recover},
     private::Keeper,
@@ -32,7 +31,7 @@ impl<P: Platform> Agent<'_, P> {
             && let Some(target) = self.entry_point("fork")?
             && let Ok(stack) = recover(self.push_return_gate())?
         {
-            self.call_function(target, stack, [0; 3], Errand::Fork(Some(order)))?;
+            self.call_function(target, stack, [0; 3], Purpose::Fork(Some(order)))?;
             return Ok(true);
         }
         // A static program exports no such function.
@@ -45,8 +44,8 @@ impl<P: Platform> Agent<'_, P> {
     pub(super) fn take_fork_order(&mut self, call: Sysno, args: &[u64; 6]) -> Option<ForkOrder> {
         let forks = call == Sysno::fork || call == Sysno::clone && args[0] as u32 & CLONE_VM == 0;
         let entered = self.enclave.entered.as_mut().filter(|_| forks)?;
-        match &mut entered.errand {
-            Errand::Fork(order) if entered.thread == self.spawner.process.threads.current().id => {
+        match &mut entered.purpose {
+            Purpose::Fork(order) if entered.thread == self.spawner.process.threads.current().id => {
                 order.take()
             }
             _ => None,

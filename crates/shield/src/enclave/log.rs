@@ -19,8 +19,7 @@ use linux_raw_sys::{
 use platform::Platform;
 use space::Placement;
 
-use super::Agent;
-use super::lost;
+use super::{Agent, lost};
 use crate::error::{Error, Result, recover};
 
 /// The size of `sockaddr_storage`.
@@ -113,7 +112,7 @@ impl<P: Platform> Agent<'_, P> {
         let Some(shape) = self.enclave.logging.shape(call, args[1]) else {
             return Ok(());
         };
-        self.begin_record(call as u16, &args[..shape.arguments.into()])?;
+        self.begin_record(call as u16, &args[..shape.arguments.into()]);
         if shape.texts != 0 {
             for index in (0..6).filter(|index| shape.texts >> index & 1 != 0) {
                 self.add_string(args[index])?;
@@ -139,19 +138,18 @@ impl<P: Platform> Agent<'_, P> {
     }
 
     pub(super) fn log_entry(&mut self, name: &str, length: usize) -> Result<()> {
-        self.begin_record(record::ENTER, &[length as u64])?;
+        self.begin_record(record::ENTER, &[length as u64]);
         self.add_text(Some(name.as_bytes()))?;
         self.send_record()
     }
 
     #[inline]
-    fn begin_record(&mut self, number: u16, args: &[u64]) -> Result<()> {
+    fn begin_record(&mut self, number: u16, args: &[u64]) {
         let caller = Caller {
             pid: self.spawner.process.threads.identity.pid,
             tid: self.spawner.process.threads.current().id,
         };
         record::begin(&mut self.enclave.logging.record, number, caller, args);
-        Ok(())
     }
 
     /// Says whether all of it went in.

@@ -10,12 +10,11 @@ use abi::{
 };
 use platform::{
     Access, Platform,
-    cpu::{Cpu, RAX, RDI, RDX, RSI, RSP},
+    cpu::{Cpu, RAX, RDI, RDX, RED_ZONE, RSI, RSP},
 };
 use space::{NewMapping, Zone};
 
-use super::Agent;
-use super::{RETURN_GATE, fork::ForkOrder, lost};
+use super::{Agent, RETURN_GATE, fork::ForkOrder, lost};
 use crate::{
     error::{Error, Result, describe, ensure, recover},
     threads::{Position, State, Wait},
@@ -23,7 +22,6 @@ use crate::{
 
 /// How often a thread looks for orders while others need the CPU, in nanoseconds.
 const LOOK_EVERY: u64 = 1_000_000;
-const RED_ZONE: u64 = 128;
 
 /// A thread that runs a function for the owner, and where it was before.
 pub struct Entered {
@@ -32,10 +30,10 @@ pub struct Entered {
     address: u64,
     /// It was at the program's entry point, and not in `pause`.
     in_template: bool,
-    pub errand: Errand,
+    pub purpose: Purpose,
 }
 
-pub enum Errand {
+pub enum Purpose {
     Entry {
         capacity: u64,
     },
@@ -137,7 +135,7 @@ impl<P: Platform> Agent<'_, P> {
         };
         self.log_entry(&entry.name, entry.input.len())?;
         let arguments = [buffer, entry.input.len() as u64, capacity];
-        (self.call_function(target, stack, arguments, Errand::Entry { capacity })).map(Ok)
+        (self.call_function(target, stack, arguments, Purpose::Entry { capacity })).map(Ok)
     }
 
     /// Gives the stack pointer for a function that is to return to the shield.
@@ -153,7 +151,7 @@ impl<P: Platform> Agent<'_, P> {
         target: u64,
         stack: u64,
         arguments: [u64; 3],
-        errand: Errand,
+        purpose: Purpose,
     ) -> Result<()> {
         let current = self.spawner.process.threads.current;
         let address = self.spawner.scheduler().original_address(current)?;
@@ -164,7 +162,7 @@ impl<P: Platform> Agent<'_, P> {
             cpu: thread.cpu.clone(),
             address,
             in_template,
-            errand,
+            purpose,
         };
         let gpr = &mut thread.cpu.gpr;
         ([gpr[RDI], gpr[RSI], gpr[RDX]], gpr[RSP]) = (arguments, stack);
@@ -177,10 +175,10 @@ impl<P: Platform> Agent<'_, P> {
         let thread = self.spawner.process.threads.current();
         let result = core::mem::replace(&mut thread.cpu, entered.cpu).gpr[RAX];
         thread.position = Position::Original(entered.address);
-        match entered.errand {
-            Errand::Entry { capacity } => self.answer_entry(result, capacity)?,
-            Errand::Fork(Some(_)) => self.refuse_fork("its `fork` made no process")?,
-            Errand::Fork(None) => {}
+        match entered.purpose {
+            Purpose::Entry { capacity } => self.answer_entry(result, capacity)?,
+            Purpose::Fork(Some(_)) => self.refuse_fork("its `fork` made no process")?,
+            Purpose::Fork(None) => {}
         }
         match (entered.in_template, self.enclave.is_template) {
             (true, true) => self.serve_as_template(),
@@ -237,10 +235,7 @@ impl<P: Platform> Agent<'_, P> {
             .space
             .find(Zone::Far, length, PAGE_SIZE)
             .ok_or(Errno::ENOMEM)?;
-        let new = NewMapping {
-            access: Access::WRITE,
-            ..NewMapping::default()
-        };
+        let new = NewMapping::zeros(Access::WRITE);
         self.spawner.space.map(start..start + length, new)?;
         self.enclave.buffer = start..start + length;
         if !old.is_empty() {

@@ -2,19 +2,19 @@
 //!
 //! Linux has descriptors in their places, so that it gives those numbers to no other file.
 
-use alloc::{vec, vec::Vec};
+use alloc::vec;
 
 use abi::{
     calls::{Errno, Sysno},
     link::{Kind, MOST_MESSAGE},
 };
-use linux_raw_sys::general::UIO_MAXIOV;
 use platform::Platform;
 
 use super::Agent;
 use crate::{
     descriptors::{Descriptors, Output},
     error::{Result, ensure, recover},
+    memory::read_vectors,
 };
 
 /// Each comes with whether it is the one for errors.
@@ -49,16 +49,9 @@ impl<P: Platform> Agent<'_, P> {
         refusal.map_or(Ok(()), Err)?;
         let parts = match call {
             S::write => vec![[args[1], args[2]]],
-            _ => self.parts(args[1], args[2])?,
+            _ => read_vectors(self.spawner.space, args[1], args[2])?,
         };
         self.write_output(output, &parts).map(Some)
-    }
-
-    fn parts(&mut self, array: u64, count: u64) -> Result<Vec<[u64; 2]>> {
-        ensure(count <= UIO_MAXIOV.into(), Errno::EINVAL)?;
-        (0..count)
-            .map(|index| self.spawner.space.get(array.saturating_add(16 * index)))
-            .collect()
     }
 
     fn write_output(&mut self, output: Output, parts: &[[u64; 2]]) -> Result<u64> {

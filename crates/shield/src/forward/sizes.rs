@@ -9,7 +9,7 @@ use crate::error::Result;
 
 pub const LARGEST_ADDRESS: u32 = 128;
 /// For a negative size, which a few protocols take for a large one.
-pub const AMPLE: usize = 4096;
+const AMPLE: usize = 4096;
 
 /// What the size means.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -6,14 +6,13 @@ use abi::{calls::Errno, inherited::Location, manifest::Use, path};
 use linux_raw_sys::general::*;
 use platform::Platform;
 
-use super::Checker;
 use super::{
-    Intent,
+    Checker, Intent,
     decode::{Named, Operation},
     resolve::{Alias, HostPlace, Place, alias},
 };
-use crate::descriptors::Origin;
 use crate::{
+    descriptors::Origin,
     error::{Result, ensure, recover},
     own::file,
     step::Step,

@@ -1,6 +1,7 @@
 //! Starting the guard, taking the owner's secrets, and passing on at `execve`.
 
 use alloc::{format, sync::Arc, vec::Vec};
+use core::sync::atomic::Ordering::Relaxed;
 
 use abi::{
     calls::{Errno, Sysno},
@@ -14,16 +15,14 @@ use linux_raw_sys::general::{O_CLOEXEC, S_IFDIR, S_IFREG};
 use platform::Platform;
 use trust::sealing::Key;
 
-use super::Checker;
-use super::Guard;
-use crate::descriptors::Origin;
+use super::{Checker, Guard};
 use crate::{
+    descriptors::Origin,
     error::{End, Error, Result, describe, ensure, recover},
     own::{self, Own, file},
     private::{Files, Keeper, MOST_AT_ONCE},
     rules::Rules,
 };
-use core::sync::atomic::Ordering::Relaxed;
 
 pub(super) fn linux_directory(platform: &mut impl Platform) -> Result<Vec<u8>> {
     let mut path = [0; 4096];
@@ -118,12 +117,12 @@ impl<P: Platform> Checker<'_, P> {
             self.files.inherit(&mut self.space.platform, shared)?;
         }
         for (fd, open) in inherited.descriptors {
-            let kind = match open {
+            let origin = match open {
                 Open::Host(path) => Origin::Host(path),
                 Open::Pinned { path, offset } => self.load_pinned(&path, fd, offset)?,
                 Open::Private(handle) => Origin::Private(handle),
             };
-            self.track(fd, kind, false);
+            self.track(fd, origin, false);
         }
         Ok(())
     }

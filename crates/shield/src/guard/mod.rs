@@ -107,14 +107,11 @@ impl<P: Platform> Checker<'_, P> {
         let mut served = None;
         for index in (0..kinds.len()).rev().filter(|&index| is_descriptor(index)) {
             let fd = args[index] as i32;
-            ensure(
-                self.files.own_descriptors().all(|own| own != fd),
-                Errno::EBADF,
-            )?;
+            ensure(!self.files.owns(fd), Errno::EBADF)?;
             let is_served =
-                |kind: &&Origin| !matches!(kind, Origin::Host(_)) || random::is_device(kind);
-            if let Some(kind) = self.descriptors.origin(fd).filter(is_served) {
-                served = Some((fd, kind.clone()));
+                |origin: &&Origin| !matches!(origin, Origin::Host(_)) || random::is_device(origin);
+            if let Some(origin) = self.descriptors.origin(fd).filter(is_served) {
+                served = Some((fd, origin.clone()));
             }
         }
         refusals::always(number).map_or(Ok(()), Err)?;

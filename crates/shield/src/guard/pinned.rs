@@ -7,10 +7,12 @@ use abi::calls::{Errno, Sysno};
 use linux_raw_sys::{general::*, ioctl::FICLONE};
 use platform::Platform;
 
-use super::Checker;
-use super::transfer::{self, Transfer};
-use crate::descriptors::{OpenPinned, Origin};
+use super::{
+    Checker,
+    transfer::{self, Transfer},
+};
 use crate::{
+    descriptors::{OpenPinned, Origin},
     error::{Result, ensure, recover},
     own::{self, Own, file},
     step::Step,
@@ -26,9 +28,9 @@ impl<P: Platform> Checker<'_, P> {
             Own::Int((O_RDONLY | O_NOCTTY | kept).into()),
         ];
         let fd = own::call(&mut self.space.platform, Sysno::open, args, i32::MAX as u64)? as i32;
-        let kind = self.load_pinned(path, fd, 0);
-        let kind = kind.inspect_err(|_| file::close(&mut self.space.platform, fd))?;
-        self.adopt(fd, kind, flags)
+        let origin = self.load_pinned(path, fd, 0);
+        let origin = origin.inspect_err(|_| file::close(&mut self.space.platform, fd))?;
+        self.adopt(fd, origin, flags)
     }
 
     pub(super) fn load_pinned(&mut self, path: &[u8], fd: i32, offset: u64) -> Result<Origin> {
@@ -80,7 +82,7 @@ impl<P: Platform> Checker<'_, P> {
     /// not hold up the other threads here.
     fn send_pinned(&mut self, fd: i32, open: &OpenPinned, args: [u64; 6]) -> Result<u64> {
         let [to, _, position, count, ..] = args;
-        let flags = own::simple(&mut self.space.platform, Sysno::fcntl, [to, F_GETFL.into()])?;
+        let flags = file::flags(&mut self.space.platform, to as i32)?;
         ensure(flags & O_NONBLOCK != 0, Errno::EINVAL)?;
         let given = self.space.get_unless_null::<u64>(position)?;
         let from = given.unwrap_or(open.offset.load(Relaxed));
@@ -116,16 +118,11 @@ impl<P: Platform> Checker<'_, P> {
     /// The host keeps the offset too. Its word cannot be taken for it, but it shows when another
     /// process has moved it.
     fn move_offset(&mut self, fd: i32, open: &OpenPinned, to: u64, relative: bool) -> Result<()> {
-        let args = match relative {
-            true => [
-                fd as u64,
-                to.wrapping_sub(open.offset.load(Relaxed)),
-                SEEK_CUR.into(),
-            ],
-            false => [fd as u64, to, SEEK_SET.into()],
+        let (distance, whence) = match relative {
+            true => (to.wrapping_sub(open.offset.load(Relaxed)), SEEK_CUR),
+            false => (to, SEEK_SET),
         };
-        let platform = &mut self.space.platform;
-        if own::call(platform, Sysno::lseek, &mut args.map(Own::Int), u64::MAX)? != to {
+        if file::seek(&mut self.space.platform, fd, distance, whence)? != to {
             let name = open.file.name();
             let why = format!("processes cannot share an offset in the pinned file {name}");
             return self.refuse(Errno::ESTALE, why);

@@ -7,14 +7,12 @@ use abi::{
     manifest::Use,
 };
 use linux_raw_sys::{general::AT_FDCWD, net::*};
-use platform::Platform;
-use platform::Request;
+use platform::{Platform, Request};
 use zerocopy::IntoBytes;
 
-use super::Checker;
-use super::{Intent, resolve::Place};
-use crate::descriptors::Origin;
+use super::{Checker, Intent, resolve::Place};
 use crate::{
+    descriptors::Origin,
     error::{Result, ensure},
     forward::{self, CONTROL_LENGTH, Staged},
     own::{self, Own},
@@ -84,13 +82,10 @@ impl<P: Platform> Checker<'_, P> {
         let control = request.bytes(at, request.value(header + CONTROL_LENGTH));
         for fd in forward::descriptors(control).ok_or(Errno::EINVAL)? {
             let fd = fd as i32;
+            ensure(!self.files.owns(fd), Errno::EBADF)?;
+            let origin = self.descriptors.origin(fd);
             ensure(
-                self.files.own_descriptors().all(|own| own != fd),
-                Errno::EBADF,
-            )?;
-            let kind = self.descriptors.origin(fd);
-            ensure(
-                matches!(kind, None | Some(Origin::Host(_))),
+                matches!(origin, None | Some(Origin::Host(_))),
                 Errno::EOPNOTSUPP,
             )?;
         }

@@ -13,10 +13,8 @@ use linux_raw_sys::{
 use platform::Platform;
 use trust::sealing::Description;
 
-use super::Checker;
-use super::explain_claim;
 use super::{
-    Intent,
+    Checker, Intent, explain_claim,
     transfer::{self, Transfer},
 };
 use crate::{

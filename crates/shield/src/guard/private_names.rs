@@ -4,14 +4,14 @@ use abi::{calls::Errno, inherited::Location};
 use linux_raw_sys::general::*;
 use platform::Platform;
 
-use super::Checker;
-use super::explain_claim;
 use super::{
+    Checker,
     decode::{Operation, Unit},
+    explain_claim,
     resolve::{Ending, Spot, Target},
 };
-use crate::descriptors::Origin;
 use crate::{
+    descriptors::Origin,
     error::{Result, ensure},
     memory::Space,
     own::NANOSECONDS,

@@ -4,16 +4,17 @@ use abi::calls::Sysno;
 use platform::Platform;
 use rand_core::Rng;
 
-use super::Checker;
-use super::transfer::{self, Transfer};
-use crate::descriptors::Origin;
-use crate::{error::Result, step::Step};
+use super::{
+    Checker,
+    transfer::{self, Transfer},
+};
+use crate::{descriptors::Origin, error::Result, step::Step};
 
 /// A longer read is cut short, so that other threads and signals get their turn.
 const MOST_BYTES: u64 = 32 << 20;
 
-pub fn is_device(kind: &Origin) -> bool {
-    matches!(kind, Origin::Host(path) if matches!(&path[..], b"/dev/urandom" | b"/dev/random"))
+pub fn is_device(origin: &Origin) -> bool {
+    matches!(origin, Origin::Host(path) if matches!(&path[..], b"/dev/urandom" | b"/dev/random"))
 }
 
 impl<P: Platform> Checker<'_, P> {

@@ -10,10 +10,9 @@ use abi::{
 use linux_raw_sys::general::AT_FDCWD;
 use platform::Platform;
 
-use super::Checker;
-use super::decode::Name;
-use crate::descriptors::Origin;
+use super::{Checker, decode::Name};
 use crate::{
+    descriptors::Origin,
     error::{Result, ensure},
     own::file,
 };
@@ -187,8 +186,8 @@ impl<P: Platform> Checker<'_, P> {
         let follows = follows || ending != Ending::Name;
         match alias(&path) {
             Some(Alias::Descriptor(fd, rest)) if follows || !rest.is_empty() => {
-                let is_ours = self.files.own_descriptors().any(|own| own == fd)
-                    || self.space.platform.own_descriptor() == Some(fd);
+                let is_ours =
+                    self.files.owns(fd) || self.space.platform.own_descriptor() == Some(fd);
                 ensure(!is_ours && fd >= 0, Errno::ENOENT)?;
                 match self.place_of_descriptor(fd) {
                     _ if !rest.is_empty() => {

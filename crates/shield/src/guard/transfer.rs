@@ -3,13 +3,12 @@
 use alloc::{vec, vec::Vec};
 
 use abi::calls::{Errno, Sysno as S};
-use linux_raw_sys::general::{SEEK_CUR, SEEK_DATA, SEEK_END, SEEK_HOLE, SEEK_SET, UIO_MAXIOV};
+use linux_raw_sys::general::{SEEK_CUR, SEEK_DATA, SEEK_END, SEEK_HOLE, SEEK_SET};
 use platform::{Access, MOST_TRANSFER, Platform};
-use zerocopy::IntoBytes;
 
 use crate::{
     error::{Result, ensure},
-    memory::Space,
+    memory::{Space, read_vectors},
 };
 
 pub struct Transfer {
@@ -40,18 +39,15 @@ impl Transfer {
             number,
             S::write | S::writev | S::pwrite64 | S::pwritev | S::pwritev2
         );
-        let mut parts = vec![[address, count]];
-        if !matches!(number, S::read | S::write | S::pread64 | S::pwrite64) {
-            ensure(count <= UIO_MAXIOV.into(), Errno::EINVAL)?;
-            parts = vec![[0; 2]; count as usize];
-            space.read(address, parts.as_mut_bytes())?;
-        }
-
+        let mut parts = match number {
+            S::read | S::write | S::pread64 | S::pwrite64 => vec![[address, count]],
+            _ => read_vectors(space, address, count)?,
+        };
+        ensure(count as i64 >= 0, Errno::EINVAL)?;
         // As in Linux, a transfer ends where the program's memory does.
         let need = if writes { Access::READ } else { Access::WRITE };
         let (mut total, mut faults) = (0, false);
         for [base, length] in &mut parts {
-            ensure(*length as i64 >= 0, Errno::EINVAL)?;
             let wanted = if faults {
                 0
             } else {

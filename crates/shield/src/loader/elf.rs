@@ -28,7 +28,7 @@ pub struct Elf {
     pub source: Source,
     pub relocatable: bool,
     pub entry: u64,
-    pub header_offset: u64,
+    header_offset: u64,
     pub header_count: u64,
     /// Not empty, and each within the file and the address space.
     pub segments: Vec<Segment>,

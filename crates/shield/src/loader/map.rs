@@ -4,7 +4,7 @@ use alloc::{format, vec};
 
 use abi::{
     calls::Errno,
-    layout::{CODE, PAGE_SIZE, TABLE, page_floor},
+    layout::{CODE, PAGE_SIZE, TABLE, is_programs, page_floor},
 };
 use platform::Platform;
 use space::{NewMapping, Zone};
@@ -26,7 +26,7 @@ pub fn map<P: Platform>(
         place(Zone::Near)
             .or_else(|| place(Zone::Far))
             .ok_or_else(|| Failure::new(Errno::ENOMEM, "it is too large".into()))?
-    } else if Space::<P>::is_programs(&wanted) && space.is_free(&wanted) {
+    } else if is_programs(&wanted) && space.is_free(&wanted) {
         wanted.start
     } else {
         let why =
@@ -40,10 +40,7 @@ pub fn map<P: Platform>(
         let file_end = address + segment.file_size;
         let end = (address + segment.memory_size).next_multiple_of(PAGE_SIZE);
         let mut zeros_start = page_floor(address);
-        let new = NewMapping {
-            access: segment.access,
-            ..NewMapping::default()
-        };
+        let new = NewMapping::zeros(segment.access);
         if segment.file_size > 0 {
             zeros_start = file_end.next_multiple_of(PAGE_SIZE);
             let range = page_floor(address)..zeros_start;

@@ -9,7 +9,6 @@ pub mod stack;
 use alloc::{format, string::String};
 
 use abi::{calls::Errno, status};
-
 pub use source::Gate;
 
 use crate::error::{Error, describe};

@@ -61,9 +61,8 @@ pub fn build<P: Platform>(space: &mut Space<P>, contents: &Contents) -> Result<S
     space.map(
         range.clone(),
         NewMapping {
-            access,
             grows_down: true,
-            ..NewMapping::default()
+            ..NewMapping::zeros(access)
         },
     )?;
 

@@ -1,13 +1,14 @@
 //! Files that the shield reads and writes for itself.
 
 use alloc::{format, vec, vec::Vec};
+use core::ops::Range;
 
 use abi::{
     calls::{Errno, Sysno},
     launch::FileId,
 };
 use linux_raw_sys::general::{
-    AT_FDCWD, O_CLOEXEC, O_NOCTTY, O_RDONLY, S_IFDIR, S_IFIFO, S_IFMT, S_IFREG, S_IFSOCK,
+    AT_FDCWD, F_GETFL, O_CLOEXEC, O_NOCTTY, O_RDONLY, S_IFDIR, S_IFIFO, S_IFMT, S_IFREG, S_IFSOCK,
 };
 use platform::Platform;
 use zerocopy::IntoBytes;
@@ -113,6 +114,31 @@ pub fn close(platform: &mut impl Platform, fd: i32) {
     _ = simple(platform, Sysno::close, [fd as u64]);
 }
 
+pub fn remove(platform: &mut impl Platform, path: &[u8]) -> Result<()> {
+    call(platform, Sysno::unlink, &mut [Own::Path(path)], 0).map(drop)
+}
+
+pub fn rename(platform: &mut impl Platform, from: &[u8], to: &[u8]) -> Result<()> {
+    call(platform, Sysno::rename, &mut [from, to].map(Own::Path), 0).map(drop)
+}
+
+/// What `F_GETFL` says.
+pub fn flags(platform: &mut impl Platform, fd: i32) -> Result<u32> {
+    simple(platform, Sysno::fcntl, [fd as u64, F_GETFL.into()])
+}
+
+pub fn seek(platform: &mut impl Platform, fd: i32, distance: u64, whence: u32) -> Result<u64> {
+    let args = &mut [fd as u64, distance, whence.into()].map(Own::Int);
+    call(platform, Sysno::lseek, args, u64::MAX)
+}
+
+/// Whether `poll` finds one of `events` just now.
+pub fn is_ready(platform: &mut impl Platform, fd: i32, events: u32) -> Result<bool> {
+    let mut poll = [fd as u32, events];
+    let args = &mut [Own::InOut(poll.as_mut_bytes()), Own::Int(1), Own::Int(0)];
+    Ok(call(platform, Sysno::poll, args, 1)? == 1)
+}
+
 /// Opens a file for the time of `work`.
 pub fn with<P: Platform, T>(
     platform: &mut P,
@@ -154,6 +180,22 @@ pub fn read(platform: &mut impl Platform, fd: i32, offset: u64, length: usize) -
     let count = read_at(platform, fd, offset, &mut bytes)?;
     bytes.truncate(count);
     Ok(bytes)
+}
+
+/// Without holding it all in memory.
+pub fn read_in_chunks(
+    platform: &mut impl Platform,
+    fd: i32,
+    range: Range<u64>,
+    mut take: impl FnMut(&[u8]),
+) -> Result<()> {
+    let mut buffer = vec![0; CHUNK.min((range.end - range.start) as usize)];
+    for offset in range.clone().step_by(CHUNK) {
+        let chunk = &mut buffer[..CHUNK.min((range.end - offset) as usize)];
+        let count = read_at(platform, fd, offset, chunk)?;
+        take(&chunk[..count]);
+    }
+    Ok(())
 }
 
 pub fn read_small(platform: &mut impl Platform, path: &[u8]) -> Result<Vec<u8>> {

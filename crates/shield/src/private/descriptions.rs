@@ -23,12 +23,12 @@ const PASSING: u32 = O_CREAT | O_EXCL | O_NOCTTY | O_TRUNC | O_CLOEXEC;
 impl Files {
     /// A new descriptor for the description `id`. `flags` may have `O_CLOEXEC`.
     pub fn stand_in(&mut self, platform: &mut impl Platform, id: u64, flags: u32) -> Result<i32> {
-        let path = format!("/proc/self/fd/{}", self.scratch(platform)?.marks);
+        let path = format!("/proc/self/fd/{}", self.scratch(platform)?.stand_ins);
         let flags = Own::Int((O_RDWR | flags & O_CLOEXEC).into());
         let args = &mut [Own::Path(path.as_bytes()), flags];
         let fd = own::call(platform, Sysno::open, args, i32::MAX as u64)? as i32;
-        let marked = Lock::new(F_RDLCK, locks::mark(id)).send(platform, fd, F_OFD_SETLK);
-        marked.inspect_err(|_| file::close(platform, fd))?;
+        let locked = Lock::new(F_RDLCK, locks::sign_of_life(id)).send(platform, fd, F_OFD_SETLK);
+        locked.inspect_err(|_| file::close(platform, fd))?;
         Ok(fd)
     }
 }
@@ -135,8 +135,9 @@ impl<P: Platform> Volume<'_, P> {
 
     fn exists(&mut self, id: u64) -> Result<bool> {
         let platform = &mut self.space.platform;
-        let marks = self.files.scratch(platform)?.marks;
-        let probe = Lock::new(F_WRLCK, locks::mark(id)).send(platform, marks, F_OFD_GETLK)?;
+        let stand_ins = self.files.scratch(platform)?.stand_ins;
+        let probe =
+            Lock::new(F_WRLCK, locks::sign_of_life(id)).send(platform, stand_ins, F_OFD_GETLK)?;
         Ok(probe.is_held())
     }
 }

@@ -183,8 +183,7 @@ pub fn tenants_store(
         return open_store(platform, &tenants, name.as_bytes(), O_CREAT);
     }
     let fd = store(platform, folder)?;
-    let names = &mut [Own::Path(&plain), Own::Path(&own)];
-    own::call(platform, Sysno::rename, names, 0)?;
+    file::rename(platform, &plain, &own)?;
     sync_folder(platform, &tenants).map(|()| fd)
 }
 

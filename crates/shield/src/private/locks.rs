@@ -47,7 +47,7 @@ pub fn claim(inode: Inode) -> Range<u64> {
 }
 
 /// Held by a description's stand-in. It is odd, and the offsets for `flock` are even.
-pub fn mark(description: u64) -> Range<u64> {
+pub fn sign_of_life(description: u64) -> Range<u64> {
     let at = description >> 2 | 1;
     at..at + 1
 }

@@ -67,7 +67,7 @@ struct Scratch {
     /// Holds the run's own journal, and the locks that belong to a process.
     journal: i32,
     /// Empty. Each description opens it anew, and holds locks on it that last as long as it does.
-    marks: i32,
+    stand_ins: i32,
 }
 
 /// One volume, up to date and kept from other processes.
@@ -114,8 +114,15 @@ impl Files {
 
     /// Linux's descriptors that the program must leave alone.
     pub fn own_descriptors(&self) -> impl Iterator<Item = i32> {
-        let scratch = self.scratch.iter().flat_map(|own| [own.journal, own.marks]);
+        let scratch = self
+            .scratch
+            .iter()
+            .flat_map(|own| [own.journal, own.stand_ins]);
         scratch.chain(self.books[1..].iter().flat_map(Book::descriptors))
+    }
+
+    pub fn owns(&self, fd: i32) -> bool {
+        self.own_descriptors().any(|own| own == fd)
     }
 
     pub fn with<P: Platform, T>(
@@ -176,10 +183,10 @@ impl Files {
         if let Some(scratch) = self.scratch {
             return Ok(scratch);
         }
-        let marks = disk::scratch(platform, true)?;
-        let journal =
-            disk::scratch(platform, false).inspect_err(|_| own::file::close(platform, marks))?;
-        Ok(*self.scratch.insert(Scratch { journal, marks }))
+        let stand_ins = disk::scratch(platform, true)?;
+        let journal = disk::scratch(platform, false)
+            .inspect_err(|_| own::file::close(platform, stand_ins))?;
+        Ok(*self.scratch.insert(Scratch { journal, stand_ins }))
     }
 }
 

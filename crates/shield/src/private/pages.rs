@@ -41,11 +41,7 @@ impl Pool {
             let start = space.find(Zone::Far, length, PAGE_SIZE);
             let range = start.map(|start| start..start + length);
             let range = range.ok_or(Errno::ENOMEM)?;
-            let writable = NewMapping {
-                access: Access::WRITE,
-                ..NewMapping::default()
-            };
-            space.map(range.clone(), writable)?;
+            space.map(range.clone(), NewMapping::zeros(Access::WRITE))?;
             (self.fresh, self.mapped) = (range, self.mapped + length);
         }
         self.fresh.start += PAGE_SIZE;

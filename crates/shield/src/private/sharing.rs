@@ -114,7 +114,7 @@ impl Files {
         let claims = claims.chain(self.mappings.first().map(|_| locks::ANY_CLAIM));
         Some(Shared {
             journals: self.books.iter().map(Book::handover).collect(),
-            marks: self.scratch?.marks,
+            stand_ins: self.scratch?.stand_ins,
             unlock: closed.map(locks::records).chain(claims).collect(),
         })
     }
@@ -126,8 +126,8 @@ impl Files {
         let Some(journal) = self.books[0].fd() else {
             return Ok(());
         };
-        let marks = shared.marks;
-        self.scratch = Some(Scratch { journal, marks });
+        let stand_ins = shared.stand_ins;
+        self.scratch = Some(Scratch { journal, stand_ins });
         shared.unlock.into_iter().try_for_each(|range| {
             let unlock = Lock::new(F_UNLCK, range);
             unlock.send(platform, journal, F_SETLK).map(drop)

@@ -92,7 +92,7 @@ impl Recording {
         }
     }
 
-    /// [`Calls::wait`], by the program's clock.
+    /// [`platform::Calls::wait`], by the program's clock.
     pub fn wait(&mut self, platform: &mut impl Platform, nanoseconds: Option<u64>) -> Result<()> {
         let (Some(recorder), Some(longest)) = (&mut self.0, nanoseconds) else {
             platform.wait(nanoseconds);

@@ -1,7 +1,8 @@
 //! Hiding when a file was made, and which inode it got.
 
-use abi::launch::FileId;
 use core::mem::offset_of;
+
+use abi::launch::FileId;
 use linux_raw_sys::general::{S_IFDIR, S_IFIFO, S_IFMT, S_IFREG, S_IFSOCK, stat, statx};
 use platform::Request;
 

@@ -11,12 +11,12 @@ use stops::Next;
 
 use crate::{
     alarm,
-    code::{Entry, run_from},
+    code::{Arrival, run_from},
     error::{Error, Result, recover},
     process::Process,
     state::Shield,
     step::Child,
-    syscall::Detour,
+    syscall::Unfinished,
     threads::Position,
 };
 
@@ -52,13 +52,13 @@ impl<P: Platform> Shield<P> {
         if let Turn::Idle(time) = self.begin_turn()? {
             return self.recording.wait(&mut self.space.platform, time);
         }
-        let mut entry = Entry::Direct;
+        let mut arrival = Arrival::Direct;
         // A thread that stopped within an instruction goes on before any other runs.
-        while let Some(entrance) = self.find_entrance(&mut entry)? {
+        while let Some(entrance) = self.find_entrance(&mut arrival)? {
             let ran = self.run_here(entrance, self.budget())?;
             match self.see_to(ran, true)? {
-                Next::Again(next) => entry = next,
-                Next::Detour(Detour::Lend(child)) => return self.lend(&child),
+                Next::Again(next) => arrival = next,
+                Next::Unfinished(Unfinished::Lend(child)) => return self.lend(&child),
                 _ => break,
             }
         }
@@ -85,26 +85,26 @@ impl<P: Platform> Shield<P> {
 
     /// Where the current thread goes on in rewritten code. `None` if it has no code there.
     #[inline(always)]
-    fn find_entrance(&mut self, entry: &mut Entry) -> Result<Option<Entrance>> {
-        if self.scheduler().forget_written_code()? && *entry == Entry::Faulted {
-            *entry = Entry::Unwatched;
+    fn find_entrance(&mut self, arrival: &mut Arrival) -> Result<Option<Entrance>> {
+        if self.scheduler().forget_written_code()? && *arrival == Arrival::Faulted {
+            *arrival = Arrival::Unwatched;
         }
         let entrance = match self.process.threads.current().position {
             Position::Rewritten(entrance) => Some(entrance),
-            Position::Original(address) => self.enter(address, *entry)?,
+            Position::Original(address) => self.enter(address, *arrival)?,
         };
         self.space.settle()?;
         Ok(entrance)
     }
 
     #[inline(never)]
-    fn enter(&mut self, address: u64, entry: Entry) -> Result<Option<Entrance>> {
-        let entry = self.scheduler().check_entry(address, entry)?;
+    fn enter(&mut self, address: u64, arrival: Arrival) -> Result<Option<Entrance>> {
+        let arrival = self.scheduler().check_arrival(address, arrival)?;
         if self.code.needs_room() {
             self.scheduler().leave_code()?;
             self.code.make_room(&mut self.space)?;
         }
-        let entrance = self.code.enter(&mut self.space, address, entry)?;
+        let entrance = self.code.enter(&mut self.space, address, arrival)?;
         if entrance.is_none() {
             self.refuse_fetch(address)?;
         }

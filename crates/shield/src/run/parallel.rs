@@ -13,11 +13,11 @@ use spin::{Mutex, MutexGuard};
 
 use super::{Next, Turn};
 use crate::{
-    code::{Entry, run_from},
+    code::{Arrival, run_from},
     error::Result,
     forward::Staged,
     state::Shield,
-    syscall::Detour,
+    syscall::Unfinished,
     threads::{Away, Position, thread::slots_of},
 };
 
@@ -43,7 +43,7 @@ struct Inside<P> {
 }
 
 /// What a core has of its own. While it is in the shield, this holds stand-ins.
-struct Own<P: Cores> {
+struct PerCore<P: Cores> {
     core: P::Core,
     watch: Watch,
     request: Request,
@@ -61,7 +61,7 @@ struct Own<P: Cores> {
 struct Visit<'a, P: Cores> {
     shared: &'a Arc<Shared<P>>,
     inside: MutexGuard<'a, Inside<P>>,
-    own: Own<P>,
+    own: PerCore<P>,
 }
 
 /// Runs the program until the process ends, on as many cores as its threads can use.
@@ -69,7 +69,7 @@ pub fn run<P: Cores>(mut shield: Shield<P>) -> Exit {
     if let Err(error) = shield.run_alone(1) {
         return shield.end(error);
     }
-    let own = Own::new(&shield, P::Core::default(), 0);
+    let own = PerCore::new(&shield, P::Core::default(), 0);
     let inside = Mutex::new(Inside {
         shield,
         doings: Vec::new(),
@@ -100,7 +100,7 @@ pub fn run<P: Cores>(mut shield: Shield<P>) -> Exit {
 }
 
 /// The life of any core but the first.
-fn join<P: Cores>(shared: &Arc<Shared<P>>, own: Own<P>) -> core::result::Result<P::Core, Exit> {
+fn join<P: Cores>(shared: &Arc<Shared<P>>, own: PerCore<P>) -> core::result::Result<P::Core, Exit> {
     let mut visit = Visit::arrive(shared, own).work()?;
     visit.inside.shield.process.threads.leave_core();
     visit.inside.doings[visit.own.index] = Doing::Nothing;
@@ -111,7 +111,7 @@ fn join<P: Cores>(shared: &Arc<Shared<P>>, own: Own<P>) -> core::result::Result<
     Ok(visit.depart().core)
 }
 
-impl<P: Cores> Own<P> {
+impl<P: Cores> PerCore<P> {
     fn new(shield: &Shield<P>, core: P::Core, index: usize) -> Self {
         let away = Away {
             cpu: Box::new(Cpu::new(0)),
@@ -161,7 +161,7 @@ impl<P: Cores> Own<P> {
 }
 
 impl<'a, P: Cores> Visit<'a, P> {
-    fn arrive(shared: &'a Arc<Shared<P>>, mut own: Own<P>) -> Self {
+    fn arrive(shared: &'a Arc<Shared<P>>, mut own: PerCore<P>) -> Self {
         shared.lock.take();
         let mut inside = shared.inside.lock();
         inside.doings[own.index] = Doing::Work;
@@ -176,7 +176,7 @@ impl<'a, P: Cores> Visit<'a, P> {
         }
     }
 
-    fn depart(mut self) -> Own<P> {
+    fn depart(mut self) -> PerCore<P> {
         self.rouse_others();
         self.own.thread = self.inside.shield.process.threads.current().id;
         self.own.exchange(&mut self.inside.shield);
@@ -185,7 +185,7 @@ impl<'a, P: Cores> Visit<'a, P> {
         self.own
     }
 
-    fn outside<T>(self, work: impl FnOnce(&mut Own<P>) -> T) -> (Self, T) {
+    fn outside<T>(self, work: impl FnOnce(&mut PerCore<P>) -> T) -> (Self, T) {
         let (shared, mut own) = (self.shared, self.depart());
         let result = work(&mut own);
         (Self::arrive(shared, own), result)
@@ -197,23 +197,23 @@ impl<'a, P: Cores> Visit<'a, P> {
         loop {
             let shield = &mut self.inside.shield;
             let threads = &shield.process.threads;
-            let plan = match next {
+            let outing = match next {
                 Ok(Next::Turn) if !threads.is_parallel || threads.core_is_outdated => {
                     return Ok(self);
                 }
-                Ok(next) => shield.plan(next),
+                Ok(next) => shield.next_outing(next),
                 Err(error) => Err(error),
             };
-            next = match plan {
+            next = match outing {
                 // Nothing gives the lock back, so no other core ever comes in again.
                 Err(error) => return Err(shield.end(error)),
-                Ok(Plan::Stay(next)) => Ok(next),
-                Ok(Plan::Sleep(time)) => {
+                Ok(Outing::Stay(next)) => Ok(next),
+                Ok(Outing::Sleep(time)) => {
                     self.inside.doings[self.own.index] = Doing::Sleep;
                     (self, ()) = self.outside(|own| own.core.sleep(time));
                     Ok(Next::Turn)
                 }
-                Ok(Plan::Call(staged)) => {
+                Ok(Outing::Call(staged)) => {
                     let outcome;
                     (self, outcome) = self.outside(|own| own.core.call(&mut own.request));
                     let shield = &mut self.inside.shield;
@@ -222,7 +222,7 @@ impl<'a, P: Cores> Visit<'a, P> {
                         .conclude(current, &staged, outcome)
                         .map(|()| Next::Turn)
                 }
-                Ok(Plan::Run(entrance)) => {
+                Ok(Outing::Run(entrance)) => {
                     let ran;
                     (self, ran) = self.run_outside(entrance);
                     self.follow_run(ran)
@@ -256,7 +256,7 @@ impl<'a, P: Cores> Visit<'a, P> {
         if let Some(event) = shield.space.defence.settle_errand(&mut self.own.errand) {
             shield.act_on(event)?;
         }
-        ran.map_or(Ok(Next::Again(Entry::Direct)), |ran| {
+        ran.map_or(Ok(Next::Again(Arrival::Direct)), |ran| {
             shield.see_to(ran, false)
         })
     }
@@ -281,9 +281,9 @@ impl<'a, P: Cores> Visit<'a, P> {
                 Doing::Nothing => {
                     let (shared, own) = (
                         self.shared.clone(),
-                        Own::new(shield, P::Core::default(), index),
+                        PerCore::new(shield, P::Core::default(), index),
                     );
-                    let life = Box::new(move |core| join(&shared, Own { core, ..own }));
+                    let life = Box::new(move |core| join(&shared, PerCore { core, ..own }));
                     if shield.space.platform.start(index, life).is_err() {
                         shield.process.threads.most_cores = index;
                         break;
@@ -296,7 +296,7 @@ impl<'a, P: Cores> Visit<'a, P> {
 }
 
 /// What a core leaves the shield for, if it does.
-enum Plan {
+enum Outing {
     Stay(Next),
     Sleep(Option<u64>),
     Call(Box<Staged>),
@@ -304,9 +304,9 @@ enum Plan {
 }
 
 impl<P: Cores> Shield<P> {
-    fn plan(&mut self, next: Next) -> Result<Plan> {
+    fn next_outing(&mut self, next: Next) -> Result<Outing> {
         let is_retry = matches!(next, Next::Retry);
-        let mut entry = match next {
+        let mut arrival = match next {
             Next::Turn => {
                 self.sample_if_due()?;
                 // Another core may be running what has just been written.
@@ -315,25 +315,25 @@ impl<P: Cores> Shield<P> {
                     self.scheduler().masks_changed()?;
                 }
                 match self.begin_turn()? {
-                    Turn::Idle(time) => return Ok(Plan::Sleep(time)),
-                    Turn::Run => Entry::Direct,
+                    Turn::Idle(time) => return Ok(Outing::Sleep(time)),
+                    Turn::Run => Arrival::Direct,
                 }
             }
-            Next::Again(entry) => entry,
-            Next::Retry => Entry::Faulted,
-            Next::Detour(Detour::Apart(staged)) => return Ok(Plan::Call(staged)),
-            Next::Detour(Detour::Lend(child)) => {
-                return self.lend(&child).map(|()| Plan::Stay(Next::Turn));
+            Next::Again(arrival) => arrival,
+            Next::Retry => Arrival::Faulted,
+            Next::Unfinished(Unfinished::Apart(staged)) => return Ok(Outing::Call(staged)),
+            Next::Unfinished(Unfinished::Lend(child)) => {
+                return self.lend(&child).map(|()| Outing::Stay(Next::Turn));
             }
         };
-        let Some(entrance) = self.find_entrance(&mut entry)? else {
-            return Ok(Plan::Stay(Next::Turn));
+        let Some(entrance) = self.find_entrance(&mut arrival)? else {
+            return Ok(Outing::Stay(Next::Turn));
         };
-        if !is_retry && entry != Entry::Unwatched {
-            return Ok(Plan::Run(entrance));
+        if !is_retry && arrival != Arrival::Unwatched {
+            return Ok(Outing::Run(entrance));
         }
         // As far as the next tick, while no other core can watch or map the page.
         let ran = self.run_here(entrance, 1)?;
-        self.see_to(ran, true).map(Plan::Stay)
+        self.see_to(ran, true).map(Outing::Stay)
     }
 }

@@ -10,7 +10,9 @@ use platform::{
 };
 use space::Refusal;
 
-use crate::{code::Entry, error::Result, serve, state::Shield, syscall::Detour, threads::Position};
+use crate::{
+    code::Arrival, error::Result, serve, state::Shield, syscall::Unfinished, threads::Position,
+};
 
 /// What a system call takes from its thread's slice, so that a loop of them gives way too.
 const CALL_COST: u64 = 2000;
@@ -19,10 +21,10 @@ pub enum Next {
     /// Any thread may run.
     Turn,
     /// This one must go on at once.
-    Again(Entry),
+    Again(Arrival),
     /// The same, while nothing can change: another core may have mended its fault.
     Retry,
-    Detour(Detour),
+    Unfinished(Unfinished),
 }
 
 impl<P: Platform> Shield<P> {
@@ -41,9 +43,9 @@ impl<P: Platform> Shield<P> {
                 if (threads.is_parallel || has_signals) && self.passes_call_on() {
                     return Ok(Next::Turn);
                 }
-                Ok(self.system_call()?.map_or(Next::Turn, Next::Detour))
+                Ok(self.system_call()?.map_or(Next::Turn, Next::Unfinished))
             }
-            Stop::Miss(_) => Ok(Next::Again(Entry::Missed)),
+            Stop::Miss(_) => Ok(Next::Again(Arrival::Missed)),
             Stop::Trap(trap) => self.trap(trap, is_fresh),
         }
     }
@@ -113,7 +115,7 @@ impl<P: Platform> Shield<P> {
                 return Ok(Next::Turn);
             }
         }
-        Ok(Next::Again(Entry::Faulted))
+        Ok(Next::Again(Arrival::Faulted))
     }
 
     /// The program jumped to where it has no code.

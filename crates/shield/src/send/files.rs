@@ -8,12 +8,7 @@ use platform::Platform;
 use space::WHOLE_FILE;
 
 use super::Sender;
-use crate::{
-    error::Result,
-    forward::Staged,
-    own::{self, Own, file},
-    threads::WAIT_ALLOWANCE,
-};
+use crate::{error::Result, forward::Staged, own::file, threads::WAIT_ALLOWANCE};
 
 /// The argument that names the file which a call changes.
 #[inline(always)]
@@ -109,8 +104,7 @@ impl<P: Platform> Sender<'_, P> {
             }
             S::ioctl => return Ok(WHOLE_FILE),
             S::pwrite64 | S::pwritev | S::pwritev2 if fourth != u64::MAX => {
-                let appends = own::simple(platform, S::fcntl, [fd, F_GETFL.into()])? & O_APPEND
-                    != 0
+                let appends = file::flags(platform, fd as i32)? & O_APPEND != 0
                     || staged.call.number == S::pwritev2 && flags as u32 & RWF_APPEND != 0;
                 end = Some(match appends {
                     true => file::status(platform, fd as i32)?.size,
@@ -120,8 +114,7 @@ impl<P: Platform> Sender<'_, P> {
             S::copy_file_range | S::splice => end = request.pointer(3).map(|at| request.value(at)),
             _ => {}
         }
-        let position = &mut [fd, 0, SEEK_CUR.into()].map(Own::Int);
-        let end = end.map_or_else(|| own::call(platform, S::lseek, position, u64::MAX), Ok)?;
+        let end = end.map_or_else(|| file::seek(platform, fd as i32, 0, SEEK_CUR), Ok)?;
         Ok(end.saturating_sub(count)..end)
     }
 }

@@ -2,17 +2,16 @@
 
 use abi::calls::{Blocks, Errno, Sysno};
 use linux_raw_sys::{
-    general::{AT_FDCWD, F_GETFL, LOCK_NB, O_NONBLOCK, POLLIN, POLLOUT},
+    general::{AT_FDCWD, LOCK_NB, O_NONBLOCK, POLLIN, POLLOUT},
     net::MSG_DONTWAIT,
 };
 use platform::{Outcome, Platform};
-use zerocopy::IntoBytes;
 
 use super::Sender;
 use crate::{
     error::{Result, recover},
     forward::Staged,
-    own::{self, Own, file},
+    own::file,
     threads::State,
 };
 
@@ -107,9 +106,8 @@ impl<P: Platform> Sender<'_, P> {
             (_, Blocks::OnFd) => POLLIN,
             _ => return Ok(true),
         };
-        let mut poll = [staged.args[0] as u32, events];
-        let args = &mut [Own::InOut(poll.as_mut_bytes()), Own::Int(1), Own::Int(0)];
-        Ok(recover(own::call(&mut self.space.platform, Sysno::poll, args, 1))? != Ok(0))
+        let found = file::is_ready(&mut self.space.platform, staged.args[0] as i32, events);
+        Ok(recover(found)? != Ok(false))
     }
 
     /// The time until which nothing but the current thread can need the CPU.
@@ -171,9 +169,8 @@ impl<P: Platform> Sender<'_, P> {
                     Sysno::sendmsg | Sysno::recvmsg => args[2],
                     _ => 0,
                 };
-                let question = [args[0], F_GETFL.into()];
                 flags as u32 & MSG_DONTWAIT == 0
-                    && recover(own::simple(platform, Sysno::fcntl, question))?
+                    && recover(file::flags(platform, args[0] as i32))?
                         .is_ok_and(|flags| flags & O_NONBLOCK == 0)
                     && !file::status(platform, args[0] as i32)?.is_regular()
             }

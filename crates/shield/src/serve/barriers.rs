@@ -1,6 +1,6 @@
 //! `membarrier`.
 
-use abi::calls::{Arg, Blocks, Call, Errno, Reply, Sysno};
+use abi::calls::{Arg, Call, Errno, Reply, Sysno, call};
 use platform::Platform;
 
 use crate::{
@@ -21,13 +21,7 @@ const REGISTER_SYNC_CORE: u32 = 64;
 const GET_REGISTRATIONS: u32 = 512;
 const ALL: u32 = 127 | GET_REGISTRATIONS;
 
-const ON_LINUX: Call = Call {
-    number: Sysno::membarrier,
-    command: None,
-    args: &[Arg::Int],
-    reply: Reply::Zero,
-    blocks: Blocks::Never,
-};
+const ON_LINUX: Call = call(Sysno::membarrier, &[Arg::Int], Reply::Zero);
 
 pub fn membarrier<P: Platform>(
     s: &mut Scheduler<P>,

@@ -9,7 +9,7 @@ use abi::calls::{Call, Sysno as S};
 use linux_raw_sys::prctl::PR_CAPBSET_DROP;
 use platform::Platform;
 
-use crate::{error::Result, forward::Staged, process::Change, send::Sender};
+use crate::{error::Result, forward::Staged, process::CredentialChange, send::Sender};
 
 #[inline(always)]
 pub fn is_change(call: &Call) -> bool {
@@ -24,7 +24,7 @@ pub fn is_change(call: &Call) -> bool {
 #[cold]
 pub fn change<P: Platform>(
     s: &mut Sender<P>,
-    last: &mut Change,
+    last: &mut CredentialChange,
     mut staged: Staged,
 ) -> Result<u64> {
     s.stage(&mut staged)?;
@@ -38,7 +38,7 @@ pub fn change<P: Platform>(
     let reply = s.collect(s.threads.current, &staged, reply)?;
     let others = s.threads.list.iter().map(|thread| thread.id);
     let behind = others.filter(|&other| other != id).collect();
-    *last = Change {
+    *last = CredentialChange {
         call,
         reply,
         behind,

@@ -1,7 +1,7 @@
 //! Forwarded calls that need a hand: they could reach the platform's own descriptor, or hold
 //! more than the table can describe.
 
-use abi::calls::{Arg, Blocks, Call, Errno, Reply, Sysno};
+use abi::calls::{Arg, Call, Errno, Reply, Sysno, call};
 use linux_raw_sys::net::{SO_ATTACH_FILTER, SO_ATTACH_REUSEPORT_CBPF, SO_ZEROCOPY, SOL_SOCKET};
 use platform::Platform;
 use rangemap::RangeSet;
@@ -24,13 +24,11 @@ const RDS: u32 = 276;
 
 /// Linux refuses any other, and follows no pointer then.
 const FILTER_SIZE: u32 = 16;
-const ATTACH_FILTER: Call = Call {
-    number: Sysno::setsockopt,
-    command: None,
-    args: &[Arg::Fd, Arg::Int, Arg::Int, Arg::Filter, Arg::Int],
-    reply: Reply::Zero,
-    blocks: Blocks::Never,
-};
+const ATTACH_FILTER: Call = call(
+    Sysno::setsockopt,
+    &[Arg::Fd, Arg::Int, Arg::Int, Arg::Filter, Arg::Int],
+    Reply::Zero,
+);
 
 pub fn duplicate<P: Platform>(s: &mut Sender<P>, number: Sysno, args: [u64; 6]) -> Result<Step> {
     if s.space.platform.own_descriptor() == Some(args[1] as i32) && args[0] as i32 != args[1] as i32

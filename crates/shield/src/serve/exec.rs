@@ -13,8 +13,8 @@ use linux_raw_sys::general::{
 use platform::Platform;
 
 use super::{Spawner, confinement::check_execution};
-use crate::descriptors::Output;
 use crate::{
+    descriptors::Output,
     error::{Result, ensure, recover},
     loader::find::Executable,
     own::{self, file},
@@ -126,7 +126,7 @@ impl<P: Platform> Spawner<'_, P> {
         let outputs = kept
             .filter_map(|(fd, own)| Some((fd, own.output? == Output::Errors)))
             .collect();
-        let confinement = self.process.threads.current().confinement.clone();
+        let seccomp = self.process.threads.current().seccomp.clone();
         let handover = Handover {
             fd,
             path,
@@ -136,7 +136,7 @@ impl<P: Platform> Spawner<'_, P> {
             is_first: self.process.is_first,
             console: self.console.file,
             outputs,
-            filters: confinement.map(|own| own.sources()).unwrap_or_default(),
+            filters: seccomp.map(|own| own.sources()).unwrap_or_default(),
             has_landlock: self.process.threads.has_landlock,
             inherited,
         };

@@ -3,6 +3,7 @@
 mod aio;
 mod barriers;
 mod confinement;
+mod cpu_time;
 mod credentials;
 mod descriptors;
 mod exec;
@@ -14,6 +15,7 @@ mod memory;
 mod own_memory;
 mod proc;
 mod progress;
+mod random;
 pub mod seccomp;
 mod settings;
 mod signals;
@@ -26,9 +28,8 @@ use abi::calls::{Errno, Sysno};
 pub use credentials::{change as change_credentials, is_change as changes_credentials};
 pub use memory::{Layout, Mapper};
 use platform::Platform;
-pub use spawn::Spawner;
-
 pub use progress::Progress;
+pub use spawn::Spawner;
 
 use crate::{
     descriptors::Kind,
@@ -107,8 +108,7 @@ served! { |number, a|
         timer_create => signals::timer_create(s, a), "";
         rt_sigreturn => signals::sigreturn(s), "";
         pause => signals::pause(s), "";
-        tkill => signals::signal_thread(s, number, a), "Only the first thread can be named from outside.";
-        tgkill => signals::signal_thread(s, number, a), "Only the first thread can be named from outside.";
+        tkill | tgkill => signals::signal_thread(s, number, a), "Only the first thread can be named from outside.";
         rt_tgsigqueueinfo => signals::signal_thread(s, number, a), "";
         signalfd => signals::signalfd(s, number, a), "It sees a signal for one thread only if all threads block that.";
         signalfd4 => signals::signalfd(s, number, a), "As `signalfd`.";
@@ -150,9 +150,8 @@ served! { |number, a|
         vmsplice => transfers::vmsplice(s, progress, a), "It copies.";
     }
     Partly, partly(s: &mut Sender<P>, layout: &Layout, files: &Files, cores: Option<usize>) {
-        getrandom => threads::getrandom(s, a), "From the CPU, not the host.";
-        dup2 => descriptors::duplicate(s, number, a), "";
-        dup3 => descriptors::duplicate(s, number, a), "";
+        getrandom => random::getrandom(s, a), "From the CPU, not the host.";
+        dup2 | dup3 => descriptors::duplicate(s, number, a), "";
         close_range => descriptors::close_range(s, files, a), "";
         setsockopt => descriptors::setsockopt(a), "No netfilter tables, `PACKET_FANOUT_DATA`, `SO_ZEROCOPY` or `PACKET_TX_RING`, and no memory for XDP or RDS.";
         getdents64 => proc::getdents64(s, files, a), "`/proc/self/fd` leaves out pageblind's own descriptor, and `task` lists the program's threads.";
@@ -166,8 +165,8 @@ served! { |number, a|
         landlock_restrict_self => confinement::restrict(s, a), "It restricts all threads.";
         sched_getaffinity | getpriority | sched_getscheduler | sched_getparam | sched_getattr => settings::get(s, cores, number, a), "";
         getcpu => settings::getcpu(s, cores, a), "One of the thread's own CPUs.";
-        clock_gettime => settings::clock_gettime(s, a), "Threads share the process's CPU time by their instructions.";
-        getrusage => settings::getrusage(s, a), "As `clock_gettime`. A thread's other counts are the process's.";
+        clock_gettime => cpu_time::clock_gettime(s, a), "Threads share the process's CPU time by their instructions.";
+        getrusage => cpu_time::getrusage(s, a), "As `clock_gettime`. A thread's other counts are the process's.";
     }
 }
 

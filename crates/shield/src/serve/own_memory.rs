@@ -6,14 +6,14 @@ use abi::{
     calls::{Errno, Sysno as S},
     layout::{PAGE_SIZE, page_floor},
 };
-use linux_raw_sys::general::{F_GETFL, O_ACCMODE, O_RDONLY, O_WRONLY, SEEK_CUR, SEEK_SET};
+use linux_raw_sys::general::{O_ACCMODE, O_RDONLY, O_WRONLY, SEEK_CUR, SEEK_SET};
 use platform::Platform;
 use space::{Owner, Placement};
 
-use crate::send::Sender;
 use crate::{
     error::{Result, ensure, recover},
-    own::{self, Own},
+    own::file,
+    send::Sender,
 };
 
 /// Serves a call on such a descriptor, unless it moves no data. Linux keeps the position.
@@ -33,10 +33,13 @@ pub fn call<P: Platform>(
         }
         _ => return Ok(None),
     };
-    let flags = own::simple(&mut s.space.platform, S::fcntl, [fd, F_GETFL.into()])?;
+    let flags = file::flags(&mut s.space.platform, fd as i32)?;
     let refused = if writes { O_RDONLY } else { O_WRONLY };
     ensure(flags & O_ACCMODE != refused, Errno::EBADF)?;
-    let start = offset.map_or_else(|| seek(s, fd, 0, SEEK_CUR), Ok)?;
+    let start = offset.map_or_else(
+        || file::seek(&mut s.space.platform, fd as i32, 0, SEEK_CUR),
+        Ok,
+    )?;
     let mut done = 0;
     while done < length {
         let address = start.wrapping_add(done);
@@ -56,14 +59,9 @@ pub fn call<P: Platform>(
         }
     }
     if offset.is_none() {
-        seek(s, fd, start + done, SEEK_SET)?;
+        file::seek(&mut s.space.platform, fd as i32, start + done, SEEK_SET)?;
     }
     Ok(Some(done))
-}
-
-fn seek<P: Platform>(s: &mut Sender<P>, fd: u64, distance: u64, whence: u32) -> Result<u64> {
-    let args = &mut [fd, distance, whence.into()].map(Own::Int);
-    own::call(&mut s.space.platform, S::lseek, args, u64::MAX)
 }
 
 /// Within one page. As for a debugger, private memory need not be writable.

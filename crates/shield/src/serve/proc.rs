@@ -85,7 +85,7 @@ pub fn readlink<P: Platform>(
     Ok(Step::Return(length as u64))
 }
 
-/// Programs take what is listed in `/proc/s/fd` for their own.
+/// Programs take what is listed in `/proc/self/fd` for their own.
 pub fn getdents64<P: Platform>(s: &mut Sender<P>, files: &Files, args: [u64; 6]) -> Result<u64> {
     if s.descriptors.kind(args[0] as u32) == Kind::ThreadList {
         return thread_files::list(s, Sysno::getdents64, args);
@@ -168,7 +168,7 @@ fn file_of(platform: &mut impl Platform, contents: &[u8], flags: u32) -> Result<
     let args = &mut [Own::Path(b"proc"), Own::Int(flags.into())];
     let fd = own::call(platform, Sysno::memfd_create, args, i32::MAX as u64)?;
     file::write_all(platform, fd as i32, contents)
-        .and_then(|()| own::simple(platform, Sysno::lseek, [fd, 0, SEEK_SET.into()]))
+        .and_then(|()| file::seek(platform, fd as i32, 0, SEEK_SET))
         .inspect_err(|_| file::close(platform, fd as i32))?;
     Ok(fd)
 }

@@ -13,7 +13,7 @@ use zerocopy::IntoBytes;
 use super::threads::exit_thread;
 use crate::{
     error::{Error, Result, ensure},
-    filter::{self, Confinement, Filter, Filters},
+    filter::{self, Filter, Filters, Seccomp},
     own::{self, Own},
     step::Step,
     threads::{Scheduler, Thread},
@@ -54,9 +54,9 @@ pub fn seccomp<P: Platform>(
 ) -> Result<u64> {
     match (command as u32, flags as u32) {
         (SET_MODE_STRICT, 0) if address == 0 => {
-            let own = &mut s.threads.current().confinement;
+            let own = &mut s.threads.current().seccomp;
             ensure(own.is_none(), Errno::EINVAL)?;
-            *own = Some(Confinement::Strict);
+            *own = Some(Seccomp::Strict);
             s.space.platform.answer_clocks(false);
             Ok(0)
         }
@@ -91,24 +91,24 @@ fn add_filter<P: Platform>(s: &mut Scheduler<P>, flags: u32, address: u64) -> Re
     ensure(code != 0, Errno::EINVAL)?;
     let mut source = vec![0; length];
     s.space.read(code, source.as_mut_bytes())?;
-    let mut filters = match &s.threads.current().confinement {
-        Some(Confinement::Filtered(own)) => own.clone(),
+    let mut filters = match &s.threads.current().seccomp {
+        Some(Seccomp::Filtered(own)) => own.clone(),
         _ => Filters::default(),
     };
     filters.add(Filter::new(source)?)?;
     if flags & TSYNC == 0 {
-        s.threads.current().confinement = Some(Confinement::Filtered(filters));
+        s.threads.current().seccomp = Some(Seccomp::Filtered(filters));
         return Ok(0);
     }
-    let has_gone_apart = |thread: &&Thread| match &thread.confinement {
-        Some(Confinement::Filtered(own)) => !filters.extend(own),
+    let has_gone_apart = |thread: &&Thread| match &thread.seccomp {
+        Some(Seccomp::Filtered(own)) => !filters.extends(own),
         other => other.is_some(),
     };
     if let Some(thread) = s.threads.living().find(has_gone_apart) {
         return ensure(flags & TSYNC_ESRCH == 0, Errno::ESRCH).map(|()| thread.id.into());
     }
     for thread in &mut s.threads.list {
-        thread.confinement = Some(Confinement::Filtered(filters.clone()));
+        thread.seccomp = Some(Seccomp::Filtered(filters.clone()));
     }
     Ok(0)
 }
@@ -142,7 +142,7 @@ fn needs_no_call(number: Option<S>, clock: u32) -> bool {
 pub fn judge(thread: &Thread) -> Option<Denial> {
     let (number, args) = (thread.cpu.gpr[RAX] as u32, thread.cpu.syscall_arguments());
     let call = S::new(number as usize);
-    let Confinement::Filtered(filters) = thread.confinement.as_ref()? else {
+    let Seccomp::Filtered(filters) = thread.seccomp.as_ref()? else {
         let is_allowed = matches!(call, Some(S::read | S::write | S::exit | S::rt_sigreturn));
         return (!is_allowed).then_some(Denial::Strict);
     };

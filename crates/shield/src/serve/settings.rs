@@ -1,22 +1,19 @@
-//! Calls on a thread's CPUs, priority, policy and CPU time. With one thread, they are Linux's.
+//! Calls on a thread's CPUs, priority and policy. With one thread, they are Linux's.
 
 use alloc::{boxed::Box, string::String, vec, vec::Vec};
 
 use abi::calls::{Errno, Sysno as S};
 use linux_raw_sys::general::*;
 use platform::Platform;
-use zerocopy::IntoBytes;
 
 use crate::{
     error::{Result, ensure, recover},
-    own::{self, NANOSECONDS, Own, file},
+    own::{self, file},
     send::Sender,
     step::Step,
     threads::{Cpus, Settings},
 };
 
-/// In a clock's id: it is a thread's.
-const PER_THREAD: i32 = 4;
 /// More than `/proc/cpuinfo` has for 8,192 CPUs.
 const MOST_CPU_INFO: usize = 32 << 20;
 
@@ -169,40 +166,6 @@ pub fn cpu_info<P: Platform>(s: &mut Sender<P>, most: usize) -> Result<Vec<u8>> 
     let parts = text.split_inclusive("\n\n");
     let seen = parts.filter(|part| cpus.iter().any(|cpu| number(part) == Some(cpu)));
     Ok(seen.flat_map(str::bytes).collect())
-}
-
-#[inline]
-pub fn clock_gettime<P: Platform>(s: &mut Sender<P>, args: [u64; 6]) -> Result<Step> {
-    let id = match args[0] as i32 {
-        clock @ ..0 if clock & PER_THREAD != 0 => Some(!(clock >> 3) as u32),
-        clock => (clock as u32 == CLOCK_THREAD_CPUTIME_ID).then_some(0),
-    };
-    let Some(index) = id
-        .filter(|_| has_own_times(s))
-        .and_then(|id| s.threads.index_or_own(id))
-    else {
-        return Ok(Step::Forward(S::clock_gettime, args));
-    };
-    let time = s.scheduler().cpu_time(index)?;
-    (s.space
-        .put(args[1], [time / NANOSECONDS, time % NANOSECONDS]))
-    .map(Step::from)
-}
-
-pub fn getrusage<P: Platform>(s: &mut Sender<P>, args: [u64; 6]) -> Result<Step> {
-    if args[0] as u32 != RUSAGE_THREAD || !has_own_times(s) {
-        return Ok(Step::Forward(S::getrusage, args));
-    }
-    let index = s.threads.current;
-    let (time, mut usage) = (s.scheduler().cpu_time(index)?, vec![0_u64; 18]);
-    let out = &mut [Own::Int(RUSAGE_SELF.into()), Own::Out(usage.as_mut_bytes())];
-    own::call(&mut s.space.platform, S::getrusage, out, 0)?;
-    usage[..4].copy_from_slice(&[time / NANOSECONDS, time % NANOSECONDS / 1000, 0, 0]);
-    s.space.write(args[1], usage.as_bytes()).map(Step::from)
-}
-
-fn has_own_times<P>(s: &Sender<P>) -> bool {
-    s.threads.identity.has_had_threads() && !s.recording.is_on()
 }
 
 /// The thread of this process that a call is about.

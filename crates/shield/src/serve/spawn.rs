@@ -8,9 +8,8 @@ use abi::{
     layout::{PAGE_SIZE, PROGRAM},
 };
 use linux_raw_sys::general::*;
-use platform::Request;
 use platform::{
-    Platform,
+    Platform, Request,
     cpu::{RAX, RSP},
 };
 use space::OnFork;
@@ -303,7 +302,7 @@ impl<P: Platform> Spawner<'_, P> {
             self.space.defence.reseed(seed);
             self.code.hardening.mirrors.forget_all();
             *self.process = self.child_process(child)?;
-            self.reporter().plan_report()?;
+            self.reporter().schedule_report()?;
             if child.enclave.is_none() {
                 self.files.disown_mappings(self.space, 0)?;
             }
@@ -381,7 +380,7 @@ impl<P: Platform> Spawner<'_, P> {
         );
         thread.alternate_stack = parent.alternate_stack;
         thread.settings = parent.settings.clone();
-        thread.confinement = parent.confinement.clone();
+        thread.seccomp = parent.seccomp.clone();
         thread.cpu.gpr[RAX] = 0;
         if child.stack != 0 {
             thread.cpu.gpr[RSP] = child.stack;

@@ -13,7 +13,7 @@ use platform::Platform;
 use crate::{
     descriptors::Kind,
     error::{Result, ensure},
-    own::{self, Own, file},
+    own::file,
     send::Sender,
     threads::thread,
 };
@@ -29,10 +29,8 @@ pub fn list<P: Platform>(
     number: Sysno,
     [fd, to, room, ..]: [u64; 6],
 ) -> Result<u64> {
-    let mut seek = |distance: u64, whence: u32| {
-        let args = &mut [fd, distance, whence.into()].map(Own::Int);
-        own::call(&mut s.space.platform, Sysno::lseek, args, i64::MAX as u64)
-    };
+    let mut seek =
+        |distance, whence| file::seek(&mut s.space.platform, fd as i32, distance, whence);
     let inspector = s.threads.inspector.map(|inspector| inspector.id);
     let ids = s.threads.living().map(|thread| thread.id);
     let ids = ids

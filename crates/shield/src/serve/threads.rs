@@ -5,14 +5,12 @@ use abi::{
     layout::USER_END,
 };
 use linux_raw_sys::{general::*, prctl};
-use platform::{Access, Exit, Platform};
-use rand_core::Rng;
+use platform::{Exit, Platform};
 
 use super::seccomp;
 use crate::{
     error::{Error, Result, ensure, recover},
     own::{self, Own},
-    send::Sender,
     step::Step,
     threads::{Scheduler, State, Wait, thread},
 };
@@ -21,8 +19,6 @@ const ARCH_GET_FS: u32 = 0x1003;
 const ARCH_SET_GS: u32 = 0x1001;
 const ARCH_GET_GS: u32 = 0x1004;
 const ROBUST_HEAD_SIZE: u64 = 24;
-/// The most that Linux gives in one call.
-const MOST_RANDOM_BYTES: u64 = (32 << 20) - 1;
 
 pub fn exit_group(status: u64) -> Result<()> {
     Err(Error::exit(Exit::Status(status as u8)))
@@ -128,7 +124,7 @@ pub fn prctl<P: Platform>(s: &mut Scheduler<P>, args: [u64; 6]) -> Result<Step> 
     let thread = s.threads.current();
     match args[0] as u32 {
         prctl::PR_GET_NAME => s.space.put(args[1], thread.name)?,
-        prctl::PR_GET_SECCOMP if thread.confinement.is_some() => return Ok(Step::Return(2)),
+        prctl::PR_GET_SECCOMP if thread.seccomp.is_some() => return Ok(Step::Return(2)),
         prctl::PR_SET_SECCOMP => return seccomp::set_mode(s, args).map(Step::Return),
         prctl::PR_SET_NAME => {
             thread.name = thread::name(&s.space.string(args[1], 15)?);
@@ -156,28 +152,4 @@ pub fn personality(args: [u64; 6]) -> Result<Step> {
         Errno::EINVAL,
     )?;
     Ok(Step::Forward(Sysno::personality, args))
-}
-
-pub fn getrandom<P: Platform>(
-    s: &mut Sender<P>,
-    [address, length, flags, ..]: [u64; 6],
-) -> Result<u64> {
-    ensure(
-        matches!(
-            flags as u32 & !GRND_NONBLOCK,
-            0 | GRND_RANDOM | GRND_INSECURE
-        ),
-        Errno::EINVAL,
-    )?;
-    let wanted = length.min(MOST_RANDOM_BYTES);
-    let length = s.space.extent(address, wanted, Access::WRITE);
-    ensure(length > 0 || wanted == 0, Errno::EFAULT)?;
-    let mut stream = s.random.stream(&mut s.space.platform);
-    let mut buffer = [0; 1024];
-    for done in (0..length).step_by(buffer.len()) {
-        let part = &mut buffer[..(length - done).min(1024) as usize];
-        stream.fill_bytes(part);
-        s.space.write(address.saturating_add(done), part)?;
-    }
-    Ok(length)
 }

@@ -8,13 +8,12 @@ use abi::{
 };
 use linux_raw_sys::general::*;
 use platform::{MOST_TRANSFER, Platform};
-use zerocopy::IntoBytes;
 
 use super::Progress;
 use crate::{
     error::{Result, ensure, recover},
-    memory::Space,
-    own::{self, Own, file},
+    memory::{Space, read_vectors},
+    own::{self, file},
     send::Sender,
     step::Step,
     threads::Scheduler,
@@ -22,13 +21,7 @@ use crate::{
 
 /// The parts of an `iovec` array that are not empty, the first one last.
 fn parts<P: Platform>(space: &mut Space<P>, address: u64, count: u64) -> Result<Vec<[u64; 2]>> {
-    ensure(count <= UIO_MAXIOV.into(), Errno::EINVAL)?;
-    let mut parts = vec![[0_u64; 2]; count as usize];
-    space.read(address, parts.as_mut_bytes())?;
-    ensure(
-        parts.iter().all(|&[_, length]| length as i64 >= 0),
-        Errno::EINVAL,
-    )?;
+    let mut parts = read_vectors(space, address, count)?;
     parts.retain(|&[_, length]| length != 0);
     parts.reverse();
     Ok(parts)
@@ -66,10 +59,9 @@ pub fn vmsplice<P: Platform>(
     }
     let writes = made == S::pwritev2;
     if flags as u32 & SPLICE_F_NONBLOCK != 0 {
-        let mut poll = [fd as u32, if writes { POLLOUT } else { POLLIN }];
-        let args = &mut [Own::InOut(poll.as_mut_bytes()), Own::Int(1), Own::Int(0)];
-        let ready = own::call(&mut s.space.platform, S::poll, args, 1)?;
-        ensure(ready == 1, Errno::EAGAIN)?;
+        let events = if writes { POLLOUT } else { POLLIN };
+        let is_ready = file::is_ready(&mut s.space.platform, fd as i32, events)?;
+        ensure(is_ready, Errno::EAGAIN)?;
     }
     // It waits only for some room, where a longer `write` would wait for all.
     match writes {

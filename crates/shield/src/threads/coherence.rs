@@ -8,7 +8,7 @@ use rewrite::{FRAGMENT_WINDOW, straight_length};
 
 use super::Scheduler;
 use crate::{
-    code::{Entry, Found},
+    code::{Arrival, Found},
     error::{Result, recover},
 };
 
@@ -44,7 +44,7 @@ impl<P: Platform> Scheduler<'_, P> {
     }
 
     /// Drops what has gone stale around `address`, and says how to enter there.
-    pub fn check_entry(&mut self, address: u64, entry: Entry) -> Result<Entry> {
+    pub fn check_arrival(&mut self, address: u64, arrival: Arrival) -> Result<Arrival> {
         let reach = FRAGMENT_WINDOW as u64;
         let around = page_floor(address.saturating_sub(reach))..address.saturating_add(reach);
         let mut is_foreign = false;
@@ -62,7 +62,7 @@ impl<P: Platform> Scheduler<'_, P> {
         if self.code.busy.has(page_floor(address))
             && let Some(length) = self.check_busy(address, !is_foreign)?
         {
-            return Ok(Entry::Straight(length));
+            return Ok(Arrival::Straight(length));
         }
         // A look at a file costs far more than one at shared memory.
         let is_file = self
@@ -71,8 +71,12 @@ impl<P: Platform> Scheduler<'_, P> {
             .is_some_and(|area| area.is_volatile());
         let checks = if is_file { 64 } else { 1 };
         let is_checked =
-            is_foreign && entry != Entry::Unwatched && self.code.foreign.take_checks(checks);
-        Ok(if is_checked { Entry::Checked } else { entry })
+            is_foreign && arrival != Arrival::Unwatched && self.code.foreign.take_checks(checks);
+        Ok(if is_checked {
+            Arrival::Checked
+        } else {
+            arrival
+        })
     }
 
     /// How much may run from `address`, if its page stays busy.

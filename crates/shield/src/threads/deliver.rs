@@ -8,6 +8,7 @@ use linux_raw_sys::general::{
     SA_NODEFER, SA_RESETHAND, SA_RESTART, SI_TIMER, SI_USER, SIGPIPE, SIGSEGV, SIGXFSZ,
 };
 use platform::{Exit, Platform, SignalInfo, Trap};
+use zerocopy::IntoBytes;
 
 use super::{
     Cancel, Position, Scheduler, State, Threads, Wait,
@@ -20,7 +21,6 @@ use crate::{
     error::{Error, Result, recover},
     own::{self, NANOSECONDS, Own},
 };
-use zerocopy::IntoBytes;
 
 /// So many signals in a row may never end, and then no handler would run.
 const FLOOD: u32 = 16;
@@ -43,7 +43,7 @@ impl<P: Platform> Scheduler<'_, P> {
     }
 
     /// Takes what Linux has caught, and leaves it blocked there.
-    pub fn receive_caught(&mut self) -> Result<()> {
+    fn receive_caught(&mut self) -> Result<()> {
         while let Some(info) = self.space.platform.take_signal() {
             self.receive(info)?;
         }

@@ -5,7 +5,7 @@ use alloc::{format, string::String};
 use linux_raw_sys::general::{SEGV_ACCERR, SEGV_MAPERR, SIGSEGV};
 use platform::{
     Access, Platform, Trap,
-    cpu::{CODE_SEGMENT, PROGRAM_FLAGS, RSP, STACK_SEGMENT},
+    cpu::{CODE_SEGMENT, LONGEST_INSTRUCTION, PROGRAM_FLAGS, RSP, STACK_SEGMENT},
 };
 use rewrite::{Far, Forbidden};
 
@@ -14,7 +14,6 @@ use crate::error::{Error, Result, recover};
 
 /// Linux's segment for 32-bit code.
 const CODE_32: u16 = 0x23;
-const LONGEST_INSTRUCTION: u64 = 15;
 
 /// Or the fault that it ends with.
 type Attempt<T> = core::result::Result<T, Trap>;

@@ -6,8 +6,10 @@ use abi::{
     calls::{Errno, Sysno},
     context::slot,
 };
-use platform::cpu::{Cpu, RAX, RCX};
-use platform::{Processor, Ran, Stop};
+use platform::{
+    Processor, Ran, Stop,
+    cpu::{Cpu, RAX, RCX},
+};
 use rewrite::Entrance;
 use spin::Mutex;
 
@@ -15,7 +17,7 @@ use super::{
     Reader, Settings,
     signal::{Queue, frame::AlternateStack},
 };
-use crate::{filter::Confinement, forward::Staged};
+use crate::{filter::Seccomp, forward::Staged};
 
 const SYSCALL_LENGTH: u64 = 2;
 
@@ -42,7 +44,7 @@ pub struct Thread {
     pub robust_list: u64,
     /// The addresses of a [`Wait::Futexes`].
     pub futexes: Vec<u64>,
-    pub confinement: Option<Confinement>,
+    pub seccomp: Option<Seccomp>,
 
     /// The core whose turn it has.
     pub core: Option<usize>,
@@ -164,7 +166,7 @@ impl Thread {
             clear_id: 0,
             robust_list: 0,
             futexes: Vec::new(),
-            confinement: None,
+            seccomp: None,
             core: None,
             needs_first_core: false,
             takes_signals: false,

@@ -9,18 +9,20 @@ use abi::{
 };
 use defence::{Frame, Machine, Mapping, OutOfMemory, Page, PageMemory, Reading, Tlb, Touch, Use};
 use pageblind_shield::{Boot, run};
-use platform::*;
+use platform::{
+    cpu::{RAX, RCX, RSP},
+    *,
+};
 use zerocopy::IntoBytes;
 
 /// The program's data, where its file puts it.
 pub const DATA: Range<u64> = 0x60_0000..0x60_8000;
 /// Where the host sees a request's bytes.
 pub const SHARED: u64 = 0x7d00_0000_0000;
+/// The one that the platform keeps for itself.
+pub const OWN_FD: i32 = 1000;
 const ENTRY: u64 = 0x40_0100;
 const PROGRAM_FD: i64 = 3;
-const RAX: usize = 0;
-const RCX: usize = 1;
-const RSP: usize = 4;
 const ARGUMENTS: [usize; 6] = [7, 6, 2, 10, 8, 9];
 const THREAD_FLAGS: u64 = 0x1_0f00;
 const SECOND_STACK: u64 = 1;
@@ -150,6 +152,11 @@ impl Mock {
                 data[at(1)..][..count].copy_from_slice(&rest[..count]);
                 count as i64
             }
+            Sysno::readlink if self.in_call => {
+                let folder = b"/proc/self/fd";
+                data[at(1)..][..folder.len()].copy_from_slice(folder);
+                folder.len() as i64
+            }
             Sysno::write => {
                 script.seen.stderr += str::from_utf8(data).unwrap();
                 data.len() as i64
@@ -272,7 +279,7 @@ impl Calls for Mock {
     fn cancel(&mut self, _: u32) { unreachable!() }
     fn wait(&mut self, _: Option<u64>) { unreachable!() }
     fn identity_changed(&mut self) {}
-    fn own_descriptor(&self) -> Option<i32> { None }
+    fn own_descriptor(&self) -> Option<i32> { Some(OWN_FD) }
     fn move_own_descriptor(&mut self) -> Result<(), Errno> { unreachable!() }
 }
 

@@ -8,7 +8,7 @@ use linux_raw_sys::general::*;
 use platform::{Advice, Platform};
 use space::{Area, OnFork, Owner, Placement};
 
-use super::Mapper;
+use super::{Mapper, page_range};
 use crate::error::{Result, ensure, recover};
 
 /// The advice that some memory takes.
@@ -28,7 +28,7 @@ const DISCARDS: &[u32] = &[
 
 impl<P: Platform> Mapper<'_, P> {
     pub fn madvise(&mut self, [address, length, advice, ..]: [u64; 6]) -> Result<()> {
-        let (range, advice) = (Self::range(address, length)?, advice as u32);
+        let (range, advice) = (page_range(address, length)?, advice as u32);
         let mut pieces = self.space.pieces(&range);
         pieces.retain(|(piece, area)| area.owner == Owner::Program && !piece.is_empty());
         // Programs probe for advice by giving it for no memory.
@@ -97,7 +97,7 @@ impl<P: Platform> Mapper<'_, P> {
         )?;
         ensure(address.is_multiple_of(PAGE_SIZE), Errno::EINVAL)?;
         let length = super::wrapping_ceil(length);
-        let range = Self::range(address, length).map_err(|_| Errno::ENOMEM)?;
+        let range = page_range(address, length).map_err(|_| Errno::ENOMEM)?;
         if !range.is_empty() {
             let is_locked = self.locked.ranges.overlaps(&range);
             ensure(flags & MS_INVALIDATE == 0 || !is_locked, Errno::EBUSY)?;
@@ -109,7 +109,7 @@ impl<P: Platform> Mapper<'_, P> {
     pub fn mincore(&mut self, [address, length, to, ..]: [u64; 6]) -> Result<()> {
         const AT_ONCE: u64 = 1 << 20;
         ensure(address.is_multiple_of(PAGE_SIZE), Errno::EINVAL)?;
-        let asked = Self::range(address, length).map_err(|_| Errno::ENOMEM)?;
+        let asked = page_range(address, length).map_err(|_| Errno::ENOMEM)?;
         // Linux reports a hole once what comes before it is done.
         let range = self.space.mapped_start(&asked);
         for start in range.clone().step_by((AT_ONCE * PAGE_SIZE) as usize) {

@@ -6,14 +6,14 @@ use core::ops::Range;
 use abi::{
     calls::{Errno, Sysno},
     inherited::Handle,
-    layout::{PAGE_SIZE, page_ceil},
+    layout::page_ceil,
     manifest::Use,
 };
 use linux_raw_sys::general::*;
 use platform::Platform;
 use space::{FileCopy, Placement};
 
-use super::{Mapped, Mapper};
+use super::{Mapped, Mapper, page_range};
 use crate::{
     descriptors::Origin,
     error::{Result, ensure, recover},
@@ -26,9 +26,7 @@ const LARGEST_COPY: u64 = 1 << 30;
 
 /// Empty if the call is going to fail anyway.
 fn pages(address: u64, length: u64) -> Range<u64> {
-    let end = address.checked_add(length).and_then(page_ceil);
-    let end = end.filter(|_| address.is_multiple_of(PAGE_SIZE));
-    address..end.unwrap_or(address)
+    page_range(address, length).unwrap_or(address..address)
 }
 
 impl<P: Platform> Mapper<'_, P> {
@@ -44,8 +42,7 @@ impl<P: Platform> Mapper<'_, P> {
         let [address, length, protection, flags, fd, _] = args;
         let (protection, flags, fd) = (protection as u32, flags as u32, fd as i32);
         let (shared, of_file) = (flags & MAP_TYPE != MAP_PRIVATE, flags & MAP_ANONYMOUS == 0);
-        let is_ours = self.files.own_descriptors().any(|own| own == fd);
-        ensure(!of_file || !is_ours, Errno::EBADF)?;
+        ensure(!of_file || !self.files.owns(fd), Errno::EBADF)?;
         let replaced = pages(address, if flags & MAP_FIXED != 0 { length } else { 0 });
         self.files.write_back(self.space, &replaced, false)?;
 

@@ -10,7 +10,7 @@ use core::ops::Range;
 
 use abi::{
     calls::Errno,
-    layout::{PAGE_SIZE, PROGRAM, PROGRAM_PARTS, USER_END, page_ceil, page_floor},
+    layout::{PAGE_SIZE, PROGRAM, PROGRAM_PARTS, USER_END, is_programs, page_ceil, page_floor},
 };
 use linux_raw_sys::{auxvec::AT_BASE, general::*};
 use platform::{Access, Platform, cpu::RCX};
@@ -122,13 +122,7 @@ impl<P: Platform> Mapper<'_, P> {
         ensure(self.space.is_free(&range), Errno::ENOMEM)?;
         self.ensure_could_fit(range.end - range.start)?;
         self.code.hardening.follow(self.space, &range, false)?;
-        self.space.map(
-            range,
-            NewMapping {
-                access: Access::WRITE,
-                ..NewMapping::default()
-            },
-        )
+        self.space.map(range, NewMapping::zeros(Access::WRITE))
     }
 
     pub fn map(
@@ -171,8 +165,8 @@ impl<P: Platform> Mapper<'_, P> {
         }
 
         let start = if flags & (MAP_FIXED | MAP_FIXED_NOREPLACE) != 0 {
-            let range = Self::range(address, length)?;
-            if !Space::<P>::is_programs(&range) {
+            let range = page_range(address, length)?;
+            if !is_programs(&range) {
                 let is_fence = access == Access::NONE && file.is_none() && !shared;
                 ensure(is_fence && flags & MAP_FIXED_NOREPLACE == 0, Errno::ENOMEM)?;
                 return self.fence(range, all_flags);
@@ -191,10 +185,7 @@ impl<P: Platform> Mapper<'_, P> {
         };
         let range = start..start + length;
         self.scheduler().forget_code(&range)?;
-        let private = NewMapping {
-            access,
-            ..NewMapping::default()
-        };
+        let private = NewMapping::zeros(access);
         let is_own = |(fd, _)| matches!(self.descriptors.kind(fd as u32), Kind::OwnFile(_));
         let exposed = shared && !file.is_none_or(is_own);
         let (space, all) = (&mut *self.space, range.clone());
@@ -264,20 +255,20 @@ impl<P: Platform> Mapper<'_, P> {
     }
 
     pub fn munmap(&mut self, [address, length, ..]: [u64; 6]) -> Result<()> {
-        let range = Self::range(address, length)?;
+        let range = page_range(address, length)?;
         // Nothing is ever mapped at the lowest addresses.
         let range = range.start.max(PROGRAM.start)..range.end;
         if length > 0 && range.is_empty() {
             return Ok(());
         }
-        ensure(length > 0 && Space::<P>::is_programs(&range), Errno::EINVAL)?;
+        ensure(length > 0 && is_programs(&range), Errno::EINVAL)?;
         self.unmap(range)
     }
 
     pub fn mprotect(&mut self, [address, length, protection, ..]: [u64; 6]) -> Result<()> {
         const KNOWN: u32 = PROT_READ | PROT_WRITE | PROT_EXEC | PROT_SEM | PROT_GROWSDOWN;
         ensure(address.is_multiple_of(PAGE_SIZE), Errno::EINVAL)?;
-        let asked = Self::range(address, length).map_err(|_| Errno::ENOMEM)?;
+        let asked = page_range(address, length).map_err(|_| Errno::ENOMEM)?;
         if asked.is_empty() {
             return Ok(());
         }
@@ -326,13 +317,13 @@ impl<P: Platform> Mapper<'_, P> {
         ensure(address.is_multiple_of(PAGE_SIZE), Errno::EINVAL)?;
         ensure(address < PROGRAM.end, Errno::EFAULT)?;
         let (old, in_place) = (
-            Self::range(address, old_length)?,
-            Self::range(address, new_length)?,
+            page_range(address, old_length)?,
+            page_range(address, new_length)?,
         );
         // What is cut off may have holes.
         let kept = address..old.end.min(in_place.end);
         ensure(
-            Space::<P>::is_programs(&old) && self.space.is_mapped(&kept),
+            is_programs(&old) && self.space.is_mapped(&kept),
             Errno::EFAULT,
         )?;
         ensure(!self.space.is_sealed(&old), Errno::EPERM)?;
@@ -342,15 +333,15 @@ impl<P: Platform> Mapper<'_, P> {
         }
 
         let new = if fixed {
-            let new = Self::range(target, length)?;
+            let new = page_range(target, length)?;
             ensure(
-                Space::<P>::is_programs(&new) && (new.end <= old.start || new.start >= old.end),
+                is_programs(&new) && (new.end <= old.start || new.start >= old.end),
                 Errno::EINVAL,
             )?;
             self.unmap(new.clone())?;
             new
         } else if in_place.end <= old.end
-            || Space::<P>::is_programs(&in_place) && self.space.is_free(&(old.end..in_place.end))
+            || is_programs(&in_place) && self.space.is_free(&(old.end..in_place.end))
         {
             in_place
         } else {
@@ -384,14 +375,10 @@ impl<P: Platform> Mapper<'_, P> {
 
     fn place(&self, hint: u64, length: u64, low: bool, library: bool) -> Result<u64> {
         let hinted = hint..hint.saturating_add(length);
-        if Space::<P>::is_programs(&hinted) && self.space.is_free(&hinted) {
+        if is_programs(&hinted) && self.space.is_free(&hinted) {
             return Ok(hint);
         }
-        let near = || {
-            self.space
-                .find(Zone::Near, length, PAGE_SIZE)
-                .filter(|_| low || library)
-        };
+        let near = || (low || library).then(|| self.space.find(Zone::Near, length, PAGE_SIZE))?;
         let alignment = if length.is_multiple_of(HUGE_PAGE) {
             HUGE_PAGE
         } else {
@@ -402,12 +389,7 @@ impl<P: Platform> Mapper<'_, P> {
                 .find(Zone::Far, length, alignment)
                 .filter(|_| !low)
         };
-        Ok(if low || library {
-            near().or_else(far)
-        } else {
-            far()
-        }
-        .ok_or(Errno::ENOMEM)?)
+        Ok(near().or_else(far).ok_or(Errno::ENOMEM)?)
     }
 
     /// The loader reserves room for some libraries with a mapping that looks like any other.
@@ -428,21 +410,20 @@ impl<P: Platform> Mapper<'_, P> {
 
     /// `None` for no pages at all.
     pub fn mapped_range(&self, address: u64, length: u64) -> Result<Option<Range<u64>>> {
-        let range = Self::range(address, length)?;
+        let range = page_range(address, length)?;
         ensure(
-            range.is_empty() || Space::<P>::is_programs(&range) && self.space.is_mapped(&range),
+            range.is_empty() || is_programs(&range) && self.space.is_mapped(&range),
             Errno::ENOMEM,
         )?;
         Ok((!range.is_empty()).then_some(range))
     }
+}
 
-    pub fn range(address: u64, length: u64) -> Result<Range<u64>> {
-        let end = address.checked_add(length).and_then(page_ceil);
-        Ok(address
-            ..end
-                .filter(|_| address.is_multiple_of(PAGE_SIZE))
-                .ok_or(Errno::EINVAL)?)
-    }
+/// The pages that a call names.
+fn page_range(address: u64, length: u64) -> Result<Range<u64>> {
+    ensure(address.is_multiple_of(PAGE_SIZE), Errno::EINVAL)?;
+    let end = address.checked_add(length).and_then(page_ceil);
+    Ok(address..end.ok_or(Errno::EINVAL)?)
 }
 
 /// Where Linux does not check, the longest lengths come to none.

@@ -4,16 +4,15 @@ use alloc::vec::Vec;
 
 use abi::{
     calls::{Errno, Sysno, ipc::*},
-    layout::{PAGE_SIZE, PROGRAM, page_ceil, page_floor},
+    layout::{PAGE_SIZE, PROGRAM, is_programs, page_ceil, page_floor},
 };
 use platform::{Access, Platform};
 use space::Segment;
 use zerocopy::IntoBytes;
 
-use super::Mapper;
+use super::{Mapper, page_range};
 use crate::{
     error::{Error, Result, ensure, recover},
-    memory::Space,
     own::{self, Own},
     step::Step,
 };
@@ -58,8 +57,8 @@ impl<P: Platform> Mapper<'_, P> {
             0 => self.place(0, length, false, false)?,
             _ => start,
         };
-        let range = Self::range(start, length)?;
-        ensure(Space::<P>::is_programs(&range), Errno::EINVAL)?;
+        let range = page_range(start, length)?;
+        ensure(is_programs(&range), Errno::EINVAL)?;
         ensure(asks(SHM_REMAP) || self.space.is_free(&range), Errno::EINVAL)?;
         ensure(!self.space.is_sealed(&range), Errno::EPERM)?;
 

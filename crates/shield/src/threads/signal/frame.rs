@@ -5,8 +5,8 @@ use linux_raw_sys::general::{SA_ONSTACK, SS_AUTODISARM, SS_DISABLE, SS_ONSTACK};
 use platform::{
     Platform, SignalInfo, Trap,
     cpu::{
-        CODE_SEGMENT, Cpu, PROGRAM_FLAGS, RAX, RBP, RBX, RCX, RDI, RDX, RSI, RSP, STACK_SEGMENT,
-        VECTOR_SIZE,
+        CODE_SEGMENT, Cpu, PROGRAM_FLAGS, RAX, RBP, RBX, RCX, RDI, RDX, RED_ZONE, RSI, RSP,
+        STACK_SEGMENT, VECTOR_SIZE,
     },
 };
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
@@ -17,7 +17,6 @@ use crate::{
     memory::Space,
 };
 
-const RED_ZONE: u64 = 128;
 /// The order of the registers in a `sigcontext`.
 const ORDER: [usize; 16] = [
     8, 9, 10, 11, 12, 13, 14, 15, RDI, RSI, RBP, RBX, RDX, RAX, RCX, RSP,
