@@ -90,21 +90,35 @@ pub fn getdents64<P: Platform>(s: &mut Sender<P>, files: &Files, args: [u64; 6])
     if s.descriptors.kind(args[0] as u32) == Kind::ThreadList {
         return thread_files::list(s, Sysno::getdents64, args);
     }
+    loop {
+        match list_without_own(s, files, args)? {
+            (0, true) => {}
+            (length, _) => return Ok(length),
+        }
+    }
+}
+
+/// Gives the length of the next entries, and whether any was left out.
+fn list_without_own<P: Platform>(
+    s: &mut Sender<P>,
+    files: &Files,
+    args: [u64; 6],
+) -> Result<(u64, bool)> {
     let length = s.forward_now(Sysno::getdents64, args)?;
     let own = s.space.platform.own_descriptor().into_iter();
     let mut own = own.chain(files.own_descriptors()).peekable();
     let Some(at) = own.peek().and(s.request.pointer(1)) else {
-        return Ok(length);
+        return Ok((length, false));
     };
     let entries = s.request.bytes(at, length as usize);
     let entry = |fd| find_entry(entries, format!("{fd}\0").as_bytes());
     let mut hidden = Vec::from_iter(own.filter_map(entry));
     if hidden.is_empty() {
-        return Ok(length);
+        return Ok((length, false));
     }
     let folder = file::name(&mut s.space.platform, args[0] as i32).unwrap_or_default();
     if s.threads.identity.own_proc_file(&folder) != Some(b"fd") {
-        return Ok(length);
+        return Ok((length, false));
     }
     let mut entries = vec![0; length as usize];
     s.space.read(args[1], &mut entries)?;
@@ -114,10 +128,7 @@ pub fn getdents64<P: Platform>(s: &mut Sender<P>, files: &Files, args: [u64; 6])
         entries.drain(entry);
     }
     s.space.write(args[1], &entries)?;
-    match entries.len() {
-        0 => getdents64(s, files, args),
-        left => Ok(left as u64),
-    }
+    Ok((entries.len() as u64, true))
 }
 
 fn maps<P: Platform>(s: &Sender<P>, layout: &Layout) -> Vec<u8> {

@@ -6,7 +6,7 @@ use zerocopy::IntoBytes;
 
 use crate::{
     case::{FD, N, SECRET},
-    mock::{DATA, SHARED, Script, Seen, offset, play},
+    mock::{DATA, OWN_FD, SHARED, Script, Seen, offset, play},
 };
 
 const LIST: u64 = DATA.start + 8;
@@ -107,4 +107,19 @@ fn a_sockets_filter_crosses_alone() {
     assert!(attach(2, 16, 16, 0).is_some() && attach(2, 16, 16, 1).is_none());
     // Linux would read nothing of these.
     assert!(attach(2, 4, 0, -22).is_some() && attach(4097, 16, 0, -22).is_some());
+}
+
+#[test]
+fn a_host_that_lists_only_our_descriptor_exhausts_no_stack() {
+    let mut entry = [0; 24];
+    entry[16] = 24;
+    entry[19..23].copy_from_slice(OWN_FD.to_string().as_bytes());
+    let mut left = 100_000;
+    let list = move |_, data: &mut [u8]| {
+        data[..24].copy_from_slice(&entry);
+        left -= 1;
+        if left > 0 { 24 } else { 0 }
+    };
+    let listed = serve([Sysno::getdents64; 2], &[FD, BUFFER, 24], &[], list);
+    assert_eq!(listed.unwrap().0, 0);
 }
