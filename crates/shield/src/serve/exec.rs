@@ -8,7 +8,7 @@ use abi::{
     launch::{self, Handover, Launch, Program},
 };
 use linux_raw_sys::general::{
-    AT_EMPTY_PATH, AT_FDCWD, AT_SYMLINK_NOFOLLOW, F_SETFD, S_IFLNK, S_IFMT,
+    AT_EMPTY_PATH, AT_FDCWD, AT_SYMLINK_NOFOLLOW, F_SETFD, RLIMIT_STACK, S_IFLNK, S_IFMT,
 };
 use platform::Platform;
 
@@ -20,8 +20,9 @@ use crate::{
     own::{self, file},
 };
 
-/// Linux's limits: for one string, and for all of them under the largest stack.
+/// Linux's limits: for one string, and for all of them under the smallest and the largest stack.
 const LONGEST_STRING: usize = 128 << 10;
+const LEAST_BYTES: usize = 128 << 10;
 const MOST_BYTES: usize = 6 << 20;
 
 impl<P: Platform> Spawner<'_, P> {
@@ -89,10 +90,24 @@ impl<P: Platform> Spawner<'_, P> {
         *self.exec_strings = [executable.arguments, environment];
         drop((executable.program, executable.interpreter));
 
-        let failure = allowed.and_then(|()| self.start_runtime(fd, path, pinned));
+        let failure = allowed
+            .and_then(|()| self.check_size(&path))
+            .and_then(|()| self.start_runtime(fd, path, pinned));
         file::close(&mut self.space.platform, fd);
         self.scheduler().masks_changed()?;
         failure
+    }
+
+    /// The strings may take a quarter of the stack. Linux would refuse them only after the old
+    /// program had been wound up, and on some platforms never sees them.
+    fn check_size(&mut self, path: &[u8]) -> Result<()> {
+        let stack = own::limit(&mut self.space.platform, RLIMIT_STACK)? as usize;
+        let strings = self.exec_strings.iter().flatten();
+        let size = path.len() + 1 + strings.map(|string| footprint(string)).sum::<usize>();
+        ensure(
+            size <= (stack / 4).clamp(LEAST_BYTES, MOST_BYTES),
+            Errno::E2BIG,
+        )
     }
 
     /// Returns only if it fails.
@@ -182,7 +197,7 @@ impl<P: Platform> Spawner<'_, P> {
             .filter(|&address| address != 0)
         {
             let string = self.space.string(address, LONGEST_STRING)?;
-            total += string.len() + 9;
+            total += footprint(&string);
             ensure(
                 string.len() < LONGEST_STRING && total <= MOST_BYTES,
                 Errno::E2BIG,
@@ -192,4 +207,9 @@ impl<P: Platform> Spawner<'_, P> {
         }
         Ok(strings)
     }
+}
+
+/// With its NUL and its pointer.
+fn footprint(string: &[u8]) -> usize {
+    string.len() + 1 + size_of::<u64>()
 }
