@@ -1,6 +1,11 @@
 //! Keeps `docs/system-calls.md` in step with the tables.
 
-use std::{collections::BTreeMap, env, fmt::Write, fs};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    env,
+    fmt::Write,
+    fs,
+};
 
 use abi::calls::{self, Sysno};
 use pageblind_shield::{DECLINED_QUIETLY, SERVED};
@@ -61,16 +66,19 @@ fn page() -> String {
     let total = served.len() + forwarded.len();
     assert!(total >= 310, "only {total} calls");
 
-    let mut rows = String::new();
-    let mut alike = Vec::new();
+    // Calls that differ in the same way share a row.
+    let mut by_note: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
     for (&name, &note) in &served {
-        if note.is_empty() {
-            alike.push(name);
-        } else {
-            writeln!(rows, "| `{name}` | {note} |").unwrap();
-        }
+        let twin = note
+            .strip_prefix("As `")
+            .and_then(|rest| served.get(rest.strip_suffix("`.")?));
+        by_note.entry(twin.unwrap_or(&note)).or_default().push(name);
     }
-    let alike = list(alike);
+    let alike = list(by_note.remove("").unwrap());
+    let rows = by_note
+        .into_iter()
+        .map(|(note, names)| format!("| {} | {note} |\n", list(names)));
+    let rows = String::from_iter(BTreeSet::from_iter(rows));
     let mut commands = String::new();
     for call in all_calls() {
         let own = calls::entries(call)

@@ -83,7 +83,7 @@ served! { |number, a|
         munmap => s.change(number, a, Mapper::munmap), "";
         mprotect => s.change(number, a, Mapper::mprotect), "";
         mremap => s.change(number, a, Mapper::mremap), "No `MREMAP_DONTUNMAP`, no copy of a shared mapping, and no range with a guard region.";
-        madvise => s.change(number, a, Mapper::madvise), "Huge pages, merging and paging out are refused. Hidden memory has no read-ahead to tune.";
+        madvise => s.change(number, a, Mapper::madvise), "Huge pages, merging, populating and paging out are refused. Hidden memory has no read-ahead to tune.";
         msync => s.change(number, a, Mapper::msync), "";
         mincore => s.mincore(a), "A first touch may bring in a whole chunk. A file's page counts once the program has read it in.";
         mseal => s.mseal(a), "";
@@ -110,8 +110,7 @@ served! { |number, a|
         pause => signals::pause(s), "";
         tkill | tgkill => signals::signal_thread(s, number, a), "Only the first thread can be named from outside.";
         rt_tgsigqueueinfo => signals::signal_thread(s, number, a), "";
-        signalfd => signals::signalfd(s, number, a), "It sees a signal for one thread only if all threads block that.";
-        signalfd4 => signals::signalfd(s, number, a), "As `signalfd`.";
+        signalfd | signalfd4 => signals::signalfd(s, number, a), "It sees a signal for one thread only if all threads block that.";
         exit => threads::exit_thread(s, a[0]), "";
         exit_group => threads::exit_group(a[0]), "";
         futex => futex::futex(s, a), "Between processes, no requeueing or `FUTEX_WAKE_OP`, and a lock's waiters get it in any order. A lock's owner needs no boost, since all threads take turns.";
@@ -152,13 +151,13 @@ served! { |number, a|
     Partly, partly(s: &mut Sender<P>, layout: &Layout, files: &Files, cores: Option<usize>) {
         getrandom => random::getrandom(s, a), "From the CPU, not the host.";
         dup2 | dup3 => descriptors::duplicate(s, number, a), "";
-        close_range => descriptors::close_range(s, files, a), "";
+        close_range => descriptors::close_range(s, files, a), "With threads, no `CLOSE_RANGE_UNSHARE`.";
         setsockopt => descriptors::setsockopt(a), "No netfilter tables, `PACKET_FANOUT_DATA`, `SO_ZEROCOPY` or `PACKET_TX_RING`, and no memory for XDP or RDS.";
-        getdents64 => proc::getdents64(s, files, a), "`/proc/self/fd` leaves out pageblind's own descriptor, and `task` lists the program's threads.";
+        getdents64 => proc::getdents64(s, files, a), "`/proc/self/fd` leaves out pageblind's own descriptors, and `task` lists the program's threads.";
         open => proc::open(s, layout, cores, number, 0, a), "`/proc/self/{exe,maps,auxv,mem,task}` describe the program. `mem` takes no `iovec`.";
         openat => proc::open(s, layout, cores, number, 1, a), "As `open`.";
         readlink => proc::readlink(s, number, 0, a), "`/proc/self/exe` names the program.";
-        readlinkat => proc::readlink(s, number, 1, a), "`/proc/self/exe` names the program.";
+        readlinkat => proc::readlink(s, number, 1, a), "As `readlink`.";
         sched_setaffinity | setpriority | sched_setscheduler | sched_setparam => settings::set(s, number, a), "Each thread has its own. Linux gets what the most favoured needs.";
         sched_setattr => settings::set_attributes(s, a), "As `sched_setscheduler`. With threads, no deadlines and no flag but `SCHED_FLAG_RESET_ON_FORK`.";
         unshare | setns => confinement::enter(s, number, a), "Only in a process with one thread. A user namespace needs one that never had another.";
