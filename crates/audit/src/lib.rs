@@ -4,6 +4,7 @@
 mod client;
 mod digest;
 mod error;
+mod granularity;
 pub mod harden;
 mod judge;
 pub mod model;
@@ -20,7 +21,8 @@ pub mod witness;
 
 pub use client::Client;
 pub use error::{Error, Result};
+pub use granularity::Granularity;
 pub use judge::Audit;
 pub use secrets::Secret;
-pub use sites::{Binary, Granularity, Scope};
+pub use sites::{Binary, Scope};
 pub use target::{Run, Target};

@@ -17,7 +17,7 @@ use rand_chacha::ChaCha12Rng;
 use rand_core::{Rng, SeedableRng};
 use tempfile::TempDir;
 
-use crate::{Error, Result, Target, record, sites::Sight, witness::Cue};
+use crate::{Error, Result, Target, record, sites::Exposure, witness::Cue};
 
 /// All secrets are held in memory.
 const MOST_BYTES: u64 = 256 << 20;
@@ -174,9 +174,9 @@ impl Stage {
     }
 
     /// Where a recording first meets the secret that was set last.
-    pub fn sight(&self) -> Result<Sight> {
+    pub fn exposure(&self) -> Result<Exposure> {
         let folder = self.path.parent().and_then(Path::file_name);
-        Ok(Sight {
+        Ok(Exposure {
             files: self.sources()?,
             folder: folder.unwrap_or_default().into(),
             is_input: self.target.subject.stdin.as_ref() == Some(&self.path),

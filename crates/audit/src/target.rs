@@ -110,7 +110,6 @@ pub struct Run<'a> {
 impl Run<'_> {
     /// Replaces `events` with the next ones. False at the end.
     pub fn next_batch(&mut self, events: &mut Vec<Event>) -> Result<bool> {
-        events.clear();
         let more = self.recording.next_batch(events);
         more.map_err(|error| self.target.failed(error))
     }

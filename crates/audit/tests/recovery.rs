@@ -8,7 +8,7 @@ use pageblind_audit::{
     model::{Config, Observer, Seen, Sensor, Sight},
     picture::{self, Picture},
     record::Subject,
-    recover::{Case, Method, Recovery, exponent, watch_each},
+    recover::{Case, Contrast, Method, Recovery, attack_each, exponent},
     trace,
 };
 use tempfile::TempDir;
@@ -31,70 +31,61 @@ fn strict(observer: Observer) -> Config {
     })
 }
 
-fn pictures(names: &[&str]) -> Case {
+fn read(name: &str) -> Picture {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/pictures");
-    let read = |name| Picture::new(fs::read(folder.join(format!("{name}.jpg"))).unwrap()).unwrap();
-    picture::case(&names.iter().map(read).collect::<Vec<_>>()).unwrap()
+    Picture::new(fs::read(folder.join(format!("{name}.jpg"))).unwrap()).unwrap()
+}
+
+fn pictures(names: &[&str]) -> Case {
+    picture::case(&Vec::from_iter(names.iter().copied().map(read))).unwrap()
 }
 
 /// Each attack's recovery of each victim.
 fn attack(mut case: Case, attacks: &[(Config, &[Method])]) -> Vec<Vec<Recovery>> {
     case.subject.cache_dir = Some(CACHE.into());
-    let configs: Vec<_> = attacks.iter().map(|(config, _)| config.clone()).collect();
-    watch_each(&case, &configs, |index, watch| {
-        watch.choose(attacks[index].1).run(true)
-    })
-    .unwrap()
+    attack_each(&case, attacks, true).unwrap()
 }
 
-/// One recording of each picture serves every claim.
-fn check(names: &[&str]) {
-    type Claim = (
-        &'static str,
-        Config,
-        &'static [Method],
-        fn(&Recovery) -> bool,
-    );
-    let hidden =
-        |name, config| -> Claim { (name, config, &Method::ALL, |r| r.excess().abs() <= 0.1) };
-    let full = |observer| config(Preset::Full, observer, |_| ());
-    // The first two go without the clock.
-    let claims: [Claim; 7] = [
-        (
-            "native",
-            Config::new(None, Observer::PageFault),
-            &[Method::Frames { clock: false }],
-            |r| r.score.whole >= 0.95,
-        ),
-        (
-            "shuffle",
-            config(Preset::Shuffle, Observer::PageFault, |_| ()),
-            &[Method::Reuse { clock: false }],
-            |r| r.score.whole >= 0.9,
-        ),
-        hidden("full, page-fault", full(Observer::PageFault)),
-        hidden("full, low-exit", full(Observer::LowExit)),
-        hidden("full, accessed-bits", full(Observer::AccessedBits)),
-        hidden("strict, single-step", strict(Observer::SingleStep)),
-        hidden("strict, interrupt", strict(Observer::Interrupt)),
-    ];
-    let attacks: Vec<_> = claims
+/// What each host gains of so many turns of each picture, by its best method that reads pages.
+fn gains(names: &[&str], turns: usize, hosts: &[Config]) -> Vec<f64> {
+    let turned = names
         .iter()
-        .map(|(_, config, methods, _)| (config.clone(), *methods))
-        .collect();
-    let mut broken = Vec::new();
-    for ((claim, .., holds), recoveries) in claims.iter().zip(attack(pictures(names), &attacks)) {
-        for (name, r) in names.iter().zip(recoveries) {
-            let (score, control) = (r.score, r.control.unwrap().within_rows);
-            let line = format!(
-                "{name}, {claim}: r {:.3}, in rows {:.3}, control {control:.3}, by {}, over {} blocks",
-                score.whole, score.within_rows, r.method, r.reached
-            );
-            println!("{line}");
-            broken.extend((!holds(&r)).then_some(line));
+        .flat_map(|name| read(name).turns(turns).unwrap());
+    let mut case = picture::case(&Vec::from_iter(turned)).unwrap();
+    case.subject.cache_dir = Some(CACHE.into());
+    let attacks = Vec::from_iter(hosts.iter().map(|host| (host.clone(), &Method::ALL[1..])));
+    let found = attack_each(&case, &attacks, false).unwrap();
+    let gains = Vec::from_iter(found.iter().map(|all| Contrast::of(all, turns).gain()));
+    println!("{names:?}: gains of {gains:.3?}");
+    gains
+}
+
+fn check(names: &[&str]) {
+    // These two go without the clock.
+    let (frames, reuse) = (
+        Method::Frames { clock: false },
+        Method::Reuse { clock: false },
+    );
+    let native = Config::new(None, Observer::PageFault);
+    let shuffle = config(Preset::Shuffle, Observer::PageFault, |_| ());
+    let leaks = attack(pictures(names), &[(native, &[frames]), (shuffle, &[reuse])]);
+    for (recoveries, least) in leaks.iter().zip([0.95, 0.9]) {
+        for r in recoveries {
+            println!("{names:?}, by {}: r {:.3}", r.method, r.score.whole);
+            assert!(r.score.whole >= least);
         }
     }
-    assert!(broken.is_empty(), "{broken:#?}");
+
+    let full = |observer| config(Preset::Full, observer, |_| ());
+    let hosts = [
+        full(Observer::PageFault),
+        full(Observer::LowExit),
+        full(Observer::AccessedBits),
+        strict(Observer::SingleStep),
+        strict(Observer::Interrupt),
+    ];
+    let gains = gains(names, 8 / names.len(), &hosts);
+    assert!(gains.iter().all(|gain| gain.abs() <= 0.1), "{gains:?}");
 }
 
 #[test]
@@ -139,30 +130,24 @@ fn interrupts_redraw_the_picture_where_no_budget_stops_them() {
     assert!(recovery.excess() > 0.6);
 }
 
-/// Each of these hosts redraws the picture where nothing stops it.
 #[test]
-fn the_defaults_stop_every_host_that_exits() {
+fn the_defaults_leave_a_host_that_exits_only_a_faint_picture() {
     let hosts = [Observer::SingleStep, Observer::Interrupt].into_iter();
-    let hosts = Vec::from_iter(hosts.chain(Observer::OF_THE_SENSOR));
-    let defended = |&host| Config::new(Some(Settings::default()), host);
+    let hosts = hosts.chain(Observer::OF_THE_SENSOR);
+    let hosts = Vec::from_iter(hosts.map(|host| Config::new(Some(Settings::default()), host)));
+    let gains = gains(&["astronaut", "camera"], 8, &hosts);
+    assert!(gains.iter().all(|&gain| gain <= 0.15), "{gains:?}");
+}
+
+#[test]
+fn hosts_that_aim_at_the_sensor_redraw_it_where_nothing_stops_them() {
     let unstopped = |host| Config {
         sensor: Sensor::Timestamp,
         ..config(Preset::Full, host, |_| ())
     };
-    let mut configs = Vec::from_iter(hosts.iter().map(defended));
-    configs.extend([Observer::Selective, Observer::HideTime].map(unstopped));
-    let mut case = pictures(&["astronaut", "camera"]);
-    case.subject.cache_dir = Some(CACHE.into());
-    let means = watch_each(&case, &configs, |index, watch| {
-        let seeds = if index < hosts.len() { 4 } else { 1 };
-        let found = watch.choose(&Method::ALL).run_often(seeds, true)?;
-        Ok(found.iter().map(Recovery::excess).sum::<f64>() / found.len() as f64)
-    });
-    let means = means.unwrap();
-    println!("above the control: {means:.2?}");
-    let (stopped, unstopped) = means.split_at(hosts.len());
-    assert!(stopped.iter().all(|&mean| mean <= 0.15), "{means:?}");
-    assert!(unstopped.iter().all(|&mean| mean > 0.4), "{means:?}");
+    let hosts = [Observer::Selective, Observer::HideTime].map(unstopped);
+    let gains = gains(&["astronaut", "camera"], 2, &hosts);
+    assert!(gains.iter().all(|&gain| gain > 0.4), "{gains:?}");
 }
 
 fn square_and_multiply() -> TempDir {
@@ -240,4 +225,16 @@ fn three_recent_pages_cut_square_and_multiply_to_first_touches() {
     let [none, blur] = [0, 1].map(|index| exponent::accuracy(&recoveries[index]));
     println!("bits right: {none:.3} under none, {blur:.3} under blur");
     assert!(none > 0.99 && blur < 0.56);
+}
+
+/// The manual says so, and only this attack keeps its figure from flattering the defence.
+#[test]
+fn a_short_exponent_fits_the_spans_of_one_burst() {
+    let folder = square_and_multiply();
+    let host = Config::new(Some(Settings::default()), Observer::Selective);
+    let attacks = [(host, &[Method::Reuse { clock: false }][..])];
+    let recoveries = &attack(exponent::case(&folder.path().join("leaky")), &attacks)[0];
+    let right = exponent::accuracy(recoveries);
+    println!("bits right: {right:.3}");
+    assert!(right > 0.9);
 }

@@ -1,90 +1,83 @@
-//! The default defence, on enough pictures and seeds to tell a leak from chance.
+//! The default defence, on enough pictures to tell a leak from chance.
 
 use abi::settings::{ExitBudget, Settings};
 use pageblind_audit::{
-    model::{Config, Observer},
+    model::{Config, Observer, Sensor},
     picture,
-    recover::{Attack, Method, watch_each},
+    recover::{Contrast, Method, attack_each},
 };
 
-use crate::{Result, exponents, mark, photograph, redrawn};
+use crate::{Result, exponents, mark, photograph};
 
-const SEEDS: usize = 8;
+const TURNS: usize = 16;
+
+/// A name, a host, and the methods that it may choose from.
+type Row = (String, (Config, &'static [Method]));
 
 pub fn against_each_host() -> Result<String> {
     let by = |observer| Config::new(Some(Settings::default()), observer);
-    let hosts = (Observer::OF_PAGES[..4].iter()).chain(&Observer::OF_THE_SENSOR);
-    let mut rows = Vec::from_iter(hosts.map(|&host| (format!("`{}`", host.name()), by(host))));
-    let slowed = |observer, slowdown| Config {
-        slowdown,
+    let calls = (by(Observer::AccessedBits), &[Method::Calls][..]);
+    let exact = Config {
+        sensor: Sensor::Exact,
+        ..by(Observer::LowExit)
+    };
+    let slowed = |observer| Config {
+        slowdown: 40,
         ..by(observer)
     };
     let unseen = Config {
         hides_time: true,
         ..by(Observer::Selective)
     };
-    let beyond = [
-        (
+    let named = |host: &Observer| row(&format!("`{}`", host.name()), by(*host));
+    let mut rows = vec![("one that only times system calls".into(), calls)];
+    rows.extend(Observer::OF_PAGES[..3].iter().map(named));
+    rows.push(row("`low-exit`, exact sensor", exact));
+    rows.push(named(&Observer::Interrupt));
+    rows.extend(Observer::OF_THE_SENSOR.iter().map(named));
+    rows.extend([
+        row(
             "`quick-flush`, guest 40x slower",
-            slowed(Observer::QuickFlush, 40),
+            slowed(Observer::QuickFlush),
         ),
-        (
-            "`selective`, guest 40x slower",
-            slowed(Observer::Selective, 40),
-        ),
-        ("`selective`, hiding time", unseen),
-        ("`sibling`", by(Observer::Sibling)),
-    ];
-    rows.extend(beyond.map(|(name, config)| (name.into(), config)));
+        row("`selective`, guest 40x slower", slowed(Observer::Selective)),
+        row("`selective`, hiding time", unseen),
+        named(&Observer::Sibling),
+    ]);
     table("Host", rows)
 }
 
 pub fn under_each_budget() -> Result<String> {
-    let budgets = [(100, 64), (50, 64), (50, 256), (100, 1000)];
-    let row = |(thousands, burst): (u64, u64)| {
+    let under = |(thousands, burst): (u64, u64)| {
         let (mut settings, every) = (Settings::default(), 1000 * thousands);
         settings.exit_budget = Some(ExitBudget { every, burst });
         let config = Config::new(Some(settings), Observer::Selective);
-        (format!("`{thousands}k,{burst}`"), config)
+        row(&format!("`{thousands}k,{burst}`"), config)
     };
-    table("Budget", budgets.map(row).into())
+    table(
+        "Budget",
+        [(50, 8), (50, 256), (100, 1000)].map(under).into(),
+    )
 }
 
-fn table(heading: &str, rows: Vec<(String, Config)>) -> Result<String> {
-    // What an attacker expects of a place in a row is as often wrong as right on the mirror image.
+/// `calls` is left out, so that it cannot stand in for a method that reads pages.
+fn row(name: &str, config: Config) -> Row {
+    (name.into(), (config, &Method::ALL[1..]))
+}
+
+fn table(heading: &str, rows: Vec<Row>) -> Result<String> {
     let mut pictures = Vec::new();
     for name in ["camera", "astronaut"] {
-        let picture = photograph(name)?;
-        let last = picture.shape.width - 1;
-        pictures.push(redrawn(&picture, picture.shape, |x, y| [(last - x, y)])?);
-        pictures.push(picture);
+        pictures.extend(photograph(name)?.turns(TURNS)?);
     }
-    let (names, configs): (Vec<_>, Vec<_>) = rows.into_iter().unzip();
-    let cells = watch_each(&picture::case(&pictures)?, &configs, |_, watch| {
-        let of_pages = watch.choose(&Method::ALL[1..]);
-        let forced = excess(&of_pages)?;
-        let chosen = watch.choose(&[Method::Calls]).or_better(of_pages);
-        let best = match chosen.method {
-            Method::Calls => excess(&chosen)?,
-            _ => forced.clone(),
-        };
-        Ok(format!("{} | {best} | {forced}", chosen.method))
-    })?;
-    let rows = names.iter().zip(cells).zip(exponents(&configs)?);
-    let rows = rows.map(|((name, cells), exponent)| format!("| {name} | {cells} | {exponent} |\n"));
-    let head = "Best method | Above its control | Best method that reads pages | Exponent";
-    let rows = String::from_iter(rows);
-    Ok(format!(
-        "| {heading} | {head} |\n|---|---|--:|--:|--:|\n{rows}"
-    ))
-}
-
-/// The score within rows less its control: the mean, the least and the most.
-fn excess(attack: &Attack) -> pageblind_audit::Result<String> {
-    let found = attack.run_often(SEEDS, true)?;
-    let each = found.iter().map(|one| one.excess());
-    let mean = each.clone().sum::<f64>() / found.len() as f64;
-    let (least, most) = (each.clone().fold(1.0, f64::min), each.fold(-1.0, f64::max));
-    let stopped = mark(&found[0]);
-    Ok(format!("{mean:.2}{stopped} ({least:.2} to {most:.2})"))
+    let (names, attacks): (Vec<_>, Vec<_>) = rows.into_iter().unzip();
+    let recoveries = attack_each(&picture::case(&pictures)?, &attacks, false)?;
+    let configs = Vec::from_iter(attacks.into_iter().map(|(config, _)| config));
+    let mut table = format!("| {heading} | Picture's gain | p | Exponent |\n|---|--:|--:|--:|\n");
+    for ((name, found), exponent) in names.iter().zip(recoveries).zip(exponents(&configs)?) {
+        let contrast = Contrast::of(&found, TURNS);
+        let (gain, stopped, p) = (contrast.gain(), mark(&found[0]), contrast.p);
+        table += &format!("| {name} | {gain:.3}{stopped} | {p:.4} | {exponent} |\n");
+    }
+    Ok(table)
 }

@@ -7,15 +7,23 @@ use pageblind_audit::{
     recover::{Method, Recovery, defences, watch_each},
 };
 
-use crate::{Result, exponents, mark, photograph, redrawn};
+use crate::{Result, exponents, mark, photograph};
 
 const SENSORS: [(&str, Sensor); 2] = [("time stamp", Sensor::Timestamp), ("exact", Sensor::Exact)];
 const COLUMNS: usize = Observer::OF_PAGES.len();
 
 /// Half as wide and high, which makes a table four times as quick.
 pub fn small_photograph() -> Result<Picture> {
-    let quarter = |x, y| [(0, 0), (1, 0), (0, 1), (1, 1)].map(|(a, b)| (2 * x + a, 2 * y + b));
-    redrawn(&photograph("camera")?, Shape::gray(256, 256), quarter)
+    const SIDE: usize = 256;
+    let pixels = photograph("camera")?.pixels()?;
+    let level = |x: usize, y: usize| usize::from(pixels[3 * (y * 2 * SIDE + x)]);
+    let mean = |pixel: usize| {
+        let (x, y) = (pixel % SIDE * 2, pixel / SIDE * 2);
+        let sum = level(x, y) + level(x + 1, y) + level(x, y + 1) + level(x + 1, y + 1);
+        [(sum / 4) as u8; 3]
+    };
+    let halved = Vec::from_iter((0..SIDE * SIDE).flat_map(mean));
+    Ok(Picture::encode(&halved, Shape::gray(SIDE, SIDE))?)
 }
 
 pub fn table() -> Result<String> {

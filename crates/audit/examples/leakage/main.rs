@@ -10,7 +10,7 @@ use std::{env, error::Error, fs, path::Path, process::Command};
 
 use pageblind_audit::{
     model::Config,
-    picture::{Picture, Shape},
+    picture::Picture,
     recover::{Method, Recovery, exponent, watch_each},
 };
 
@@ -47,22 +47,6 @@ fn main() -> Result<()> {
 fn photograph(name: &str) -> Result<Picture> {
     let path = format!("{ROOT}/crates/audit/tests/pictures/{name}.jpg");
     Ok(Picture::new(fs::read(path)?)?)
-}
-
-/// In gray. Each pixel is the mean of those of `picture` that `from` names for its column and row.
-fn redrawn<const N: usize>(
-    picture: &Picture,
-    shape: Shape,
-    from: impl Fn(usize, usize) -> [(usize, usize); N],
-) -> Result<Picture> {
-    let pixels = picture.pixels()?;
-    let level = |(x, y)| usize::from(pixels[3 * (y * picture.shape.width + x)]);
-    let mean = |pixel: usize| {
-        let near = from(pixel % shape.width, pixel / shape.width);
-        [(near.map(level).iter().sum::<usize>() / N) as u8; 3]
-    };
-    let drawn = Vec::from_iter((0..shape.width * shape.height).flat_map(mean));
-    Ok(Picture::encode(&drawn, shape)?)
 }
 
 /// For each of `configs`, a cell with the share of the exponent's bits that are right.

@@ -24,12 +24,11 @@ impl Judge<'_> {
             self.report.setup.secrets.truncate(runs + 1);
         }
         let all: Vec<usize> = (0..self.secrets.len()).collect();
-        let plan = self.plan(&all);
+        let schedule = self.schedule(&all);
         let mut tally = Tally::default();
-        // Taking the classes in turn keeps any drift of the machine out of the comparison.
         let mut outlines = BTreeMap::new();
-        for run in (0..runs).flat_map(|run| [run, runs + run]) {
-            outlines.insert(run, self.sample(plan[run], run, &mut tally)?);
+        for run in self.alternating() {
+            outlines.insert(run, self.sample(schedule[run], run, &mut tally)?);
         }
         let outlines: Vec<Outline> = outlines.into_values().collect();
         self.check_coverage(&outlines);
@@ -95,12 +94,19 @@ impl Judge<'_> {
     }
 
     /// The secret of each run of a test: the first one throughout, then the others in turn.
-    pub(super) fn plan(&self, secrets: &[usize]) -> Vec<usize> {
+    pub(super) fn schedule(&self, secrets: &[usize]) -> Vec<usize> {
         let runs = self.audit.runs;
         let others = secrets[1..].iter().copied().cycle().take(runs);
         std::iter::repeat_n(secrets[0], runs)
             .chain(others)
             .collect()
+    }
+
+    /// The order in which to make those runs. Taking the classes in turn keeps any drift of the
+    /// machine out of the comparison.
+    pub(super) fn alternating(&self) -> impl Iterator<Item = usize> + use<> {
+        let runs = self.audit.runs;
+        (0..runs).flat_map(move |run| [run, runs + run])
     }
 
     /// The verdict on a set of features, and the p-value of each.

@@ -6,12 +6,10 @@ use abi::calls::Sysno;
 
 use super::Judge;
 use crate::{
-    Error, Result,
+    Error, Granularity, Result,
     error::Kind,
     report::Verdict,
-    sites::{
-        Diff, Gaps, Granularity, Listed, Names, Outline, Prologue, Sites, Spool, Steps, earliest,
-    },
+    sites::{Diff, Gaps, Listed, Names, Outline, Prologue, Sites, Spool, Steps, earliest},
 };
 
 /// Observers start this many instructions before runs first differ, as a host would that has
@@ -195,7 +193,7 @@ impl Judge<'_> {
         let mut record = || {
             let mut steps = Steps::start(&target, &mut self.program, self.audit.granularity)?;
             if finds_prologue {
-                let found = steps.read_prologue(&self.stage.sight()?)?;
+                let found = steps.read_prologue(&self.stage.exposure()?)?;
                 // It may have come by the secret in a way that is not known.
                 let unseen = || Error::of(Kind::Strayed, "the run never met the secret");
                 self.prologue = Some(found.ok_or_else(unseen)?);

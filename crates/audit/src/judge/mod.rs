@@ -18,13 +18,13 @@ use progress::Progress;
 use tainted::Trail;
 
 use crate::{
-    Error, Result, Secret, Target,
+    Error, Granularity, Result, Secret, Target,
     error::Kind,
     harden::{Draft, Drafting},
     model::{Config, Observer},
     report::{Cell, Report, Setup},
     secrets::{self, Stage},
-    sites::{Granularity, Outline, Program, Prologue, Scope, Sites, findings},
+    sites::{Outline, Program, Prologue, Scope, Sites, findings},
     taint::Public,
     witness::{Cue, Witness},
 };

@@ -124,7 +124,7 @@ impl Judge<'_> {
         span: Range<u64>,
         cells: &mut [Cell],
     ) -> Result<()> {
-        let plan = self.plan(secrets);
+        let schedule = self.schedule(secrets);
         self.note_unused(defence, secrets.len());
         let mut open: Vec<usize> = (0..configs.len()).collect();
         let saves_time =
@@ -135,11 +135,11 @@ impl Judge<'_> {
                 true => format!("testing {defence} on {length} instructions"),
                 false => format!("testing {defence} on the whole run"),
             };
-            let mut samples = vec![vec![Vec::new(); plan.len()]; configs.len()];
+            let mut samples = vec![vec![Vec::new(); schedule.len()]; configs.len()];
             open.iter()
                 .for_each(|&cell| cells[cell] = Cell::new(cells[cell].observer));
-            for runs in self.recordings(&plan) {
-                let secret = plan[runs[0]];
+            for runs in self.recordings(&schedule) {
+                let secret = schedule[runs[0]];
                 let draw = if self.audit.fresh_random { runs[0] } else { 0 };
                 let target = self.prepare(&doing, secret, draw as u64)?;
                 let target = target.for_replay(&configs[0]);
@@ -167,7 +167,7 @@ impl Judge<'_> {
                         .iter()
                         .flat_map(Features::values)
                         .collect();
-                    describe(&mut cells[cell], lane);
+                    cells[cell].describe(&lane.replay.summary(), lane.kept.plot);
                 }
             }
             for &cell in &open {
@@ -181,7 +181,7 @@ impl Judge<'_> {
         Ok(())
     }
 
-    /// `runs` has the features of each run of a plan.
+    /// `runs` has the features of each run of a schedule.
     pub(super) fn test_features(&mut self, cell: &mut Cell, runs: &[Vec<f64>]) {
         let column = |feature| runs.iter().map(|run| run[feature]).collect();
         let columns: Vec<Vec<f64>> = (0..runs[0].len())
@@ -200,17 +200,14 @@ impl Judge<'_> {
         }
     }
 
-    /// The runs of `plan` that can share a recording.
-    fn recordings(&self, plan: &[usize]) -> Vec<Vec<usize>> {
-        let runs = self.audit.runs;
+    /// The runs of `schedule` that can share a recording.
+    fn recordings(&self, schedule: &[usize]) -> Vec<Vec<usize>> {
         if self.audit.fresh_random {
-            return (0..runs)
-                .flat_map(|run| [vec![run], vec![runs + run]])
-                .collect();
+            return self.alternating().map(|run| vec![run]).collect();
         }
-        let mut order: Vec<usize> = (0..plan.len()).collect();
-        order.sort_by_key(|&run| plan[run]);
-        let groups = order.chunk_by(|&a, &b| plan[a] == plan[b]);
+        let mut order: Vec<usize> = (0..schedule.len()).collect();
+        order.sort_by_key(|&run| schedule[run]);
+        let groups = order.chunk_by(|&a, &b| schedule[a] == schedule[b]);
         groups.map(<[usize]>::to_vec).collect()
     }
 
@@ -221,8 +218,4 @@ impl Judge<'_> {
             ..Kept::default()
         }
     }
-}
-
-fn describe(cell: &mut Cell, lane: Lane) {
-    cell.describe(&lane.replay.summary(), lane.kept.plot);
 }

@@ -21,14 +21,17 @@ impl Judge<'_> {
         cells: &mut [Cell],
     ) -> Result<()> {
         let (runs, secrets) = (self.audit.runs, Vec::from_iter(0..self.secrets.len()));
-        let plan = self.plan(&secrets);
+        let schedule = self.schedule(&secrets);
         self.note_unused(defence, secrets.len());
         let cue = self.rehearse(&configs[0])?;
-        let mut samples = vec![vec![Vec::new(); plan.len()]; configs.len()];
-        // Taking the classes in turn keeps any drift of the machine out of the comparison.
-        for (done, run) in (0..runs).flat_map(|run| [run, runs + run]).enumerate() {
-            let doing = format!("witnessing {defence}, run {} of {}", done + 1, plan.len());
-            let (secret, target) = (plan[run], self.prepare(&doing, plan[run], 0)?);
+        let mut samples = vec![vec![Vec::new(); schedule.len()]; configs.len()];
+        for (done, run) in self.alternating().enumerate() {
+            let doing = format!(
+                "witnessing {defence}, run {} of {}",
+                done + 1,
+                schedule.len()
+            );
+            let (secret, target) = (schedule[run], self.prepare(&doing, schedule[run], 0)?);
             let kept = |config| (config, self.kept(run % runs == 0, secret, true));
             let lanes: Vec<_> = configs.iter().map(kept).collect();
             let watch = |(config, kept)| watch(&target, config, &cue, run, kept);

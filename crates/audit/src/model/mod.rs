@@ -5,142 +5,19 @@
 
 mod changes;
 mod clock;
+mod config;
 mod hardware;
 mod memory;
-mod pace;
+mod period;
 mod refill;
 mod replay;
 mod tables;
 
-use abi::settings::{Preset, Settings};
+pub use config::{Config, Sensor, Vm};
 pub use memory::Error;
-use observe::Tactic;
 pub use observe::{Observer, Seen, Sight, TlbShape};
-pub(crate) use pace::{budget_to_respect, quiet_period};
+pub(crate) use period::{budget_to_respect, quiet_period};
 pub use replay::{Replay, Summary};
 
 /// Stands for all code of the shield and of the guest's kernel.
 pub const SYSTEM_FRAME: u64 = 1;
-
-/// The real kernel under QEMU, which takes the model machine's place: see [`crate::witness`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Vm {
-    pub memory: u64,
-    pub balloon: Option<u64>,
-    pub insecure_no_colours: bool,
-}
-
-impl Default for Vm {
-    fn default() -> Self {
-        Self {
-            memory: launcher::vm::Vm::default().memory,
-            balloon: None,
-            insecure_no_colours: false,
-        }
-    }
-}
-
-/// How the defence learns of exits.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Sensor {
-    /// The save area's exit code, read at every tick.
-    Exact,
-    /// Gaps in the time stamp, and a canary: all that a Linux process has.
-    #[default]
-    Timestamp,
-}
-
-impl Sensor {
-    pub const ALL: [Self; 2] = [Self::Exact, Self::Timestamp];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Exact => "exact",
-            Self::Timestamp => "timestamp",
-        }
-    }
-}
-
-/// One replay's machine, defence and observer.
-#[derive(Clone, Debug)]
-pub struct Config {
-    /// `None` is the untouched program at its own addresses.
-    pub defence: Option<Settings>,
-    pub sensor: Sensor,
-    pub observer: Observer,
-    /// The defence's randomness.
-    pub seed: u64,
-    pub tlb: TlbShape,
-    /// Instructions between the moves of a host that has a pace, in place of their own choice.
-    pub period: Option<u64>,
-    /// Frames that an earlier profile gave `low-exit`. Without any, it surveys as it goes.
-    pub watched: Vec<u64>,
-    /// Whether the seed also chooses where in its period the observer first moves.
-    pub shifted: bool,
-    /// How many times slower the host makes the guest run.
-    pub slowdown: u64,
-    /// Whether the observer also moves the time stamp, as `hide-time` always does.
-    pub hides_time: bool,
-    /// It needs a defence, and the exact sensor.
-    pub vm: Option<Vm>,
-}
-
-impl Config {
-    pub fn new(defence: Option<Settings>, observer: Observer) -> Self {
-        Self {
-            defence,
-            sensor: Sensor::default(),
-            observer,
-            seed: 0,
-            tlb: TlbShape::default(),
-            period: None,
-            watched: Vec::new(),
-            shifted: false,
-            slowdown: 1,
-            hides_time: false,
-            vm: None,
-        }
-    }
-
-    /// The same on the `kernel` platform.
-    pub fn in_vm(self, vm: Vm) -> Self {
-        Self {
-            sensor: Sensor::Exact,
-            vm: Some(vm),
-            ..self
-        }
-    }
-
-    pub fn tactic(&self) -> Tactic {
-        let quiet = || self.observer.interrupts().then(|| quiet_period(self));
-        Tactic {
-            observer: self.observer,
-            period: self.period.or_else(quiet),
-            budget: budget_to_respect(self),
-            watched: self.watched.clone(),
-        }
-    }
-
-    /// Whether what the observer sees depends on [`Self::seed`], or on a VM's races.
-    pub fn is_randomised(&self) -> bool {
-        let hides = |settings| defence::Defence::new(settings, [0; 32]).hides_pages();
-        self.vm.is_some() || self.defence.as_ref().is_some_and(hides)
-    }
-
-    pub fn refills(&self) -> bool {
-        let refills = |settings| defence::Defence::new(settings, [0; 32]).refills();
-        self.defence.as_ref().is_some_and(refills)
-    }
-
-    /// Whether the defence's state follows from all that the program did, and not just its memory.
-    pub fn has_history(&self) -> bool {
-        let acts = |own: &Settings| !matches!(own.preset, Preset::None | Preset::Pin);
-        self.defence.as_ref().is_some_and(acts)
-    }
-
-    /// Whether the recording must be of an image with the access map's probes.
-    pub fn needs_access_map(&self) -> bool {
-        let reads = |settings| defence::Defence::new(settings, [0; 32]).reads_access_map();
-        self.defence.as_ref().is_some_and(reads)
-    }
-}

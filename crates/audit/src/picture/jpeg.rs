@@ -132,6 +132,18 @@ impl Picture {
         )
     }
 
+    /// So many copies, each with its columns moved further to the left and round, by whole blocks.
+    /// A row has the same blocks in all of them.
+    pub fn turns(&self, count: usize) -> Result<Vec<Self>> {
+        let (pixels, width) = (self.pixels()?, self.shape.width);
+        let turn = |index: usize| {
+            let (mut pixels, columns) = (pixels.clone(), index * width / count / 8 * 8);
+            (pixels.chunks_mut(3 * width)).for_each(|row| row.rotate_left(3 * columns));
+            Self::encode(&pixels, self.shape)
+        };
+        (0..count).map(turn).collect()
+    }
+
     /// Three bytes a pixel.
     pub fn pixels(&self) -> Result<Vec<u8>> {
         let format = if self.shape.colour.is_some() {

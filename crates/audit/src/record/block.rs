@@ -9,7 +9,7 @@ use abi::{
     access_map,
     layout::{PAGE_SIZE, table_entry},
 };
-use rewrite::script::{self, Operand, Role, Step};
+use rewrite::script::{Operand, Role, Step};
 
 use super::{CONTEXT_BASE, Event, Flow, Kind, template::Template};
 
@@ -69,12 +69,7 @@ impl Block {
                     address: bases.source.wrapping_add(source.into()),
                     length,
                     rewritten: bases.production.wrapping_add(rewritten),
-                    flow: match flow {
-                        script::Flow::Next => Flow::Next,
-                        script::Flow::Branch => Flow::Branch,
-                        script::Flow::Call => Flow::Call,
-                        script::Flow::Return => Flow::Return,
-                    },
+                    flow,
                 }),
                 Step::Tick(instructions) => events.push(Event::Tick { instructions }),
                 Step::Touch(role, operand) => {

@@ -5,6 +5,7 @@ use std::{ops::Range, path::PathBuf};
 use abi::calls::Sysno;
 pub use observe::Kind;
 pub use platform::Access;
+pub use rewrite::script::Flow;
 
 /// Addresses are the program's own, except those called rewritten: they are in the production
 /// image, which has no probes.
@@ -44,15 +45,6 @@ pub enum Event {
         page: u64,
     },
     Rare(Box<Rare>),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Flow {
-    Next,
-    /// A jump, conditional or not, direct or not.
-    Branch,
-    Call,
-    Return,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

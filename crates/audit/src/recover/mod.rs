@@ -4,22 +4,25 @@
 //! or the bits of an exponent. The attacker trains on secrets of its own, under the same defence
 //! with other seeds, and picks its method there. `docs/leakage.md` has the whole procedure.
 
+mod attack;
+mod chance;
 pub mod exponent;
 mod grid;
 mod landmarks;
 mod locate;
-mod model;
 mod ridge;
 mod spelling;
 mod study;
 mod tactics;
 mod tape;
+mod trained;
 mod view;
 mod weigh;
 
+pub use attack::{Attack, Recovery, Watch, attack_each, watch_each};
+pub use chance::Contrast;
 pub use grid::{Grid, Score};
 pub use spelling::Method;
-pub use study::{Attack, Recovery, Watch, watch_each};
 
 use abi::settings::{Preset, Settings};
 

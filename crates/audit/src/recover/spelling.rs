@@ -23,22 +23,19 @@ pub enum Method {
 }
 
 impl Method {
-    pub const PAGES: [Self; 2] = [Self::Frames { clock: false }, Self::Reuse { clock: false }];
-    pub const TIMED: [Self; 3] = [
+    pub const ALL: [Self; 5] = [
         Self::Calls,
+        Self::Frames { clock: false },
+        Self::Reuse { clock: false },
         Self::Reuse { clock: true },
         Self::Frames { clock: true },
     ];
-    pub const ALL: [Self; 5] = [
-        Self::Calls,
-        Self::PAGES[0],
-        Self::PAGES[1],
-        Self::TIMED[1],
-        Self::TIMED[2],
-    ];
 
     pub fn has_clock(self) -> bool {
-        !Self::PAGES.contains(&self)
+        !matches!(
+            self,
+            Self::Frames { clock: false } | Self::Reuse { clock: false }
+        )
     }
 }
 

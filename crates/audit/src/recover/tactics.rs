@@ -8,8 +8,8 @@ use defence::sensor::CALL_CREDIT;
 use super::{
     Layout,
     grid::pearson,
-    model::Key,
     tape::Tape,
+    trained::Key,
     view::{Sign, View},
 };
 use crate::{
@@ -21,6 +21,10 @@ use crate::{
 const REGULAR: f64 = 0.9;
 /// Windows show little of a run, so a host that interrupts trains on each up to so many times.
 const INTERRUPTED_LESSONS: u64 = 8;
+/// With an exit for so few instructions, a host can watch every span of a run. It then starts early
+/// by one of the leads, so that the spans are short before the secret is used.
+const SHORTEST_SPAN: u64 = 32;
+const LEADS: [u64; 3] = [1_000, 1_500, 2_000];
 
 /// The ways in which the observer of `config` may behave, as one training run suggests.
 pub fn all(config: &Config, tape: &Tape, key: &Key, layout: &Layout) -> Result<Vec<Config>> {
@@ -51,13 +55,18 @@ pub fn all(config: &Config, tape: &Tape, key: &Key, layout: &Layout) -> Result<V
             let timed = [quiet_period(config), 4 * period].into_iter();
             let timed = timed.filter(|_| config.sensor == Sensor::Timestamp);
             let periods = timed.chain([period]).map(Some).chain([None]);
-            Ok(periods
-                .map(|period| Config {
-                    period,
-                    shifted: period.is_some(),
-                    ..config.clone()
-                })
-                .collect())
+            let spaced = periods.map(|period| Config {
+                period,
+                shifted: period.is_some(),
+                ..config.clone()
+            });
+            let leads = LEADS.into_iter().filter(|_| period <= SHORTEST_SPAN);
+            let unbroken = leads.map(|lead| Config {
+                period: Some(1),
+                lead,
+                ..config.clone()
+            });
+            Ok(spaced.chain(unbroken).collect())
         }
         _ => Ok(vec![config.clone()]),
     }

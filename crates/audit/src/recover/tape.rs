@@ -139,15 +139,24 @@ impl Tape {
 
 fn replay((before, after): (&[Event], &[Event]), config: &Config, steps: usize) -> Result<View> {
     let (mut replay, mut viewer) = (Replay::new(config), Viewer::new(config.observer));
+    let is_instruction = |&index: &usize| matches!(before[index], Event::Instruction { .. });
+    let led = (0..before.len()).rev().filter(is_instruction);
+    let (lead, start) = (1..=config.lead)
+        .zip(led)
+        .last()
+        .unwrap_or((0, before.len()));
     replay.watch(false);
-    replay.feed(before, |_| {})?;
+    replay.feed(&before[..start], |_| {})?;
     replay.watch(true);
+    replay.feed(&before[start..], |_| {})?;
     for events in after.chunks(1 << 16) {
         if viewer.steps() < steps {
             replay.feed(events, |seen| viewer.add(seen))?;
         }
     }
-    Ok(viewer.finish(replay.summary()))
+    let mut view = viewer.finish(replay.summary());
+    view.steps.iter_mut().for_each(|step| step.clock -= lead);
+    Ok(view)
 }
 
 fn witness(target: &Target, start: u64, config: &Config, steps: usize) -> Result<View> {

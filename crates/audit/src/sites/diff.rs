@@ -8,9 +8,9 @@ use super::{
     merge::{Path, merge_point},
     program::Context,
     site::{Site, Sites},
-    steps::{Granularity, Source, Step},
+    step::{Source, Step},
 };
-use crate::{Result, digest::Digest, report::Cause};
+use crate::{Granularity, Result, digest::Digest, report::Cause};
 
 /// Steps of each run that may be held while looking for the place where they meet.
 const LOOK_AHEAD: usize = 1 << 18;

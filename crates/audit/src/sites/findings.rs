@@ -28,8 +28,8 @@ struct Group<'a> {
     is_hidden: bool,
 }
 
-/// In order of their weight. `plain` are
-/// the sites at which the first secret differs from another, and `hidden` those behind its branches.
+/// In order of their weight. `plain` are the sites at which the first secret differs from another,
+/// and `hidden` those behind its branches.
 pub fn findings(program: &Program, plain: &Sites, hidden: &Sites) -> Vec<Finding> {
     let mut names = Names::new(program);
     let marked = [(false, plain), (true, hidden)].into_iter();

@@ -6,7 +6,7 @@ use abi::calls::Sysno;
 
 use super::{
     atlas::Atlas,
-    steps::Outline,
+    outline::Outline,
     tracker::{Standing, Tracker},
 };
 use crate::{
@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// The ways in which a program can learn of its secret.
-pub struct Sight {
+pub struct Exposure {
     pub files: Vec<File>,
     /// The name of the folder that holds the secret alone.
     pub folder: OsString,
@@ -25,7 +25,7 @@ pub struct Sight {
     pub is_input: bool,
 }
 
-impl Sight {
+impl Exposure {
     /// Errs towards yes.
     pub(super) fn is_at(&self, rare: &Rare) -> bool {
         let Rare::Detail(Detail::Request(call)) = rare else {

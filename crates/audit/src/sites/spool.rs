@@ -8,7 +8,7 @@ use std::{
 use lz4_flex::frame::{FrameDecoder, FrameEncoder};
 use zerocopy::IntoBytes;
 
-use super::steps::{Source, Step};
+use super::step::{Source, Step};
 use crate::{Error, Result};
 
 const BATCH: u64 = 1 << 13;

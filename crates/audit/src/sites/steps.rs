@@ -1,120 +1,25 @@
-//! A run as a stream of instructions in scope, and its outline.
+//! A run as a stream of instructions in scope.
 
-use std::{hash::Hash, mem, path::PathBuf};
+use std::mem;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use serde::Serialize;
-use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::{
     atlas::{Atlas, Region},
-    program::{Context, Program},
-    prologue::{Mark, Prologue, Sight},
+    outline::Outline,
+    program::Program,
+    prologue::{Exposure, Mark, Prologue},
     sketch::Sketch,
+    step::{Source, Step},
     tracker::Tracker,
     turns::Turns,
 };
 use crate::{
     Result, Run, Target,
     digest::Digest,
-    record::{Detail, Event, Rare, Sieve},
+    granularity::{Granularity, PAGE_BITS, span},
+    record::{Event, Rare, Sieve},
 };
-
-const PAGE_BITS: u32 = 12;
-/// Calls that an outline lists one by one.
-const LISTED_CALLS: usize = 1 << 14;
-
-/// How finely addresses are compared.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Granularity {
-    #[default]
-    Page,
-    /// A cache line of 64 bytes.
-    Line,
-    Byte,
-}
-
-impl Granularity {
-    pub const ALL: [Self; 3] = [Self::Page, Self::Line, Self::Byte];
-
-    pub fn name(self) -> &'static str {
-        ["page", "line", "byte"][self as usize]
-    }
-
-    /// The low bits of an address that it ignores.
-    #[inline(always)]
-    pub(crate) fn bits(self) -> u32 {
-        [PAGE_BITS, 6, 0][self as usize]
-    }
-}
-
-/// One instruction. All zeros stand between two stretches of the scope.
-#[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
-pub struct Step {
-    pub address: u64,
-    /// The address of its first access.
-    pub touched: u64,
-    /// Hashes of the data that it touched: at the audit's granularity, and by page.
-    pub data: u32,
-    pub pages: u32,
-    pub depth: u32,
-    pub context: Context,
-}
-
-/// Yields steps.
-pub trait Source {
-    /// Appends some, perhaps none. False at the end.
-    fn read(&mut self, steps: &mut Vec<Step>) -> Result<bool>;
-
-    /// What held `address` at a recent step, if that is known.
-    fn region(&self, _step: u64, _address: u64) -> Option<Region> {
-        None
-    }
-
-    /// How many instructions in scope ran before the one that it yields after `yielded` others.
-    fn clock(&self, yielded: u64) -> u64 {
-        yielded
-    }
-
-    /// Whether no step is known to have written to the cache line of `address`.
-    fn is_unwritten(&self, _address: u64) -> bool {
-        false
-    }
-}
-
-/// The scope of one run, in little memory.
-#[derive(Clone, Default, PartialEq)]
-pub struct Outline {
-    pub instructions: u64,
-    /// The program's own addresses, at the audit's granularity.
-    pub addresses: Digest,
-    /// The same by line and by byte.
-    pub finer: [Digest; 2],
-    /// All that the model gets to know. Runs that agree here look alike to every observer.
-    pub replayed: Digest,
-    pub calls: Digest,
-    pub call_count: u64,
-    pub first_calls: Vec<Listed>,
-    /// The path of the call that is being served.
-    path: PathBuf,
-    pub children: u32,
-    /// It is a child's, and ends before that did.
-    pub is_cut: bool,
-    pub output: [u8; 32],
-}
-
-/// One system call.
-#[derive(Clone, PartialEq)]
-pub struct Listed {
-    pub number: u32,
-    /// [`Outline::calls`] after it, and [`Outline::instructions`].
-    pub calls: Digest,
-    pub instructions: u64,
-    pub path: PathBuf,
-    pub context: Context,
-}
 
 pub struct Steps<'a> {
     run: Run<'a>,
@@ -161,7 +66,7 @@ impl<'a> Steps<'a> {
     }
 
     /// Reads a new run up to its first sight of the secret, and yields no step of that part.
-    pub fn read_prologue(&mut self, sight: &Sight) -> Result<Option<Prologue>> {
+    pub fn read_prologue(&mut self, exposure: &Exposure) -> Result<Option<Prologue>> {
         let (mut mark, mut sketch) = (Mark::default(), Sketch::default());
         *self.run.recording().sieve() = self.tracker.takes_everything().then(Sieve::of_first_uses);
         while self.run.next_batch(&mut self.events)? {
@@ -181,7 +86,7 @@ impl<'a> Steps<'a> {
                 if is_in_scope {
                     self.outline.add(rare, self.tracker.context());
                 }
-                if sight.is_at(rare) {
+                if exposure.is_at(rare) {
                     self.events.drain(..=index);
                     *self.run.recording().sieve() = None;
                     return Ok(Some(Prologue {
@@ -329,46 +234,9 @@ impl Source for Steps<'_> {
     }
 }
 
-impl Outline {
-    #[inline(always)]
-    fn add_finer(&mut self, address: u64, size: u32) {
-        self.finer[0].add(span(address, size, Granularity::Line.bits()));
-        self.finer[1].add(span(address, size, Granularity::Byte.bits()));
-    }
-
-    fn add(&mut self, rare: &Rare, context: Context) {
-        match rare {
-            Rare::SystemCall { number, forwarded } => {
-                (number, forwarded).hash(&mut self.calls);
-                number.hash(&mut self.replayed);
-                self.call_count += 1;
-                if self.first_calls.len() < LISTED_CALLS {
-                    self.first_calls.push(Listed {
-                        number: *number,
-                        calls: self.calls,
-                        instructions: self.instructions,
-                        path: mem::take(&mut self.path),
-                        context,
-                    });
-                }
-            }
-            Rare::Detail(Detail::Request(call)) => self.path.clone_from(&call.path),
-            Rare::Detail(_) => {}
-            _ => format!("{rare:?}").hash(&mut self.replayed),
-        }
-    }
-}
-
 #[inline(always)]
 fn line_bit(address: u64) -> u64 {
     1 << (address / 64 % 64)
-}
-
-/// The first unit that an access touches, and how many more.
-#[inline(always)]
-fn span(address: u64, size: u32, bits: u32) -> u64 {
-    let last = address.wrapping_add(size.saturating_sub(1).into());
-    address >> bits ^ (last >> bits).wrapping_sub(address >> bits) << 48
 }
 
 #[inline(always)]

@@ -9,7 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::{
     program::Context,
     site::Site,
-    steps::{Source, Step},
+    step::{Source, Step},
 };
 use crate::{Result, digest::Digest, report::Cause};
 

@@ -9,7 +9,7 @@ use std::{
 
 use zerocopy::IntoBytes;
 
-use super::{spool::no_room, steps::Step};
+use super::{spool::no_room, step::Step};
 use crate::Result;
 
 /// Steps of one thread that wait in the file.

@@ -46,9 +46,7 @@ fn attack(eighths: u32, lessons: usize, configs: &[Config], seeds: &[usize]) -> 
 
 /// The mean, since one guess at 256 blocks fits by chance as well or as badly as 0.1.
 fn excess(recoveries: &[Recovery]) -> f64 {
-    let each = recoveries
-        .iter()
-        .map(|r| r.score.within_rows - r.control.unwrap().within_rows);
+    let each = recoveries.iter().map(Recovery::excess);
     each.sum::<f64>() / recoveries.len() as f64
 }
 

@@ -1,8 +1,21 @@
 //! How often a host can interrupt without being stopped.
 
 use abi::settings::{ExitBudget, OnAlarm, Settings};
+use observe::Tactic;
 
 use super::{Config, Observer, Sensor};
+
+impl Config {
+    pub fn tactic(&self) -> Tactic {
+        let quiet = || self.observer.interrupts().then(|| quiet_period(self));
+        Tactic {
+            observer: self.observer,
+            period: self.period.or_else(quiet),
+            budget: budget_to_respect(self),
+            watched: self.watched.clone(),
+        }
+    }
+}
 
 /// The fewest instructions between interrupts that keep the defence calm.
 pub fn quiet_period(config: &Config) -> u64 {

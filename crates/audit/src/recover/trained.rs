@@ -19,7 +19,7 @@ pub struct Key {
     pub anchors: Vec<usize>,
 }
 
-pub struct Model<'a> {
+pub struct Trained<'a> {
     method: Method,
     layout: &'a Layout,
     anchors: &'a [usize],
@@ -34,9 +34,9 @@ pub struct Guess {
     pub reached: usize,
 }
 
-impl<'a> Model<'a> {
+impl<'a> Trained<'a> {
     /// Needs at least one lesson.
-    pub fn train(
+    pub fn new(
         method: Method,
         placements: &[Placement],
         lessons: &[(&View, &'a Key)],
