@@ -236,13 +236,13 @@ impl Defence {
 
     /// Unmaps `pages`, which keep their contents.
     pub fn unmap_range(&mut self, m: &mut impl Machine, pages: Range<u64>) -> Result<(), Error> {
-        self.pager.unmap_range(m, pages)
+        self.pager.unmap(m, pages, false)
     }
 
     /// The same but for the hot ones, whose protection may then change while they stay readable.
     pub fn unmap_resident(&mut self, m: &mut impl Machine, pages: Range<u64>) -> Result<(), Error> {
         self.cold = true;
-        self.pager.unmap_resident(m, pages)
+        self.pager.unmap(m, pages, true)
     }
 
     /// Those of the program's `pages` that have a frame, in no order.

@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Seen, Sight, Tactic, TlbShape};
 
-/// The witness's orders.
+/// What the witness is to do.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Plan {
+pub struct Brief {
     pub cue: Cue,
     /// Each tactic lasts from its clock to that of the next. The host idles before the first.
     pub phases: Vec<(u64, Tactic)>,

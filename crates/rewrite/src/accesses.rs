@@ -49,6 +49,20 @@ impl Address {
         }
     }
 
+    /// The same for all addresses at known distances from each other.
+    pub fn form(self) -> Self {
+        Self {
+            displacement: 0,
+            ..self
+        }
+    }
+
+    /// The original address that it names outright.
+    pub fn original(self) -> Option<u64> {
+        let is_fixed = self.is_original && self.segment.is_none() && self.term.is_none();
+        is_fixed.then_some(self.displacement as u64)
+    }
+
     /// The register that holds it as it is.
     pub fn register(self) -> Option<u8> {
         let plain = Self {
@@ -108,12 +122,9 @@ pub fn find(
     accesses.clear();
     let is_string = instruction.is_string_instruction();
     for write in [false, true] {
+        let happens = if write { writes } else { reads };
         for used in info.used_memory() {
-            if if write {
-                writes(used.access())
-            } else {
-                reads(used.access())
-            } {
+            if happens(used.access()) {
                 let size = match used.memory_size() {
                     _ if is_string => instruction.memory_size().size() as u32,
                     MemorySize::Xsave | MemorySize::Xsave64 => STATE_SIZE,
@@ -205,7 +216,7 @@ fn lane_mask(instruction: &Instruction) -> Option<(Register, u32)> {
     }
 }
 
-pub fn reads(access: OpAccess) -> bool {
+fn reads(access: OpAccess) -> bool {
     use OpAccess::*;
     matches!(access, Read | CondRead | ReadWrite | ReadCondWrite)
 }

@@ -10,7 +10,7 @@ use crate::decode::{Kind, Reader, Text};
 use crate::emit::{self, Placement};
 use crate::program::{Pad, Program};
 use crate::team::ALONE;
-use crate::ticks::Plan;
+use crate::ticks::Ticks;
 use crate::{Change, Entrance, Error, Options, changes, discover, lending, liveness};
 
 /// A fragment stands for at most this many bytes, from its entry on.
@@ -65,14 +65,14 @@ pub fn rewrite_fragment(
     program.want_pad(entry, Pad::Likely);
     lending::widen(ALONE, &mut program);
     let live = liveness::live_flags(ALONE, &program);
-    let plan = Plan::new(&program, &live, Some(0));
+    let ticks = Ticks::new(&program, &live, Some(0));
     let production_at = around.production_at().unwrap_or(at);
     let table_entry = &mut |address| around.table_entry(address);
     let draft = emit::emit(
         ALONE,
         &program,
         &live,
-        &plan,
+        &ticks,
         options,
         Placement::Fragment {
             at,

@@ -3,7 +3,7 @@
 //! The stages, each of which reads only those before it: `elf` collects hints, `discover` finds
 //! instructions, `program` joins them into a graph, `lending` shares out `r11`, `targets` chooses
 //! landing pads, `liveness` finds dead flags, `runs` finds loops, `ticks` places and prices ticks,
-//! `survey` and `notes` plan probes, `emit` writes code and `image` stores it.
+//! `survey` and `notes` choose probes, `emit` writes code and `image` stores it.
 
 #![no_std]
 #![forbid(unsafe_code)]

@@ -128,15 +128,11 @@ impl Planner {
     }
 
     fn cover(&mut self, node: u32, address: Address, span: i64) {
-        let form = |address: Address| Address {
-            displacement: 0,
-            ..address
-        };
         for live in &self.live {
             let group = &mut self.groups[live.group];
             let distance = address.displacement.wrapping_sub(group.lowest.displacement);
             let start = distance.wrapping_add(live.moved);
-            if form(group.lowest) != form(address) || start.unsigned_abs() >= PAGE_SIZE {
+            if group.lowest.form() != address.form() || start.unsigned_abs() >= PAGE_SIZE {
                 continue;
             }
             let (low, high) = (start.min(0), group.span.max(start + span));
@@ -157,7 +153,7 @@ impl Planner {
             age: 0,
         });
         let is_small = (0..SMALL).contains(&address.displacement) && span < SMALL;
-        let slack = match form(address).register() {
+        let slack = match address.form().register() {
             Some(_) if is_small => address.displacement,
             _ => 0,
         };
@@ -232,11 +228,6 @@ fn step(instruction: &Instruction, register: Register) -> Option<i64> {
 
 fn is_near_stack(access: &Access) -> bool {
     let Address { displacement, .. } = access.address;
-    let from_rsp = Address {
-        base: Some(RSP),
-        displacement,
-        ..Address::default()
-    };
     let ends = [displacement, displacement.wrapping_add(access.size.into())];
-    access.address == from_rsp && ends.iter().all(|end| NEAR_STACK.contains(end))
+    access.address.form().register() == Some(RSP) && ends.iter().all(|end| NEAR_STACK.contains(end))
 }

@@ -7,7 +7,7 @@ use crate::emit::{self, Placement};
 use crate::program::Program;
 use crate::targets::{self, References};
 use crate::team::{ALONE, Team};
-use crate::ticks::Plan;
+use crate::ticks::Ticks;
 use crate::{Error, Options, changes, discover, lending, liveness};
 
 /// Rewrites the executable `PT_LOAD` segment of `elf` whose page-floored file offset is
@@ -48,9 +48,9 @@ pub fn rewrite_in_team(
     lending::widen(team, &mut program);
     let live = liveness::live_flags(team, &program);
     report(50);
-    let plan = Plan::new(&program, &live, None);
+    let ticks = Ticks::new(&program, &live, None);
     report(65);
-    let draft = emit::emit(team, &program, &live, &plan, options, Placement::Segment)?;
+    let draft = emit::emit(team, &program, &live, &ticks, options, Placement::Segment)?;
     let image = draft.serialize(text.base, total as u32);
     report(100);
     Ok(image)

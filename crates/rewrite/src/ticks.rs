@@ -22,47 +22,47 @@ const MAX_IMBALANCE: f32 = 24.0;
 /// The charge for entering another image, whose next tick is at an unknown distance.
 const BRIDGE_CHARGE: f32 = 8.0;
 
-pub struct Plan {
+pub struct Ticks {
     /// Whether a tick precedes the instruction, however it is reached.
-    pub ticks: Vec<bool>,
+    pub before: Vec<bool>,
     expected: Vec<f32>,
 }
 
-impl Plan {
+impl Ticks {
     /// `entry` is an instruction that starts a run, and must have a tick.
     pub fn new(program: &Program, live: &[bool], entry: Option<usize>) -> Self {
         let count = program.nodes.len();
-        let mut ticks = vec![false; count];
+        let mut before = vec![false; count];
         if let Some(entry) = entry {
-            ticks[entry] = true;
+            before[entry] = true;
         }
         let runs = Runs::new(program, entry);
-        let mut plan = Self {
-            ticks,
+        let mut ticks = Self {
+            before,
             expected: vec![0.0; count],
         };
         let mut longest = vec![0u8; count];
         for head in (0..count).filter(|&index| runs.heads[index]) {
             let place = slide(program, live, head);
-            plan.ticks[place] = true;
+            ticks.before[place] = true;
             // A back edge asks for these before its head's turn.
             let way = straight(program, head).take_while(|&index| index != place);
             longest[head] = way.count() as u8;
-            plan.expected[head] = longest[head].into();
+            ticks.expected[head] = longest[head].into();
         }
 
         for run in &runs.postorder {
-            plan.even_out(program, live, run);
-            plan.estimate(&runs, run);
+            ticks.even_out(program, live, run);
+            ticks.estimate(&runs, run);
             (run.first..run.last)
                 .rev()
-                .for_each(|index| plan.go_on(index as usize));
+                .for_each(|index| ticks.go_on(index as usize));
         }
         for run in &runs.postorder {
             let (first, last) = (run.first as usize, run.last as usize);
-            let onward = plan.onward(run).map(|to| to.map_or(0, |to| longest[to]));
+            let onward = ticks.onward(run).map(|to| to.map_or(0, |to| longest[to]));
             let mut distance = onward[0].max(onward[1]);
-            plan.estimate(&runs, run);
+            ticks.estimate(&runs, run);
             for index in (first..=last).rev() {
                 distance += 1;
                 longest[index] = distance;
@@ -70,19 +70,19 @@ impl Plan {
                     true => MAX_TICK_DISTANCE,
                     false => EARLY_DISTANCE,
                 };
-                plan.ticks[index] |= u32::from(distance) >= limit;
-                distance *= u8::from(!plan.ticks[index]);
+                ticks.before[index] |= u32::from(distance) >= limit;
+                distance *= u8::from(!ticks.before[index]);
                 if index < last {
-                    plan.go_on(index);
+                    ticks.go_on(index);
                 }
             }
         }
-        plan
+        ticks
     }
 
     /// The successors that are reached with no tick.
     fn onward(&self, run: &Run) -> [Option<usize>; 2] {
-        run.successors().map(|to| to.filter(|&to| !self.ticks[to]))
+        run.successors().map(|to| to.filter(|&to| !self.before[to]))
     }
 
     fn expected_onward(&self, run: &Run) -> [f32; 2] {
@@ -106,14 +106,14 @@ impl Plan {
                     target
                 },
             );
-            self.ticks[place] |= !live[place];
+            self.before[place] |= !live[place];
         }
     }
 
     /// The estimate for an instruction within a run.
     fn go_on(&mut self, index: usize) {
         let next = self.expected[index + 1];
-        self.expected[index] = if self.ticks[index + 1] {
+        self.expected[index] = if self.before[index + 1] {
             1.0
         } else {
             1.0 + next

@@ -1,6 +1,6 @@
 //! A plugin for QEMU's emulator, which has the auditor's observers watch a whole VM.
 //!
-//! Its arguments are `plan=PATH`, a [`Plan`] as JSON, and `reports=DESCRIPTOR`.
+//! Its arguments are `brief=PATH`, a [`Brief`] as JSON, and `reports=DESCRIPTOR`.
 //! `docs/witness.md` says what is modelled.
 
 mod calls;
@@ -20,7 +20,7 @@ use std::{
 use abi::vm::machine::DIRECT;
 use observe::{
     Kind,
-    witness::{Cue, Plan},
+    witness::{Brief, Cue},
 };
 
 use crate::{calls::Calls, instruction::Instruction, machine::Machine};
@@ -28,7 +28,7 @@ use crate::{calls::Calls, instruction::Instruction, machine::Machine};
 struct Witness {
     id: qemu::Id,
     version: c_int,
-    plan: Plan,
+    brief: Brief,
     has_had_cue: bool,
     machine: Machine,
 }
@@ -71,10 +71,10 @@ unsafe extern "C" fn qemu_plugin_install(
         let mut all = (0..count as isize).flat_map(|index| string(index).to_str());
         all.find_map(|argument| argument.strip_prefix(name))
     };
-    let read = |path| serde_json::from_slice::<Plan>(&fs::read(path).ok()?).ok();
+    let read = |path| serde_json::from_slice::<Brief>(&fs::read(path).ok()?).ok();
     let reports = argument("reports=").and_then(|number| number.parse().ok());
-    let (Some(plan), Some(reports @ 0..)) = (argument("plan=").and_then(read), reports) else {
-        fail(format_args!("needs plan=PATH and reports=DESCRIPTOR"))
+    let (Some(brief), Some(reports @ 0..)) = (argument("brief=").and_then(read), reports) else {
+        fail(format_args!("needs brief=PATH and reports=DESCRIPTOR"))
     };
     let calls = Calls::new().unwrap_or_else(|error| fail(format_args!("has no region: {error}")));
     // SAFETY: the descriptor is for the witness alone, and no callback is registered yet.
@@ -82,8 +82,8 @@ unsafe extern "C" fn qemu_plugin_install(
         *WITNESS.0.get() = Some(Witness {
             id,
             version: information.version,
-            machine: Machine::new(&plan, calls, fs::File::from_raw_fd(reports)),
-            plan,
+            machine: Machine::new(&brief, calls, fs::File::from_raw_fd(reports)),
+            brief,
             has_had_cue: false,
         });
     }
@@ -109,10 +109,10 @@ unsafe extern "C" fn translate_before_cue(_: qemu::Id, block: *mut qemu::Block) 
 
 extern "C" fn await_cue(_: c_uint, address: u64) {
     let witness = witness();
-    let cue = &witness.plan.cue;
+    let cue = &witness.brief.cue;
     if !witness.has_had_cue
         && (witness.machine.calls.skip_to(cue)
-            || *cue == Cue::Start && address == witness.plan.kernel.ring3)
+            || *cue == Cue::Start && address == witness.brief.kernel.ring3)
     {
         witness.has_had_cue = true;
         qemu::reset(witness.id, start);
@@ -127,7 +127,7 @@ extern "C" fn start(id: qemu::Id) {
 unsafe extern "C" fn translate(_: qemu::Id, block: *mut qemu::Block) {
     let Witness {
         version,
-        plan,
+        brief,
         machine,
         ..
     } = witness();
@@ -138,7 +138,7 @@ unsafe extern "C" fn translate(_: qemu::Id, block: *mut qemu::Block) {
         machine.guest.check_fetch(address, host_address);
         for which in (0..qemu::count(block)).map(|index| qemu::instruction(block, index)) {
             let bytes = qemu::bytes(which, *version);
-            let word = Instruction::new(qemu::address(which), &bytes, &plan.kernel).0;
+            let word = Instruction::new(qemu::address(which), &bytes, &brief.kernel).0;
             qemu::before_instruction(which, run, qemu::NO_REGISTERS, word);
             qemu::after_access(which, access, qemu::NO_REGISTERS, qemu::LOADS_AND_STORES, 0);
         }

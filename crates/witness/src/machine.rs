@@ -16,7 +16,7 @@ use abi::{
 };
 use observe::{
     Cache, Host, Kind, Move, Observer, Sight, Tactic, Tlb, Walk,
-    witness::{Plan, Report, Totals, Truth},
+    witness::{Brief, Report, Totals, Truth},
 };
 
 use crate::{
@@ -67,21 +67,21 @@ pub struct Machine {
 }
 
 impl Machine {
-    pub fn new(plan: &Plan, calls: Calls, reports: File) -> Self {
+    pub fn new(brief: &Brief, calls: Calls, reports: File) -> Self {
         Self {
             guest: Guest::new(),
             calls,
             reports: Reports::new(reports),
             totals: Totals::default(),
-            tells_truth: plan.tells_truth,
-            tlb: Tlb::new(plan.tlb),
+            tells_truth: brief.tells_truth,
+            tlb: Tlb::new(brief.tlb),
             needs: Vec::new(),
             actor: Actor::Kernel,
             is_refilling: false,
             last_address: 0,
             host: None,
             cache: None,
-            phases: plan.phases.iter().rev().cloned().collect(),
+            phases: brief.phases.iter().rev().cloned().collect(),
             deadline: 0,
             steps: 0,
             is_lenient: false,

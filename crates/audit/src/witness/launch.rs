@@ -12,13 +12,13 @@ use std::{
 use abi::vm::machine::{HANDLER_BYTES, INTERRUPTS, WINDOW};
 use launcher::{KERNEL, WITNESS, memory_file, vm};
 use object::{Object, ObjectSymbol, read::elf::ElfFile64};
-use observe::witness::{Entries, Plan};
+use observe::witness::{Brief, Entries};
 
 use super::Witness;
 
 /// The VM, and the socket on which its witness reports.
 pub fn vm(witness: &Witness) -> io::Result<(vm::Vm, UnixStream)> {
-    let plan = Plan {
+    let brief = Brief {
         cue: witness.cue.clone(),
         phases: witness.phases.clone(),
         tlb: witness.tlb,
@@ -28,14 +28,14 @@ pub fn vm(witness: &Witness) -> io::Result<(vm::Vm, UnixStream)> {
     let (ours, theirs) = UnixStream::pair()?;
     let files = vec![
         memory_file(WITNESS)?,
-        memory_file(&serde_json::to_vec(&plan)?)?,
+        memory_file(&serde_json::to_vec(&brief)?)?,
         OwnedFd::from(theirs).into(),
     ];
-    let [plugin, plan] = [0, 1].map(vm::Witness::path);
+    let [plugin, brief] = [0, 1].map(vm::Witness::path);
     let (reports, seed) = (vm::Witness::descriptor(2), witness.seed);
     // The timer keeps real time, in which this VM is hundreds of times too slow.
     let line =
-        format!("-plugin {plugin},plan={plan},reports={reports} -seed {seed} -machine pit=off");
+        format!("-plugin {plugin},brief={brief},reports={reports} -seed {seed} -machine pit=off");
     let vm = vm::Vm {
         memory: witness.vm.memory,
         allowance: witness.vm.balloon,

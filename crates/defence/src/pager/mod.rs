@@ -223,15 +223,7 @@ impl Pager {
         Ok(())
     }
 
-    pub fn unmap_range(&mut self, m: &mut impl Machine, pages: Range<u64>) -> Result<(), Error> {
-        self.unmap(m, pages, false)
-    }
-
-    pub fn unmap_resident(&mut self, m: &mut impl Machine, pages: Range<u64>) -> Result<(), Error> {
-        self.unmap(m, pages, true)
-    }
-
-    fn unmap(
+    pub fn unmap(
         &mut self,
         m: &mut impl Machine,
         pages: Range<u64>,
@@ -276,7 +268,7 @@ impl Pager {
         }
         check(pages.end - 1)?;
         check(to.saturating_add(pages.end - 1 - pages.start))?;
-        self.unmap_range(m, pages.clone())?;
+        self.unmap(m, pages.clone(), false)?;
         for region in &mut self.regions {
             region.renumber(pages.clone(), to);
         }
@@ -311,7 +303,7 @@ impl Pager {
         self.regions.iter().map(|region| region.held().len()).sum()
     }
 
-    pub fn mapped(&self) -> usize {
+    fn mapped(&self) -> usize {
         self.regions
             .iter()
             .map(|region| region.mapped().len())

@@ -102,7 +102,7 @@ impl Emitter<'_> {
 
     /// Notes this page, at a place that control can reach from any other.
     pub(super) fn note_arrival(&mut self, offset: u32, next_node: usize) {
-        self.turn_page(next_node);
+        self.follow_page(next_node);
         self.note_code(Destination::Offset(offset));
     }
 
@@ -110,7 +110,7 @@ impl Emitter<'_> {
     /// code by a call. Later jumps [see to it themselves](Self::note_edge).
     pub(super) fn note_entry(&mut self, index: usize) {
         let is_needed = !self.options.trace && {
-            let turned = self.turn_page(index);
+            let turned = self.follow_page(index);
             let jumpers = self.survey.facts[index].jumpers;
             turned
                 || jumpers.is_some_and(|(first, _)| (first as usize) < self.blur.page.first_node)
@@ -150,7 +150,7 @@ impl Emitter<'_> {
     }
 
     /// Whether code is now written to another page than when this was last asked.
-    fn turn_page(&mut self, next_node: usize) -> bool {
+    fn follow_page(&mut self, next_node: usize) -> bool {
         let page = self.out.page(self.out.here());
         let turned = self.blur.page.number != page;
         if turned {
@@ -187,6 +187,6 @@ impl Emitter<'_> {
 
 /// The original address that an operand names outright, if it fits an immediate.
 fn fixed(address: Address) -> Option<u32> {
-    let is_fixed = address.is_original && address.segment.is_none() && address.term.is_none();
-    (is_fixed && (address.displacement as u64) < NEAR_LIMIT).then_some(address.displacement as u32)
+    let original = address.original().filter(|&own| own < NEAR_LIMIT)?;
+    Some(original as u32)
 }

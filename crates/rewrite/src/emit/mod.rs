@@ -25,7 +25,7 @@ use crate::image::State;
 use crate::program::{Node, Pad, Program};
 use crate::script::{Operand, Role, Step};
 use crate::survey::Survey;
-use crate::ticks::Plan;
+use crate::ticks::Ticks;
 use crate::x86::{self, RCX};
 use assembler::{Assembler, Destination};
 use blur::Blur;
@@ -39,7 +39,7 @@ use twin::Twin;
 struct Emitter<'a> {
     program: &'a Program<'a>,
     live: &'a [bool],
-    plan: &'a Plan,
+    ticks: &'a Ticks,
     chains: &'a Chains,
     reader: Reader<'a>,
     out: Assembler,
@@ -142,7 +142,7 @@ impl Emitter<'_> {
         if self.options.blur {
             self.note_entry(index);
         }
-        if self.plan.ticks[index] {
+        if self.ticks.before[index] {
             self.tick(index);
             self.out.mark(node.offset, State::Same);
             marked = self.out.here();

@@ -122,9 +122,9 @@ impl Emitter<'_> {
         self.lent = false;
         self.lend(self.program.nodes[index].lent);
         let resume = Destination::Label(index as u32);
-        let ticks = !self.plan.ticks[index];
+        let ticks = !self.ticks.before[index];
         if ticks {
-            self.step(Step::Tick(self.plan.instructions(index)));
+            self.step(Step::Tick(self.ticks.instructions(index)));
         }
         if self.live[index] {
             if ticks {
@@ -154,7 +154,7 @@ impl Emitter<'_> {
     }
 
     pub(super) fn tick(&mut self, index: usize) {
-        self.step(Step::Tick(self.plan.instructions(index)));
+        self.step(Step::Tick(self.ticks.instructions(index)));
         let saved = match self.live[index] {
             true => Saved::InTick,
             false => Saved::Nowhere,
@@ -176,7 +176,7 @@ impl Emitter<'_> {
             false => self.out.put(x86::ADD_TO_R11),
         }
         self.out
-            .put(&charge(self.plan.instructions(index)).to_le_bytes());
+            .put(&charge(self.ticks.instructions(index)).to_le_bytes());
         self.out
             .branch_to_stub(x86::JUMP_IF_NOT_NEGATIVE, Stub::Tick { saved, resume });
         if self.options.trace {

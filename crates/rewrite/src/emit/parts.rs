@@ -19,7 +19,7 @@ use crate::image::Draft;
 use crate::program::Program;
 use crate::survey::Survey;
 use crate::team::{self, Team};
-use crate::ticks::Plan;
+use crate::ticks::Ticks;
 use crate::{Error, Options, script};
 
 pub enum Placement<'a> {
@@ -38,7 +38,7 @@ struct Job<'a> {
     team: Team<'a>,
     program: &'a Program<'a>,
     live: &'a [bool],
-    plan: &'a Plan,
+    ticks: &'a Ticks,
     chains: Chains,
     /// Empty without probes.
     survey: Survey,
@@ -59,7 +59,7 @@ pub fn emit(
     team: Team,
     program: &Program,
     live: &[bool],
-    plan: &Plan,
+    ticks: &Ticks,
     options: Options,
     placement: Placement,
 ) -> Result<Draft, Error> {
@@ -82,7 +82,7 @@ pub fn emit(
         team,
         program,
         live,
-        plan,
+        ticks,
         chains,
         survey: match options.has_probes() {
             true => Survey::new(team, program, options.blur),
@@ -124,7 +124,7 @@ impl Job<'_> {
         options: Options,
         twin: &(dyn Fn(usize) -> Twin<'t> + Sync),
     ) -> Result<Written, Error> {
-        let (program, live, plan, chains) = (self.program, self.live, self.plan, &self.chains);
+        let (program, live, ticks, chains) = (self.program, self.live, self.ticks, &self.chains);
         let no_survey = Survey::default();
         let survey = match options.has_probes() {
             true => &self.survey,
@@ -150,12 +150,12 @@ impl Job<'_> {
                     true => survey.notes(index).len(),
                     false => 0,
                 };
-                order::guess_reach(program, &plan.ticks, notes, part.clone(), &mut pieces);
+                order::guess_reach(program, &ticks.before, notes, part.clone(), &mut pieces);
             }
             let mut emitter = Emitter {
                 program,
                 live,
-                plan,
+                ticks,
                 chains,
                 reader: Reader::new(program.text),
                 out: Assembler::new(at, part.clone()),

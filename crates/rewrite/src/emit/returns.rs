@@ -199,8 +199,8 @@ impl Emitter<'_> {
         self.out.mark(node.offset, State::Same);
         self.lent = false;
         self.fetch_here(index);
-        let instructions = self.plan.instructions(index);
-        if self.plan.ticks[index] {
+        let instructions = self.ticks.instructions(index);
+        if self.ticks.before[index] {
             return;
         }
         if self.options.trace || instructions > RETURN_MARGIN {

@@ -135,11 +135,11 @@ impl Emitter<'_> {
     }
 
     pub(super) fn record_address(&mut self, address: Address) -> Operand {
-        if address.is_original && address.segment.is_none() && address.term.is_none() {
-            return Operand::Original(address.displacement as u64);
+        if let Some(original) = address.original() {
+            return Operand::Original(original);
         }
         self.open_block(1);
-        if let Some(base) = address.base.filter(|_| is_plain(address)) {
+        if let Some(base) = address.form().register().filter(|&base| base != R10) {
             self.fetch(base);
             return Operand::Word(self.record(base), address.displacement);
         }
@@ -162,7 +162,7 @@ impl Emitter<'_> {
         });
 
         let accesses = core::mem::take(&mut self.tracer.accesses);
-        for same in accesses.chunk_by(share_a_word) {
+        for same in accesses.chunk_by(|a, b| a.address.form() == b.address.form()) {
             let first = self.record_address(same[0].address);
             for access in same {
                 let further = access
@@ -261,28 +261,6 @@ impl Emitter<'_> {
         self.close_block();
         true
     }
-}
-
-/// Whether recording the base register is enough.
-fn is_plain(address: Address) -> bool {
-    let Address {
-        base, displacement, ..
-    } = address;
-    base.is_some_and(|base| base != R10)
-        && address
-            == Address {
-                base,
-                displacement,
-                ..Address::default()
-            }
-}
-
-fn share_a_word(a: &Access, b: &Access) -> bool {
-    let form = |access: &Access| Address {
-        displacement: 0,
-        ..access.address
-    };
-    form(a) == form(b)
 }
 
 fn plus(operand: Operand, bytes: i64) -> Operand {

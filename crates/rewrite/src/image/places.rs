@@ -77,7 +77,7 @@ pub struct Checkpoint {
 
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
-pub struct Step {
+pub struct Delta {
     code: u8,
     source: u8,
     state: u8,
@@ -86,7 +86,7 @@ pub struct Step {
 #[derive(Default)]
 pub struct PlaceWriter {
     pub checkpoints: Vec<Checkpoint>,
-    pub steps: Vec<Step>,
+    pub steps: Vec<Delta>,
     last: (u32, u32),
 }
 
@@ -130,7 +130,7 @@ impl PlaceWriter {
             deltas = (0, 0);
         }
         let state = place.state.encode() | (u8::from(place.is_swapped) * SWAPPED);
-        self.steps.push(Step {
+        self.steps.push(Delta {
             code: deltas.0 as u8,
             source: deltas.1 as u8,
             state,
@@ -142,7 +142,7 @@ impl PlaceWriter {
 #[derive(Clone, Copy)]
 pub struct Places<'a> {
     pub checkpoints: &'a [Checkpoint],
-    pub steps: &'a [Step],
+    pub steps: &'a [Delta],
 }
 
 impl Places<'_> {
