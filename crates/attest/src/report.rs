@@ -19,12 +19,15 @@ pub enum Report {
 impl Report {
     /// What [`snp::Report::parse`] reads, a TDX quote, or the JSON of Trustee's attesters.
     pub fn parse(bytes: &[u8]) -> Result<Self, Unusable> {
-        if let Some(json) = Content::of(bytes)?.json() {
+        let content = Content::of(bytes)?;
+        if let Content::Text(text) = &content
+            && text.contains('{')
+        {
             let json =
-                serde_json::from_str(&json).map_err(|error| unusable!("bad JSON: {error}"))?;
+                serde_json::from_str(text).map_err(|error| unusable!("bad JSON: {error}"))?;
             return from_trustee(&json);
         }
-        match Content::of(bytes)?.decode() {
+        match content.decode() {
             Ok(bytes) if tdx::Quote::may_be(&bytes) => {
                 Ok(Self::Tdx(tdx::Quote::bare(&bytes)?.into()))
             }

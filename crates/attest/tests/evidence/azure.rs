@@ -81,6 +81,9 @@ fn damaged_evidence_names_its_fault() {
         let message = judge(&damaged, &Policy::default()).unwrap_err().to_string();
         assert!(message.contains(cause), "{message:?} lacks {cause:?}");
     }
+    let pasted = Report::parse(b"// saved\n{\"vcek\": \"-----BEGIN CERTIFICATE-----\"}");
+    let message = pasted.unwrap_err().to_string();
+    assert_eq!(message, "bad JSON: expected value at line 1 column 1");
 }
 
 #[test]
