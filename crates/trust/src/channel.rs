@@ -43,7 +43,7 @@ impl fmt::Display for Broken {
         f.write_str(match self {
             Self::Handshake => "the handshake was altered, replayed, or is not pageblind's",
             Self::Forged => "a message was altered, replayed or reordered",
-            Self::TooLong => "a message is longer than 4 MiB",
+            Self::TooLong => return write!(f, "a message is longer than {} MiB", MOST_BYTES >> 20),
         })
     }
 }

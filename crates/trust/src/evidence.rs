@@ -3,7 +3,7 @@
 use alloc::vec::Vec;
 use core::fmt;
 
-use ed25519_dalek::{Signature, Signer, SigningKey, VerifyingKey};
+use ed25519_dalek::{Signer, SigningKey};
 use sha2::{Digest, Sha512};
 
 /// The size of an SEV-SNP attestation report.
@@ -148,10 +148,7 @@ impl DevelopmentKey {
 
     /// Whether the holder of `public_key`, whoever that is, signed `claims`.
     pub fn signed(public_key: &[u8; 32], signature: &[u8; 64], claims: &Claims) -> bool {
-        let signature = Signature::from_bytes(signature);
-        VerifyingKey::from_bytes(public_key)
-            .and_then(|key| key.verify_strict(&claims.report_data(), &signature))
-            .is_ok()
+        crate::signature::is_valid(public_key, &claims.report_data(), signature)
     }
 }
 

@@ -7,9 +7,12 @@ extern crate alloc;
 
 pub mod archive;
 pub mod channel;
+mod end;
 pub mod evidence;
 pub mod log;
 pub mod measurement;
 pub mod monitor;
+mod piece;
 pub mod protocol;
 pub mod sealing;
+mod signature;

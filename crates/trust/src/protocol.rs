@@ -10,10 +10,11 @@ use abi::{
     inherited::Position,
     link::{Answer, Entry, Secret},
 };
-use ed25519_dalek::{Signature, Signer, SigningKey, VerifyingKey};
+use ed25519_dalek::{Signer, SigningKey};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::log::Page;
+pub use crate::end::End;
+use crate::{log::Page, signature};
 
 /// The host's only frame is this, an enclave's number in 64 little-endian bits, and a text for its
 /// log. The monitor answers with a frame that is empty, or else says why not.
@@ -173,38 +174,6 @@ impl fmt::Display for Refusal {
 
 impl core::error::Error for Refusal {}
 
-/// How an enclave ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum End {
-    /// Its first process gave this status.
-    Exit(u8),
-    /// This signal ended its first process.
-    Signal(u8),
-    /// Its owner destroyed it.
-    Owner,
-    /// Its log had no room for a call, which was not made.
-    FullLog,
-    /// Its monitor was asked to stop. Its log and output are whole.
-    Monitor,
-    /// Its monitor was killed, or what that had stored is not all there. Its log and output stop
-    /// before its end.
-    Cut,
-}
-
-impl fmt::Display for End {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Exit(status) => write!(f, "ended with status {status}"),
-            Self::Signal(signal) => write!(f, "was ended by signal {signal}"),
-            Self::Owner => f.write_str("was destroyed"),
-            Self::Monitor => f.write_str("was stopped with its monitor"),
-            Self::Cut => f.write_str("was cut off: its log and output stop before its end"),
-            Self::FullLog => f.write_str("was stopped because its log is full"),
-        }
-    }
-}
-
 /// One of a tenant's enclaves.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Status {
@@ -259,10 +228,7 @@ pub struct Signed([u8; 32], [u8; 32]);
 
 impl Signed {
     pub fn states(&self, statement: Statement, owner: &[u8; 32]) -> bool {
-        let signature = Signature::from_components(self.0, self.1);
-        VerifyingKey::from_bytes(owner)
-            .and_then(|key| key.verify_strict(&statement.message(), &signature))
-            .is_ok()
+        signature::is_valid(owner, &statement.message(), [self.0, self.1].as_flattened())
     }
 }
 

@@ -25,7 +25,7 @@ pub struct LinuxOptions {
     pub monitor: bool,
     /// Have the monitor keep Linux's audit records for this tenant, as the log of enclave 0
     #[arg(long, help_heading = HEADING, value_name = "KEY", requires = "monitor")]
-    #[arg(value_parser = crate::monitor::hex32)]
+    #[arg(value_parser = crate::policy_options::bytes::<32>)]
     log_owner: Option<[u8; 32]>,
     /// Switch the monitor's protection off, to see an attack succeed
     #[arg(long, help_heading = HEADING, requires = "monitor")]

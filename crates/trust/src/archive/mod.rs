@@ -7,7 +7,6 @@
 mod stream;
 
 use alloc::{collections::BTreeMap, format, string::String, vec::Vec};
-use core::ops::Range;
 
 use abi::calls::Errno;
 use rand_chacha::ChaCha20Rng;
@@ -17,6 +16,7 @@ use stream::Stream;
 
 use crate::{
     log::Start,
+    piece::Piece,
     protocol::{self, End, Mark, Offsets},
     sealing::{Key, frame::Cipher},
 };
@@ -42,13 +42,6 @@ pub trait Store {
 pub struct Desk<'a> {
     pub store: &'a mut dyn Store,
     pub random: &'a mut ChaCha20Rng,
-}
-
-/// A stretch of a stream: records of the log, or bytes of output.
-pub struct Piece<'a> {
-    pub range: Range<u64>,
-    pub begins_page: bool,
-    pub bytes: &'a [u8],
 }
 
 /// All that is not in a stream.

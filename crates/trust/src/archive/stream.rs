@@ -5,8 +5,8 @@ use alloc::{collections::VecDeque, format, string::String, vec::Vec};
 
 use abi::calls::Errno;
 
-use super::{Desk, Files, Piece};
-use crate::{protocol, sealing::frame};
+use super::{Desk, Files};
+use crate::{piece::Piece, protocol, sealing::frame};
 
 /// A file takes no more pieces once it has this many bytes. No piece has as many.
 const FILE_BYTES: u64 = 1 << 20;

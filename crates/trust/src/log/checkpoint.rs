@@ -2,8 +2,10 @@
 
 use alloc::vec::Vec;
 
-use ed25519_dalek::{Signature, Signer, SigningKey, VerifyingKey};
+use ed25519_dalek::{Signer, SigningKey};
 use serde::{Deserialize, Serialize};
+
+use crate::signature;
 
 /// A checkpoint's line begins with this and the format's version.
 pub(super) const PREFIX: &[u8] = br#"{"checkpoint":"#;
@@ -71,12 +73,9 @@ impl Checkpoint {
     pub(super) fn read(text: &[u8], keys: &[[u8; 32]]) -> Option<(Self, Option<usize>)> {
         let line: Line = serde_json::from_slice(text).ok()?;
         let is_exact = line.checkpoint == VERSION && serde_json::to_vec(&line).ok()? == text;
-        let signature = Signature::from_bytes(&line.signature);
-        let signer = keys.iter().position(|key| {
-            VerifyingKey::from_bytes(key)
-                .and_then(|key| key.verify_strict(&line.signed.message(), &signature))
-                .is_ok()
-        });
+        let message = line.signed.message();
+        let signer =
+            (keys.iter()).position(|key| signature::is_valid(key, &message, &line.signature));
         is_exact.then_some((line.signed, signer))
     }
 }

@@ -8,7 +8,7 @@ use abi::link::record::OVERHEAD;
 use ed25519_dalek::SigningKey;
 
 use super::{
-    Checkpoint, Extent, MOST_HOST_TEXT, Page, SEGMENT_BYTES, Source, extend, head, line, records,
+    Checkpoint, Extent, MOST_HOST_TEXT, Page, SEGMENT_BYTES, Source, extend, header, line, records,
 };
 
 /// Stands where records are missing.
@@ -74,7 +74,7 @@ impl Journal {
     }
 
     fn push(&mut self, source: Source, time: u64, record: &[u8]) {
-        for part in [&head(source, time, record), record] {
+        for part in [&header(source, time, record), record] {
             self.bytes[self.used..][..part.len()].copy_from_slice(part);
             self.used += part.len();
         }

@@ -17,7 +17,7 @@ use abi::{
 use serde::Serialize;
 
 use super::Source;
-use crate::protocol::End;
+use crate::end::End;
 
 /// What the monitor itself writes.
 #[derive(Serialize)]

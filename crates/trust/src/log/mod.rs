@@ -177,7 +177,9 @@ impl Log {
         let Some(segment) = self.segments.back_mut() else {
             return;
         };
-        segment.bytes.extend_from_slice(&head(source, time, record));
+        segment
+            .bytes
+            .extend_from_slice(&header(source, time, record));
         segment.bytes.extend_from_slice(record);
         let cost = (OVERHEAD + record.len()) as u64;
         segment.costs[source as usize] += cost;
@@ -276,11 +278,11 @@ impl Segment {
     }
 }
 
-fn head(source: Source, time: u64, record: &[u8]) -> [u8; OVERHEAD] {
-    let mut head = [source as u8; OVERHEAD];
-    head[1..3].copy_from_slice(&(record.len() as u16).to_le_bytes());
-    head[3..].copy_from_slice(&time.to_le_bytes());
-    head
+fn header(source: Source, time: u64, record: &[u8]) -> [u8; OVERHEAD] {
+    let mut header = [source as u8; OVERHEAD];
+    header[1..3].copy_from_slice(&(record.len() as u16).to_le_bytes());
+    header[3..].copy_from_slice(&time.to_le_bytes());
+    header
 }
 
 fn records(mut rest: &[u8]) -> impl Iterator<Item = (Source, u64, &[u8])> {

@@ -1,7 +1,7 @@
 //! A log to and from the [archive](crate::archive), in pieces that never span a checkpoint.
 
 use super::{Log, Start, records};
-use crate::archive::Piece;
+use crate::piece::Piece;
 
 impl Log {
     /// One that [`Self::restore`] fills.

@@ -2,7 +2,7 @@
 
 use alloc::{collections::VecDeque, vec::Vec};
 
-use crate::archive::Piece;
+use crate::piece::Piece;
 
 const MOST_PIECE: usize = 64 << 10;
 

@@ -45,7 +45,3 @@ fn say(line: impl Display) -> Result<()> {
     let written = writeln!(stdout, "{line}").and_then(|()| stdout.flush());
     written.map_err(|error| Error::io("cannot write", error))
 }
-
-pub fn hex32(text: &str) -> std::result::Result<[u8; 32], attest::Unusable> {
-    crate::policy_options::bytes(text)
-}
