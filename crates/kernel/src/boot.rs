@@ -15,10 +15,10 @@ use crate::{
     layout::{REGION, STATICS, image},
     memory::{
         frames::{self, Partition},
-        objects, space,
+        space,
         tables::{self, DATA, HUGE, NO_EXECUTE, PRESENT, Slot, Tree, WRITABLE, span},
     },
-    monitor, post, proxy, ring3, shared,
+    monitor, proxy, ring3, shared,
     task::{self, Line},
     vmpl::{self, Work},
 };
@@ -89,40 +89,34 @@ unsafe fn start_above_linux() -> ! {
     frames::start(
         image::data().end - IMAGE,
         vmpl::own_memory(&handover).start,
-        true,
+        false,
     );
     // SAFETY: the caller's promise.
     unsafe { move_in(None) }.expect("the launch leaves room for the kernel");
-    frames::set_mark();
-    task::start(handover.cpus as usize);
+    fn begin() {
+        task::start(guest::handover().cpus as usize);
+        spawn_first();
+    }
     extern "C" fn run() -> ! {
         task::run_next()
     }
-    let (begin, end) = (spawn_first, forget_all);
     // SAFETY: `move_in` has made tables that nothing frees.
-    unsafe { vmpl::start(Work { begin, run, end }) }
+    unsafe { vmpl::start(Work { begin, run }) }
 }
 
 fn spawn_first() {
-    let first = Line::open().and_then(|line| task::spawn(0, line, first_task, &[]));
+    let first = Line::open(0).and_then(|line| task::spawn(0, line, first_task, &[]));
     first.expect("the least memory holds one task");
-}
-
-/// Leaves the kernel as it has booted. Every static that a task can change belongs here.
-fn forget_all() {
-    post::forget_all();
-    task::forget_all();
-    objects::forget_all();
-    space::forget_all();
-    frames::return_to_mark();
 }
 
 /// Runs what the host asks for: a monitor, or one program.
 fn first_task(_: &[u8]) -> ! {
+    if guest::has_linux() {
+        frames::set_size(shared::header().memory.load(Relaxed));
+    }
     proxy::start();
     let length = shared::header().start_length.load(Relaxed);
     let mut message = alloc::vec![0; length.min(LONGEST_START) as usize];
-    task::reach(region::data(0), message.len());
     shared::read(region::data(0), &mut message);
     match monitor::setup(&message) {
         Some(setup) => monitor::run(setup),

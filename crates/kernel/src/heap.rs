@@ -12,7 +12,8 @@ use talc::{DefaultBinning, base::Talc, source::Manual};
 use crate::{
     layout::{ALLOCATOR, LARGE_BLOCKS, SMALL_BLOCKS},
     memory::{
-        frames::Partition,
+        frames::{self, Partition},
+        ledger::Shortage,
         mover::FIXED_BLOCK,
         space,
         tables::{self, span},
@@ -37,10 +38,12 @@ pub struct Heap;
 /// Ends the process for which a frame could not be found.
 #[cold]
 pub fn out_of_memory() -> ! {
-    task::stop(
-        status::FAILED,
-        format_args!("the VM is out of memory; raise --memory"),
-    )
+    let why = match frames::shortage() {
+        Shortage::Memory => "the VM is out of memory; raise --memory",
+        Shortage::Quota => "this tenant is out of memory; raise --max-memory",
+        Shortage::Loan => "out of memory: Linux lends no more",
+    };
+    task::stop(status::FAILED, format_args!("{why}"))
 }
 
 /// Where the small blocks end.

@@ -55,6 +55,7 @@ pub mod image {
         safe static pageblind_rodata: u8;
         safe static pageblind_first_statics: [u8; 0x1000];
         safe static pageblind_data: u8;
+        safe static pageblind_shifts_data: u8;
         safe static pageblind_end: u8;
     }
 
@@ -82,5 +83,10 @@ pub mod image {
 
     pub fn data() -> Range<u64> {
         between(&raw const pageblind_data, &raw const pageblind_end)
+    }
+
+    /// The end of the [`data`], of which each shift has a copy. No page that moves shares a table with it.
+    pub fn shifts_data() -> Range<u64> {
+        between(&raw const pageblind_shifts_data, &raw const pageblind_end)
     }
 }

@@ -5,8 +5,8 @@
 //! for each of its tasks. One CPU at a time is in ring 0, so a task is alone there until it sleeps,
 //! gives way or enters ring 3.
 //!
-//! Modules import only those listed before them: `layout`, `shared`, `memory`, `vmpl`, `task`, `heap`,
-//! `proxy`, `post`, `ring3`, `monitor`, `boot`.
+//! Modules import only those listed before them: `layout`, `turn`, `shared`, `memory`, `vmpl`, `task`,
+//! `heap`, `proxy`, `post`, `ring3`, `monitor`, `boot`.
 
 #![no_std]
 
@@ -22,6 +22,7 @@ mod proxy;
 mod ring3;
 mod shared;
 mod task;
+mod turn;
 mod vmpl;
 
 pub use boot::{BOOT_STACK, Stack, start};

@@ -1,14 +1,21 @@
 //! The region that the host shares. Its bytes are copied in once, and never borrowed.
 
-use core::sync::atomic::Ordering::Relaxed;
+use core::{mem::offset_of, sync::atomic::Ordering::Relaxed};
 
-use abi::vm::{
-    machine::REGION_SLOT,
-    region::{Channel, Header, SIZE},
+use abi::{
+    layout::PAGE_SIZE,
+    vm::{
+        machine::REGION_SLOT,
+        region::{Channel, Header, SIZE},
+        vmpl::{CHUNK, wish},
+    },
 };
-use ring0::{devices, features::cpuid, guest};
+use ring0::{devices, features::cpuid, guest, tables::Tree, tlb};
 
-use crate::layout::REGION;
+use crate::{layout::REGION, turn};
+
+// Above Linux, a shift begins with one chunk. Other channels get theirs when they are reset.
+const _: () = assert!(offset_of!(Header, channels) + size_of::<Channel>() <= CHUNK as usize);
 
 const IVSHMEM: u32 = 0x1110_1af4;
 
@@ -88,19 +95,40 @@ pub fn header() -> &'static Header {
     unsafe { &*(REGION as *const Header) }
 }
 
+/// How many frames enclaves may keep before the host wants pages back.
+#[inline]
+pub fn allowance() -> u64 {
+    match header().allowance.load(Relaxed) {
+        0 => u64::MAX,
+        bytes => bytes / PAGE_SIZE,
+    }
+}
+
 pub fn channel(index: usize) -> &'static Channel {
     &header().channels[index]
 }
 
 /// Empties a channel that has no proxy.
 pub fn reset(index: usize) {
-    let channel = core::ptr::from_ref(channel(index)).cast_mut();
+    let offset = core::ptr::from_ref(channel(index)) as u64 - REGION;
+    let channel = pointer(offset, size_of::<Channel>()).cast::<Channel>();
     // SAFETY: it is all atomic words, for which zero is valid.
     unsafe { channel.write_bytes(0, 1) };
 }
 
+/// Above Linux, the offset of the first chunk that so many bytes lack.
+pub fn missing(offset: u64, length: u64) -> Option<u64> {
+    let mut chunks = (offset - offset % CHUNK..offset + length).step_by(CHUNK as usize);
+    chunks.find(|chunk| Tree(tlb::root()).entry(REGION + chunk) == 0)
+}
+
 fn pointer(offset: u64, length: usize) -> *mut u8 {
     assert!(offset.saturating_add(length as u64) <= SIZE);
+    while guest::has_linux()
+        && let Some(chunk) = missing(offset, length as u64)
+    {
+        turn::wait_for(wish::LEND, chunk);
+    }
     (REGION + offset) as *mut u8
 }
 

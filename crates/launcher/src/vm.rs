@@ -14,7 +14,7 @@ use abi::vm::{
     descriptor::{DOORBELL, FIRST_GIVEN, REGION, RELAY},
     machine::{HOLE, MEMORY, MOST_CPUS, REGION_SLOT, RELAY_PORT},
     region,
-    vmpl::DEVICE,
+    vmpl::{DEVICE, MOST_SHIFTS},
 };
 use snp::cpuid::ENCRYPTION;
 
@@ -108,14 +108,6 @@ impl Vm {
             return invalid(format!(
                 "the simulator of SEV-SNP has at most {most}MiB of memory"
             ));
-        }
-        let is_plain = (self.memory, self.allowance, self.insecure_no_colours)
-            == (Self::default().memory, None, false);
-        if self.accelerator == Accelerator::Monitor && !is_plain {
-            return invalid(
-                "the monitor's memory is fixed at its launch, with no balloon and with colours"
-                    .into(),
-            );
         }
         let memory = self.memory >> 20 << 20;
         let cpus = self.cpus(most_cores);
@@ -216,7 +208,9 @@ fn open_monitor() -> io::Result<File> {
             io::ErrorKind::NotFound => {
                 "it takes Linux below pageblind's monitor, with the module pageblind".into()
             }
-            io::ErrorKind::ResourceBusy => "another run or serve has the monitor".into(),
+            io::ErrorKind::ResourceBusy => {
+                format!("the monitor has {MOST_SHIFTS} runs and serves already")
+            }
             _ => error.to_string(),
         };
         io::Error::other(format!("{DEVICE}: {why}"))

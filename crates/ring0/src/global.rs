@@ -30,6 +30,13 @@ pub fn none_is_borrowed() -> bool {
     BORROWS.load(Relaxed) == 0
 }
 
+/// For `work` during which others run, who use nothing that is borrowed now.
+pub fn set_aside(work: impl FnOnce()) {
+    let borrows = BORROWS.swap(0, Relaxed);
+    work();
+    BORROWS.store(borrows, Relaxed);
+}
+
 pub struct Borrow<'a, T>(RefMut<'a, T>);
 
 impl<T> Deref for Borrow<'_, T> {

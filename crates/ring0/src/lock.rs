@@ -183,7 +183,7 @@ pub fn poke(cpu: usize, has_halted: bool) {
 
 /// Ends all work in the VM.
 pub fn keep_for_ever() -> ! {
-    tlb::withdraw_all();
+    tlb::withdraw_all(!0);
     loop {
         x86_64::instructions::hlt();
     }

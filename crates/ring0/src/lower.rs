@@ -149,3 +149,22 @@ fn flush_all_cpus() {
         asm!("invlpgb", "tlbsync", in("rax") ALL_OF_GUEST, in("ecx") 0, in("edx") 0, options(nostack))
     };
 }
+
+/// Takes all of Linux's rights to these pages. It may have handed them on, but no CPU runs below it.
+///
+/// # Safety
+/// They must be validated, and no save areas.
+pub unsafe fn withdraw(pages: impl IntoIterator<Item = Page>) {
+    // SAFETY: the caller's promise.
+    let take = |page: Page| unsafe { private::adjust(page.address, page.is_large, 0, false) };
+    for page in pages {
+        let outcome = match take(page) {
+            Err(SIZE_MISMATCH) => page.parts().map(Page::small).try_for_each(take),
+            outcome => outcome,
+        };
+        host::demand(outcome.is_ok());
+    }
+    flush_all_cpus();
+    // So that their enclaves refill.
+    crate::tlb::withdraw_from_ring0();
+}

@@ -66,3 +66,10 @@ pub fn excuse<T>(exit: impl FnOnce() -> T) -> T {
     cpus::note_loss();
     result
 }
+
+/// The same, where others use this CPU's sensor meanwhile. They neither take an earlier exit nor leave one.
+pub fn set_aside(exit: impl FnOnce()) {
+    let exited = take();
+    excuse(exit);
+    cpus::own().has_exited.store(exited, Relaxed);
+}

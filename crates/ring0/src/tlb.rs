@@ -55,10 +55,10 @@ pub fn withdraw() {
     recall(|other| other.root.load(Relaxed) == own.root.load(Relaxed));
 }
 
-/// The same for the tables of every address space.
-pub fn withdraw_all() {
+/// The same for the tables of every address space that these CPUs may use, with a bit for each.
+pub fn withdraw_all(cpus: u64) {
     cpus::own().is_stale.store(true, Relaxed);
-    recall(|_| true);
+    recall(|other| cpus >> other.index.load(Relaxed) & 1 != 0);
 }
 
 /// The same for pages that only ring 0 uses, so ring 3 may go on.

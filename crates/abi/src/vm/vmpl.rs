@@ -1,7 +1,7 @@
 //! The kernel above Linux, in one VM: their calls, which `module/pageblind.c` repeats.
 //!
-//! Linux lends the kernel its CPUs and the region's pages for a *shift*: one `run`, or one `serve`. The
-//! calls are those of an SVSM protocol.
+//! Linux lends the kernel its CPUs, memory, and a region's pages for a *shift*: one `run`, or one `serve`.
+//! The calls are those of an SVSM protocol. The third word of a call names its shift.
 
 use crate::layout::PAGE_SIZE;
 
@@ -16,12 +16,24 @@ pub const PROTOCOL: u32 = 0x8000_7062;
 pub const RUN: u32 = 0;
 /// With a chunk's offset, and the address of a list of its pages.
 pub const LEND: u32 = 1;
-/// With the address of a page, which gets a list of pages that are lent no more. It gives their number.
+/// With the address of a page, which gets a list of pages that are lent no more, by any shift. It gives
+/// their number.
 pub const TAKE_BACK: u32 = 2;
 /// Ends the shift, with all its enclaves. No CPU may be running.
 pub const END: u32 = 3;
 /// Adds to Linux's log, in a shift or not. With a page's address, the length of its text, and the time.
 pub const RECORD: u32 = 4;
+/// With the address of a [`Block`], which becomes the shift's memory.
+pub const GROW: u32 = 5;
+/// The same for a new shift, whose number it gives.
+pub const BEGIN: u32 = 6;
+
+pub const MOST_SHIFTS: usize = 64;
+
+/// The addresses of pages. Those of one large page, in order, are the cheapest.
+pub type Block = [u64; 512];
+/// In the list of [`TAKE_BACK`], this marks a page that came in a [`Block`].
+pub const WAS_MEMORY: u64 = 1;
 
 /// The region is lent in parts of this size.
 pub const CHUNK: u64 = 64 * PAGE_SIZE;
@@ -30,9 +42,10 @@ pub mod wish {
     /// Not to run again before a poke or the doorbell.
     pub const HALT: u64 = 1;
     pub const WAKE_RELAY: u64 = 1 << 1;
-    /// The module sees to these two.
+    /// The module sees to these three.
     pub const LEND: u64 = 1 << 2;
     pub const TAKE_BACK: u64 = 1 << 3;
+    pub const GROW: u64 = 1 << 4;
     /// The CPU's own number lies from this bit on.
     pub const CPU_SHIFT: u32 = 8;
 }

@@ -6,6 +6,7 @@ PHDRS {
     boot PT_LOAD;
     code PT_LOAD;
     data PT_LOAD;
+    shift PT_LOAD;
     statics PT_LOAD;
 }
 SECTIONS {
@@ -26,8 +27,12 @@ SECTIONS {
 
     /* Only the statics of these two crates are shared. Others may point into a process's heap. */
     . = pageblind_first_statics + 0x1000;
-    .data : AT(ADDR(.data) - IMAGE) { pageblind_data = .; *(.data.*pageblind_kernel* .data.*pageblind_ring0*) } :data
-    .bss : AT(ADDR(.bss) - IMAGE) { *(.bss.*pageblind_kernel* .bss.*pageblind_ring0*) . = ALIGN(4096); pageblind_end = .; }
+    .data : AT(ADDR(.data) - IMAGE) { pageblind_data = .; *(.data.*pageblind_kernel*vmpl* .data.*pageblind_ring0*) } :data
+    .bss : AT(ADDR(.bss) - IMAGE) { *(.bss.*pageblind_kernel*vmpl* .bss.*BOOT_STACK* .bss.*pageblind_ring0*) }
+    /* Above Linux, each shift has its own copy of the rest, and of the tables that map it. */
+    . = MAX(ALIGN(4096), ALIGN(ADDR(.data), 0x200000));
+    .shift : AT(ADDR(.shift) - IMAGE) { pageblind_shifts_data = .; *(.data.shift .data.*pageblind_kernel*) } :shift
+    .shift_bss : AT(ADDR(.shift_bss) - IMAGE) { *(.bss.*pageblind_kernel*) . = ALIGN(4096); pageblind_end = .; }
     .statics 0xffffffffc0000000 : AT(pageblind_first_statics - IMAGE) {
         *(.data .data.* .bss .bss.*)
         . = ADDR(.statics) + 0x1000;

@@ -1,11 +1,16 @@
 //! Physical frames, by their addresses, in two partitions of the cache's sets.
+//!
+//! A shift's frames are on loan from Linux, which has all the sets anyway, and so they have no colours.
 
 use core::ops::Range;
 
 use abi::{
     layout::PAGE_SIZE,
-    vm::machine::{
-        COLOURS, DIRECT, ENCLAVE_COLOURS, HOLE, KERNEL_COLOURS, colour, snp::LARGE_PAGE,
+    vm::{
+        machine::{
+            COLOURS, DIRECT, ENCLAVE_COLOURS, HOLE, KERNEL_COLOURS, MEMORY, colour, snp::LARGE_PAGE,
+        },
+        vmpl::wish,
     },
 };
 use defence::Page;
@@ -15,7 +20,13 @@ use ring0::{
     tables, tlb,
 };
 
-#[derive(Clone, Copy)]
+use super::ledger::{self, Shortage};
+use crate::turn;
+
+/// How many free frames a shift keeps: under a balloon, and at most.
+const KEPT: Range<u64> = 1024..8192;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Partition {
     /// All that belongs to one enclave: its pages and tables, and its shield's stack and heap.
     Enclaves,
@@ -103,12 +114,13 @@ impl Pool {
 
 struct Frames {
     pools: [Pool; 2],
-    marked: [Pool; 2],
     end: u64,
     /// No memory from here on has been accepted. It only grows, so none is accepted twice.
     accepted: u64,
     is_coloured: bool,
+    is_on_loan: bool,
     reserve: u64,
+    shortage: Shortage,
 }
 
 static FRAMES: Global<Option<Frames>> = Global::new(None);
@@ -129,22 +141,64 @@ pub fn start(first: u64, size: u64, is_coloured: bool) {
     };
     *FRAMES.get() = Some(Frames {
         pools: [ENCLAVE_COLOURS, KERNEL_COLOURS].map(pool),
-        marked: Default::default(),
         end: size + u64::from(size > HOLE.start) * (HOLE.end - HOLE.start),
         accepted: first.next_multiple_of(LARGE_PAGE),
         is_coloured,
+        is_on_loan: false,
         reserve: 0,
+        shortage: Shortage::Memory,
     });
 }
 
-/// No frame may have been given back yet.
-pub fn set_mark() {
-    with(|frames| frames.marked = frames.pools);
+/// For a new shift, which has no frames until they are [added](add).
+pub fn start_on_loan() {
+    start(0, 0, false);
+    with(|frames| frames.is_on_loan = true);
+    set_size(0);
 }
 
-/// Frees all that were taken since [`set_mark`]. The host must have none of them.
-pub fn return_to_mark() {
-    with(|frames| (frames.pools, frames.reserve) = (frames.marked, 0));
+/// A shift uses no more than so many bytes.
+pub fn set_size(bytes: u64) {
+    with(|frames| frames.pools[0].size = bytes.clamp(MEMORY.start, MEMORY.end) / PAGE_SIZE);
+}
+
+/// They must be this shift's alone.
+pub fn add(lent: impl IntoIterator<Item = u64>) {
+    with(|frames| (lent.into_iter()).for_each(|frame| frames.pools[0].push(frame)));
+}
+
+pub fn spare() -> u64 {
+    with(|frames| frames.pools[0].spare)
+}
+
+/// Has Linux lend more until so many are free. False if it refuses.
+#[inline]
+pub fn stock(count: u64) -> bool {
+    while with(|frames| frames.is_on_loan) && spare() < count {
+        let before = spare();
+        if turn::can_wait() {
+            turn::wait_for(wish::GROW, 0);
+        }
+        if spare() == before {
+            with(|frames| frames.shortage = Shortage::Loan);
+            return false;
+        }
+    }
+    true
+}
+
+/// Lets go of a shift's free frames, once it has twice as many as it is to keep.
+pub fn shed(allowance: u64, mut give_up: impl FnMut(u64)) {
+    with(
+        |Frames {
+             pools: [pool, _], ..
+         }| {
+            let kept = (allowance.saturating_sub(pool.used)).clamp(KEPT.start, KEPT.end);
+            if pool.spare > 2 * kept {
+                (kept..pool.spare).for_each(|_| give_up(pool.pop()));
+            }
+        },
+    );
 }
 
 /// From now on, this many of the enclaves' frames are not given out.
@@ -154,14 +208,34 @@ pub fn set_reserve(count: u64) {
 
 /// A frame that holds what it held last, which the caller must overwrite whole.
 pub fn take_dirty(partition: Partition) -> Option<u64> {
+    let is_paid = partition == Partition::Enclaves;
+    stock(1 + u64::from(is_paid) * with(|frames| frames.reserve)).then_some(())?;
+    let frame = take_free(partition);
+    let charged = frame
+        .ok_or(Shortage::Memory)
+        .and_then(|frame| match is_paid {
+            true => ledger::charge(frame, Partition::Kernel).inspect_err(|_| give_back(frame)),
+            false => Ok(()),
+        });
+    let noted = charged.map_err(|shortage| with(|frames| frames.shortage = shortage));
+    noted.ok().and(frame)
+}
+
+/// Why the last frame that could not be had was not.
+pub fn shortage() -> Shortage {
+    with(|frames| frames.shortage)
+}
+
+fn take_free(partition: Partition) -> Option<u64> {
     with(|frames| {
         let (index, colours) = match partition {
             _ if !frames.is_coloured => (0, 0..COLOURS),
             Partition::Enclaves => (0, ENCLAVE_COLOURS),
             Partition::Kernel => (1, KERNEL_COLOURS),
         };
+        let is_exempt = index != 0 || frames.is_on_loan && partition == Partition::Kernel;
         let pool = &mut frames.pools[index];
-        (index != 0 || pool.used + frames.reserve < pool.size).then_some(())?;
+        (is_exempt || pool.used + frames.reserve < pool.size).then_some(())?;
         if pool.spare == 0 && pool.released != 0 {
             pool.regain();
         }
@@ -204,6 +278,7 @@ pub fn take_copy(of: u64) -> Option<u64> {
 
 /// Nothing may use the frame afterwards.
 pub fn give_back(frame: u64) {
+    ledger::refund(frame);
     with(|frames| {
         let is_kernels = frames.is_coloured && KERNEL_COLOURS.contains(&colour(frame));
         let pool = &mut frames.pools[usize::from(is_kernels)];

@@ -2,6 +2,7 @@
 
 pub mod frames;
 pub mod homes;
+pub mod ledger;
 pub mod mover;
 pub mod objects;
 pub mod sealed;

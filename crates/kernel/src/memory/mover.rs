@@ -110,6 +110,10 @@ impl Mover {
         }
     }
 
+    pub fn forget_plans(&mut self) {
+        self.steps.clear();
+    }
+
     /// Does all that was planned, and flushes the TLB.
     ///
     /// # Safety

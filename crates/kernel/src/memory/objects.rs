@@ -44,10 +44,6 @@ const FREE: Record = Record {
 
 static RECORDS: Global<[Record; MOST]> = Global::new([FREE; _]);
 
-pub fn forget_all() {
-    RECORDS.get().fill(FREE);
-}
-
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Object(usize);
 

@@ -1,6 +1,6 @@
 //! Pages in the host's keeping.
 //!
-//! Each is encrypted under a key that lasts for one boot, with a counter that is never used again,
+//! Each is encrypted under a key that lasts for one boot or shift, with a counter that is never used again,
 //! and is bound to its slot and its place. The counter and the place stay in private memory.
 
 use core::sync::atomic::Ordering::Relaxed;
@@ -10,13 +10,13 @@ use abi::{
     vm::region::{self, SEALED_PAGES, TAG_BYTES},
 };
 use chacha20poly1305::{AeadInOut, ChaCha20Poly1305, KeyInit, Nonce};
-use ring0::{features, global::Global};
+use ring0::{features, global::Global, guest};
 
 use super::{
     frames::{self, Partition},
     tables::{FRAME, SEALED, Slot, Tree},
 };
-use crate::shared;
+use crate::{shared, turn};
 
 struct Vault {
     cipher: ChaCha20Poly1305,
@@ -74,6 +74,8 @@ fn binding(counter: u64, slot: u64, place: u64) -> (Nonce, [u8; 16]) {
 
 /// Hands a frame's page to the host and frees the frame. Gives the entry that stands for it.
 pub fn seal(frame: u64, place: u64) -> Option<u64> {
+    // Linux may first have to lend the slot.
+    (!guest::has_linux() || turn::can_wait()).then_some(())?;
     let mut vault = VAULT.get();
     if vault.is_none() {
         *vault = Vault::new();

@@ -13,14 +13,10 @@ use super::{
     sealed,
     tables::{self, DATA, FORKED, FRAME, OWNED, SEALED, Tree},
 };
-use crate::layout::{LOWER_HALF, PROCESS, REGION, STATICS};
+use crate::layout::{LOWER_HALF, PROCESS, REGION, STATICS, image};
 
 /// For each frame, how many owners it has beyond the first.
 static SHARERS: Global<Option<Tree>> = Global::new(None);
-
-pub fn forget_all() {
-    *SHARERS.get() = None;
-}
 
 pub fn current() -> Tree {
     Tree(tlb::root())
@@ -38,6 +34,27 @@ pub fn new() -> Option<Tree> {
         tables::table(space.0)[index].set(tables::table(current().0)[index].get());
     }
     Some(space)
+}
+
+/// A copy of the boot's tables, which must be the present ones, with a region and statics of its own.
+pub fn for_shift(frames: &mut impl Iterator<Item = u64>) -> Option<Tree> {
+    let mut copy = |of: u64| {
+        // SAFETY: the new frame is ours alone, and the old one is only read.
+        let fill =
+            |&frame: &u64| unsafe { frames::pointer(frame).copy_from(frames::pointer(of), 1) };
+        frames.next().inspect(fill)
+    };
+    let own = Tree(copy(current().0)?);
+    let pages = image::shifts_data().step_by(PAGE_SIZE as usize);
+    let paths = pages.flat_map(|page| [4, 3, 2, 1].map(|level| (page, level)));
+    for (address, level) in paths.chain([(REGION, 4)]) {
+        let slot = own.find_at(address, level)?;
+        let boots = current().find_at(address, level)?.get() & FRAME;
+        if slot.get() & FRAME == boots {
+            slot.set(slot.get() & !FRAME | copy(boots)?);
+        }
+    }
+    Some(own)
 }
 
 /// No CPU may have it loaded.

@@ -168,7 +168,7 @@ impl Enclaves {
         let launch = serde_json::to_vec(&launch).map_err(|_| Errno::EINVAL)?;
         let next_owner = self.owners.len() as u64 + 1;
         let owner = *self.owners.entry(program.owner).or_insert(next_owner);
-        let (line, _) = proxy::with(|proxy| proxy.fork(SIGCHLD))?;
+        let (line, _) = proxy::with(|proxy| proxy.fork(owner, SIGCHLD))?;
         let spawned = task::spawn(owner, line, begin, &[&launch[..], b"\0", welcome].concat());
         spawned.inspect_err(|_| line.close(Ending::Signal(SIGKILL as u8)))?;
         enclave::found(number, line);

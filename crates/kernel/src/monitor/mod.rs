@@ -9,6 +9,7 @@ use alloc::{boxed::Box, string::String, vec};
 
 use abi::{
     calls::{Errno, Sysno},
+    layout::PAGE_SIZE,
     status,
     vm::{
         self,
@@ -22,10 +23,16 @@ use ring0::{features::entropy, firmware, guest};
 use sockets::Sockets;
 use trust::{
     evidence::{DevelopmentKey, Evidence},
+    log::Journal,
     monitor::{Attester, Monitor, Setup},
 };
 
 use crate::{
+    heap::out_of_memory,
+    memory::{
+        frames::{self, Partition},
+        ledger,
+    },
     post, proxy,
     task::{self, enclave},
     vmpl,
@@ -33,6 +40,8 @@ use crate::{
 
 /// While records come, they are taken this often, in nanoseconds.
 const LOOK_EVERY: u64 = 10_000_000;
+/// More than a page of Linux's log takes as text.
+const JOURNALS_FRAMES: u64 = 512;
 /// Among the ways to dispose of a signal.
 const CATCH: u8 = 2;
 
@@ -57,10 +66,11 @@ pub fn run(setup: Setup) -> ! {
 /// Until its proxy gets `SIGTERM`.
 fn serve(setup: Setup) -> Result<(), Errno> {
     enclave::set_monitor(task::line());
-    let attester = attester();
+    let (attester, memory, processes) = (attester(), setup.limits.memory, setup.limits.processes);
     let (seed, store) = (entropy(), Box::new(Folder(setup.store)));
     let mut monitor = Monitor::new(seed, setup.runtime, attester, setup.limits, store)?;
-    monitor.set_journal(vmpl::with_journal);
+    monitor.set_journal(with_journal);
+    start_quotas(memory, processes)?;
     let (mut sockets, mut enclaves) = (Sockets::new()?, Enclaves::new(setup.cache_dir));
     proxy::with(|proxy| {
         proxy.tell(Order::Dispose {
@@ -95,6 +105,20 @@ fn serve(setup: Setup) -> Result<(), Errno> {
             proxy::with(|proxy| proxy.wait(is_busy.then_some(LOOK_EVERY)));
         }
     }
+}
+
+fn start_quotas(memory: Option<u64>, processes: Option<usize>) -> Result<(), Errno> {
+    processes.into_iter().for_each(task::set_quota);
+    let start = |bytes| ledger::start(bytes / PAGE_SIZE, Partition::Kernel);
+    memory.map_or(Some(()), start).ok_or(Errno::ENOMEM)
+}
+
+/// It first makes sure of the memory, since the journal would stay borrowed if this task ended.
+fn with_journal(work: &mut dyn FnMut(&mut Journal)) {
+    if !frames::stock(JOURNALS_FRAMES) {
+        out_of_memory();
+    }
+    vmpl::with_journal(work);
 }
 
 /// Off SEV-SNP there is no better evidence than a development key.

@@ -57,12 +57,6 @@ static POST: Global<Post> = Global::new(Post {
     is_urgent: false,
 });
 
-pub fn forget_all() {
-    let mut post = POST.get();
-    post.desks.fill(FREE);
-    (post.used, post.is_watched, post.is_urgent) = (0, false, false);
-}
-
 pub enum Letter<'a> {
     Message(Kind, &'a [u8]),
     /// Part of an answer, and whether it is the last.

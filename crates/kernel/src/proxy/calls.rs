@@ -15,7 +15,7 @@ use linux_raw_sys::general::{PROT_NONE, PROT_READ, PROT_WRITE};
 use platform::{Completion, Outcome, Request, SignalInfo};
 
 use super::{Proxy, SCRATCH, malformed, outcome};
-use crate::{shared, task};
+use crate::shared;
 
 /// The most file data in one request, so that a few fit in a channel together.
 pub const MOST_BYTES: u64 = 16 << 20;
@@ -52,7 +52,6 @@ impl Place {
             true => start as usize..end as usize,
             false => 0..0,
         };
-        task::reach(room.start, data.len());
         shared::write(room.start, &data[..filled.start]);
         shared::write(room.start + filled.end as u64, &data[filled.end..]);
         let comes_back = !matches!(

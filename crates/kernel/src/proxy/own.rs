@@ -7,7 +7,7 @@ use abi::{
 use platform::Request;
 
 use super::{Proxy, SCRATCH};
-use crate::{shared, task};
+use crate::shared;
 
 /// The most in one such call. The rest of the scratch is for one call that waits.
 pub const MOST_OWN_BYTES: usize = SCRATCH as usize / 2;
@@ -21,7 +21,6 @@ impl Proxy {
         words: impl FnOnce(u64) -> [u64; N],
     ) -> Result<u64, Errno> {
         assert!(data.len() <= MOST_OWN_BYTES);
-        task::reach(self.scratch(), data.len());
         shared::write(self.scratch(), data);
         self.plain(number, words(IN_PROXY + self.scratch()))
     }
@@ -36,7 +35,6 @@ impl Proxy {
     }
 
     pub fn got(&self, data: &mut [u8]) {
-        task::reach(self.scratch(), data.len());
         shared::read(self.scratch(), data);
     }
 
@@ -53,7 +51,6 @@ impl Proxy {
 
     pub fn got_later(&self, data: &mut [u8]) {
         let offset = self.scratch() + MOST_OWN_BYTES as u64;
-        task::reach(offset, data.len());
         shared::read(offset, data);
     }
 }

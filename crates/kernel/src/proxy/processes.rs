@@ -8,9 +8,9 @@ use super::{Proxy, calls::split, malformed};
 use crate::task::{self, Awaited, Line};
 
 impl Proxy {
-    /// Has the proxy fork. Gives the line of its child, and the child's id.
-    pub fn fork(&mut self, flags: u32) -> Result<(Line, u32), Errno> {
-        let line = Line::open()?;
+    /// Has the proxy fork. Gives the line of its child, which counts as `owner`'s, and the child's id.
+    pub fn fork(&mut self, owner: u64, flags: u32) -> Result<(Line, u32), Errno> {
+        let line = Line::open(owner)?;
         // At once, since the line may still count as its last user's.
         task::enclave::inherit(self.line, line);
         let reply = self.ask(Order::Fork {

@@ -9,7 +9,7 @@ use linux_raw_sys::general::*;
 use platform::View;
 
 use super::Proxy;
-use crate::{shared, task};
+use crate::shared;
 
 /// How much of a view is fetched at once.
 const AHEAD: u64 = 256 << 10;
@@ -100,7 +100,6 @@ impl Proxy {
         let from = view.handle.wrapping_add(offset);
         if left != 0 && !self.ahead.contains(&from) {
             let (to, length) = (IN_PROXY + self.scratch(), wanted.min(left).min(AHEAD));
-            task::reach(self.scratch(), length as usize);
             let copied = self.ask(Order::Copy { to, from, length }).reply as u64;
             self.ahead = from..from.saturating_add(copied.min(length) / PAGE_SIZE * PAGE_SIZE);
         }
@@ -128,7 +127,6 @@ impl Proxy {
 
     /// Nothing is written past the end of the file.
     pub fn write_view(&mut self, view: View, offset: u64, page: &[u8]) {
-        task::reach(self.scratch(), page.len());
         shared::write(self.scratch(), page);
         self.ask(Order::Copy {
             to: view.handle.wrapping_add(offset),

@@ -22,6 +22,7 @@ use crate::{
         tables::{ACCESSED, DIRTY, FRAME, OWNED, SEALED, Slot},
     },
     task::reclaim,
+    turn,
 };
 
 fn upper_slot(address: u64) -> Slot {
@@ -45,9 +46,17 @@ impl Pages {
 
     /// Moves the pages of code and of constants that were used, and this process's stacks and heap.
     fn move_kernel(&mut self) {
-        for range in [image::text(), image::constants(), STACKS.start..heap::end()] {
-            self.mover
-                .permute_used(&mut self.rng, space::current(), range);
+        loop {
+            let waits = turn::waits();
+            for range in [image::text(), image::constants(), STACKS.start..heap::end()] {
+                self.mover
+                    .permute_used(&mut self.rng, space::current(), range);
+            }
+            if turn::waits() == waits {
+                break;
+            }
+            // While Linux lent memory for the plans, another shift may have moved the image.
+            self.mover.forget_plans();
         }
         // SAFETY: each of these frames has one entry, which follows it.
         unsafe { self.mover.play() };

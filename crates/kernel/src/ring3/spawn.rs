@@ -146,7 +146,7 @@ impl Pages {
         flags: u32,
         new_enclave: Option<u64>,
     ) -> Result<u32, Errno> {
-        let (line, id) = proxy::with(|proxy| proxy.fork(flags))?;
+        let (line, id) = proxy::with(|proxy| proxy.fork(task::owner(), flags))?;
         new_enclave.inspect(|&number| enclave::found(number, line));
         // Until the child has them, only this list keeps the shares, so nothing may end this task.
         let mut pages = Vec::with_capacity(self.unseal_plain_pages());
@@ -216,7 +216,7 @@ pub fn vfork(flags: u32, child: &mut dyn FnMut() -> Exit) -> Result<u32, Errno> 
     if !task::can_lend() {
         return Err(Errno::EAGAIN);
     }
-    let (line, id) = proxy::with(|proxy| proxy.fork(flags))?;
+    let (line, id) = proxy::with(|proxy| proxy.fork(task::owner(), flags))?;
     pages::RESIDENT.lend(|| proxy::lend(line, || task::lend(line, &mut || ending(child()))));
     Ok(id)
 }

@@ -43,13 +43,6 @@ static ENCLAVES: Global<Enclaves> = Global::new(Enclaves {
     ended_count: 0,
 });
 
-pub(super) fn forget_all() {
-    let mut enclaves = ENCLAVES.get();
-    enclaves.members.fill(NOBODY);
-    (enclaves.monitor, enclaves.ended_count) = (None, 0);
-    ACCOUNTS[0].store(0, Relaxed);
-}
-
 pub fn set_monitor(line: Line) {
     ENCLAVES.get().monitor = Some(line);
 }

@@ -13,13 +13,18 @@ use abi::{
 use ring0::{guest, interrupts};
 
 use super::table::{TABLE, Use};
-use crate::{shared, vmpl};
+use crate::{shared, turn, vmpl};
 
 fn wake_relay() {
     match guest::has_linux() {
-        true => vmpl::note(wish::WAKE_RELAY, 0),
+        true => turn::note(wish::WAKE_RELAY, 0),
         false => interrupts::wake_relay(),
     }
+}
+
+/// From now on no tenant gets more than so many processes.
+pub fn set_quota(processes: usize) {
+    TABLE.get().quota = processes;
 }
 
 /// The current task's.
@@ -33,8 +38,12 @@ pub struct Line(usize);
 
 impl Line {
     /// The first is the one whose proxy booted the VM. Later ones are empty, and have no proxy yet.
-    pub fn open() -> Result<Self, Errno> {
+    pub fn open(owner: u64) -> Result<Self, Errno> {
         let mut table = TABLE.get();
+        let is_owners = |line: &&Use| matches!(line, Use::Open { owner: own, .. } if *own == owner);
+        if owner != 0 && table.lines.iter().filter(is_owners).count() >= table.quota {
+            return Err(Errno::EAGAIN);
+        }
         let is_first = table.count == 0;
         if guest::has_linux() && !is_first {
             let free = (0..CHANNELS).filter(|&index| table.lines[index] == Use::Free);
@@ -49,6 +58,7 @@ impl Line {
         table.last_opened = index;
         table.lines[index] = Use::Open {
             process: (table.seated()).map(|number| table.tasks[number].process as u16),
+            owner,
             is_watched: is_first,
             is_gone: false,
         };

@@ -22,14 +22,14 @@ use abi::{
     status,
     vm::{machine::MOST_CPUS, orders::Ending},
 };
-pub use line::{Line, line};
+pub use line::{Line, line, set_quota};
 use linux_raw_sys::general::SIGKILL;
 pub use resident::Resident;
 use ring0::{context, global, tlb};
 use schedule::{bury, end_vm};
 pub use schedule::{
-    demand, end_slice, enter_ring3, let_others_work, reach, rouse, run_next, share_out, sleep,
-    start, wake, wind_timer,
+    demand, end_slice, enter_ring3, let_others_work, rouse, run_next, share_out, sleep, start,
+    wake, wind_timer,
 };
 pub use table::{Awaited, current, owner, process};
 use table::{State, TABLE, Task};
@@ -232,12 +232,6 @@ pub fn fail(why: fmt::Arguments) -> ! {
         stop(status::FAILED, why)
     }
     end_vm(why)
-}
-
-/// No CPU may go on with its task.
-pub fn forget_all() {
-    TABLE.get().forget_all();
-    enclave::forget_all();
 }
 
 pub fn has_several_cpus() -> bool {

@@ -3,10 +3,7 @@
 //! A clock's hand goes round all processes, and takes the pages that were not used since it last came.
 //! Where a pager hides the pages it goes by frame, so the host cannot tell which page it gets.
 
-use core::{
-    ops::{ControlFlow, Range},
-    sync::atomic::Ordering::Relaxed,
-};
+use core::ops::{ControlFlow, Range};
 
 use abi::layout::{PAGE_SIZE, PROGRAM};
 use ring0::{global::Global, guest, tlb};
@@ -18,7 +15,7 @@ use crate::{
         frames, homes, sealed, space,
         tables::{ACCESSED, DORMANT, FRAME, OWNED, Slot, Tree},
     },
-    shared,
+    shared, turn,
 };
 
 /// The frames that stay free for what cannot wait.
@@ -42,20 +39,12 @@ static HAND: Global<Hand> = Global::new(Hand {
 /// Keeps within the host's allowance and the reserve. The caller must hold no frame of its own.
 #[inline]
 pub fn make_room() {
-    // A seal could not wait for Linux to lend a page.
-    if guest::has_linux() {
-        return;
-    }
-    let (used, size) = frames::usage();
-    let allowance = match shared::header().allowance.load(Relaxed) {
-        0 => u64::MAX,
-        bytes => bytes / PAGE_SIZE,
-    };
+    let ((used, size), allowance) = (frames::usage(), shared::allowance());
     let most = size.saturating_sub(RESERVE);
     if used > allowance.min(most) {
         sweep(allowance.min(most), used > most, None);
     }
-    if allowance < size && guest::is_snp() {
+    if allowance < size && guest::is_snp() && !guest::has_linux() {
         frames::release_beyond(allowance);
     }
 }
@@ -64,7 +53,7 @@ pub fn make_room() {
 pub fn spare_others(count: u64) {
     let (used, size) = frames::usage();
     let most = size.saturating_sub(RESERVE + count);
-    if used > most && !guest::has_linux() {
+    if used > most {
         let current = TABLE.get().seated();
         let process = current.map(|number| TABLE.get().tasks[number].process);
         sweep(most, true, process);
@@ -78,7 +67,7 @@ fn sweep(limit: u64, is_urgent: bool, spared: Option<usize>) {
     if (hand.stuck_at..hand.stuck_at + BATCH).contains(&used) {
         return;
     }
-    tlb::withdraw_all();
+    tlb::withdraw_all(turn::takers());
     let (target, count) = (limit.saturating_sub(BATCH), TABLE.get().count);
     // A second round also takes what was in use.
     let turns = if is_urgent { 2 * count } else { count } + 1;

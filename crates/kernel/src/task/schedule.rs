@@ -1,16 +1,13 @@
 //! Switching between tasks, and resting while there is none to run.
 
-use core::{
-    arch::asm,
-    sync::atomic::Ordering::{Relaxed, SeqCst},
-};
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use abi::vm::{machine::MOST_CPUS, orders::Ending, vmpl::wish};
 use linux_raw_sys::general::SIGKILL;
 use platform::Cpu;
 use ring0::{
     context, cpus, devices,
-    entry::{self, Frame},
+    entry::{self, Frame, vector},
     guest, interrupts, lock, sensor, startup, tlb,
 };
 use snp::reason::Reason;
@@ -24,9 +21,9 @@ use super::{
 use crate::{
     memory::{
         frames::{self, Partition},
-        objects, space,
+        ledger, objects, space,
     },
-    shared, vmpl,
+    shared, turn,
 };
 
 /// How often to look for news before halting: about what waking up would take.
@@ -82,7 +79,7 @@ pub fn rouse(number: usize) {
 /// As [`give_way`], for a task that waits for others and stays in ring 0 meanwhile.
 pub fn let_others_work() {
     match guest::has_linux() {
-        true => vmpl::leave(0, 0),
+        true => turn::leave(0),
         false => lock::pass(),
     }
     give_way();
@@ -91,7 +88,7 @@ pub fn let_others_work() {
 /// As [`give_way`], for a task that has had its time. Linux's interrupts have waited for this.
 pub fn end_slice() {
     if guest::has_linux() {
-        vmpl::leave(0, 0);
+        turn::leave(0);
     }
     give_way();
 }
@@ -100,32 +97,25 @@ pub fn end_slice() {
 #[inline]
 pub fn enter_ring3(cpu: &mut Cpu, frame: &mut Frame, gs_base: u64) -> bool {
     entry::enter(cpu, frame, gs_base);
-    bury_if_ended();
     let came = interrupts::take();
+    if turn::is_held_up() {
+        // Other shifts may overwrite its address, and it will come again.
+        if frame.vector == vector::PAGE_FAULT {
+            frame.vector = vector::FIRST_INTERRUPT;
+        }
+        turn::leave(0);
+    }
+    bury_if_ended();
     TABLE.get().is_stirred |= came.doorbell;
     came.timer
-}
-
-fn let_linux_work(wishes: u64, chunk: u64) {
-    vmpl::leave(wishes, chunk);
-    bury_if_ended();
 }
 
 /// Above Linux, a CPU that has left it a note must not run on for long.
 #[inline]
 fn pass_notes() {
-    if guest::has_linux() && vmpl::has_notes() {
-        let_linux_work(0, 0);
-    }
-}
-
-/// Comes before the first use of bytes of a channel's data. Other tasks may run meanwhile.
-#[inline]
-pub fn reach(offset: u64, length: usize) {
-    while guest::has_linux()
-        && let Some(chunk) = vmpl::missing(offset, length as u64)
-    {
-        let_linux_work(wish::LEND, chunk);
+    if guest::has_linux() && turn::has_notes() {
+        turn::leave(0);
+        bury_if_ended();
     }
 }
 
@@ -193,8 +183,11 @@ fn choose() -> usize {
             (None, Doing::Spin) => {
                 pass_notes();
                 lock::spin(news, LOOKS);
+                if turn::is_held_up() {
+                    turn::leave(0);
+                }
             }
-            (None, Doing::Halt) if guest::has_linux() => vmpl::leave(wish::HALT, 0),
+            (None, Doing::Halt) if guest::has_linux() => turn::leave(wish::HALT),
             (None, Doing::Halt) => lock::halt(),
             _ => {}
         }
@@ -238,7 +231,7 @@ impl Table {
             Doing::Spin | Doing::Halt => {
                 match (cpu == cpus::index(), seat.doing == Doing::Halt) {
                     (true, _) => {}
-                    (false, true) if guest::has_linux() => vmpl::note(0, 1 << cpu),
+                    (false, true) if guest::has_linux() => turn::note(0, 1 << cpu),
                     (false, has_halted) => lock::poke(cpu, has_halted),
                 }
                 seat.doing = Doing::Wake;
@@ -294,15 +287,10 @@ fn ready(tasks: &[Task]) -> impl Iterator<Item = Candidate> + Clone {
 
 fn begin_owner(owner: u64) {
     frames::set_reserve(if owner == 0 { 0 } else { MONITORS_FRAMES });
+    ledger::set_payer(owner);
     // All enclaves share their sets.
     sensor::excuse(devices::flush_caches);
-    // SAFETY: it empties the selectors that ring 3 can load. Their bases are set at each entry.
-    unsafe {
-        asm!(
-            "mov ds, {0:x}", "mov es, {0:x}", "mov fs, {0:x}", "mov gs, {0:x}",
-            in(reg) 0, options(nostack, preserves_flags),
-        )
-    };
+    turn::clear_selectors();
 }
 
 /// The life of any CPU but the first.

@@ -74,6 +74,7 @@ pub enum Use {
     Open {
         /// Its own, or until it has one, the process that opened it.
         process: Option<u16>,
+        owner: u64,
         is_watched: bool,
         is_gone: bool,
     },
@@ -93,6 +94,8 @@ pub struct Table {
     pub boot_space: Tree,
     pub lines: [Use; CHANNELS],
     pub last_opened: usize,
+    /// The most lines of one owner, but for the monitor.
+    pub quota: usize,
 }
 
 pub static TABLE: Global<Table> = Global::new(Table {
@@ -107,23 +110,10 @@ pub static TABLE: Global<Table> = Global::new(Table {
     boot_space: Tree(0),
     lines: [Use::Free; _],
     last_opened: 0,
+    quota: CHANNELS,
 });
 
 impl Table {
-    pub fn forget_all(&mut self) {
-        self.tasks
-            .iter_mut()
-            .for_each(|task| task.state = State::Free);
-        self.lines.fill(Use::Free);
-        (self.count, self.last_opened) = (0, 0);
-        // The next owner is a new one to every CPU.
-        self.seats = Seats {
-            count: self.seats.count,
-            began: self.clock,
-            ..Seats::NEW
-        };
-    }
-
     /// The number of this CPU's task.
     #[inline]
     pub fn seated(&self) -> Option<usize> {

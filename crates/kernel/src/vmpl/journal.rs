@@ -8,6 +8,7 @@ use snp::svsm::Refusal;
 use trust::log::Journal;
 
 use super::{callers::Words, owners::OWNERS};
+use crate::turn;
 
 static JOURNAL: Global<Option<Journal>> = Global::new(None);
 
@@ -23,8 +24,9 @@ pub unsafe fn start(owner: [u8; 32], memory: Range<u64>) {
     *JOURNAL.get() = (owner != [0; 32]).then(|| Journal::new(owner, entropy(), bytes));
 }
 
+/// Linux may add a record whenever it runs, so `work` cannot wait for it.
 pub fn with_journal(work: &mut dyn FnMut(&mut Journal)) {
-    JOURNAL.get().as_mut().map(work);
+    turn::without_waiting(|| _ = JOURNAL.get().as_mut().map(work));
 }
 
 pub fn record(words @ [page, length, time, _]: Words) -> Result<Words, Refusal> {

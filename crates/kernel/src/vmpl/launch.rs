@@ -36,7 +36,8 @@ const _: () = assert!(LOW_MEMORY[1].start <= FIRMWARE.start && ROOT < LOW_MEMORY
 
 /// The journal, the monitor's stacks and its table lie between the kernel's frames and Linux's.
 pub fn own_memory(handover: &Handover) -> Range<u64> {
-    let bytes = JOURNAL_BYTES + handover.cpus * STACK_BYTES + handover.end / PAGE_SIZE;
+    let table = handover.end / PAGE_SIZE * size_of::<Owner>() as u64;
+    let bytes = JOURNAL_BYTES + handover.cpus * STACK_BYTES + table;
     handover.start - bytes.next_multiple_of(LARGE_PAGE)..handover.start
 }
 

@@ -3,11 +3,13 @@
 //! A CPU is Linux's until that calls. It serves the call under the boot's tables, on a stack that it
 //! has for this alone.
 //!
-//! Modules import only those listed before them: `owners`, `callers`, `svsm`, `launch`, `journal`, `region`, `shift`.
+//! Modules import only those listed before them: `owners`, `callers`, `svsm`, `launch`, `journal`, `loans`,
+//! `region`, `shift`.
 
 mod callers;
 mod journal;
 mod launch;
+mod loans;
 mod owners;
 mod region;
 mod shift;
@@ -18,9 +20,9 @@ use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use abi::vm::vmpl::{PROTOCOL, RECORD};
 pub use journal::with_journal;
 pub use launch::{own_memory, prepare};
-pub use region::{missing, return_data};
-use ring0::{context, cpus, global::Global, guest, lock, lower, sensor, startup};
-pub use shift::{Work, has_notes, note};
+pub use region::return_data;
+use ring0::{context, cpus, global::Global, guest, lock, lower, startup};
+pub use shift::Work;
 use snp::{
     reason::Reason,
     svsm::{CORE, Refusal},
@@ -57,16 +59,6 @@ fn join(features: Result<(), &'static str>) -> ! {
     features.unwrap_or_else(|_| guest::stop(Reason::FalseCpuid));
     JOINED.fetch_add(1, Relaxed);
     descend()
-}
-
-/// Ends this CPU's turn, and returns in its next. Other CPUs have the lock meanwhile, and the TLB is lost.
-pub fn leave(wishes: u64, chunk: u64) {
-    sensor::excuse(|| {
-        context::capture(&mut |mark| {
-            callers::answer(Ok(shift::end_turn(mark, wishes, chunk)));
-            descend()
-        })
-    });
 }
 
 /// Leaves the present stack and tables.

@@ -8,7 +8,7 @@ use zerocopy::{FromBytes, IntoBytes};
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(u8)]
 pub enum Owner {
-    /// With the enclaves. So is whatever lies beyond the table.
+    /// So is whatever lies beyond the table.
     Monitor,
     Linux,
     /// Linux has given it up, and no frame is validated for it.
@@ -19,6 +19,10 @@ pub enum Owner {
     Lent,
     /// Lent no more, which Linux has yet to hear.
     Returned,
+    /// The memory of this shift. Linux has no right to it.
+    Enclaves(u8),
+    /// A shift's memory no more, but not wiped yet.
+    Freed,
 }
 
 pub struct Owners(&'static mut [Owner]);
@@ -27,7 +31,7 @@ pub static OWNERS: Global<Owners> = Global::new(Owners(&mut []));
 
 impl Owners {
     /// # Safety
-    /// So many bytes from `address` must be validated memory that nothing else ever uses.
+    /// The room for so many owners from `address` must be validated memory that nothing else ever uses.
     pub unsafe fn at(address: u64, pages: usize) -> Self {
         let first = (DIRECT + address) as *mut Owner;
         // SAFETY: the caller's promise, and zero is an owner.
@@ -47,9 +51,9 @@ impl Owners {
     }
 
     /// The first page from `address` on.
-    pub fn find(&self, address: u64, owner: Owner) -> Option<u64> {
+    pub fn find(&self, address: u64, fits: impl Fn(Owner) -> bool) -> Option<u64> {
         let rest = self.0.get((address / PAGE_SIZE) as usize..)?;
-        let index = rest.iter().position(|own| *own == owner)?;
+        let index = rest.iter().position(|own| fits(*own))?;
         Some(address + index as u64 * PAGE_SIZE)
     }
 
@@ -61,6 +65,18 @@ impl Owners {
         (self.of(page) == owner)
             .then_some(())
             .ok_or(Refusal::ADDRESS)
+    }
+
+    /// Gives these pages of Linux's to another owner: all of them, or none.
+    pub fn claim(&mut self, pages: &[u64], owner: Owner) -> Result<(), Refusal> {
+        for (index, &page) in pages.iter().enumerate() {
+            if let Err(refusal) = self.demand(page, Owner::Linux) {
+                (pages[..index].iter()).for_each(|&page| self.set(Page::small(page), Owner::Linux));
+                return Err(refusal);
+            }
+            self.set(Page::small(page), owner);
+        }
+        Ok(())
     }
 
     /// Of an aligned `T` within one page of Linux's.

@@ -1,4 +1,4 @@
-//! The shared region, which here is pages that Linux lends. The host sees none of them.
+//! A shift's shared region, which here is pages that Linux lends. The host sees none of them.
 
 use core::{mem::take, ops::Range};
 
@@ -9,108 +9,87 @@ use abi::{
         vmpl::CHUNK,
     },
 };
-use ring0::{global::Global, lower::Page, tlb};
+use ring0::{global::Global, tlb};
 use snp::svsm::Refusal;
 
-use super::owners::{OWNERS, Owner};
+use super::{
+    loans,
+    owners::{OWNERS, Owner},
+};
 use crate::{
     layout::REGION,
     memory::{
         frames::Partition,
         space,
-        tables::{FRAME, NO_EXECUTE, PRESENT, WRITABLE, span},
+        tables::{FRAME, NO_EXECUTE, PRESENT, WRITABLE},
     },
+    shared,
 };
 
-struct Loans {
-    /// The channels whose data has pages.
+/// The most tables that a chunk needs.
+pub const TABLES: u64 = 2;
+/// Of the sealed pages and their tags.
+const SEALED: Range<u64> = region::sealed(0)[1]..region::data(0);
+/// Linux cannot swap what it has lent, so no more of those stay for long.
+const MOST_SEALED_CHUNKS: u64 = 32;
+
+struct Chunks {
+    /// The channels whose data has any.
     has_data: [bool; CHANNELS],
-    /// How many pages are [`Owner::Returned`].
-    returned: u64,
+    sealed: u64,
 }
 
-static LOANS: Global<Loans> = Global::new(Loans {
+/// Each shift has its own, unlike the other statics of the monitor.
+#[unsafe(link_section = ".data.shift")]
+static CHUNKS: Global<Chunks> = Global::new(Chunks {
     has_data: [false; _],
-    returned: 0,
+    sealed: 0,
 });
-
-/// The offset of the first chunk that so many bytes lack.
-pub fn missing(offset: u64, length: u64) -> Option<u64> {
-    let mut chunks = (offset - offset % CHUNK..offset + length).step_by(CHUNK as usize);
-    chunks.find(|chunk| space::current().entry(REGION + chunk) == 0)
-}
 
 pub fn lend(chunk: u64, list: u64) -> Result<(), Refusal> {
     if chunk >= region::SIZE || !chunk.is_multiple_of(CHUNK) {
         return Err(Refusal::PARAMETER);
     }
-    missing(chunk, CHUNK).ok_or(Refusal::UNCHANGED)?;
+    shared::missing(chunk, CHUNK).ok_or(Refusal::UNCHANGED)?;
     let (space, mut owners) = (space::current(), OWNERS.get());
     let pages: [u64; (CHUNK / PAGE_SIZE) as usize] = owners.read(list)?;
-    for (index, &page) in pages.iter().enumerate() {
-        owners.demand(page, Owner::Linux)?;
-        (!pages[..index].contains(&page))
-            .then_some(())
-            .ok_or(Refusal::ADDRESS)?;
-    }
+    // All are in one table.
+    (space.make(REGION + chunk, Partition::Kernel)).ok_or(Refusal::REQUEST)?;
+    owners.claim(&pages, Owner::Lent)?;
     for (address, page) in (REGION + chunk..).step_by(PAGE_SIZE as usize).zip(pages) {
-        // Only the first can fail, since all are in one table.
-        let slot = space
-            .make(address, Partition::Kernel)
-            .ok_or(Refusal::REQUEST)?;
-        slot.set(page | PRESENT | WRITABLE | NO_EXECUTE);
-        owners.set(Page::small(page), Owner::Lent);
+        (space.find(address)).inspect(|slot| slot.set(page | PRESENT | WRITABLE | NO_EXECUTE));
     }
+    let mut chunks = CHUNKS.get();
+    chunks.sealed += u64::from(SEALED.contains(&chunk));
     if let Some(offset) = chunk.checked_sub(region::data(0)) {
-        LOANS.get().has_data[(offset / DATA_BYTES) as usize] = true;
+        chunks.has_data[(offset / DATA_BYTES) as usize] = true;
     }
     Ok(())
 }
 
 fn unmap(offsets: Range<u64>) {
-    let (mut owners, mut loans) = (OWNERS.get(), LOANS.get());
     tlb::withdraw_from_ring0();
     space::current().for_each(REGION + offsets.start..REGION + offsets.end, |_, slot| {
-        owners.set(Page::small(slot.take() & FRAME), Owner::Returned);
-        loans.returned += 1;
+        loans::give_up(slot.take() & FRAME);
     });
     tlb::settle();
 }
 
 /// For a channel that is free. The relay has cut its pages out of the proxies' region.
 pub fn return_data(channel: usize) {
-    if take(&mut LOANS.get().has_data[channel]) {
+    if take(&mut CHUNKS.get().has_data[channel]) {
         unmap(region::data(channel)..region::data(channel) + DATA_BYTES);
     }
 }
 
-/// It lets go of the region's tables too, and does not free them.
+/// They stay in the proxies' region, and are lent again when they are needed.
+pub fn return_sealed() {
+    if CHUNKS.get().sealed > MOST_SEALED_CHUNKS {
+        CHUNKS.get().sealed = 0;
+        unmap(SEALED);
+    }
+}
+
 pub fn return_all() {
     unmap(0..region::SIZE);
-    LOANS.get().has_data.fill(false);
-    tlb::withdraw_from_ring0();
-    let gigabytes = (REGION..REGION + region::SIZE).step_by(span(3) as usize);
-    (gigabytes.filter_map(|address| space::current().find_at(address, 3)))
-        .for_each(|slot| slot.set(0));
-    tlb::settle();
-}
-
-pub fn has_returned() -> bool {
-    LOANS.get().returned != 0
-}
-
-/// Gives how many it has listed.
-pub fn take_back(list: u64) -> Result<u64, Refusal> {
-    let (mut owners, mut loans) = (OWNERS.get(), LOANS.get());
-    owners.demand(list, Owner::Linux)?;
-    let (count, mut page) = (loans.returned.min(PAGE_SIZE / 8), 0);
-    for index in 0..count {
-        page = owners
-            .find(page, Owner::Returned)
-            .expect("they were counted");
-        owners.write(list + 8 * index, page)?;
-        owners.set(Page::small(page), Owner::Linux);
-    }
-    loans.returned -= count;
-    Ok(count)
 }

@@ -1,128 +1,91 @@
-//! The time for which Linux lets the kernel run enclaves.
+//! The time for which Linux lets the kernel run one `run` or `serve`.
 //!
-//! Linux's scheduler has the CPUs, and gives the kernel turns on them. Between two turns a CPU's work
-//! waits where it stood, as it would wait for the lock.
+//! A shift is a VM in all but name. It lies in memory that Linux has lent, with its own region, and its own
+//! copy of the kernel's statics outside this module. Linux's scheduler shares the CPUs among shifts.
 
-use core::mem::take;
-
-use abi::vm::{
-    machine::MOST_CPUS,
-    region::Header,
-    vmpl::{END, LEND, RUN, TAKE_BACK, wish},
-};
-use ring0::{context, cpus, global::Global, sensor, tlb};
+use abi::vm::vmpl::{BEGIN, END, GROW, LEND, MOST_SHIFTS, RUN, TAKE_BACK, wish};
+use ring0::{cpus, global::Global, tlb};
 use snp::svsm::Refusal;
 
-use super::{callers::Words, region};
+use super::{callers::Words, loans, region};
+use crate::{
+    memory::{frames, space, tables::Tree},
+    shared, turn,
+};
 
 /// What a shift does with the rest of the kernel.
 #[derive(Clone, Copy)]
 pub struct Work {
     /// Makes the first task.
     pub begin: fn(),
-    /// Each CPU starts here.
+    /// A CPU that has no task starts here.
     pub run: extern "C" fn() -> !,
-    /// Forgets all tasks, and all that they had.
-    pub end: fn(),
 }
 
-#[derive(Clone, Copy)]
-enum Place {
-    Nowhere,
-    Running,
-    Waiting { root: u64, mark: u64 },
-}
+/// The tables of each, for the time between its tasks.
+static SHIFTS: Global<[Option<Tree>; MOST_SHIFTS]> = Global::new([None; _]);
 
-#[derive(Clone, Copy)]
-struct Cpu {
-    place: Place,
-    /// What Linux is to hear at the end of this turn.
-    wishes: u64,
-    pokes: u64,
-}
-
-const IDLE: Cpu = Cpu {
-    place: Place::Nowhere,
-    wishes: 0,
-    pokes: 0,
-};
-
-struct Shift {
-    has_begun: bool,
-    cpus: [Cpu; MOST_CPUS],
-}
-
-static SHIFT: Global<Shift> = Global::new(Shift {
-    has_begun: false,
-    cpus: [IDLE; _],
-});
-
-/// It does not return if the CPU gets a turn. [`end_turn`] then has the answer.
 pub fn serve(work: Work, number: u32, mut words: Words) -> Result<Words, Refusal> {
+    let [first, second, shift, _] = words;
     match number {
-        RUN => match region::missing(0, size_of::<Header>() as u64) {
-            Some(chunk) => words = [wish::LEND, 0, chunk, 0],
-            None => begin_turn(work),
-        },
-        LEND => region::lend(words[0], words[1])?,
-        TAKE_BACK => words[0] = region::take_back(words[0])?,
-        END => end(work)?,
+        BEGIN => words[0] = begin(work, first)?.into(),
+        RUN => words = within(shift, || Ok(run(work)))?,
+        LEND => within(shift, || region::lend(first, second))?,
+        GROW => within(shift, || loans::borrow(first, shift as u8).map(frames::add))?,
+        TAKE_BACK => words[0] = loans::take_back(first)?,
+        END => end(shift)?,
         _ => return Err(Refusal::CALL),
     }
     Ok(words)
 }
 
-fn begin_turn(work: Work) -> ! {
-    if !core::mem::replace(&mut SHIFT.get().has_begun, true) {
+fn within<T>(shift: u64, work: impl FnOnce() -> Result<T, Refusal>) -> Result<T, Refusal> {
+    let own = SHIFTS.get().get(shift as usize).copied().flatten();
+    let (own, boot) = (own.ok_or(Refusal::PARAMETER)?, tlb::root());
+    // SAFETY: both map the kernel and this stack. A shift does not end while a CPU is in here.
+    unsafe { tlb::switch(own.0) };
+    let outcome = work();
+    // SAFETY: the same.
+    unsafe { tlb::switch(boot) };
+    outcome
+}
+
+fn begin(work: Work, list: u64) -> Result<u8, Refusal> {
+    let shift = (SHIFTS.get().iter().position(Option::is_none)).ok_or(Refusal::BUSY)?;
+    let mut block = loans::borrow(list, shift as u8)?.into_iter();
+    let own = space::for_shift(&mut block).expect("a block holds the statics");
+    SHIFTS.get()[shift] = Some(own);
+    within(shift as u64, || {
+        frames::start_on_loan();
+        frames::add(block);
         (work.begin)();
-    }
-    let place = core::mem::replace(&mut SHIFT.get().cpus[cpus::index()].place, Place::Running);
-    if let Place::Waiting { root, mark } = place {
-        // SAFETY: `end_turn` was given them. A task that a CPU has is not freed, but with the shift.
-        unsafe { context::resume(root, mark) }
-    }
-    // Those were exits for Linux's calls.
-    sensor::take();
-    context::abandon(work.run)
+        Ok(shift as u8)
+    })
 }
 
-/// The next turn goes on at `mark`, under the present tables.
-pub fn end_turn(mark: u64, wishes: u64, chunk: u64) -> Words {
-    let (index, root) = (cpus::index(), tlb::root());
-    let cpu = &mut SHIFT.get().cpus[index];
-    cpu.place = Place::Waiting { root, mark };
-    let more =
-        (u64::from(region::has_returned()) * wish::TAKE_BACK) | (index as u64) << wish::CPU_SHIFT;
-    [
-        wishes | take(&mut cpu.wishes) | more,
-        take(&mut cpu.pokes),
-        chunk,
-        0,
-    ]
+fn run(work: Work) -> Words {
+    if let Some(chunk) = shared::missing(0, 1) {
+        return [wish::LEND, 0, chunk, 0];
+    }
+    let mut notes = turn::give(work.run);
+    frames::shed(shared::allowance(), loans::give_up);
+    region::return_sealed();
+    if notes.wishes & wish::LEND != 0 && frames::spare() < region::TABLES {
+        notes.wishes |= wish::GROW;
+    }
+    if loans::has_returns() {
+        notes.wishes |= wish::TAKE_BACK;
+    }
+    let cpu = (cpus::index() as u64) << wish::CPU_SHIFT;
+    [notes.wishes | cpu, notes.pokes, notes.chunk, 0]
 }
 
-fn end(work: Work) -> Result<(), Refusal> {
-    let mut shift = SHIFT.get();
-    if shift
-        .cpus
-        .iter()
-        .any(|cpu| matches!(cpu.place, Place::Running))
-    {
-        return Err(Refusal::BUSY);
-    }
-    (shift.has_begun, shift.cpus) = (false, [IDLE; _]);
-    region::return_all();
-    (work.end)();
+fn end(shift: u64) -> Result<(), Refusal> {
+    within(shift, || {
+        let is_idle = turn::takers() == 0;
+        is_idle.then(region::return_all).ok_or(Refusal::BUSY)
+    })?;
+    SHIFTS.get()[shift as usize] = None;
+    loans::give_up_memory(shift as u8);
     Ok(())
-}
-
-/// Linux hears of them when this turn ends, since a turn cannot end just anywhere.
-pub fn note(wishes: u64, pokes: u64) {
-    let cpu = &mut SHIFT.get().cpus[cpus::index()];
-    (cpu.wishes, cpu.pokes) = (cpu.wishes | wishes, cpu.pokes | pokes);
-}
-
-pub fn has_notes() -> bool {
-    let cpu = SHIFT.get().cpus[cpus::index()];
-    cpu.wishes | cpu.pokes != 0
 }

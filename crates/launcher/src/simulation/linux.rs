@@ -35,8 +35,8 @@ const LOW_MEMORY: u64 = 0x9_f000;
 /// Linux would move itself up to here, whatever lay there.
 const LOWEST_KERNEL: u64 = 16 << 20;
 
-/// What the monitor keeps of the memory, for itself and for enclaves.
-const MONITORS_MEMORY: u64 = 768 << 20;
+/// What the monitor keeps of the memory. Linux lends enclaves theirs.
+const MONITORS_MEMORY: u64 = 128 << 20;
 
 /// What has VMPL0.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -1,6 +1,6 @@
 //! Threads on several cores, and what each has of its own.
 
-use crate::support::{Folder, Launch, platform, vm};
+use crate::support::{Folder, Launch, group, guest, platform, vm};
 
 fn stage() -> Folder {
     let folder = Folder::new();
@@ -69,6 +69,18 @@ pub fn threads_get_as_many_cores_as_are_allowed() {
             }
             false => (folder.shielded(options, &words).start(), None),
         };
+        // An idle lender would sleep. The guest's clock also counts the time that this machine steals.
+        if let Some(vm) = vm.as_ref().filter(|_| guest::is_inside()) {
+            let (mut lenders, members) = (guest::lenders(), group::members(vm.relay));
+            lenders.retain(|id| members.contains(id));
+            let time = |id: &i32| std::fs::read_to_string(format!("/proc/{id}/schedstat")).unwrap();
+            let time = |id: &i32| time(id).split(' ').next().unwrap().parse::<u64>().unwrap();
+            let ends = Vec::from_iter(lenders.iter().map(|id| (id, time(id) + 1_000_000_000)));
+            running.wait_until("work on each", |_| {
+                ends.iter().all(|(id, end)| time(id) > *end)
+            });
+            return lenders.len();
+        }
         let tasks = format!("/proc/{}/task", vm.map_or(running.id(), |vm| vm.qemu));
         let mut ticks = Vec::new();
         running.wait_until("four seconds of work", |_| {

@@ -30,6 +30,7 @@ mod sensor;
 mod servers;
 mod services;
 mod serving;
+mod shifts;
 mod simulator;
 mod snp;
 mod starting;

@@ -1,6 +1,6 @@
 //! Debian's own programs give what they give natively, however they are defended.
 
-use std::process::Command;
+use std::{path::Path, process::Command};
 
 use crate::support::{Ended, Folder, Launch, data, fixture_path, forbid, is_thorough, platform};
 
@@ -176,12 +176,12 @@ pub fn readers_of_return_addresses() {
 
 pub fn a_rust_panic_unwinds() {
     let folder = Folder::new();
-    let mut rustc = Command::new("rustc");
-    rustc
-        .arg(fixture_path("panics.rs"))
-        .arg("-o")
-        .arg(folder.path("panics"));
-    assert!(rustc.status().unwrap().success());
+    let rustc = Path::new(env!("CARGO")).with_file_name("rustc");
+    let paths = [rustc, fixture_path("panics.rs")];
+    folder.build(
+        "panics",
+        &paths.each_ref().map(|path| path.to_str().unwrap()),
+    );
     let ended = folder.compare(&[], &["./panics"]);
     assert!(ended.success().ends_with("dropped 3\ncaught Some(7)\n"));
 }

@@ -94,12 +94,12 @@ print(list(futures.ThreadPoolExecutor(4).map(work, range(6))))";
 
 pub fn a_static_go_server_collects_garbage_and_recovers() {
     let folder = Folder::new();
-    folder
-        .native(&["go", "build", "-o", "server"])
-        .arg(fixture_path("server.go"))
-        .env("CGO_ENABLED", "0")
-        .end()
-        .success();
+    let source = fixture_path("server.go");
+    let words = ["env", "CGO_ENABLED=0", "go", "build", "-o", "server"];
+    folder.build(
+        "server",
+        &[&words[..], &[source.to_str().unwrap()]].concat(),
+    );
     assert_eq!(
         folder.compare(&[], &["./server"]).success(),
         "1000 answers, 100 recovered, sum 499500, collected true, preempted true\n"

@@ -244,7 +244,6 @@ fn linux_runs_and_serves_enclaves_and_cannot_speak_for_them() {
         "42",
         "forked",
         "status 3",
-        "the monitor's memory is fixed",
         &launch,
         "rejected: vmpl",
         "counts only from VMPL0",
@@ -379,14 +378,21 @@ fn assert_stopped(ended: &Ended, rule: &str, address: u64) {
     );
 }
 
+const MONITORS_END: u64 = 128 << 20;
 const NO_READING: &str = "does not let VMPL1 read the";
 const NO_WRITING: &str = "does not let VMPL1 write the";
 
-/// A denied access never returns, so each takes a boot.
+/// A denied access never returns, so each takes a boot. Linux lends other pages in each, so there the
+/// same offset in the first lent one stands for the target.
 #[track_caller]
 fn assert_denied(order: &str, address: u64, rule: &str) {
-    let (_, ended) = intrude(&[], "start", &format!("try {order} {address}"));
-    assert_stopped(&ended, rule, address);
+    let target = match address {
+        ..MONITORS_END => format!("result={address}"),
+        _ => format!("try lent; result=$((result + {}))", address % (2 << 20)),
+    };
+    let script = format!("start; {target}; echo target $result");
+    let (closed, ended) = intrude(&[], &script, &format!("try {order} $result"));
+    assert_stopped(&ended, rule, number(&closed["target"]));
 }
 
 #[track_caller]
@@ -408,16 +414,17 @@ fn linux_gets_nothing_of_the_monitors_unless_that_is_open() {
     );
     assert_eq!(number(&open["read-secret"]), SECRET);
 
-    let secret = number(&open["secret"]);
-    let (closed, ended) = intrude(&[], "start; attempt", &format!("try load {secret}"));
-    assert_stopped(&ended, NO_READING, secret);
+    let offset = number(&open["secret"]) % 4096;
+    let script = format!("start; attempt; abuse_loans {offset}; start; show target lent");
+    let (closed, ended) = intrude(&[], &script, "try load $result");
+    assert_stopped(&ended, NO_READING, number(&closed["target"]));
 
     assert!(closed["key"] == "0x0" && open["key"] != "0x0");
     for (name, refused, allowed) in [
         // In pages.
         ("rights-to-secrets", "0x0", "0x3"),
         ("rights-to-registers", "0x0", "0x1"),
-        ("rights-to-frames", "0x0", "0xe00"),
+        ("rights-to-frames", "0x0", "0xa00"),
         ("rights-to-stacks-and-owners", "0x0", "0x200"),
         ("rights-to-log", "0x0", "0x10"),
         ("invalidate-monitors", ADDRESS, DONE),
@@ -452,6 +459,17 @@ fn linux_gets_nothing_of_the_monitors_unless_that_is_open() {
         ("lend", DONE),
         ("lent-as-save-area", ADDRESS),
         ("invalidate-lent", ADDRESS),
+        ("rights-to-lent", "0x0"),
+        ("grow-monitors", ADDRESS),
+        ("grow-lent", ADDRESS),
+        ("grow-twice", ADDRESS),
+        ("grow-no-shift", PARAMETER),
+        ("list-in-enclaves", ADDRESS),
+        ("invalidate-enclaves", ADDRESS),
+        ("lend-enclaves", ADDRESS),
+        ("after-refusal", DONE),
+        ("enclave", "kept"),
+        ("copies", "0x0"),
     ] {
         assert_eq!(closed[name], result, "{name}");
     }

@@ -61,6 +61,9 @@ pub struct Limits {
     pub enclaves: usize,
     /// The most that a manifest may ask for.
     pub log_size: u64,
+    /// What one tenant's enclaves may have together, in bytes and in processes. Only the kernel heeds them.
+    pub memory: Option<u64>,
+    pub processes: Option<usize>,
 }
 
 impl Limits {
@@ -75,6 +78,8 @@ impl Default for Limits {
             connections: 512,
             enclaves: 1024,
             log_size: 1 << 30,
+            memory: None,
+            processes: None,
         }
     }
 }

@@ -65,6 +65,12 @@ pub struct Options {
     /// The largest log that a manifest may ask for
     #[arg(long, value_name = "SIZE", value_parser = units::size, default_value = "1G")]
     max_log_size: u64,
+    /// On kernel, the most memory of one tenant's enclaves together
+    #[arg(long, value_name = "SIZE", value_parser = units::size)]
+    max_memory: Option<u64>,
+    /// On kernel, the most processes of one tenant's enclaves together
+    #[arg(long, value_name = "N")]
+    max_processes: Option<usize>,
     /// Keep rewritten code in DIR [default: $XDG_CACHE_HOME/pageblind or ~/.cache/pageblind]
     #[arg(long, value_name = "DIR")]
     cache_dir: Option<PathBuf>,
@@ -93,10 +99,15 @@ impl Options {
             return Err(Unusable::new(why).into());
         }
         let platform = self.platform.platform().map_err(Unusable::new)?;
+        let has_quota = self.max_memory.is_some() || self.max_processes.is_some();
+        if has_quota && platform == Platform::Process {
+            let why = "--max-memory and --max-processes need --platform kernel";
+            return Err(Unusable::new(why).into());
+        }
         let attester = match (&platform, &self.tsm) {
             _ if self.insecure_dev_attestation => Some(Attester::development()?),
             // The kernel asks the firmware itself.
-            (Platform::Kernel(vm), None) if vm.snp && !vm.simulated_snp => None,
+            (Platform::Kernel(vm), None) if vm.monitor || vm.snp && !vm.simulated_snp => None,
             (Platform::Kernel(_), _) => {
                 let why = "the kernel has real evidence only from the firmware, with --accel snp; \
                            else it needs --insecure-dev-attestation";
@@ -120,6 +131,8 @@ impl Options {
             tenants: self.allow.into_iter().collect(),
             enclaves: self.max_enclaves,
             log_size: self.max_log_size,
+            memory: self.max_memory,
+            processes: self.max_processes,
             ..Limits::default()
         };
         let failed = |error| Error::io("cannot serve", error);

@@ -5,6 +5,7 @@ mod delivery;
 mod enclaves;
 mod logs;
 mod operating;
+mod quotas;
 mod restarts;
 mod sealed;
 

@@ -3,6 +3,7 @@
 mod container;
 pub mod data;
 pub mod group;
+pub mod guest;
 pub mod monitor;
 pub mod namespace;
 pub mod page;
@@ -30,7 +31,7 @@ pub const DEFENCES: [&str; 5] = ["none", "pin", "blur", "shuffle", "full"];
 /// simulator, where all of the list is slow already.
 pub fn is_thorough() -> bool {
     let is_asked = std::env::args().any(|word| word == "--ignored" || word == "--include-ignored");
-    is_asked && platform::accelerator().is_empty()
+    is_asked && platform::accelerator().is_empty() && !guest::is_inside()
 }
 
 /// Binds the calling thread, and the children that it starts, to the CPU that it is on.
@@ -73,11 +74,22 @@ impl Folder {
     pub fn compile(&self, fixture: &str, flags: &[&str]) -> &Self {
         let (name, extension) = fixture.split_once('.').unwrap();
         let compiler = if extension == "cpp" { "g++" } else { "gcc" };
-        self.native(&[compiler, "-O2", "-Wall", "-Werror", "-o", name])
-            .arg(fixture_path(fixture))
-            .args(flags)
-            .end()
-            .success();
+        let source = fixture_path(fixture);
+        let words = [compiler, "-O2", "-Wall", "-Werror", "-o", name];
+        self.build(
+            name,
+            &[&words, &[source.to_str().unwrap()][..], flags].concat(),
+        )
+    }
+
+    /// Runs a command that makes `product`, and that reads nothing here but earlier products.
+    pub fn build(&self, product: &str, words: &[&str]) -> &Self {
+        if guest::is_inside() {
+            let built = guest::build(product, words);
+            self.native(&["cp", &built, product]).end().success();
+        } else {
+            self.native(words).end().success();
+        }
         self
     }
 
@@ -92,6 +104,10 @@ impl Folder {
         command
             .env("HOME", self.0.path())
             .env("XDG_CACHE_HOME", env!("CARGO_TARGET_TMPDIR"));
+        if guest::is_inside() {
+            command.env("XDG_CACHE_HOME", guest::cache_home());
+            command.env("TMPDIR", std::env::temp_dir());
+        }
         command.stdin(File::open(self.path("stdin")).map_or_else(|_| Stdio::null(), Stdio::from));
         command
     }

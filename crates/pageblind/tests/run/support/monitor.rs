@@ -5,7 +5,7 @@ use std::{process::Command, time::Duration};
 use pageblind::tenant::{self, Address, Attested, Client, Manifest, Policy, Provisions, Tenant};
 use serde_json::Value;
 
-use super::{Folder, Launch, PAGEBLIND, Running};
+use super::{Folder, Launch, PAGEBLIND, Running, guest};
 
 pub const PLATFORMS: [&str; 2] = ["process", "kernel"];
 
@@ -85,10 +85,10 @@ impl Monitor {
 }
 
 pub fn policy() -> Policy {
-    Policy {
-        insecure_dev_attestation: true,
-        ..tenant::policy()
-    }
+    let mut policy = tenant::policy();
+    policy.insecure_dev_attestation = true;
+    (policy.snp.measurements).extend(guest::is_inside().then(guest::launch_measurement));
+    policy
 }
 
 /// From a trial run in `folder`, under the defence `none`.

@@ -135,6 +135,7 @@ impl Ended {
     pub fn steady_stderr(&self) -> Vec<&str> {
         self.stderr
             .lines()
+            .filter(|line| !(super::guest::is_inside() && line.starts_with("pageblind: SMT is on")))
             .filter(|line| {
                 !line.starts_with("pageblind: alarm:")
                     && !line.contains("outgrown the hot tier")

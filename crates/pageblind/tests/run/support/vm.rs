@@ -9,7 +9,7 @@ use std::{
 
 use abi::vm::{descriptor::REGION, region::Header};
 
-use super::{Folder, Launch, Running, data, group};
+use super::{Folder, Launch, Running, data, group, guest};
 
 pub struct Vm {
     pub qemu: i32,
@@ -18,14 +18,19 @@ pub struct Vm {
 }
 
 /// Starts a program on `kernel`, with more arguments for QEMU. It returns after the first line.
+/// Below the monitor, the first lender of a CPU stands for QEMU.
 pub fn start(folder: &Folder, qemu: &str, options: &[&str], words: &[&str]) -> (Running, Vm) {
     let script = format!("#!/bin/sh\necho $$ $PPID > ids\nexec /usr/bin/${{0##*/}} \"$@\" {qemu}");
     folder.write_executable("qemu-system-x86_64", script);
     super::platform::use_kernel();
     let mut command = folder.shielded(options, words);
+    let earlier = guest::is_inside().then(guest::lenders);
     let mut running = command.env("PATH", format!(".:{}", data::PATH)).start();
     running.wait_for_output("\n");
-    let ids = fs::read_to_string(folder.path("ids")).unwrap();
+    let ids = earlier.map_or_else(
+        || fs::read_to_string(folder.path("ids")).unwrap(),
+        new_lender,
+    );
     let [qemu, relay] = [0, 1].map(|n| ids.split_whitespace().nth(n).unwrap().parse().unwrap());
     let path = format!("/proc/{qemu}/fd/{REGION}");
     let region = File::options().read(true).write(true).open(path).unwrap();
@@ -37,6 +42,16 @@ pub fn start(folder: &Folder, qemu: &str, options: &[&str], words: &[&str]) -> (
             region,
         },
     )
+}
+
+/// Its id and its parent's.
+fn new_lender(earlier: Vec<i32>) -> String {
+    let id = (guest::lenders()
+        .into_iter()
+        .find(|id| !earlier.contains(id)))
+    .unwrap();
+    let stat = fs::read_to_string(format!("/proc/{id}/stat")).unwrap();
+    format!("{id} {}", stat.split(' ').nth(3).unwrap())
 }
 
 impl Vm {
