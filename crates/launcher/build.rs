@@ -26,6 +26,7 @@ const SOURCES: &[&str] = &[
     "crates/process",
     "crates/proxy",
     "crates/ring0",
+    "crates/integrity",
     "crates/kernel",
     "crates/observe",
     "crates/witness",

@@ -45,6 +45,7 @@ targets! {
     sealed::{ sealed_store: stores, sealed_changes: changes },
     shared::{ highway: rings, proxy: entries, start_strings: packed, journal: journals },
     monitor::{ connection: openings, requests: sessions, replies: answers },
+    modules::{ module_signature: signed_modules },
     log::{ log_records: records, log_file: log_files },
     auditor::{ trace: traces, baseline: baselines, picture: pictures, symbols: binaries },
 }

@@ -19,6 +19,7 @@ use crate::{
         tables::{self, span},
     },
     task::{self, reclaim},
+    vmpl::arena,
 };
 
 const GROWTH: u64 = 2 * FIXED_BLOCK as u64;
@@ -113,7 +114,10 @@ unsafe fn grow() {
 // its block is talc's.
 unsafe impl GlobalAlloc for Heap {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        if layout.size() >= FIXED_BLOCK {
+        if arena::is_in_use() {
+            // SAFETY: the size is not zero.
+            return unsafe { arena::allocate(layout) };
+        } else if layout.size() >= FIXED_BLOCK {
             return allocate_large(layout.size() as u64);
         }
         loop {
@@ -133,7 +137,7 @@ unsafe impl GlobalAlloc for Heap {
         // SAFETY: the caller's layout is valid, and the block has its size.
         unsafe {
             let block = self.alloc(layout);
-            if layout.size() < FIXED_BLOCK {
+            if !block.is_null() && (layout.size() < FIXED_BLOCK || arena::is_in_use()) {
                 block.write_bytes(0, layout.size());
             }
             block
@@ -141,7 +145,10 @@ unsafe impl GlobalAlloc for Heap {
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        if layout.size() >= FIXED_BLOCK {
+        if arena::is_in_use() {
+            // SAFETY: only the arena's blocks are freed meanwhile.
+            return unsafe { arena::free(block, layout) };
+        } else if layout.size() >= FIXED_BLOCK {
             return free_large(block as u64, layout.size() as u64);
         }
         // SAFETY: the block came from `alloc` with this layout.

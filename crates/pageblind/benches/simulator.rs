@@ -11,7 +11,9 @@ use std::{
     process::{Command, Stdio},
 };
 
-use launcher::simulation::{COMMAND_LINE, Initramfs, Kernel, SWITCHES_MSR, Simulation, Top};
+use launcher::simulation::{
+    COMMAND_LINE, Initramfs, Kernel, ModuleKey, SWITCHES_MSR, Simulation, Top,
+};
 
 /// Of the children that have ended, in seconds.
 fn cpu_time() -> f64 {
@@ -30,6 +32,7 @@ const PAGEBLIND: &str = env!("CARGO_BIN_EXE_pageblind");
 const MONITOR: Top = Top::Monitor {
     log_owner: Some([1; 32]),
     insecure_is_open: false,
+    integrity: Some(ModuleKey::NONE),
 };
 
 type Run = fn(Simulation, Vec<std::ffi::OsString>) -> io::Result<u8>;

@@ -1,6 +1,9 @@
 //! The level below the kernel, where Linux runs: its CPUs, and its rights to pages.
 
-use core::arch::asm;
+use core::{
+    arch::asm,
+    sync::atomic::{AtomicU8, Ordering::Relaxed},
+};
 
 use abi::{
     layout::PAGE_SIZE,
@@ -9,13 +12,16 @@ use abi::{
 use snp::{
     ghcb::{HAS_LEVELS, creation},
     reason::Reason,
-    rights::{ALL, READ, failure::SIZE_MISMATCH},
+    rights::{ALL, EXECUTE_SUPERVISOR, READ, failure::SIZE_MISMATCH},
     save_area::{SaveArea, efer},
 };
 
 use crate::{guest, host, lock, private};
 
 pub const VMPL: u8 = 1;
+
+/// What Linux may do with a page that it can write.
+static GRANTED: AtomicU8 = AtomicU8::new(ALL);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Page {
@@ -62,7 +68,40 @@ pub fn run() {
 /// The page must be validated, and hold nothing of the kernel's, now or later.
 pub unsafe fn grant(page: Page) {
     // SAFETY: the caller's promise.
-    let give = |page: Page| unsafe { private::adjust(page.address, page.is_large, ALL, false) };
+    unsafe { set_rights(page, GRANTED.load(Relaxed)) }
+}
+
+/// No later [`grant`] lets ring 0 execute the page.
+pub fn grant_no_more_code() {
+    GRANTED.store(ALL & !EXECUTE_SUPERVISOR, Relaxed);
+}
+
+/// Linux's ring 0 can then execute it, and nothing below can write it.
+///
+/// # Safety
+/// As for [`grant`].
+pub unsafe fn grant_code(page: Page) {
+    // SAFETY: the caller's promise.
+    unsafe { set_rights(page, READ | EXECUTE_SUPERVISOR) }
+}
+
+/// On every CPU, Linux can then only read these small pages.
+///
+/// # Safety
+/// As for [`grant`].
+pub unsafe fn freeze(pages: &[u64]) {
+    for &page in pages {
+        // SAFETY: the caller's promise.
+        unsafe { set_rights(Page::small(page), READ) };
+    }
+    flush_all_cpus();
+}
+
+/// # Safety
+/// Linux must be fit to have them.
+unsafe fn set_rights(page: Page, rights: u8) {
+    // SAFETY: the caller's promise.
+    let give = |page: Page| unsafe { private::adjust(page.address, page.is_large, rights, false) };
     let outcome = match give(page) {
         Err(SIZE_MISMATCH) => page.parts().map(Page::small).try_for_each(give),
         outcome => outcome,
@@ -105,9 +144,13 @@ pub unsafe fn validate(page: Page) -> Result<(), u32> {
 /// It must be a page of Linux's that the kernel does not use.
 pub unsafe fn invalidate(page: Page) -> Result<(), u32> {
     // SAFETY: the caller's promise.
-    match unsafe { private::validate(page.address, page.is_large, false) } {
-        Err(0) => guest::stop(Reason::Replaced),
-        outcome => outcome,
+    unsafe {
+        // The RMP keeps the rights, and a later validation would bring them back.
+        set_rights(page, 0);
+        match private::validate(page.address, page.is_large, false) {
+            Err(0) => guest::stop(Reason::Replaced),
+            outcome => outcome.inspect_err(|_| grant(page)),
+        }
     }
 }
 
@@ -125,7 +168,11 @@ pub unsafe fn make_save_area(frame: u64) -> bool {
         let is_lower = state.vmpl == VMPL || guest::insecure_is_open();
         let is_fit = is_lower && state.features == guest::features() && state.efer & efer::SVM != 0;
         let is_guarded = is_fit && !guest::insecure_is_open();
-        let rights = if is_guarded { READ } else { ALL };
+        let rights = if is_guarded {
+            READ
+        } else {
+            GRANTED.load(Relaxed)
+        };
         host::demand(private::adjust(frame, false, rights, is_fit).is_ok());
         is_fit
     }
@@ -137,11 +184,11 @@ pub unsafe fn make_save_area(frame: u64) -> bool {
 /// [`make_save_area`] must have made it.
 pub unsafe fn unmake_save_area(frame: u64) -> Result<(), u32> {
     // SAFETY: the caller's promise.
-    unsafe { private::adjust(frame, false, ALL, false) }
+    unsafe { private::adjust(frame, false, GRANTED.load(Relaxed), false) }
 }
 
 /// RMPADJUST leaves the old rights in other CPUs' TLBs, and those that run Linux would heed no poke.
-fn flush_all_cpus() {
+pub fn flush_all_cpus() {
     // By the address space of this guest, with the global pages.
     const ALL_OF_GUEST: u64 = 0b1100;
     // SAFETY: it changes no memory.

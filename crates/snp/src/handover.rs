@@ -28,4 +28,33 @@ pub struct Handover {
     pub log_owner: [u8; 32],
     /// Unless it is zero, the monitor's memory is Linux's too. Tests show by it that their attacks can work.
     pub insecure_is_open: u64,
+    /// Unless it is zero, Linux's code is never sealed.
+    pub insecure_no_code_integrity: u64,
+    pub module_key: ModuleKey,
+}
+
+/// It may sign modules, as the kernel's own keys may. It is a certificate's `subjectPublicKey`, or empty.
+#[derive(Clone, Copy, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct ModuleKey {
+    length: u64,
+    /// For RSA of 8,192 bits.
+    bytes: [u8; 1040],
+}
+
+impl ModuleKey {
+    pub const NONE: Self = Self {
+        length: 0,
+        bytes: [0; _],
+    };
+
+    pub fn new(key: &[u8]) -> Option<Self> {
+        let (length, mut bytes) = (key.len() as u64, [0; _]);
+        bytes.get_mut(..key.len())?.copy_from_slice(key);
+        Some(Self { length, bytes })
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        self.bytes.get(..self.length as usize).unwrap_or_default()
+    }
 }

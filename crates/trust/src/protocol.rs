@@ -39,6 +39,8 @@ pub struct Greeting {
     pub log_key: [u8; 32],
     /// Whom it serves. If none is named, anyone who can connect.
     pub tenants: Vec<[u8; 32]>,
+    /// Whether the Linux below it is sealed, if one runs there.
+    pub has_code_integrity: Option<bool>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

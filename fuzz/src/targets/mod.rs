@@ -3,6 +3,7 @@ pub mod code;
 pub mod containers;
 pub mod evidence;
 pub mod log;
+pub mod modules;
 pub mod monitor;
 pub mod sealed;
 pub mod settings;

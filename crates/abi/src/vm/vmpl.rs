@@ -35,6 +35,21 @@ pub type Block = [u64; 512];
 /// In the list of [`TAKE_BACK`], this marks a page that came in a [`Block`].
 pub const WAS_MEMORY: u64 = 1;
 
+/// For code integrity, with Linux's virtual addresses. The first succeeds if the launch asks for a seal.
+pub const WANTS_SEAL: u32 = 16;
+/// With the address of the kernel's description.
+pub const SEAL: u32 = 17;
+/// With the address of a module's placement.
+pub const ADMIT: u32 = 18;
+/// With an address in code, the bytes for it, and their number.
+pub const PATCH: u32 = 19;
+/// With the start and the end of pages that are code no more.
+pub const RELEASE: u32 = 20;
+/// Comes before [`ADMIT`]. With a ticket, and the start and the end of the module's file.
+pub const CHECK: u32 = 21;
+/// With a ticket that no [`ADMIT`] will name.
+pub const FORGET: u32 = 22;
+
 /// The region is lent in parts of this size.
 pub const CHUNK: u64 = 64 * PAGE_SIZE;
 

@@ -62,6 +62,9 @@ impl Attested {
             .tenants
             .iter()
             .for_each(|key| verdict.fact("serves tenant", key));
+        if let Some(is_on) = session.has_code_integrity {
+            verdict.fact("code integrity", if is_on { "on" } else { "off" });
+        }
         if shown.tenants.is_empty() {
             verdict.qualify("it serves anyone who can connect");
         }

@@ -16,6 +16,8 @@ pub struct Session {
     channel: Channel,
     /// A request has had no reply, so the next reply would be taken for the wrong one.
     is_behind: bool,
+    /// As its greeting has it.
+    pub has_code_integrity: Option<bool>,
 }
 
 impl Session {
@@ -29,6 +31,7 @@ impl Session {
             runtime,
             log_key,
             tenants,
+            has_code_integrity,
         } = protocol::decode(&peer.greeting).ok_or(Error::Unexpected)?;
         let shown = Attested {
             channel_key: peer.key,
@@ -40,6 +43,7 @@ impl Session {
             wire,
             channel,
             is_behind: false,
+            has_code_integrity,
         };
         Ok((session, shown))
     }

@@ -96,7 +96,8 @@ impl Certificate {
         }
     }
 
-    pub(super) fn key(&self) -> &[u8] {
+    /// Its `subjectPublicKey`.
+    pub fn key(&self) -> &[u8] {
         let key = &self.fields.subject_public_key_info().subject_public_key;
         key.raw_bytes()
     }

@@ -70,6 +70,7 @@ fn serve(setup: Setup) -> Result<(), Errno> {
     let (seed, store) = (entropy(), Box::new(Folder(setup.store)));
     let mut monitor = Monitor::new(seed, setup.runtime, attester, setup.limits, store)?;
     monitor.set_journal(with_journal);
+    monitor.set_code_integrity(vmpl::has_code_integrity());
     start_quotas(memory, processes)?;
     let (mut sockets, mut enclaves) = (Sockets::new()?, Enclaves::new(setup.cache_dir));
     proxy::with(|proxy| {

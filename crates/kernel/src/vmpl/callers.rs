@@ -1,7 +1,8 @@
 //! Linux's CPUs, and how each one's calls come and are answered.
 
 use abi::vm::machine::{DIRECT, MOST_CPUS};
-use ring0::{cpus, global::Global};
+use integrity::Tables;
+use ring0::{cpus, global::Global, guest};
 use snp::{
     ghcb::code::VMGEXIT,
     save_area::{SaveArea, efer},
@@ -62,6 +63,18 @@ pub fn take() -> Option<Call> {
             words: [seen.rcx, seen.rdx, seen.r8_to_r15[0], seen.r8_to_r15[1]],
         })
     }
+}
+
+/// Those of the call that is being served.
+pub fn tables() -> Option<Tables> {
+    const HAS_FIVE_LEVELS: u64 = 1 << 12;
+    // SAFETY: it is a save area, and any bytes are valid.
+    let state = unsafe { own()?.0.read_volatile() };
+    Some(Tables {
+        root: state.cr3,
+        levels: 4 + u32::from(state.cr4 & HAS_FIVE_LEVELS != 0),
+        c_bit: guest::c_bit(),
+    })
 }
 
 pub fn answer(outcome: Result<Words, Refusal>) {

@@ -24,21 +24,25 @@ use zerocopy::IntoBytes;
 use super::{
     callers::{CALLERS, Caller},
     owners::{OWNERS, Owner, Owners},
-    svsm,
+    seal, svsm,
 };
 use crate::layout::image;
 
 /// Of the stack on which a CPU serves Linux.
-const STACK_BYTES: u64 = 64 << 10;
+const STACK_BYTES: u64 = 256 << 10;
 const JOURNAL_BYTES: u64 = 16 << 20;
 
 const _: () = assert!(LOW_MEMORY[1].start <= FIRMWARE.start && ROOT < LOW_MEMORY[1].start);
 
-/// The journal, the monitor's stacks and its table lie between the kernel's frames and Linux's.
+/// The journal, the monitor's stacks, its table and its heap lie between the kernel's frames and Linux's.
 pub fn own_memory(handover: &Handover) -> Range<u64> {
     let table = handover.end / PAGE_SIZE * size_of::<Owner>() as u64;
-    let bytes = JOURNAL_BYTES + handover.cpus * STACK_BYTES + table;
+    let bytes = JOURNAL_BYTES + handover.cpus * STACK_BYTES + table + seal::MEMORY_BYTES;
     handover.start - bytes.next_multiple_of(LARGE_PAGE)..handover.start
+}
+
+pub fn seals_memory(handover: &Handover) -> Range<u64> {
+    handover.start - seal::MEMORY_BYTES..handover.start
 }
 
 pub fn journal_memory(handover: &Handover) -> Range<u64> {

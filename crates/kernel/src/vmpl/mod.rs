@@ -3,25 +3,28 @@
 //! A CPU is Linux's until that calls. It serves the call under the boot's tables, on a stack that it
 //! has for this alone.
 //!
-//! Modules import only those listed before them: `owners`, `callers`, `svsm`, `launch`, `journal`, `loans`,
-//! `region`, `shift`.
+//! Modules import only those listed before them: `owners`, `callers`, `svsm`, `arena`, `seal`, `launch`,
+//! `journal`, `loans`, `region`, `shift`.
 
+pub mod arena;
 mod callers;
 mod journal;
 mod launch;
 mod loans;
 mod owners;
 mod region;
+mod seal;
 mod shift;
 mod svsm;
 
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use abi::vm::vmpl::{PROTOCOL, RECORD};
+use abi::vm::vmpl::{PROTOCOL, RECORD, WANTS_SEAL};
 pub use journal::with_journal;
 pub use launch::{own_memory, prepare};
 pub use region::return_data;
 use ring0::{context, cpus, global::Global, guest, lock, lower, startup};
+pub use seal::has_code_integrity;
 pub use shift::Work;
 use snp::{
     reason::Reason,
@@ -45,6 +48,8 @@ pub unsafe fn start(work: Work) -> ! {
     let handover = guest::handover();
     // SAFETY: `prepare` has accepted it for this alone.
     unsafe { journal::start(handover.log_owner, launch::journal_memory(&handover)) };
+    // SAFETY: the same.
+    unsafe { seal::prepare(launch::seals_memory(&handover)) }.expect("the launch leaves room");
     for count in 1..handover.cpus {
         // SAFETY: the tables are the boot's, and on SEV-SNP a sensor takes no frame.
         unsafe { startup::start_next(Tree(TABLES.load(Relaxed)), 0, join) };
@@ -80,6 +85,7 @@ extern "C" fn serve(_: u64) -> ! {
             callers::answer(match call.protocol {
                 CORE => svsm::serve(call.number, call.words),
                 PROTOCOL if call.number == RECORD => journal::record(call.words),
+                PROTOCOL if call.number >= WANTS_SEAL => seal::serve(call.number, call.words),
                 PROTOCOL => shift::serve(work, call.number, call.words),
                 _ => Err(Refusal::PROTOCOL),
             });

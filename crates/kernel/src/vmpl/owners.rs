@@ -15,6 +15,8 @@ pub enum Owner {
     Host,
     /// One of Linux's CPUs runs from it.
     Cpu,
+    /// Linux's, which cannot write it. Only such pages can be executable in its ring 0, once it is sealed.
+    Code,
     /// Linux's, but part of the region. The kernel writes there unchecked, so it must stay plain memory.
     Lent,
     /// Lent no more, which Linux has yet to hear.
@@ -23,6 +25,12 @@ pub enum Owner {
     Enclaves(u8),
     /// A shift's memory no more, but not wiped yet.
     Freed,
+}
+
+impl Owner {
+    pub fn is_writable_below(self) -> bool {
+        matches!(self, Self::Linux | Self::Lent | Self::Returned)
+    }
 }
 
 pub struct Owners(&'static mut [Owner]);
@@ -39,6 +47,10 @@ impl Owners {
             first.write_bytes(0, pages);
             core::slice::from_raw_parts_mut(first, pages)
         })
+    }
+
+    pub fn end(&self) -> u64 {
+        self.0.len() as u64 * PAGE_SIZE
     }
 
     pub fn of(&self, address: u64) -> Owner {

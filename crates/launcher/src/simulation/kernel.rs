@@ -7,7 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::read_below;
+use super::{Top, read_below};
 
 const ADVICE: &str = "install one with: sudo apt-get install linux-image-amd64";
 const LARGEST: u64 = 64 << 20;
@@ -38,7 +38,7 @@ impl Kernel {
         let mut first_error = None;
         for name in names.iter().rev() {
             let kernel = Self::open(&Path::new("/boot").join(name));
-            match kernel.and_then(|kernel| kernel.modules(false).map(|_| kernel)) {
+            match kernel.and_then(|kernel| kernel.modules(Top::Linux).map(|_| kernel)) {
                 Ok(kernel) => return Ok(kernel),
                 Err(error) => _ = first_error.get_or_insert(error),
             }
@@ -69,12 +69,12 @@ impl Kernel {
     }
 
     /// They are beside its `boot` folder, as in an unpacked package, or else installed.
-    pub(super) fn modules(&self, has_monitor: bool) -> io::Result<Vec<PathBuf>> {
-        self.find_modules(has_monitor)
+    pub(super) fn modules(&self, top: Top) -> io::Result<Vec<PathBuf>> {
+        self.find_modules(top)
             .map_err(|error| io::Error::other(format!("{:?}: {error}", self.path)))
     }
 
-    fn find_modules(&self, has_monitor: bool) -> io::Result<Vec<PathBuf>> {
+    fn find_modules(&self, top: Top) -> io::Result<Vec<PathBuf>> {
         let release = release(&self.image).unwrap_or_default();
         let path = self.path.canonicalize()?;
         let roots = path.ancestors().nth(2).into_iter().chain([Path::new("/")]);
@@ -95,7 +95,19 @@ impl Kernel {
         }
         let modules = Vec::from_iter(MODULES.split(' ').filter_map(|name| found.remove(name)));
         gather(&folder.join("updates"), &mut found);
-        let own = found.remove(OWN_MODULE).filter(|_| has_monitor);
+        let own = found.remove(OWN_MODULE).filter(|_| top != Top::Linux);
+        if let (
+            None,
+            Top::Monitor {
+                integrity: Some(_), ..
+            },
+        ) = (&own, top)
+        {
+            return Err(io::Error::other(format!(
+                "code integrity takes pageblind's module in {:?}; build it from module/, or give --insecure-no-code-integrity",
+                folder.join("updates")
+            )));
+        }
         Ok(own.into_iter().chain(modules).collect())
     }
 }

@@ -11,7 +11,7 @@ use simulator::{
     layout::{LARGE_PAGE, MEMORY, PAGE},
 };
 use snp::{
-    handover::{self, Handover},
+    handover::{self, Handover, ModuleKey},
     save_area::SaveArea,
 };
 use zerocopy::IntoBytes;
@@ -40,6 +40,7 @@ const MONITORS_MEMORY: u64 = 128 << 20;
 
 /// What has VMPL0.
 #[derive(Clone, Copy, PartialEq, Eq)]
+#[expect(clippy::large_enum_variant, reason = "a launch has one")]
 pub enum Top {
     Linux,
     Monitor {
@@ -47,6 +48,8 @@ pub enum Top {
         log_owner: Option<[u8; 32]>,
         /// It protects nothing from Linux.
         insecure_is_open: bool,
+        /// With it the monitor seals Linux's code, and takes modules that this key has signed too.
+        integrity: Option<ModuleKey>,
     },
 }
 
@@ -197,6 +200,7 @@ pub fn launch(
     let Top::Monitor {
         log_owner,
         insecure_is_open,
+        integrity,
     } = top
     else {
         (first_cpu.rbx, first_cpu.rbp) = (launch.end(), MEMORY);
@@ -214,6 +218,8 @@ pub fn launch(
         calling_area,
         log_owner: log_owner.unwrap_or_default(),
         insecure_is_open: insecure_is_open.into(),
+        insecure_no_code_integrity: integrity.is_none().into(),
+        module_key: integrity.unwrap_or(ModuleKey::NONE),
     };
     Ok(own::above_linux(launch, handover, first_cpu))
 }

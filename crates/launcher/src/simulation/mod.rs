@@ -35,6 +35,7 @@ pub use simulator::{
     launch::{Kind, Measurement},
     layout::{MEMORY, MOST_CPUS, SWITCHES_MSR},
 };
+pub use snp::handover::ModuleKey;
 
 use crate::images::memory_file;
 use channel::{Job, Reply, Request};
@@ -71,7 +72,7 @@ impl Simulation {
         let (initramfs, command_line) = match initramfs {
             Initramfs::File(path) => (read_below(path, LARGEST_INITRAMFS)?, command_line.into()),
             Initramfs::ForJobs(init) => (
-                initramfs::pack(init, &kernel.modules(top != Top::Linux)?)?,
+                initramfs::pack(init, &kernel.modules(top)?)?,
                 format!("{command_line} LD_LIBRARY_PATH={LIBRARIES} -- simulate --as-init"),
             ),
         };

@@ -2,8 +2,10 @@
 
 use std::{io, path::PathBuf};
 
+use attest::{Unusable, input, snp::Certificate};
 use clap::Args;
-use launcher::simulation::{COMMAND_LINE, Initramfs, Kernel, Launch, Simulation, Top};
+use integrity::Keys;
+use launcher::simulation::{COMMAND_LINE, Initramfs, Kernel, Launch, ModuleKey, Simulation, Top};
 
 /// So that the two commands measure the same.
 pub const CPUS: u8 = 2;
@@ -30,6 +32,12 @@ pub struct LinuxOptions {
     /// Switch the monitor's protection off, to see an attack succeed
     #[arg(long, help_heading = HEADING, requires = "monitor")]
     insecure_open_monitor: bool,
+    /// Let Linux run any code in its ring 0
+    #[arg(long, help_heading = HEADING, requires = "monitor")]
+    insecure_no_code_integrity: bool,
+    /// A certificate whose key may sign modules, as the kernel's own keys may
+    #[arg(long, help_heading = HEADING, value_name = "FILE", requires = "monitor")]
+    module_key: Option<PathBuf>,
 }
 
 const HEADING: &str = "Linux, all under the measurement";
@@ -46,8 +54,29 @@ impl LinuxOptions {
             true => Top::Monitor {
                 log_owner: self.log_owner,
                 insecure_is_open: self.insecure_open_monitor,
+                integrity: Some(self.module_key()?)
+                    .filter(|_| !self.insecure_no_code_integrity && !self.insecure_open_monitor),
             },
         };
         Ok(Simulation::new(kernel, initramfs, &self.command_line, cpus.into(), top)?.launch)
+    }
+
+    fn module_key(&self) -> io::Result<ModuleKey> {
+        let parse = |bytes: &[u8]| match &Certificate::parse_all(bytes)?[..] {
+            [certificate] => ModuleKey::new(certificate.key())
+                .filter(|key| Keys::default().add(key.bytes()))
+                .ok_or(Unusable::new(
+                    "its key is neither P-384 nor RSA of up to 8,192 bits",
+                )),
+            all => Err(Unusable::new(format_args!(
+                "it has {} certificates, not one",
+                all.len()
+            ))),
+        };
+        let key = self
+            .module_key
+            .as_deref()
+            .map(|path| input::load(path, parse));
+        key.unwrap_or(Ok(ModuleKey::NONE)).map_err(io::Error::other)
     }
 }

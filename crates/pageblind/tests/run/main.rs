@@ -13,6 +13,7 @@ mod enclaves;
 mod help;
 mod hosts_below;
 mod images;
+mod integrity;
 mod limits;
 mod list;
 mod manifests;

@@ -18,13 +18,14 @@ use crate::support::{
     monitor::{self, Monitor},
 };
 
-const LINUX: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../target/kernels/6.12");
+pub const LINUX: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../target/kernels/6.12");
 const OPEN: &str = "--insecure-open-monitor";
+pub const UNSEALED: &str = "--insecure-no-code-integrity";
 const NONCE: &str = "5f0c9e1ab7d24386";
 /// What `keeper` keeps.
 const SECRET: u64 = 0xc2bb_b4ad_a69f_9891;
 
-fn below_monitor(folder: &Folder, options: &[&str], script: &str) -> Command {
+pub fn below_monitor(folder: &Folder, options: &[&str], script: &str) -> Command {
     let kernel = format!("{LINUX}/vmlinuz");
     let mut simulate = folder.native(&[PAGEBLIND, "simulate", "--monitor", "--kernel", &kernel]);
     simulate.args(options).args(["--", "sh", "-c", script]);
@@ -144,6 +145,15 @@ fn the_measurement_covers_all_that_linux_starts_from() {
         folder.write(name, &kernel);
         kernel[offset] ^= 1;
     }
+    for (name, curve) in [("own", "P-384"), ("short", "P-256")] {
+        let line = format!(
+            "openssl req -x509 -nodes -subj /CN=own -out {name}.crt -newkey ec -pkeyopt ec_paramgen_curve:{curve}"
+        );
+        folder
+            .native(&Vec::from_iter(line.split(' ')))
+            .end()
+            .success();
+    }
     let owner = format!("--log-owner={}", "01".repeat(32));
     let launches = [
         ("other-setup", "files", "--cpus=2"),
@@ -154,6 +164,8 @@ fn the_measurement_covers_all_that_linux_starts_from() {
         ("kernel", "files", "--cpus=3"),
         ("kernel", "files", &owner),
         ("kernel", "files", OPEN),
+        ("kernel", "files", UNSEALED),
+        ("kernel", "files", "--module-key=own.crt"),
         ("kernel", "files", "--cpus=2"),
     ];
     let pack = |(kernel, files, option)| image(&folder, kernel, &["--initramfs", files, option]);
@@ -197,6 +209,14 @@ fn the_measurement_covers_all_that_linux_starts_from() {
         ("simulate --image image --cpus 1 true", "cannot be used"),
         ("simulate --initramfs files true", "cannot be used"),
         ("simulate --monitor", "PROGRAM"),
+        (
+            "image -o unused --monitor --kernel kernel --module-key short.crt",
+            "neither P-384 nor RSA",
+        ),
+        (
+            "image -o unused --monitor --kernel kernel --module-key files",
+            "files",
+        ),
     ] {
         pageblind(line).assert_refused(125, cause);
     }
@@ -319,7 +339,7 @@ fn intrude(options: &[&str], script: &str, last: &str) -> (Results, Ended) {
         .native(&[PAGEBLIND, "tenant", "new", "alice"])
         .end()
         .success();
-    let options = [options, &["--log-owner", owner.trim()]].concat();
+    let options = [options, &["--log-owner", owner.trim(), UNSEALED]].concat();
     let functions = fs::read_to_string(fixture_path("intrusions.sh")).unwrap();
     let script = format!(
         "{functions}\nbreak_in; {script}; echo @@; while read -r _; do :; done; {last}; finish"

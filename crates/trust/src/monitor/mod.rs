@@ -145,6 +145,7 @@ pub struct Monitor {
     log_key: SigningKey,
     /// Microseconds from 1970, by the host's word.
     time: u64,
+    has_code_integrity: Option<bool>,
     connections: BTreeMap<u64, Connection>,
     last_connection: u64,
     /// Counts what connections do, to tell which has been silent longest.
@@ -183,6 +184,7 @@ impl Monitor {
             log_key: SigningKey::from_bytes(&draw(&mut random)),
             random,
             time: 0,
+            has_code_integrity: None,
             connections: BTreeMap::new(),
             last_connection: 0,
             activity: 0,
@@ -204,6 +206,11 @@ impl Monitor {
         self.responder.public_key()
     }
 
+    /// What its [`Greeting`] says of the Linux below it.
+    pub fn set_code_integrity(&mut self, is_on: Option<bool>) {
+        self.has_code_integrity = is_on;
+    }
+
     /// Sets the time of later records, in microseconds from 1970. It never goes back.
     pub fn set_time(&mut self, time: u64) {
         self.time = self.time.max(time);
@@ -218,6 +225,7 @@ impl Monitor {
             runtime: self.runtime,
             log_key: self.log_key.verifying_key().to_bytes(),
             tenants: self.limits.tenants.iter().copied().collect(),
+            has_code_integrity: self.has_code_integrity,
         }
     }
 }

@@ -1,21 +1,19 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// Lends CPUs and pages to pageblind's kernel at VMPL0, by /dev/pageblind, and hands it each audit
-// record. That kernel trusts none of this. crates/abi/src/vm/vmpl.rs describes the calls.
+// Lends CPUs and pages to pageblind's kernel at VMPL0, by /dev/pageblind. That kernel trusts none
+// of this.
 
 #include <linux/cpu.h>
 #include <linux/fs.h>
-#include <linux/kprobes.h>
 #include <linux/miscdevice.h>
 #include <linux/mm.h>
 #include <linux/module.h>
-#include <linux/netlink.h>
 #include <linux/sched/signal.h>
 #include <linux/sizes.h>
 #include <linux/uaccess.h>
 
 #include "call.h"
+#include "parts.h"
 
-#define PROTOCOL 0x80007062
 #define CHUNK_PAGES 64
 #define UNCHANGED 0x80001010
 #define BLOCK_ORDER 9
@@ -178,84 +176,13 @@ static struct miscdevice device = {
     .fops = &operations,
 };
 
-// A page for a record's text.
-static char *text;
-static DEFINE_RAW_SPINLOCK(text_lock);
-
-static u32 record(size_t length) {
-    struct words words = {__pa(text), length, ktime_get_real_fast_ns() / NSEC_PER_USEC};
-
-    return call_monitor(PROTOCOL, RECORD, &words);
-}
-
-// Linux keeps `struct audit_buffer` to itself. It starts with the message. A long one goes in
-// parts.
-static int before_audit_log_end(struct kprobe *probe, struct pt_regs *registers) {
-    struct sk_buff **buffer = (void *)regs_get_kernel_argument(registers, 0);
-    struct nlmsghdr *message;
-    size_t left, part;
-    char *rest;
-
-    if (!buffer)
-        return 0;
-    message = nlmsg_hdr(*buffer);
-    rest = NLMSG_DATA(message);
-    guard(raw_spinlock_irqsave)(&text_lock);
-    for (left = (*buffer)->len - NLMSG_HDRLEN; left; left -= part, rest += part) {
-        size_t head = sprintf(text, "type=%u ", message->nlmsg_type);
-
-        part = min(left, PAGE_SIZE - head);
-        memcpy(text + head, rest, part);
-        if (record(head + part))
-            pr_warn_ratelimited("pageblind: the protected log is full\n");
-    }
-    return 0;
-}
-
-static struct kprobe probe = {.symbol_name = "audit_log_end", .pre_handler = before_audit_log_end};
-static bool is_probing;
-
-// The log shows each load and unload, since it gets nothing in between.
-static int start_recording(void) {
+int __init offer_enclaves(void) {
     int error;
 
-    if (record(sprintf(text, "pageblind: recording starts")) == SVSM_ERR_UNSUPPORTED_CALL)
-        return 0;
-    error = register_kprobe(&probe);
-    is_probing = !error;
-    return error;
-}
-
-static void release(void) {
-    if (is_probing)
-        unregister_kprobe(&probe);
-    if (text)
-        record(sprintf(text, "pageblind: recording stops"));
-    free_page((unsigned long)text);
-    free_page((unsigned long)list);
-}
-
-static int __init load(void) {
-    int error;
-
-    if (!snp_vmpl)
-        return -ENODEV;
     list = (u64 *)get_zeroed_page(GFP_KERNEL);
-    text = (char *)get_zeroed_page(GFP_KERNEL);
     // Any other SVSM refuses the protocol.
-    error = list && text ? take_back() : -ENOMEM;
-    error = error ?: start_recording() ?: misc_register(&device);
+    error = list ? take_back() ?: misc_register(&device) : -ENOMEM;
     if (error)
-        release();
+        free_page((unsigned long)list);
     return error;
 }
-
-static void __exit unload(void) {
-    misc_deregister(&device);
-    release();
-}
-
-module_init(load);
-module_exit(unload);
-MODULE_DESCRIPTION("Runs enclaves in pageblind's monitor");
-MODULE_LICENSE("Dual MIT/GPL");
