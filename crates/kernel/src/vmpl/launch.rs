@@ -34,7 +34,7 @@ const JOURNAL_BYTES: u64 = 16 << 20;
 
 const _: () = assert!(LOW_MEMORY[1].start <= FIRMWARE.start && ROOT < LOW_MEMORY[1].start);
 
-/// The journal, the monitor's stacks, its table and its heap lie between the kernel's frames and Linux's.
+/// The monitor's heap, journal, stacks and table lie between the kernel's frames and Linux's.
 pub fn own_memory(handover: &Handover) -> Range<u64> {
     let table = handover.end / PAGE_SIZE * size_of::<Owner>() as u64;
     let bytes = JOURNAL_BYTES + handover.cpus * STACK_BYTES + table + seal::MEMORY_BYTES;
@@ -42,11 +42,12 @@ pub fn own_memory(handover: &Handover) -> Range<u64> {
 }
 
 pub fn seals_memory(handover: &Handover) -> Range<u64> {
-    handover.start - seal::MEMORY_BYTES..handover.start
+    let start = own_memory(handover).start;
+    start..start + seal::MEMORY_BYTES
 }
 
 pub fn journal_memory(handover: &Handover) -> Range<u64> {
-    let start = own_memory(handover).start;
+    let start = seals_memory(handover).end;
     start..start + JOURNAL_BYTES
 }
 

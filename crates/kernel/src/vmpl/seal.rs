@@ -114,18 +114,6 @@ impl Linux<'_> {
         (fits && owners.contains(&self.0.of(address))).then(|| (DIRECT + address) as *mut u8)
     }
 
-    /// Only in the table, and all or none.
-    fn take(&mut self, frames: &[u64]) -> Option<()> {
-        for (index, &frame) in frames.iter().enumerate() {
-            if self.0.demand(frame, Owner::Linux).is_err() {
-                pages(&frames[..index]).for_each(|page| self.0.set(page, Owner::Linux));
-                return None;
-            }
-            self.0.set(Page::small(frame), Owner::Code);
-        }
-        Some(())
-    }
-
     /// Takes from ring 0 the right to execute whatever Linux may write.
     fn demote(&self, page: Page) {
         if page.parts().all(|part| self.0.of(part).is_writable_below()) {
@@ -158,7 +146,7 @@ impl Frames for Linux<'_> {
     }
 
     fn seal(&mut self, code: &[u64]) -> Option<()> {
-        self.take(code)?;
+        self.0.claim(code, Owner::Code).ok()?;
         self.approve(code);
         lower::grant_no_more_code();
         for address in (0..self.0.end()).step_by(LARGE_PAGE as usize) {
@@ -170,7 +158,7 @@ impl Frames for Linux<'_> {
     }
 
     fn freeze(&mut self, frames: &[u64]) -> Option<()> {
-        self.take(frames)?;
+        self.0.claim(frames, Owner::Code).ok()?;
         // SAFETY: they are Linux's.
         unsafe { lower::freeze(frames) };
         Some(())

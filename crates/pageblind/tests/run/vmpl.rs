@@ -53,7 +53,7 @@ fn image(folder: &Folder, kernel: &str, options: &[&str]) -> String {
 }
 
 #[test]
-#[cfg_attr(not(debian_kernel), ignore = "needs `scripts/unpack-kernels 6.12`")]
+#[cfg_attr(not(linux_modules), ignore = "needs `scripts/build-modules`")]
 fn the_image_boots_linux_at_vmpl1_on_two_cpus_and_its_report_says_so() {
     let folder = Folder::new();
     let pageblind = |line: &str| folder.native(&[PAGEBLIND]).args(line.split(' ')).end();
@@ -267,6 +267,7 @@ fn linux_runs_and_serves_enclaves_and_cannot_speak_for_them() {
         &launch,
         "rejected: vmpl",
         "counts only from VMPL0",
+        "code integrity on",
         "not what the owner signed",
         "apples",
         "verified",
@@ -433,6 +434,7 @@ fn linux_gets_nothing_of_the_monitors_unless_that_is_open() {
         ["changed", &open["read-key"]]
     );
     assert_eq!(number(&open["read-secret"]), SECRET);
+    assert_eq!(open["integrity"], "off");
 
     let offset = number(&open["secret"]) % 4096;
     let script = format!("start; attempt; abuse_loans {offset}; start; show target lent");
