@@ -39,6 +39,8 @@ pub struct Mapping {
 pub trait Ram {
     fn read(&self, address: u64, bytes: &mut [u8]);
     fn write(&mut self, address: u64, bytes: &[u8]);
+    /// A write of one byte that changes nothing, whatever other CPUs do.
+    fn touch(&mut self, address: u64);
     fn map(&mut self, address: u64, size: Size, to: Option<Mapping>);
     /// For a short while, reads of this page's shared alias give `bytes`.
     fn show(&mut self, address: u64, bytes: &Page);

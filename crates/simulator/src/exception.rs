@@ -61,6 +61,24 @@ pub(crate) fn raise_vc(memory: &mut Memory<impl Ram>, area: &mut SaveArea, code:
     raise(memory, area, Event { vector, code })
 }
 
+/// For `int3` or `int` in ring 0.
+///
+/// Linux patches its code by way of an `int3`. If one CPU translates that just as another replaces it,
+/// QEMU before 8.1 keeps the translation, and Linux dies of a trap that is not there. A write drops it.
+pub(crate) fn trap(memory: &mut Memory<impl Ram>, area: &mut SaveArea) -> Result {
+    let (vector, length) = match memory.fetch::<u8>(area, area.rip)? {
+        0xcc => (3, 1),
+        0xcd => (memory.fetch(area, area.rip.wrapping_add(1))?, 2),
+        _ => {
+            let (_, address) = memory.translate(area, area.rip)?;
+            memory.ram.touch(address);
+            return Ok(());
+        }
+    };
+    area.rip += length;
+    raise(memory, area, Event::interrupt(vector))
+}
+
 /// As VMRUN delivers an event of the host's.
 pub(crate) fn inject(memory: &mut Memory<impl Ram>, area: &mut SaveArea, event: Event) -> Result {
     let is_free = area.features & RESTRICTED_INJECTION == 0;

@@ -22,7 +22,7 @@ use crate::{
     conduct::Conduct,
     cpu::{Cpu, Exit, INVALID_STATE, Order},
     cpuid,
-    exception::{Event, Exception, inject, post, raise_vc},
+    exception::{Event, Exception, inject, post, raise_vc, trap},
     firmware::{CLOCK, Firmware},
     host::Host,
     hostile::Hostile,
@@ -224,6 +224,7 @@ impl<'rmp, R: Ram, D: Devices> Machine<'rmp, R, D> {
                     inject(&mut self.memory, area, event)?;
                 }
             }
+            (code::SOFTWARE_INTERRUPT, _) => trap(&mut self.memory, area)?,
             // The instruction runs again, unless an event comes first.
             _ if self.hostile.is_cue(&self.memory, area, exit.code) => {
                 self.leave_mark(index, area, code::INTERRUPT, 0)?;

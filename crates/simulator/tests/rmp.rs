@@ -29,6 +29,8 @@ struct Plain {
 }
 
 impl Ram for Plain {
+    fn touch(&mut self, _: u64) {}
+
     fn read(&self, address: u64, bytes: &mut [u8]) {
         bytes.copy_from_slice(&self.bytes[address as usize..][..bytes.len()]);
     }

@@ -38,6 +38,7 @@ pub mod code {
     pub const INTERRUPT: u64 = 0x60;
     pub const NMI: u64 = 0x61;
     pub const CPUID: u64 = 0x72;
+    pub const SOFTWARE_INTERRUPT: u64 = 0x75;
     pub const PORT: u64 = 0x7b;
     pub const MSR: u64 = 0x7c;
     pub const SHUTDOWN: u64 = 0x7f;

@@ -170,6 +170,11 @@ impl Ram for Nested {
         unsafe { place(address, bytes.len()).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) }
     }
 
+    fn touch(&mut self, address: u64) {
+        // SAFETY: as for `read`.
+        unsafe { core::arch::asm!("lock or byte ptr [{}], 0", in(reg) place(address, 1)) }
+    }
+
     fn map(&mut self, address: u64, size: Size, to: Option<Mapping>) {
         self.hide();
         let at = |alias| to.filter(|to| to.alias == alias);

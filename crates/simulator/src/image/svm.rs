@@ -302,14 +302,25 @@ impl Guest {
 
     fn run(&mut self, view: View) -> Exit {
         self.control.nested_root = nested::root(self.area.vmpl, view, self.area.is_paging());
-        // SAFETY: the nested tables reach nothing of the simulator's but its scrambled copies.
-        unsafe { run_guest(self) };
+        self.enter(view == View::Supervisor);
+        if self.control.code == code::SOFTWARE_INTERRUPT && self.area.cpl != 0 {
+            self.enter(false);
+        }
         Exit {
             code: self.control.code & INVALID_STATE,
             information: self.control.information,
             is_during_event: self.control.interrupted_event & VALID_EVENT != 0,
             is_in_shadow: self.control.shadow & 1 != 0,
         }
+    }
+
+    /// Only ring 0's `int3` is the simulator's business.
+    fn enter(&mut self, takes_traps: bool) {
+        let bit = code::SOFTWARE_INTERRUPT;
+        let word = &mut self.control.intercepts[bit as usize / 32];
+        *word = *word & !(1 << (bit % 32)) | u32::from(takes_traps) << (bit % 32);
+        // SAFETY: the nested tables reach nothing of the simulator's but its scrambled copies.
+        unsafe { run_guest(self) };
     }
 }
 
