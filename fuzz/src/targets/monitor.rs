@@ -316,6 +316,7 @@ pub fn answers() -> Vec<Vec<u8>> {
         runtime: RUNTIME,
         log_key: [8; 32],
         tenants: vec![[7; 32]],
+        has_code_integrity: None,
     });
     Responder::new([9; 32])
         .answer(&hello[2..], &greeting, [10; 32], &mut answer)
