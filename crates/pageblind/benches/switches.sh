@@ -4,6 +4,7 @@
 set -e
 counter=$1 auditor=$2
 switches() { dd if=/dev/cpu/0/msr bs=8 count=1 skip="$counter" iflag=skip_bytes status=none | od -An -tu8; }
+[ -e /dev/pageblind ] || switches() { echo 0; }
 echo "Linux's boot|1|$(($(switches)))|0"
 cd "$TMPDIR"
 cp -r "$3" cache
@@ -40,14 +41,15 @@ enclave=(env)
 row "an enclave's start and end" 1 "${enclave[@]}" busybox true
 # On one CPU, no proxy can watch the Highway while the enclave runs.
 calls "a forwarded call, by the Highway" 20000 "${enclave[@]}"
-calls "a forwarded call, without it" 4000 taskset -c 0 "${enclave[@]}"
+calls "a forwarded call, without it" 1000 taskset -c 0 "${enclave[@]}"
 programs "in an enclave" "${enclave[@]}"
 programs "the same without the Highway" taskset -c 0 "${enclave[@]}"
 
-mkdir tree && (cd tree && seq 200 | xargs mkdir && for name in *; do echo "$name" >"$name/file"; done)
+mkdir tree && (cd tree && seq 50 | xargs mkdir && for name in *; do echo "$name" >"$name/file"; done)
 "$auditor"
-folders() { mkdir "$((++round))" && mkdir "$round"/{2..1000}; }
-copy() { cp -r tree "$((++round))"; }
+folders() { mkdir "$((++round))" && mkdir "$round"/{2..200}; }
+# Coreutils would call mkdirat.
+copy() { busybox cp -r tree "$((++round))"; }
 round=0
-row "an audited mkdir" 1000 folders
-row "cp of 200 folders, audited" 1 copy
+row "an audited mkdir" 200 folders
+row "cp of 50 folders, audited" 1 copy

@@ -213,6 +213,8 @@ fn the_walk_through_goes_as_the_page_says_and_linux_is_refused() {
     // The evidence is the simulated firmware's here, and it names the launch.
     let launch = format!("--measurement {}", hex::encode(guest::launch_measurement()));
     for (command, lines) in &mut steps {
+        // The trial runs on `process`, whose sensor does not work in an emulator.
+        *command = command.replace("pageblind init", "pageblind init --defence none");
         if command.starts_with("pageblind tenant attest") {
             (*command, *lines) = (format!("{command} {launch}"), vec!["verified, ..."]);
         }
