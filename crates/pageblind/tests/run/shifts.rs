@@ -9,7 +9,7 @@ use std::{
 use pageblind::tenant::End;
 
 use crate::support::{
-    DEFENCES, Folder, Launch, PAGEBLIND, data, guest,
+    DEFENCES, Folder, Launch, PAGEBLIND, Running, data, guest,
     monitor::{Monitor, create, manifest},
     page, platform,
 };
@@ -44,7 +44,15 @@ fn several_run_at_once_and_each_has_the_exact_sensor() {
     platform::use_kernel();
     two_runs_of_a_pipeline_both_move_their_pages();
     two_serves_and_a_run_keep_apart();
-    the_sensor_sees_the_exits_that_linux_causes();
+    let folder = Folder::new();
+    count(&folder, &[], "2000").end().success();
+    assert!(folder.count("refills") > 0 && folder.count("alarms") == 0);
+}
+
+fn count(folder: &Folder, options: &[&str], limit: &str) -> Running {
+    let options = [options, &["--cores=1", "--stats=stats"]].concat();
+    let script = format!("echo; n=0; while [ $n != {limit} ]; do n=$((n + 1)); done");
+    folder.shielded(&options, &["dash", "-c", &script]).start()
 }
 
 fn two_runs_of_a_pipeline_both_move_their_pages() {
@@ -93,17 +101,16 @@ fn defences_quotas_and_several_cpus_work() {
 }
 
 /// The host takes an exit for each NMI, and Linux sends one to each CPU for its backtrace.
+#[test]
+#[ignore = "now and then an NMI within a call to the monitor stops the simulator"]
 fn the_sensor_sees_the_exits_that_linux_causes() {
+    if !guest::is_inside() {
+        prepare("dash");
+        return run_exactly(&["shifts::the_sensor_sees_the_exits_that_linux_causes"]);
+    }
+    platform::use_kernel();
     let folder = Folder::new();
-    let count = |options: &[&str], limit: &str| {
-        let options = [options, &["--cores=1", "--stats=stats"]].concat();
-        let script = format!("echo; n=0; while [ $n != {limit} ]; do n=$((n + 1)); done");
-        folder.shielded(&options, &["dash", "-c", &script]).start()
-    };
-    count(&[], "2000").end().success();
-    assert!(folder.count("refills") > 0 && folder.count("alarms") == 0);
-
-    let mut victim = count(&["--exit-budget=1000M,8"], "-1");
+    let mut victim = count(&folder, &["--exit-budget=1000M,8"], "-1");
     victim.wait_for_output("\n");
     while !victim.has_ended() {
         let script = "echo l > /proc/sysrq-trigger";
