@@ -184,6 +184,7 @@ impl Vm {
             Accelerator::Snp(_) => confidential_machine(memory, &given(0)),
             Accelerator::Monitor => unreachable!("it has no QEMU"),
         };
+        let cpus = cpus + usize::from(self.is_simulated()) * qemu::SPARE_CPUS;
         // With room for only one CPU, TCG drops the guest's locks and fences, which the Highway needs.
         let (room, size) = (cpus.max(2), region::SIZE);
         let line = format!(

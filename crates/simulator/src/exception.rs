@@ -75,6 +75,8 @@ pub(crate) fn trap(memory: &mut Memory<impl Ram>, area: &mut SaveArea) -> Result
             return Ok(());
         }
     };
+    // So Linux reboots.
+    ensure(area.idt.limit != 0, Stop::Shutdown)?;
     area.rip += length;
     raise(memory, area, Event::interrupt(vector))
 }

@@ -96,6 +96,7 @@ impl Simulation {
         let initramfs = qemu.give(memory_file(&self.initramfs)?);
         qemu.add(["-kernel", &kernel, "-initrd", &initramfs]);
         let command_line = format!("tsc_early_khz={} {}", linux::tsc_khz(), self.command_line);
+        qemu.add(["-smp", &self.launch.cpus.to_string()]);
         qemu.add(["-append", &command_line]);
         converse(qemu, command)
     }

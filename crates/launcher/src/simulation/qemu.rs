@@ -23,6 +23,8 @@ use crate::{
     images::{SIMULATOR, memory_file},
 };
 
+/// The simulator runs no guest on QEMU's first.
+pub const SPARE_CPUS: usize = 1;
 /// By which the guest mounts this machine's files.
 pub const TAG: &str = "host";
 /// Of the console, when the guest has failed.
@@ -74,7 +76,7 @@ impl Qemu {
         let line = format!(
             "-nodefaults -no-user-config -no-reboot -display none -nic none -bios qboot.rom
              -machine microvm,pic=off,pit=off,rtc=on,ioapic2=off,dump-guest-core=off,mem-merge=off
-             -accel tcg,thread=multi -cpu {cpu} -smp {cpus} -m {MEMORY}B
+             -accel tcg,thread=multi -cpu {cpu} -m {MEMORY}B
              -global virtio-mmio.force-legacy=off -serial file:{console}
              -chardev null,id=none -device isa-debugcon,chardev=none,iobase=0x42,readback=0"
         );
@@ -84,6 +86,7 @@ impl Qemu {
 
     pub fn simulating(launch: &Launch, host: Conduct) -> io::Result<Self> {
         let mut qemu = Self::new(launch.cpus)?;
+        qemu.add(["-smp", &(launch.cpus + SPARE_CPUS).to_string()]);
         let image = qemu.give(memory_file(SIMULATOR)?);
         let launch = qemu.give(launch.file(host)?);
         let stop = qemu.give(qemu.logs[0].try_clone()?);

@@ -3,10 +3,14 @@
 use core::{
     arch::global_asm,
     hint::spin_loop,
-    sync::atomic::{AtomicUsize, Ordering::SeqCst},
+    sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
 };
 
 use pageblind_simulator::layout::{APIC_COMMAND, MOST_CPUS, PAGE};
+
+use pageblind_simulator::board::Devices;
+
+use crate::devices::{APIC_ID, Qemu, count_cpus};
 
 const STACK: usize = 256 << 10;
 /// The other CPUs start in this page, before it is the guest's.
@@ -14,9 +18,10 @@ const TRAMPOLINE: u64 = 0x8000;
 const INIT_OTHERS: u32 = 0xc4500;
 const START_OTHERS: u32 = 0xc4600;
 
-static STARTED: AtomicUsize = AtomicUsize::new(1);
+static STARTED: AtomicUsize = AtomicUsize::new(0);
+static IS_VACANT: AtomicBool = AtomicBool::new(false);
 
-// The tables map the first 4 GiB to themselves, and then the first two again. A CPU's index is its APIC's.
+// The tables map the first 4 GiB to themselves, and then the first two again.
 global_asm!(
     r#"
     .section .note.pvh, "a", @note
@@ -95,7 +100,7 @@ first_cpu:
 rust_eh_personality:
     ud2
 "#,
-    main = sym crate::main, stack = const STACK, cpus = const MOST_CPUS,
+    main = sym crate::main, stack = const STACK, cpus = const MOST_CPUS + 1,
     options(att_syntax),
 );
 
@@ -104,8 +109,32 @@ unsafe extern "C" {
     safe static trampoline_end: u8;
 }
 
-/// Returns once all `count` CPUs have checked in.
-pub fn start_others(count: usize) {
+/// Gives the index of the guest's CPU that QEMU's CPU `number` is to be.
+///
+/// QEMU's first runs no guest. Any CPU's XRSTOR rewrites that one's flags without a lock, which now and
+/// then undoes half of a VMRUN or an exit. So there is one to spare, and the last takes the first's ID.
+pub fn take_seat(number: usize) -> usize {
+    let set_id = |id: usize| Qemu.store(APIC_ID, 4, (id as u64) << 24);
+    if number == 0 {
+        start_others();
+        set_id(count_cpus());
+        IS_VACANT.store(true, SeqCst);
+        loop {
+            x86_64::instructions::hlt();
+        }
+    }
+    STARTED.fetch_add(1, SeqCst);
+    while !IS_VACANT.load(SeqCst) {
+        spin_loop();
+    }
+    let index = number % count_cpus();
+    set_id(index);
+    index
+}
+
+/// Returns once all have come.
+fn start_others() {
+    let count = count_cpus();
     assert!(count <= MOST_CPUS, "too many CPUs");
     let (code, end) = (&raw const trampoline, &raw const trampoline_end);
     // SAFETY: the firmware is done with that page, and the other CPUs have yet to start.
@@ -118,8 +147,4 @@ pub fn start_others(count: usize) {
     while STARTED.load(SeqCst) < count {
         spin_loop();
     }
-}
-
-pub fn check_in() {
-    STARTED.fetch_add(1, SeqCst);
 }

@@ -20,6 +20,25 @@ const SEND_NMI: u64 = 0x4400;
 
 pub struct Qemu;
 
+pub const APIC_ID: u64 = pageblind_simulator::layout::LOCAL_APIC + 0x20;
+/// In a command, it names the sender, all, or all others.
+const SHORTHAND: u64 = 3 << 18;
+
+fn own_id() -> u32 {
+    Qemu.load(APIC_ID, 4) as u32 >> 24
+}
+
+impl Qemu {
+    fn send(&mut self, cpu: usize, command: u64) {
+        const IS_LOGICAL: u64 = 1 << 11;
+        // The guest may be between its own two writes.
+        let guests = self.load(APIC_ADDRESSEE, 4);
+        self.store(APIC_ADDRESSEE, 4, (cpu as u64) << 24);
+        self.store(APIC_COMMAND, 4, command & !(SHORTHAND | IS_LOGICAL));
+        self.store(APIC_ADDRESSEE, 4, guests);
+    }
+}
+
 impl Devices for Qemu {
     fn input(&mut self, port: u16, width: u64) -> u32 {
         // SAFETY: a guest that has a device overwrite the simulator only spoils its own run.
@@ -58,6 +77,15 @@ impl Devices for Qemu {
 
     fn store(&mut self, address: u64, width: u64, value: u64) {
         assert!(DEVICES.contains(&address) && address.is_multiple_of(width));
+        // QEMU would take the CPU that first had this ID for the sender.
+        if address == APIC_COMMAND && value & SHORTHAND != 0 && own_id() == 0 {
+            let cpus = match (value & SHORTHAND) >> 18 {
+                1 => 0..1,
+                2 => 0..count_cpus(),
+                _ => 1..count_cpus(),
+            };
+            return cpus.for_each(|cpu| self.send(cpu, value));
+        }
         let is_region = (address, value) == (REGION_REGISTER, REGION.start >> 32);
         let value = value << u32::from(is_region);
         // SAFETY: as for `load`.
@@ -75,6 +103,8 @@ impl Devices for Qemu {
         match number {
             // MTRRs are on, as a PC's firmware leaves them. Else Linux 6.1 has no PAT, and stops.
             0x2ff => 0x806,
+            // The APIC's place, and whether this CPU is the first.
+            0x1b => 0xfee0_0800 | u64::from(own_id() == 0) << 8,
             // x2APIC's, which fault.
             0x800..0x900 => 0,
             // SAFETY: QEMU gives zero for any other that it does not know.
@@ -86,7 +116,12 @@ impl Devices for Qemu {
         // SAFETY: every x86-64 CPU has `cpuid`. Newer compilers know that.
         #[allow(unused_unsafe)]
         let answer = unsafe { __cpuid_count(leaf, part) };
-        [answer.eax, answer.ebx, answer.ecx, answer.edx]
+        let (ebx, edx) = match leaf {
+            1 => (answer.ebx & 0xff_ffff | own_id() << 24, answer.edx),
+            0xb => (answer.ebx, own_id()),
+            _ => (answer.ebx, answer.edx),
+        };
+        [answer.eax, ebx, answer.ecx, edx]
     }
 
     fn random(&mut self) -> u64 {
@@ -94,11 +129,7 @@ impl Devices for Qemu {
     }
 
     fn wake(&mut self, cpu: usize) {
-        // The guest may be between its own two writes.
-        let guests = self.load(APIC_ADDRESSEE, 4);
-        self.store(APIC_ADDRESSEE, 4, (cpu as u64) << 24);
-        self.store(APIC_COMMAND, 4, SEND_NMI);
-        self.store(APIC_ADDRESSEE, 4, guests);
+        self.send(cpu, SEND_NMI);
     }
 }
 
@@ -109,10 +140,13 @@ impl Write for Qemu {
     }
 }
 
-/// Asks QEMU's fw_cfg.
+/// The guest's. The first call asks QEMU's fw_cfg.
 pub fn count_cpus() -> usize {
-    Qemu.output(0x510, 2, 5);
-    Qemu.input(0x511, 1) as usize
+    static COUNT: SpinMutex<Option<usize>> = SpinMutex::new(None);
+    *COUNT.lock().get_or_insert_with(|| {
+        Qemu.output(0x510, 2, 5);
+        Qemu.input(0x511, 1) as usize - 1
+    })
 }
 
 /// Says why, and ends QEMU by a triple fault.

@@ -34,8 +34,9 @@ use crate::{
 static MACHINE: SpinMutex<Option<Machine<Nested, Qemu>>, Loop> = SpinMutex::new(None);
 static RMP: SpinMutex<[Entry; PAGES]> = SpinMutex::new([Entry::FIRST; _]);
 
-extern "C" fn main(index: usize) -> ! {
+extern "C" fn main(number: usize) -> ! {
     events::prepare();
+    let index = boot::take_seat(number);
     let mut guest = Guest::new();
     let Err(why) = run(index, &mut guest);
     let rip = guest.area().rip;
@@ -48,7 +49,6 @@ fn run(index: usize, guest: &mut Guest) -> Result<core::convert::Infallible> {
     let mut next = Next::Hold;
     if index == 0 {
         let count = devices::count_cpus();
-        boot::start_others(count);
         let length = (LAUNCH.end - LAUNCH.start) as usize;
         // SAFETY: it is memory of QEMU's that nothing else uses.
         let launch = unsafe { slice::from_raw_parts(LAUNCH.start as *const u8, length) };
@@ -56,8 +56,6 @@ fn run(index: usize, guest: &mut Guest) -> Result<core::convert::Infallible> {
         let (machine, first) = Machine::launch(Nested::new(), Qemu, rmp, count, launch)?;
         guest.set_clock_offset(machine.clock_offset(&first));
         (*MACHINE.lock(), *guest.area(), next) = (Some(machine), first, Next::Start);
-    } else {
-        boot::check_in();
     }
     loop {
         let mut exit = match next {
