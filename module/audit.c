@@ -3,7 +3,6 @@
 
 #include <linux/netlink.h>
 
-#include "call.h"
 #include "parts.h"
 
 #define RECORD 4
@@ -16,7 +15,7 @@ static void (*linux_audit_log_end)(struct sk_buff **buffer);
 static u32 record(size_t length) {
     struct words words = {__pa(text), length, ktime_get_real_fast_ns() / NSEC_PER_USEC};
 
-    return call_monitor(PROTOCOL, RECORD, &words);
+    return call_monitor(RECORD, &words);
 }
 
 // A long one goes in parts.

@@ -11,7 +11,6 @@
 #include <linux/sizes.h>
 #include <linux/uaccess.h>
 
-#include "call.h"
 #include "parts.h"
 
 #define CHUNK_PAGES 64
@@ -61,7 +60,7 @@ static int lend_block(u32 call, struct words *words) {
         list[index] = PFN_PHYS(page_to_pfn(page));
     }
     words->rcx = __pa(list);
-    status = call_monitor(PROTOCOL, call, words);
+    status = call_monitor(call, words);
     if (!status)
         return 0;
     free_listed(BLOCK_PAGES);
@@ -81,7 +80,7 @@ static int lend_chunk(u64 shift, u64 region, u64 chunk) {
         guard(mutex)(&list_lock);
         for (int index = 0; index < count; index++)
             list[index] = PFN_PHYS(page_to_pfn(pages[index]));
-        status = call_monitor(PROTOCOL, LEND, &words);
+        status = call_monitor(LEND, &words);
     }
     if (status)
         unpin_user_pages(pages, count);
@@ -94,7 +93,7 @@ static int take_back(void) {
     for (;;) {
         struct words words = {__pa(list)};
 
-        if (call_monitor(PROTOCOL, TAKE_BACK, &words))
+        if (call_monitor(TAKE_BACK, &words))
             return -ENODEV;
         if (!words.rcx)
             return 0;
@@ -122,7 +121,7 @@ static long take_turn(struct file *file, unsigned int command, unsigned long arg
         return -EFAULT;
     while (!signal_pending(current)) {
         struct words words = {.r8 = shift};
-        int error = call_monitor(PROTOCOL, RUN, &words) ? -EIO : 0;
+        int error = call_monitor(RUN, &words) ? -EIO : 0;
 
         if (!error && words.rcx & WISH_TAKE_BACK)
             error = take_back();
@@ -158,7 +157,7 @@ static int begin_shift(struct inode *inode, struct file *file) {
 static int end_shift(struct inode *inode, struct file *file) {
     struct words words = {.r8 = (u64)file->private_data};
 
-    WARN_ON(call_monitor(PROTOCOL, END, &words) || take_back());
+    WARN_ON(call_monitor(END, &words) || take_back());
     cpu_hotplug_enable();
     return 0;
 }

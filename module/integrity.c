@@ -6,7 +6,6 @@
 #include <linux/verification.h>
 #include <linux/vmalloc.h>
 
-#include "call.h"
 #include "parts.h"
 
 enum { WANTS_SEAL = 16, SEAL, ADMIT, PATCH, RELEASE, CHECK, FORGET };
@@ -56,7 +55,7 @@ static struct vm_struct *(*find_area)(const void *address);
 static int load_module(struct load_info *info, const char __user *options, int flags) {
     struct load load = {.task = current};
     struct words words = {(u64)&load, (u64)info->file, (u64)info->file + info->length};
-    u32 status = call_monitor(PROTOCOL, CHECK, &words);
+    u32 status = call_monitor(CHECK, &words);
     int error;
 
     if (status) {
@@ -70,7 +69,7 @@ static int load_module(struct load_info *info, const char __user *options, int f
     error = linux_load_module(info, options, flags);
     scoped_guard(mutex, text_lock) list_del(&load.list);
     if (error)
-        call_monitor(PROTOCOL, FORGET, &(struct words){(u64)&load});
+        call_monitor(FORGET, &(struct words){(u64)&load});
     return error;
 }
 
@@ -107,7 +106,7 @@ static u32 admit(struct module *module, struct load *load) {
     static_assert(MOD_MEM_NUM_TYPES == ARRAY_SIZE(placement.parts));
     for_each_mod_mem_type(type) placement.parts[type] = (u64)module->mem[type].base;
     load->unchecked = NULL;
-    return call_monitor(PROTOCOL, ADMIT, &(struct words){(u64)&placement});
+    return call_monitor(ADMIT, &(struct words){(u64)&placement});
 }
 
 // The others have set its static keys and calls by now, so one request covers those too.
@@ -141,7 +140,7 @@ static void *poke(void *copy, void *address, const void *bytes, size_t length) {
     u32 status;
 
     memcpy(&words.rdx, bytes, min(length, sizeof(words.rdx)));
-    status = is_unchecked(address) ? NOT_CODE : call_monitor(PROTOCOL, PATCH, &words);
+    status = is_unchecked(address) ? NOT_CODE : call_monitor(PATCH, &words);
     if (status == NOT_CODE)
         return linux_poke(copy, address, bytes, length);
     if (status)
@@ -157,7 +156,7 @@ static void free_code(void *address) {
     if (area && !(pte_flags(*lookup_address((u64)address, &level)) & _PAGE_NX)) {
         struct words words = {(u64)address, (u64)address + get_vm_area_size(area)};
 
-        WARN_ON(call_monitor(PROTOCOL, RELEASE, &words));
+        WARN_ON(call_monitor(RELEASE, &words));
     }
     linux_free(address);
 }
@@ -190,7 +189,7 @@ void __init seal(void) {
     struct words words = {};
     u32 status;
 
-    if (call_monitor(PROTOCOL, WANTS_SEAL, &words))
+    if (call_monitor(WANTS_SEAL, &words))
         return;
     // The monitor would know nothing of their tables.
     if (!list_is_singular(find("modules")))
@@ -209,7 +208,7 @@ void __init seal(void) {
     register_module_notifier(&first);
     register_module_notifier(&last);
     guard(mutex)(text_lock);
-    status = call_monitor(PROTOCOL, SEAL, &words);
+    status = call_monitor(SEAL, &words);
     if (status)
         panic("pageblind: the monitor cannot seal this kernel: %s", reason(status));
     is_sealed = true;

@@ -1,15 +1,15 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // Linux's side of pageblind's monitor. It must be the first module, and cannot be unloaded.
 
-#include <linux/module.h>
-// It needs that one.
-#include <asm/sev.h>
-
 #include "parts.h"
 
 static int __init load(void) {
-    int error = snp_vmpl ? offer_enclaves() : -ENODEV;
+    int error;
 
+    if (!snp_vmpl)
+        return -ENODEV;
+    prepare_calls();
+    error = offer_enclaves();
     if (error)
         return error;
     record_audits();

@@ -1,10 +1,19 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // What the module's files offer each other.
 
-#include <linux/types.h>
+#include <linux/module.h>
+// It needs that one.
+#include <asm/sev.h>
 
 // crates/abi/src/vm/vmpl.rs describes its calls.
 #define PROTOCOL 0x80007062
+
+struct words {
+    u64 rcx, rdx, r8;
+};
+void prepare_calls(void);
+// Gives the status.
+u32 call_monitor(u32 number, struct words *words);
 
 int offer_enclaves(void);
 void record_audits(void);

@@ -102,7 +102,7 @@ fn defences_quotas_and_several_cpus_work() {
 
 /// The host takes an exit for each NMI, and Linux sends one to each CPU for its backtrace.
 #[test]
-#[ignore = "now and then an NMI within a call to the monitor stops the simulator"]
+#[cfg_attr(not(linux_modules), ignore = "needs `scripts/build-modules`")]
 fn the_sensor_sees_the_exits_that_linux_causes() {
     if !guest::is_inside() {
         prepare("dash");
