@@ -112,6 +112,11 @@ impl<'rmp, R: Ram, D: Devices> Machine<'rmp, R, D> {
         }
     }
 
+    /// Whether the host has sent this CPU an NMI that is not yet noted.
+    pub fn is_woken(&self, index: usize) -> bool {
+        self.cpus[index].is_woken
+    }
+
     /// A CPU has taken an NMI, which is the host's or else the guest's.
     pub fn note_nmi(&mut self, index: usize) {
         let cpu = &mut self.cpus[index];

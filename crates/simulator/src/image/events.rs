@@ -1,6 +1,6 @@
 //! Interrupts and NMIs. The host takes each from QEMU's APIC.
 
-use core::arch::global_asm;
+use core::arch::{asm, global_asm};
 
 use spin::mutex::SpinMutex;
 use x86_64::{
@@ -97,6 +97,13 @@ pub struct Taken {
     pub has_nmi: bool,
     /// An interrupt's, or zero.
     pub vector: u8,
+}
+
+/// QEMU 7.2 changes a CPU's pending signals without a lock at each exit, and so loses one that another
+/// thread sends just then. The APIC still has the interrupt, and a write of its priority has it say so again.
+pub fn recover_lost() {
+    // SAFETY: the priority stays as it is.
+    unsafe { asm!("mov {0}, cr8", "mov cr8, {0}", out(reg) _, options(nomem, nostack)) };
 }
 
 /// Takes the event that caused an exit.

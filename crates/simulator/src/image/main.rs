@@ -79,6 +79,10 @@ fn run(index: usize, guest: &mut Guest) -> Result<core::convert::Infallible> {
         let machine = machine.as_mut().expect("only a guest wakes a CPU");
         if taken.has_nmi {
             machine.note_nmi(index);
+        } else if machine.is_woken(index) {
+            // This exit does as well as the NMI, which QEMU may have lost in it.
+            events::take(false);
+            machine.note_nmi(index);
         }
         // One instruction may need several pages shown.
         if exit.is_some_and(|exit| exit.code != code::NESTED_FAULT) {

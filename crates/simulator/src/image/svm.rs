@@ -27,7 +27,7 @@ use x86_64::registers::{
 };
 use zerocopy::FromZeros;
 
-use crate::{devices::Qemu, nested};
+use crate::{devices::Qemu, events, nested};
 
 const HOST_SAVE_AREA: u32 = 0xc001_0117;
 
@@ -321,6 +321,7 @@ impl Guest {
         *word = *word & !(1 << (bit % 32)) | u32::from(takes_traps) << (bit % 32);
         // SAFETY: the nested tables reach nothing of the simulator's but its scrambled copies.
         unsafe { run_guest(self) };
+        events::recover_lost();
     }
 }
 
