@@ -115,6 +115,7 @@ fn first_task(_: &[u8]) -> ! {
         frames::set_size(shared::header().memory.load(Relaxed));
     }
     proxy::start();
+    proxy::with(|proxy| proxy.await_start(0));
     let length = shared::header().start_length.load(Relaxed);
     let mut message = alloc::vec![0; length.min(LONGEST_START) as usize];
     shared::read(region::data(0), &mut message);

@@ -30,11 +30,16 @@ impl Proxy {
         let channel = self.line.channel();
         let starts = channel.starts.load(SeqCst);
         self.tell(Order::Exec);
-        // The new proxy empties the rings, so they mean nothing meanwhile.
-        while channel.starts.load(SeqCst) == starts {
+        self.await_start(starts);
+        split(-i64::from(channel.exec_error.swap(0, SeqCst))).map(drop)
+    }
+
+    /// For a proxy that has started so many times `before`. A new one empties the rings, so they mean
+    /// nothing meanwhile.
+    pub fn await_start(&self, before: u32) {
+        while self.line.channel().starts.load(SeqCst) == before {
             task::ensure_alive();
             task::sleep(Awaited::Answer);
         }
-        split(-i64::from(channel.exec_error.swap(0, SeqCst))).map(drop)
     }
 }

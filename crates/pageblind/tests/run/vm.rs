@@ -3,7 +3,7 @@
 use std::{os::unix::process::ExitStatusExt, thread::sleep, time::Duration};
 
 use crate::support::{
-    Folder, Launch, Running, platform,
+    Folder, Launch, PAGEBLIND, Running, platform,
     vm::{self, Vm},
 };
 
@@ -80,6 +80,16 @@ fn an_idle_vm_sleeps() {
         sleep(Duration::from_millis(500));
         before > 0 && vm.cpu_nanoseconds() == before
     });
+}
+
+/// The first proxy waits to write its notice, while the VM boots.
+#[test]
+fn a_vm_that_is_ready_before_its_proxy_waits_for_that() {
+    let script = "mkfifo errors; exec 3<>errors; dd if=/dev/zero of=errors oflag=nonblock
+        $0 run --platform kernel busybox echo started 2>&3 &
+        sleep 2; dd if=errors of=/dev/null bs=1M count=1; wait $!";
+    let ended = Folder::new().native(&["sh", "-c", script, PAGEBLIND]).end();
+    assert_eq!(ended.text(), "started\n");
 }
 
 #[test]
