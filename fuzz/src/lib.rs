@@ -43,7 +43,7 @@ targets! {
     code::{ segment: libraries, fragment: instructions, cached_image: images },
     shielded::{ loader: executables, system_calls: conversations, guarded_calls: file_work, enclave: entries },
     sealed::{ sealed_store: stores, sealed_changes: changes },
-    shared::{ highway: rings, proxy: entries, start_strings: packed, journal: journals },
+    shared::{ highway: rings, proxy: entries, start_strings: packed, outbox: outboxes },
     monitor::{ connection: openings, requests: sessions, replies: answers },
     modules::{ module_signature: signed_modules },
     log::{ log_records: records, log_file: log_files },

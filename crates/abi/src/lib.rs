@@ -16,6 +16,7 @@ pub mod link;
 pub mod manifest;
 pub mod path;
 pub mod plan;
+pub mod process;
 pub mod settings;
 pub mod status;
 pub mod tlb;

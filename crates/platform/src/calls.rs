@@ -44,6 +44,13 @@ pub enum Outcome {
     Interrupted,
 }
 
+impl Outcome {
+    #[inline]
+    pub fn failed(errno: Errno) -> Self {
+        Self::Replied(-i64::from(errno.into_raw()))
+    }
+}
+
 pub struct Completion {
     pub ticket: u32,
     pub request: Request,

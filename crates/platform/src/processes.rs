@@ -3,6 +3,7 @@
 use alloc::vec::Vec;
 use core::sync::atomic::AtomicU64;
 
+pub use abi::process::Exit;
 use abi::{
     calls::Errno,
     link::{Kind, Unsent},
@@ -48,12 +49,4 @@ pub trait Link {
     fn receive(&mut self, patient: bool) -> Option<Vec<u8>>;
     /// Takes an encoded [`abi::link::Answer`] to whoever gave the last order.
     fn answer(&mut self, answer: &[u8]);
-}
-
-/// How the process ends.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Exit {
-    Status(u8),
-    /// By this signal, and with no core file.
-    Signal(u8),
 }

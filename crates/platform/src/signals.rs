@@ -1,5 +1,6 @@
 //! Signals that come from Linux.
 
+pub use abi::process::Disposition;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// Linux knows the process as one thread.
@@ -11,13 +12,6 @@ pub trait Signals {
     fn block_signals(&mut self, mask: u64);
     /// A caught signal. It stays blocked until the next [`Signals::block_signals`].
     fn take_signal(&mut self) -> Option<SignalInfo>;
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Disposition {
-    Default,
-    Ignore,
-    Catch,
 }
 
 /// Linux's `siginfo_t`.

@@ -82,7 +82,7 @@ impl Core {
         interruptible: bool,
     ) -> Outcome {
         if let Err(errno) = holes::open(request) {
-            return Outcome::Replied(-i64::from(errno.into_raw()));
+            return Outcome::failed(errno);
         }
         self.sensor.note_call();
         let is_first = self.is_first();

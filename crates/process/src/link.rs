@@ -32,7 +32,7 @@ const YIELD_AFTER: u64 = 6_000;
 /// Sleeps end after so many nanoseconds, to see whether the monitor is still there.
 const WATCH: u64 = 1_000_000_000;
 
-/// Linux's `robust_list_head`, with an empty list and the journal's lock as the one in hand.
+/// Linux's `robust_list_head`, with an empty list and the outbox's lock as the one in hand.
 static ROBUST: [AtomicU64; 3] = [const { AtomicU64::new(0) }; 3];
 
 pub struct Segment {
@@ -96,12 +96,12 @@ impl Segment {
             false => self.holder.unwrap_or_else(|| self.register()),
         };
         self.holder = (!spawn::borrows_memory()).then_some(holder);
-        let lock = &self.shared.journal.writers.lock;
+        let lock = &self.shared.outbox.writers.lock;
         let free = |word: u32| (word & FUTEX_TID_MASK == 0).then_some(holder);
         while lock.fetch_update(Acquire, Relaxed, free).is_err() {
             _ = sys::plain(Sysno::sched_yield, []);
         }
-        let appended = self.shared.journal.append(kind, bytes);
+        let appended = self.shared.outbox.append(kind, bytes);
         lock.store(0, SeqCst);
         appended
     }
@@ -109,7 +109,7 @@ impl Segment {
     #[cold]
     fn register(&self) -> u32 {
         ROBUST[0].store(address(&ROBUST), Relaxed);
-        ROBUST[2].store(address(&self.shared.journal.writers.lock), Relaxed);
+        ROBUST[2].store(address(&self.shared.outbox.writers.lock), Relaxed);
         // SAFETY: both last for good. The program's own robust lists never reach Linux.
         _ = unsafe {
             sys::raw(
@@ -151,7 +151,7 @@ impl platform::Link for Segment {
     }
 
     fn send(&mut self, kind: Kind, bytes: &[u8], patient: bool) -> Result<(), Unsent> {
-        let reader = &self.shared.journal.reader;
+        let reader = &self.shared.outbox.reader;
         loop {
             let appended = self.append(kind, bytes);
             // The monitor closes before its last look, so it sees what came before this.

@@ -13,7 +13,9 @@ use abi::{
     },
 };
 use linux::{
-    descriptor, signals, spawn,
+    descriptor,
+    futex::{self, Scope},
+    signals, spawn,
     sys::{self, address, address_mut},
 };
 use linux_raw_sys::{general::*, prctl::*};
@@ -21,7 +23,7 @@ use linux_raw_sys::{general::*, prctl::*};
 use crate::{
     boot::{memory_file, socket_pair},
     cpus, doorbell,
-    region::{self, header},
+    region::header,
 };
 
 pub struct Descriptors {
@@ -167,7 +169,8 @@ impl Relay {
                 self.explain_end();
             }
             for channel in header.ordered.drain() {
-                header.channels[channel].highway.orders.rouse(region::wake);
+                let orders = &header.channels[channel].highway.orders;
+                orders.rouse(|word| futex::wake(word, Scope::Shared, 1));
             }
             // Before the ends are counted: a parent may end just after it has forked.
             for channel in header.forked.drain() {

@@ -1,29 +1,27 @@
 //! Obeying the kernel's orders for one enclave.
 
 use alloc::{string::String, vec::Vec};
-use core::{
-    arch::x86_64::_rdtsc,
-    sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst},
-};
+use core::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
 
 use abi::{
     calls::{Errno, Sysno},
     status,
     vm::{
         self, Start,
-        orders::{self, Answer, Ending, Order, Words},
+        orders::{self, Answer, Order, Words},
         region::{self, CHANNELS, Channel},
     },
 };
 use linux::{
-    call, copy, descriptor,
+    call::{self, NEVER},
+    copy, descriptor,
     highway::Highway,
     signals::{self, CAUGHT},
     spawn::{self, Exec},
     sys::{self, abort, address, address_mut},
 };
 use linux_raw_sys::general::*;
-use platform::{Disposition, Exit, Outcome, Request, SignalInfo};
+use platform::{Exit, Outcome, Request, SignalInfo};
 
 use crate::{doorbell, region::header};
 
@@ -33,8 +31,6 @@ const SPIN: u64 = 1_000_000;
 /// Waking a proxy is an exit, and in the simulator the refill after that outlasts [`SPIN`]. So a
 /// proxy that had slept once would sleep before every order.
 const SPIN_IN_SIMULATOR: u64 = 16 * SPIN;
-
-static NEVER: AtomicU64 = AtomicU64::new(0);
 
 pub struct Proxy {
     index: usize,
@@ -89,7 +85,7 @@ impl Proxy {
 
     fn obey(&mut self, order: Order) {
         let replied = |reply: Result<u64, Errno>| {
-            Outcome::Replied(reply.map_or_else(|errno| -i64::from(errno.into_raw()), |n| n as i64))
+            reply.map_or_else(Outcome::failed, |value| Outcome::Replied(value as i64))
         };
         let outcome = match order {
             Order::Call(call) => loop {
@@ -104,7 +100,7 @@ impl Proxy {
             Order::Interruptible { .. } => Outcome::NotStarted,
             Order::Submit { call, ticket } => {
                 if let Err(errno) = self.workers.send(ticket, call, Request::default()) {
-                    let result = encode(replied(Err(errno)));
+                    let result = encode(Outcome::failed(errno));
                     self.answer(Answer::Done { ticket, result });
                 }
                 return;
@@ -123,12 +119,7 @@ impl Proxy {
                 return self.alarm = Some(self.alarm.map_or(due, |other| other.min(due)));
             }
             Order::Dispose { signal, how, flags } => {
-                let all = [
-                    Disposition::Default,
-                    Disposition::Ignore,
-                    Disposition::Catch,
-                ];
-                return signals::dispose(signal.into(), all[usize::from(how.min(2))], flags);
+                return signals::dispose(signal.into(), how, flags);
             }
             Order::Block { mask } => {
                 signals::block(mask);
@@ -233,15 +224,12 @@ impl Proxy {
     }
 
     fn end_if_told(&self) {
-        if let Some(ending) = Ending::decode(self.channel.ending.load(SeqCst)) {
+        if let Some(ending) = Exit::decode(self.channel.ending.load(SeqCst)) {
             if !self.channel.last_words.is_empty() {
                 let words = String::from_iter(self.channel.last_words.chars());
                 sys::say(format_args!("{words}"));
             }
-            spawn::end(match ending {
-                Ending::Status(status) => Exit::Status(status),
-                Ending::Signal(signal) => Exit::Signal(signal),
-            });
+            spawn::end(ending);
         }
         if !header().failure.is_empty() {
             abort(format_args!(
@@ -253,16 +241,14 @@ impl Proxy {
 
     /// Waits for an order, a worker, a signal or the alarm. It may return early.
     fn rest(&mut self) {
-        // SAFETY: every x86-64 CPU has a time stamp.
-        let cycles = || unsafe { _rdtsc() };
-        let (started, orders) = (cycles(), &self.channel.highway.orders);
+        let (started, orders) = (sys::time_stamp(), &self.channel.highway.orders);
         let spin = spin();
         let is_told = || self.channel.ending.load(SeqCst) != 0;
         let patient = || {
             // QEMU may be waiting for this very core.
             _ = sys::plain(Sysno::sched_yield, []);
             let is_calm = CAUGHT.load(SeqCst) == 0 && Highway::answers().is_empty() && !is_told();
-            is_calm && self.is_busy && cycles().wrapping_sub(started) < spin
+            is_calm && self.is_busy && sys::time_stamp().wrapping_sub(started) < spin
         };
         orders.wait(patient, |bell, seen| {
             if !is_told() {
@@ -272,7 +258,7 @@ impl Proxy {
                 );
             }
         });
-        self.is_busy = cycles().wrapping_sub(started) < spin;
+        self.is_busy = sys::time_stamp().wrapping_sub(started) < spin;
         self.end_if_told();
         if self.alarm.take_if(|alarm| *alarm <= now()).is_some() {
             self.answer(Answer::TimeIsUp);
@@ -303,7 +289,7 @@ impl Proxy {
             0,
         ];
         match make(&CAUGHT, &call) {
-            Outcome::Replied(reply) if reply == -i64::from(Errno::ENOSYS.into_raw()) => {
+            outcome if outcome == Outcome::failed(Errno::ENOSYS) => {
                 abort(format_args!("this kernel lacks futex_waitv"))
             }
             _ if now() < look => {}

@@ -2,10 +2,11 @@
 
 use abi::{
     highway::{Entry, Highway},
-    link::{Amount, Kind, shared::Journal},
+    link::{Amount, Kind, shared::Outbox},
+    process::Exit,
     vm::{
         self,
-        orders::{Answer, Ending, Order},
+        orders::{Answer, Order},
     },
 };
 
@@ -62,8 +63,7 @@ pub fn proxy(input: &[u8]) -> bool {
         Answer::decode(&entry)
             .map(|answer| assert_eq!(Answer::decode(&answer.encode()), Some(answer))),
         Order::decode(&entry).map(|order| assert_eq!(Order::decode(&order.encode()), Some(order))),
-        Ending::decode(ticket as u32)
-            .map(|end| assert_eq!(Ending::decode(end.encode()), Some(end))),
+        Exit::decode(ticket as u32).map(|end| assert_eq!(Exit::decode(end.encode()), Some(end))),
     ];
     again.contains(&Some(()))
 }
@@ -89,24 +89,24 @@ pub fn packed() -> Vec<Vec<u8>> {
 }
 
 /// An enclave overwrites the start of the memory through which it reaches the monitor.
-pub fn journal(input: &[u8]) -> bool {
-    // SAFETY: a journal is atomic integers and padding, so any bytes will do.
-    let journal = unsafe {
-        let mut journal = Box::<Journal>::new(std::mem::zeroed());
-        let length = input.len().min(size_of::<Journal>());
-        input.as_ptr().copy_to((&raw mut *journal).cast(), length);
-        journal
+pub fn outbox(input: &[u8]) -> bool {
+    // SAFETY: an outbox is atomic integers and padding, so any bytes will do.
+    let outbox = unsafe {
+        let mut outbox = Box::<Outbox>::new(std::mem::zeroed());
+        let length = input.len().min(size_of::<Outbox>());
+        input.as_ptr().copy_to((&raw mut *outbox).cast(), length);
+        outbox
     };
-    let made_sense = journal.drain(|_, _| {});
-    journal.allow(Amount {
+    let made_sense = outbox.drain(|_, _| {});
+    outbox.allow(Amount {
         log: 99,
         output: 99,
     });
-    journal.append(Kind::Stdout, b"more");
-    made_sense & journal.drain(|_, _| {})
+    outbox.append(Kind::Stdout, b"more");
+    made_sense & outbox.drain(|_, _| {})
 }
 
-pub fn journals() -> Vec<Vec<u8>> {
+pub fn outboxes() -> Vec<Vec<u8>> {
     // Two words are written, and the ring's first says that they hold a record of five bytes.
     let mut words = [0_u64; 34];
     (words[1], words[32]) = (2, 5 << 8);

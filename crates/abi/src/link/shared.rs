@@ -17,7 +17,7 @@ pub const BELL: u32 = 23;
 /// Of [`Shared::welcome`].
 pub const WELCOME_TICKET: u64 = 1;
 
-const JOURNAL_WORDS: u64 = 1 << 16;
+const OUTBOX_WORDS: u64 = 1 << 16;
 /// A buffer, and room for the rest of its order.
 const MAILBOX_WORDS: usize = (MOST_BUFFER + 4096) / 8;
 
@@ -31,7 +31,7 @@ pub struct Shared {
     pub forked: AtomicU32,
     /// The bell was rung, and the monitor has not looked since.
     pub rung: AtomicU32,
-    pub journal: Journal,
+    pub outbox: Outbox,
     /// An order's kind is the index of its mailbox. Only [`Shared::OWNER`]'s get an answer here.
     pub highway: Highway,
     pub mailboxes: [Mailbox; 2],
@@ -98,16 +98,16 @@ impl<const WORDS: usize> Letter<WORDS> {
 
 /// Messages to the monitor, in a ring.
 #[repr(C)]
-pub struct Journal {
+pub struct Outbox {
     pub writers: Writers,
     pub reader: Reader,
-    words: [AtomicU64; JOURNAL_WORDS as usize],
+    words: [AtomicU64; OUTBOX_WORDS as usize],
 }
 
 #[derive(Default)]
 #[repr(C, align(128))]
 pub struct Writers {
-    /// A robust futex, so that Linux frees it if a process dies within [`Journal::append`].
+    /// A robust futex, so that Linux frees it if a process dies within [`Outbox::append`].
     pub lock: AtomicU32,
     written: AtomicU64,
     spent: [AtomicU64; 2],
@@ -133,7 +133,7 @@ pub enum Appended {
     NotAllowed,
 }
 
-impl Journal {
+impl Outbox {
     /// The caller holds the lock. A message is at most [`MOST_MESSAGE`] long.
     #[inline]
     pub fn append(&self, kind: Kind, bytes: &[u8]) -> Appended {
@@ -148,14 +148,14 @@ impl Journal {
         let start = self.writers.written.load(Relaxed);
         let end = start.wrapping_add(1 + bytes.len().div_ceil(8) as u64);
         let used = end.wrapping_sub(self.reader.read.load(Acquire));
-        if used > JOURNAL_WORDS {
+        if used > OUTBOX_WORDS {
             return Appended::NoRoom;
         }
         (self.word(start)).store((bytes.len() as u64) << 8 | kind as u64, Relaxed);
         store(self.after(start), bytes);
         set_amount(&self.writers.spent, spent);
         self.writers.written.store(end, Release);
-        if used > JOURNAL_WORDS / 2 {
+        if used > OUTBOX_WORDS / 2 {
             Appended::Crowded
         } else {
             Appended::Yes
@@ -169,7 +169,7 @@ impl Journal {
             self.writers.written.load(SeqCst),
         );
         let (mut left, mut bytes) = (end.wrapping_sub(start), Vec::new());
-        if left > JOURNAL_WORDS {
+        if left > OUTBOX_WORDS {
             return false;
         }
         while left > 0 {
@@ -198,7 +198,7 @@ impl Journal {
 
     #[inline]
     fn word(&self, place: u64) -> &AtomicU64 {
-        &self.words[(place % JOURNAL_WORDS) as usize]
+        &self.words[(place % OUTBOX_WORDS) as usize]
     }
 
     #[inline]
@@ -249,29 +249,29 @@ mod tests {
 
     use super::*;
 
-    fn journal(allowance: u64) -> Journal {
-        let journal = Journal {
+    fn outbox(allowance: u64) -> Outbox {
+        let outbox = Outbox {
             writers: Writers::default(),
             reader: Reader::default(),
-            words: [const { AtomicU64::new(0) }; JOURNAL_WORDS as usize],
+            words: [const { AtomicU64::new(0) }; OUTBOX_WORDS as usize],
         };
-        journal.allow(Amount {
+        outbox.allow(Amount {
             log: allowance,
             output: 0,
         });
-        journal
+        outbox
     }
 
     #[test]
     fn messages_come_out_as_they_went_in_over_many_laps() {
-        let journal = journal(u64::MAX);
+        let outbox = outbox(u64::MAX);
         let message = |index: usize| vec![index as u8; index * 7919 % 3001];
         let (mut sent, mut taken) = (0, 0);
         for _ in 0..5 {
-            while journal.append(Kind::Record, &message(sent)) != Appended::NoRoom {
+            while outbox.append(Kind::Record, &message(sent)) != Appended::NoRoom {
                 sent += 1;
             }
-            assert!(journal.drain(|kind, bytes| {
+            assert!(outbox.drain(|kind, bytes| {
                 assert_eq!((kind, bytes), (Kind::Record, &message(taken)[..]));
                 taken += 1;
             }));
@@ -281,14 +281,11 @@ mod tests {
 
     #[test]
     fn a_spent_allowance_still_lets_the_enclave_say_so() {
-        let journal = journal(Kind::Record.cost(5).log);
-        assert_eq!(
-            journal.append(Kind::Record, b"123456"),
-            Appended::NotAllowed
-        );
-        assert_eq!(journal.append(Kind::Record, b"12345"), Appended::Yes);
-        assert_eq!(journal.append(Kind::Record, b""), Appended::NotAllowed);
-        assert_eq!(journal.append(Kind::LogFull, b""), Appended::Yes);
+        let outbox = outbox(Kind::Record.cost(5).log);
+        assert_eq!(outbox.append(Kind::Record, b"123456"), Appended::NotAllowed);
+        assert_eq!(outbox.append(Kind::Record, b"12345"), Appended::Yes);
+        assert_eq!(outbox.append(Kind::Record, b""), Appended::NotAllowed);
+        assert_eq!(outbox.append(Kind::LogFull, b""), Appended::Yes);
     }
 
     #[test]
@@ -297,12 +294,12 @@ mod tests {
             (0xff, 1),
             (9 << 8, 2),
             (u64::MAX << 8, 1),
-            (0, JOURNAL_WORDS + 1),
+            (0, OUTBOX_WORDS + 1),
         ] {
-            let journal = journal(0);
-            journal.words[0].store(head, Relaxed);
-            journal.writers.written.store(written, Relaxed);
-            assert!(!journal.drain(|_, _| panic!("nothing is sound")));
+            let outbox = outbox(0);
+            outbox.words[0].store(head, Relaxed);
+            outbox.writers.written.store(written, Relaxed);
+            assert!(!outbox.drain(|_, _| panic!("nothing is sound")));
         }
     }
 }

@@ -1,6 +1,9 @@
 //! What travels on a channel's Highway.
 
-use crate::highway::Entry;
+use crate::{
+    highway::Entry,
+    process::{Disposition, Exit},
+};
 
 /// A system call's number, and then its arguments.
 pub type Words = [u64; 7];
@@ -39,10 +42,9 @@ pub enum Order {
     Alarm {
         nanoseconds: u64,
     },
-    /// `how` is 0 for the default, 1 to ignore and 2 to catch.
     Dispose {
         signal: u8,
-        how: u8,
+        how: Disposition,
         flags: u64,
     },
     /// Set the signal mask, and reply.
@@ -87,13 +89,6 @@ pub enum Answer {
     TimeIsUp,
 }
 
-/// How a proxy ends.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ending {
-    Status(u8),
-    Signal(u8),
-}
-
 fn entry<const N: usize>(kind: u16, ticket: u64, words: [u64; N]) -> Entry {
     Entry {
         ticket,
@@ -118,7 +113,7 @@ impl Order {
             Self::DismissWorkers => entry(5, 0, []),
             Self::Copy { to, from, length } => entry(6, 0, [to, from, length]),
             Self::Alarm { nanoseconds } => entry(7, 0, [nanoseconds]),
-            Self::Dispose { signal, how, flags } => entry(8, 0, [signal.into(), how.into(), flags]),
+            Self::Dispose { signal, how, flags } => entry(8, 0, [signal.into(), how as u64, flags]),
             Self::Block { mask } => entry(9, 0, [mask]),
             Self::Fork { channel, flags } => entry(10, 0, [channel.into(), flags.into()]),
             Self::Exec => entry(11, 0, []),
@@ -144,7 +139,7 @@ impl Order {
             7 => Self::Alarm { nanoseconds: a },
             8 => Self::Dispose {
                 signal: a as u8,
-                how: b as u8,
+                how: Disposition::ALL.into_iter().find(|&how| how as u64 == b)?,
                 flags: c,
             },
             9 => Self::Block { mask: a },
@@ -191,7 +186,7 @@ impl Answer {
     }
 }
 
-impl Ending {
+impl Exit {
     /// Never zero.
     pub fn encode(self) -> u32 {
         match self {

@@ -81,7 +81,7 @@ pub struct Channel {
     pub ids: [AtomicU32; 4],
     /// The signals that the proxy started with: blocked, and ignored.
     pub signals: [AtomicU64; 2],
-    /// How the proxy is to end, as an [`Ending`](super::orders::Ending), and what it says first.
+    /// How the proxy is to end, as an [`Exit`](crate::process::Exit), and what it says first.
     pub ending: AtomicU32,
     pub last_words: Text,
 }

@@ -1,4 +1,4 @@
-//! The kernel above Linux, in one VM: their calls, which `module/pageblind.c` repeats.
+//! The kernel above Linux, in one VM: their calls, which the files in `module/` repeat.
 //!
 //! Linux lends the kernel its CPUs, memory, and a region's pages for a *shift*: one `run`, or one `serve`.
 //! The calls are those of an SVSM protocol. The third word of a call names its shift.

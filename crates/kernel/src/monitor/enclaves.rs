@@ -7,8 +7,9 @@ use abi::{
     calls::{Errno, Sysno},
     launch::Launch,
     link::{Answer, Kind, Lease, Order},
+    process::Exit,
     status,
-    vm::orders::{self, Ending},
+    vm::orders,
 };
 use linux_raw_sys::{
     general::{O_CLOEXEC, O_RDONLY, O_WRONLY, SIGCHLD, SIGKILL},
@@ -57,8 +58,8 @@ impl Enclaves {
         let any = self.take_letters(monitor);
         while let Some((number, ending)) = enclave::take_ended() {
             let end = match ending {
-                Ending::Status(status) => End::Exit(status),
-                Ending::Signal(signal) => End::Signal(signal),
+                Exit::Status(status) => End::Exit(status),
+                Exit::Signal(signal) => End::Signal(signal),
             };
             self.end(monitor, number, end);
         }
@@ -170,7 +171,7 @@ impl Enclaves {
         let owner = *self.owners.entry(program.owner).or_insert(next_owner);
         let (line, _) = proxy::with(|proxy| proxy.fork(owner, SIGCHLD))?;
         let spawned = task::spawn(owner, line, begin, &[&launch[..], b"\0", welcome].concat());
-        spawned.inspect_err(|_| line.close(Ending::Signal(SIGKILL as u8)))?;
+        spawned.inspect_err(|_| line.close(Exit::Signal(SIGKILL as u8)))?;
         enclave::found(number, line);
         Ok(())
     }

@@ -10,11 +10,9 @@ use alloc::{boxed::Box, string::String, vec};
 use abi::{
     calls::{Errno, Sysno},
     layout::PAGE_SIZE,
+    process::{Disposition, Exit},
     status,
-    vm::{
-        self,
-        orders::{Ending, Order},
-    },
+    vm::{self, orders::Order},
 };
 use enclaves::Enclaves;
 use files::Folder;
@@ -23,7 +21,7 @@ use ring0::{features::entropy, firmware, guest};
 use sockets::Sockets;
 use trust::{
     evidence::{DevelopmentKey, Evidence},
-    log::Journal,
+    log::LinuxLog,
     monitor::{Attester, Monitor, Setup},
 };
 
@@ -41,9 +39,7 @@ use crate::{
 /// While records come, they are taken this often, in nanoseconds.
 const LOOK_EVERY: u64 = 10_000_000;
 /// More than a page of Linux's log takes as text.
-const JOURNALS_FRAMES: u64 = 512;
-/// Among the ways to dispose of a signal.
-const CATCH: u8 = 2;
+const LINUX_LOG_FRAMES: u64 = 512;
 
 /// What the host's first message asks of a monitor, if it asks for one.
 pub fn setup(message: &[u8]) -> Option<Setup> {
@@ -55,7 +51,7 @@ pub fn setup(message: &[u8]) -> Option<Setup> {
 /// standard output once tenants can connect.
 pub fn run(setup: Setup) -> ! {
     let Err(errno) = serve(setup) else {
-        task::end(Ending::Status(0));
+        task::end(Exit::Status(0));
     };
     task::stop(
         status::FAILED,
@@ -69,19 +65,19 @@ fn serve(setup: Setup) -> Result<(), Errno> {
     let (attester, memory, processes) = (attester(), setup.limits.memory, setup.limits.processes);
     let (seed, store) = (entropy(), Box::new(Folder(setup.store)));
     let mut monitor = Monitor::new(seed, setup.runtime, attester, setup.limits, store)?;
-    monitor.set_journal(with_journal);
+    monitor.set_linux_log(with_linux_log);
     monitor.set_code_integrity(vmpl::has_code_integrity());
     start_quotas(memory, processes)?;
     let (mut sockets, mut enclaves) = (Sockets::new()?, Enclaves::new(setup.cache_dir));
     proxy::with(|proxy| {
         proxy.tell(Order::Dispose {
             signal: SIGCHLD as u8,
-            how: 0,
+            how: Disposition::Default,
             flags: SA_NOCLDWAIT.into(),
         });
         proxy.tell(Order::Dispose {
             signal: SIGTERM as u8,
-            how: CATCH,
+            how: Disposition::Catch,
             flags: 0,
         });
         proxy.ask(Order::Block { mask: 0 });
@@ -114,12 +110,12 @@ fn start_quotas(memory: Option<u64>, processes: Option<usize>) -> Result<(), Err
     memory.map_or(Some(()), start).ok_or(Errno::ENOMEM)
 }
 
-/// It first makes sure of the memory, since the journal would stay borrowed if this task ended.
-fn with_journal(work: &mut dyn FnMut(&mut Journal)) {
-    if !frames::stock(JOURNALS_FRAMES) {
+/// It first makes sure of the memory, since Linux's log would stay borrowed if this task ended.
+fn with_linux_log(work: &mut dyn FnMut(&mut LinuxLog)) {
+    if !frames::stock(LINUX_LOG_FRAMES) {
         out_of_memory();
     }
-    vmpl::with_journal(work);
+    vmpl::with_linux_log(work);
 }
 
 /// Off SEV-SNP there is no better evidence than a development key.

@@ -55,7 +55,7 @@ impl Sockets {
         self.is_watched = false;
         let count = match completion.outcome {
             Outcome::Replied(count @ 0..) => EVENTS.min(count as usize),
-            Outcome::Replied(reply) if reply != -i64::from(Errno::EINTR.into_raw()) => {
+            outcome @ Outcome::Replied(_) if outcome != Outcome::failed(Errno::EINTR) => {
                 return Err(Errno::EIO);
             }
             _ => 0,

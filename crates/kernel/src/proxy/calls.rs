@@ -95,7 +95,7 @@ impl Proxy {
             false => self.reserve(length),
         };
         let Some(room) = room else {
-            return Outcome::Replied(-i64::from(Errno::ENOMEM.into_raw()));
+            return Outcome::failed(Errno::ENOMEM);
         };
         let (place, mut call) = Place::send(room, request);
         adjust(&mut call);
@@ -105,7 +105,7 @@ impl Proxy {
                 true => Order::Interruptible { call, seen },
                 false => Order::Call(call),
             })),
-            Err(errno) => Outcome::Replied(-i64::from(errno.into_raw())),
+            Err(errno) => Outcome::failed(errno),
         };
         place.fetch(request, outcome);
         self.release(place);

@@ -59,7 +59,7 @@ pub fn call(request: &mut Request, interruptible: bool) -> Outcome {
 /// unless the word itself has changed, the wait starts again.
 #[inline]
 pub fn review(request: &Request, outcome: Outcome) -> Outcome {
-    let is_refused = outcome == Outcome::Replied(-i64::from(Errno::EAGAIN.into_raw()));
+    let is_refused = outcome == Outcome::failed(Errno::EAGAIN);
     let is_overtaken = is_refused
         && request.number() == Sysno::futex as u32
         && waits(request.get(1))

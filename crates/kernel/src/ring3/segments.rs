@@ -49,7 +49,7 @@ pub fn call(request: &mut Request) -> Outcome {
         if !objects::keep(name, enclave::of(task::line())) {
             let removal = [id as u64, IPC_RMID.into()];
             _ = proxy::with(|proxy| proxy.plain(Sysno::shmctl, removal));
-            return Outcome::Replied(-i64::from(Errno::ENOSPC.into_raw()));
+            return Outcome::failed(Errno::ENOSPC);
         }
     }
     outcome

@@ -5,8 +5,7 @@ use alloc::vec::Vec;
 use abi::{
     calls::Errno,
     launch::{self, Launch, Program},
-    status,
-    vm::{self, orders::Ending},
+    status, vm,
 };
 use linux_raw_sys::{auxvec::*, general::SIGKILL};
 use platform::Exit;
@@ -99,14 +98,7 @@ pub fn boot(launch: Launch, arguments: Vec<Vec<u8>>, environment: Vec<Vec<u8>>) 
 /// Once the shield is done.
 pub(super) fn end(exit: Exit) -> ! {
     pages::with(Pages::wind_up);
-    task::end(ending(exit))
-}
-
-fn ending(exit: Exit) -> Ending {
-    match exit {
-        Exit::Status(status) => Ending::Status(status),
-        Exit::Signal(signal) => Ending::Signal(signal),
-    }
+    task::end(exit)
 }
 
 impl Ring3 {
@@ -173,7 +165,7 @@ impl Pages {
             }
             Err(errno) => {
                 release(&pages);
-                line.close(Ending::Signal(SIGKILL as u8));
+                line.close(Exit::Signal(SIGKILL as u8));
                 Err(errno)
             }
         }
@@ -217,6 +209,6 @@ pub fn vfork(flags: u32, child: &mut dyn FnMut() -> Exit) -> Result<u32, Errno> 
         return Err(Errno::EAGAIN);
     }
     let (line, id) = proxy::with(|proxy| proxy.fork(task::owner(), flags))?;
-    pages::RESIDENT.lend(|| proxy::lend(line, || task::lend(line, &mut || ending(child()))));
+    pages::RESIDENT.lend(|| proxy::lend(line, || task::lend(line, child)));
     Ok(id)
 }

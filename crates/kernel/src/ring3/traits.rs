@@ -188,12 +188,7 @@ impl Signals for Ring3 {
         proxy::with(|proxy| proxy.inheritance()).1.into()
     }
 
-    fn dispose(&mut self, signal: u8, disposition: Disposition, flags: u64) {
-        let how = match disposition {
-            Disposition::Default => 0,
-            Disposition::Ignore => 1,
-            Disposition::Catch => 2,
-        };
+    fn dispose(&mut self, signal: u8, how: Disposition, flags: u64) {
         proxy::with(|proxy| proxy.tell(Order::Dispose { signal, how, flags }));
     }
 

@@ -2,7 +2,7 @@
 
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use abi::vm::{orders::Ending, region::CHANNELS};
+use abi::{process::Exit, vm::region::CHANNELS};
 use ring0::global::Global;
 
 use super::line::Line;
@@ -32,14 +32,14 @@ struct Enclaves {
     members: [Member; CHANNELS],
     monitor: Option<Line>,
     /// The leaders that have ended. The monitor has no more enclaves than fit.
-    ended: [(u64, Ending); CHANNELS],
+    ended: [(u64, Exit); CHANNELS],
     ended_count: usize,
 }
 
 static ENCLAVES: Global<Enclaves> = Global::new(Enclaves {
     members: [NOBODY; _],
     monitor: None,
-    ended: [(0, Ending::Status(0)); _],
+    ended: [(0, Exit::Status(0)); _],
     ended_count: 0,
 });
 
@@ -98,7 +98,7 @@ pub fn lines(enclave: u64) -> impl Iterator<Item = Line> {
 }
 
 /// Comes before a process's line is closed.
-pub(super) fn leave(line: Line, ending: Ending) {
+pub(super) fn leave(line: Line, ending: Exit) {
     let mut enclaves = ENCLAVES.get();
     let member = core::mem::replace(&mut enclaves.members[line.index()], NOBODY);
     if enclaves.monitor == Some(line) {
@@ -118,7 +118,7 @@ pub fn any_ended() -> bool {
 }
 
 /// An enclave whose first process has ended by itself.
-pub fn take_ended() -> Option<(u64, Ending)> {
+pub fn take_ended() -> Option<(u64, Exit)> {
     let mut enclaves = ENCLAVES.get();
     enclaves.ended_count = enclaves.ended_count.checked_sub(1)?;
     Some(enclaves.ended[enclaves.ended_count])

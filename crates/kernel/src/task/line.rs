@@ -4,8 +4,8 @@ use core::sync::atomic::Ordering::SeqCst;
 
 use abi::{
     calls::Errno,
+    process::Exit,
     vm::{
-        orders::Ending,
         region::{CHANNELS, Channel},
         vmpl::wish,
     },
@@ -118,7 +118,7 @@ impl Line {
     }
 
     /// Tells the proxy to end.
-    pub fn close(self, ending: Ending) {
+    pub fn close(self, ending: Exit) {
         if self.is_gone() {
             return self.discard();
         }

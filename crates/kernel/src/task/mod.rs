@@ -16,12 +16,7 @@ use core::{
     ops::{ControlFlow, Range},
 };
 
-use abi::{
-    calls::Errno,
-    layout::PAGE_SIZE,
-    status,
-    vm::{machine::MOST_CPUS, orders::Ending},
-};
+use abi::{calls::Errno, layout::PAGE_SIZE, process::Exit, status, vm::machine::MOST_CPUS};
 pub use line::{Line, line, set_quota};
 use linux_raw_sys::general::SIGKILL;
 pub use resident::Resident;
@@ -168,7 +163,7 @@ pub fn can_lend() -> bool {
 }
 
 /// Runs `child` in this task as the process behind `line`, until it ends or hands `line` over.
-pub fn lend(line: Line, child: &mut dyn FnMut() -> Ending) {
+pub fn lend(line: Line, child: &mut dyn FnMut() -> Exit) {
     let number = current();
     let before = TABLE.get().tasks[number];
     context::capture(&mut |mark| {
@@ -182,7 +177,7 @@ pub fn lend(line: Line, child: &mut dyn FnMut() -> Ending) {
 }
 
 /// Ends the process that this task is running, and its proxy.
-pub fn end(ending: Ending) -> ! {
+pub fn end(ending: Exit) -> ! {
     enclave::leave(line(), ending);
     line().close(ending);
     leave()
@@ -193,7 +188,7 @@ pub fn end(ending: Ending) -> ! {
 pub fn stop(status: u8, why: fmt::Arguments) -> ! {
     TABLE.get().current().lent_at = 0;
     line().channel().last_words.set(why);
-    end(Ending::Status(status))
+    end(Exit::Status(status))
 }
 
 /// Leaves the process that this task is running, whose line is closed or another task's by now.
@@ -222,7 +217,7 @@ pub fn leave() -> ! {
 pub fn ensure_alive() {
     let line = line();
     if line.is_gone() || enclave::is_doomed(line) {
-        end(Ending::Signal(SIGKILL as u8));
+        end(Exit::Signal(SIGKILL as u8));
     }
 }
 

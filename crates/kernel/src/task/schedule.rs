@@ -2,7 +2,10 @@
 
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use abi::vm::{machine::MOST_CPUS, orders::Ending, vmpl::wish};
+use abi::{
+    process::Exit,
+    vm::{machine::MOST_CPUS, vmpl::wish},
+};
 use linux_raw_sys::general::SIGKILL;
 use platform::Cpu;
 use ring0::{
@@ -345,7 +348,7 @@ pub(super) extern "C" fn bury() -> ! {
     drop(table);
     // Those of its lenders, and of a child that it was about to make.
     for line in Line::left_by(process) {
-        let killed = Ending::Signal(SIGKILL as u8);
+        let killed = Exit::Signal(SIGKILL as u8);
         enclave::leave(line, killed);
         line.close(killed);
     }

@@ -30,14 +30,14 @@ use crate::layout::image;
 
 /// Of the stack on which a CPU serves Linux.
 const STACK_BYTES: u64 = 256 << 10;
-const JOURNAL_BYTES: u64 = 16 << 20;
+const LINUX_LOG_BYTES: u64 = 16 << 20;
 
 const _: () = assert!(LOW_MEMORY[1].start <= FIRMWARE.start && ROOT < LOW_MEMORY[1].start);
 
-/// The monitor's heap, journal, stacks and table lie between the kernel's frames and Linux's.
+/// The monitor's heap, log, stacks and table lie between the kernel's frames and Linux's.
 pub fn own_memory(handover: &Handover) -> Range<u64> {
     let table = handover.end / PAGE_SIZE * size_of::<Owner>() as u64;
-    let bytes = JOURNAL_BYTES + handover.cpus * STACK_BYTES + table + seal::MEMORY_BYTES;
+    let bytes = LINUX_LOG_BYTES + handover.cpus * STACK_BYTES + table + seal::MEMORY_BYTES;
     handover.start - bytes.next_multiple_of(LARGE_PAGE)..handover.start
 }
 
@@ -46,13 +46,13 @@ pub fn seals_memory(handover: &Handover) -> Range<u64> {
     start..start + seal::MEMORY_BYTES
 }
 
-pub fn journal_memory(handover: &Handover) -> Range<u64> {
+pub fn linux_log_memory(handover: &Handover) -> Range<u64> {
     let start = seals_memory(handover).end;
-    start..start + JOURNAL_BYTES
+    start..start + LINUX_LOG_BYTES
 }
 
 pub fn stack_top(handover: &Handover, cpu: usize) -> u64 {
-    DIRECT + journal_memory(handover).end + (cpu as u64 + 1) * STACK_BYTES
+    DIRECT + linux_log_memory(handover).end + (cpu as u64 + 1) * STACK_BYTES
 }
 
 fn pages(range: Range<u64>, is_large: bool) -> impl Iterator<Item = Page> {
@@ -68,7 +68,7 @@ pub unsafe fn prepare(handover: &Handover) {
     // SAFETY: the launch is measured, and ends where it says. Nothing else accepts these pages.
     unsafe {
         pages(own, true).for_each(|page| private::accept(page.address));
-        let table = journal_memory(handover).end + handover.cpus * STACK_BYTES;
+        let table = linux_log_memory(handover).end + handover.cpus * STACK_BYTES;
         *owners = Owners::at(table, (handover.end / PAGE_SIZE) as usize);
         let launched = LOW_MEMORY
             .into_iter()

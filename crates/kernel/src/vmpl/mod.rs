@@ -4,12 +4,12 @@
 //! has for this alone.
 //!
 //! Modules import only those listed before them: `owners`, `callers`, `svsm`, `arena`, `seal`, `launch`,
-//! `journal`, `loans`, `region`, `shift`.
+//! `linux_log`, `loans`, `region`, `shift`.
 
 pub mod arena;
 mod callers;
-mod journal;
 mod launch;
+mod linux_log;
 mod loans;
 mod owners;
 mod region;
@@ -20,8 +20,8 @@ mod svsm;
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use abi::vm::vmpl::{PROTOCOL, RECORD, WANTS_SEAL};
-pub use journal::with_journal;
 pub use launch::{own_memory, prepare};
+pub use linux_log::with_linux_log;
 pub use region::return_data;
 use ring0::{context, cpus, global::Global, guest, lock, lower, startup};
 pub use seal::has_code_integrity;
@@ -47,7 +47,7 @@ pub unsafe fn start(work: Work) -> ! {
     TABLES.store(space::current().0, Relaxed);
     let handover = guest::handover();
     // SAFETY: `prepare` has accepted it for this alone.
-    unsafe { journal::start(handover.log_owner, launch::journal_memory(&handover)) };
+    unsafe { linux_log::start(handover.log_owner, launch::linux_log_memory(&handover)) };
     // SAFETY: the same.
     unsafe { seal::prepare(launch::seals_memory(&handover)) }.expect("the launch leaves room");
     for count in 1..handover.cpus {
@@ -84,7 +84,7 @@ extern "C" fn serve(_: u64) -> ! {
         if let Some(call) = callers::take() {
             callers::answer(match call.protocol {
                 CORE => svsm::serve(call.number, call.words),
-                PROTOCOL if call.number == RECORD => journal::record(call.words),
+                PROTOCOL if call.number == RECORD => linux_log::record(call.words),
                 PROTOCOL if call.number >= WANTS_SEAL => seal::serve(call.number, call.words),
                 PROTOCOL => shift::serve(work, call.number, call.words),
                 _ => Err(Refusal::PROTOCOL),

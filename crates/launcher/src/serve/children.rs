@@ -269,7 +269,7 @@ impl Child {
         let mailbox = &shared.mailboxes[usize::from(Shared::MONITOR)];
         let answer = self.ticket.and_then(|ticket| mailbox.answer.read(ticket));
         let (mut any, mut allowed) = (false, true);
-        let is_sound = shared.journal.drain(|kind, bytes| {
+        let is_sound = shared.outbox.drain(|kind, bytes| {
             any = true;
             allowed &= monitor.message(number, kind, bytes);
         });
@@ -290,7 +290,7 @@ impl Child {
 
     fn allow(&mut self, allowance: Amount) {
         if std::mem::replace(&mut self.allowance, allowance) != allowance {
-            self.segment.journal.allow(allowance);
+            self.segment.outbox.allow(allowance);
             self.segment.wake_writers();
         }
     }

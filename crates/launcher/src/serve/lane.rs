@@ -44,7 +44,7 @@ impl Lane {
         };
         let mut is_gone = false;
         loop {
-            is_gone |= shared.journal.reader.closed.load(SeqCst) != 0;
+            is_gone |= shared.outbox.reader.closed.load(SeqCst) != 0;
             while answers.pop().is_some() {}
             match mailbox.answer.read(ticket) {
                 None if !is_gone => {}

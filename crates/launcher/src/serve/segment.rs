@@ -67,7 +67,7 @@ impl Segment {
     }
 
     pub fn wake_writers(&self) {
-        let awaited = &self.journal.reader.awaited;
+        let awaited = &self.outbox.reader.awaited;
         if awaited.swap(0, SeqCst) != 0 {
             wake(awaited);
         }
@@ -75,7 +75,7 @@ impl Segment {
 
     /// After this, no process of the enclave makes a logged call.
     pub fn close(&self) {
-        self.journal.reader.closed.store(1, SeqCst);
+        self.outbox.reader.closed.store(1, SeqCst);
         self.wake_writers();
         self.highway.answers.rouse(wake);
     }

@@ -9,8 +9,8 @@
 //! `ended`, `cut`) in 64 little-endian bits each.
 
 mod checkpoint;
-mod journal;
 mod line;
+mod linux_log;
 mod saving;
 #[cfg(test)]
 mod tests;
@@ -21,8 +21,8 @@ use alloc::{collections::VecDeque, vec::Vec};
 use abi::link::record::OVERHEAD;
 pub use checkpoint::{Checkpoint, Extent};
 use ed25519_dalek::SigningKey;
-pub use journal::Journal;
 pub use line::Event;
+pub use linux_log::LinuxLog;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 pub use verify::{Expected, Flaw, MOST_LINE, Summary, Verifier};

@@ -36,7 +36,7 @@ use crate::{
     archive::{self, Found, Store},
     channel::Responder,
     evidence::{Claims, Evidence},
-    log::Journal,
+    log::LinuxLog,
     protocol::Greeting,
 };
 
@@ -45,8 +45,8 @@ pub type Owner = [u8; 32];
 /// Gets evidence from the platform, or says why it cannot.
 pub type Attester = Box<dyn FnMut(&Claims) -> Result<Evidence, String>>;
 
-/// Lends the platform's journal, if it has one.
-pub type WithJournal = fn(&mut dyn FnMut(&mut Journal));
+/// Lends the log of the Linux below, if the platform has one.
+pub type WithLinuxLog = fn(&mut dyn FnMut(&mut LinuxLog));
 
 /// Whom the monitor serves, and how much. These are the operator's choice.
 #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
@@ -139,7 +139,7 @@ pub struct Monitor {
     limits: Limits,
     runtime: [u8; 32],
     attester: Attester,
-    with_journal: WithJournal,
+    with_linux_log: WithLinuxLog,
     random: ChaCha20Rng,
     responder: Responder,
     log_key: SigningKey,
@@ -179,7 +179,7 @@ impl Monitor {
             limits,
             runtime,
             attester,
-            with_journal: |_| (),
+            with_linux_log: |_| (),
             responder: Responder::new(draw(&mut random)),
             log_key: SigningKey::from_bytes(&draw(&mut random)),
             random,
@@ -198,8 +198,8 @@ impl Monitor {
         })
     }
 
-    pub fn set_journal(&mut self, with_journal: WithJournal) {
-        self.with_journal = with_journal;
+    pub fn set_linux_log(&mut self, with_linux_log: WithLinuxLog) {
+        self.with_linux_log = with_linux_log;
     }
 
     pub fn channel_key(&self) -> [u8; 32] {

@@ -10,7 +10,7 @@ use abi::{
 
 use super::{Monitor, Owner, Program, Provisioned, enclave::Job};
 use crate::{
-    log::Journal,
+    log::LinuxLog,
     measurement::measure,
     protocol::{self, End, Matter, Provision, Refusal, Request, Response, Statement},
     sealing::mark,
@@ -46,9 +46,9 @@ impl Monitor {
                 Ok(Some(Response::Enclaves(statuses.collect())))
             }
             Request::About {
-                enclave: Journal::NUMBER,
+                enclave: LinuxLog::NUMBER,
                 matter,
-            } => self.attend_journal(owner, matter),
+            } => self.attend_linux_log(owner, matter),
             Request::About { enclave, matter } => self.attend(connection, owner, enclave, matter),
         }
     }
@@ -212,14 +212,14 @@ impl Monitor {
         }
     }
 
-    fn attend_journal(&self, owner: Owner, matter: Matter) -> Served {
-        let mut served = Err(Refusal::NoSuchEnclave(Journal::NUMBER));
-        (self.with_journal)(&mut |journal| match matter {
-            _ if journal.owner != owner => {}
+    fn attend_linux_log(&self, owner: Owner, matter: Matter) -> Served {
+        let mut served = Err(Refusal::NoSuchEnclave(LinuxLog::NUMBER));
+        (self.with_linux_log)(&mut |linux_log| match matter {
+            _ if linux_log.owner != owner => {}
             Matter::Fetch { from, until } => {
-                let kept = journal.range();
+                let kept = linux_log.range();
                 let from = from.unwrap_or(kept.start);
-                served = match journal.fetch(from, until, &self.log_key) {
+                served = match linux_log.fetch(from, until, &self.log_key) {
                     Some(page) => Ok(Some(Response::Page(page))),
                     None => refuse(format!(
                         "there is no record {from}; the log holds records {kept:?}"
@@ -227,7 +227,7 @@ impl Monitor {
                 }
             }
             Matter::Trim { before } => {
-                journal.trim(before);
+                linux_log.trim(before);
                 served = DONE;
             }
             _ => {}

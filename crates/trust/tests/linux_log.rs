@@ -1,7 +1,7 @@
 //! Linux's log, as its owner verifies it.
 
 use ed25519_dalek::SigningKey;
-use pageblind_trust::log::{Expected, Extent, Flaw, Journal, Verifier};
+use pageblind_trust::log::{Expected, Extent, Flaw, LinuxLog, Verifier};
 
 const OWNER: [u8; 32] = [7; 32];
 
@@ -9,14 +9,14 @@ fn key() -> SigningKey {
     SigningKey::from_bytes(&[1; 32])
 }
 
-fn journal(seed: u8, bytes: usize) -> Journal {
-    Journal::new(OWNER, [seed; 32], vec![0; bytes].leak())
+fn linux_log(seed: u8, bytes: usize) -> LinuxLog {
+    LinuxLog::new(OWNER, [seed; 32], vec![0; bytes].leak())
 }
 
-fn fetch(journal: &mut Journal, mut from: u64) -> String {
+fn fetch(linux_log: &mut LinuxLog, mut from: u64) -> String {
     let mut lines = Vec::new();
     loop {
-        let page = journal.fetch(from, u64::MAX, &key()).unwrap();
+        let page = linux_log.fetch(from, u64::MAX, &key()).unwrap();
         lines.extend(page.lines);
         from = page.next;
         if page.extent != Extent::More {
@@ -30,7 +30,7 @@ fn verify(lines: &str) -> Result<u64, Flaw> {
     let mut verifier = Verifier::new(Expected {
         log_key: key().verifying_key().to_bytes(),
         owner: OWNER,
-        enclave: Some(Journal::NUMBER),
+        enclave: Some(LinuxLog::NUMBER),
         first: 0,
         running: true,
     });
@@ -41,13 +41,13 @@ fn verify(lines: &str) -> Result<u64, Flaw> {
 }
 
 #[test]
-fn a_full_journal_keeps_what_it_has_and_says_where_records_are_missing() {
-    let mut journal = journal(1, 100_000);
+fn a_full_linux_log_keeps_what_it_has_and_says_where_records_are_missing() {
+    let mut linux_log = linux_log(1, 100_000);
     let count = (0..)
-        .take_while(|&time| journal.add(time, &[b'x'; 1000]))
+        .take_while(|&time| linux_log.add(time, &[b'x'; 1000]))
         .count() as u64;
-    assert!(count == 98 && !journal.add(0, b""));
-    let first = fetch(&mut journal, 0);
+    assert!(count == 98 && !linux_log.add(0, b""));
+    let first = fetch(&mut linux_log, 0);
     assert_eq!(verify(&first), Ok(count + 1));
     assert!(
         first
@@ -56,25 +56,25 @@ fn a_full_journal_keeps_what_it_has_and_says_where_records_are_missing() {
             .unwrap()
             .contains(r#""event":"full""#)
     );
-    assert_eq!(fetch(&mut journal, 0), first);
+    assert_eq!(fetch(&mut linux_log, 0), first);
 
-    journal.trim(50);
-    assert!(journal.add(0, b"later"));
-    assert_eq!(journal.range(), 50..count + 2);
+    linux_log.trim(50);
+    assert!(linux_log.add(0, b"later"));
+    assert_eq!(linux_log.range(), 50..count + 2);
     assert!(
         [49, count + 3]
             .iter()
-            .all(|&from| journal.fetch(from, 0, &key()).is_none())
+            .all(|&from| linux_log.fetch(from, 0, &key()).is_none())
     );
     assert_eq!(
-        verify(&(first + &fetch(&mut journal, count + 1))),
+        verify(&(first + &fetch(&mut linux_log, count + 1))),
         Ok(count + 2)
     );
 }
 
 #[test]
-fn the_journal_of_another_vm_does_not_go_on_with_it() {
-    let [mut own, mut other] = [1, 2].map(|seed| journal(seed, 1000));
+fn the_linux_log_of_another_vm_does_not_go_on_with_it() {
+    let [mut own, mut other] = [1, 2].map(|seed| linux_log(seed, 1000));
     assert!(own.add(0, b"first") && other.add(0, b"first") && other.add(0, b"forged"));
     let lines = fetch(&mut own, 0) + &fetch(&mut other, 1);
     assert!(matches!(verify(&lines), Err(Flaw::Altered { .. })));

@@ -22,7 +22,7 @@ struct Place {
     hash: [u8; 32],
 }
 
-pub struct Journal {
+pub struct LinuxLog {
     pub owner: [u8; 32],
     bytes: &'static mut [u8],
     used: usize,
@@ -34,7 +34,7 @@ pub struct Journal {
     last: Place,
 }
 
-impl Journal {
+impl LinuxLog {
     /// Stands for an enclave's number. No enclave has it.
     pub const NUMBER: u64 = 0;
 
