@@ -220,8 +220,12 @@ fn the_walk_through_goes_as_the_page_says_and_linux_is_refused() {
     // The evidence is the simulated firmware's here, and it names the launch.
     let launch = format!("--measurement {}", hex::encode(guest::launch_measurement()));
     for (command, lines) in &mut steps {
-        // The trial runs on `process`, whose sensor does not work in an emulator.
-        *command = command.replace("pageblind init", "pageblind init --defence none");
+        // The trial runs on `process`, whose sensor does not work in an emulator. Enclaves get the default.
+        if command.starts_with("pageblind init") {
+            *command = command.replace("pageblind init", "pageblind init --defence none");
+            *command += r#"; sed -i 's/^preset = .*/preset = "full"/' app.toml; grep preset app.toml"#;
+            lines.push(r#"preset = "full""#);
+        }
         if command.starts_with("pageblind tenant attest") {
             (*command, *lines) = (format!("{command} {launch}"), vec!["verified, ..."]);
         }
