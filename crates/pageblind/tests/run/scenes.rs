@@ -39,6 +39,7 @@ fn play(fixture: &str, options: &[&str], prepare: impl Fn(&mut Command) -> &mut 
     let ways = 1 + usize::from(is_thorough() || !platform::is_kernel());
     for scene in scenes.lines().filter(is_played) {
         for &words in &[&[&program, scene][..], &[&program, scene, "bystander"]][..ways] {
+            println!("{words:?}");
             let native = prepare(&mut folder.native(words)).end();
             assert_ne!(native.success(), "", "{words:?}");
             let shielded = [

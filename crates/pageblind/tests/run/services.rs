@@ -96,7 +96,8 @@ pub fn php_workers_share_what_their_jit_makes() {
     folder.write("settings", settings).write("page.php", page);
     let mut server = folder.start_line(&format!(
         "{AS_USER} {} php-fpm8.2 -FOn -y settings -p $PWD -d zend_extension=opcache \
-         -d opcache.jit_buffer_size=8M -d opcache.file_update_protection=0",
+         -d opcache.jit_buffer_size=8M -d opcache.file_update_protection=0 \
+         -d opcache.lockfile_path=$PWD",
         shield()
     ));
     server.wait_until("start", |server| {
