@@ -4,9 +4,10 @@ use std::{fs, io};
 
 use launcher::simulation::COMMAND_LINE;
 
-use crate::{
-    support::{Ended, Folder, Launch, PAGEBLIND, fixture_path},
-    vmpl::{LINUX, UNSEALED, below_monitor},
+use crate::support::{
+    Ended, Folder, Launch, PAGEBLIND,
+    below::{LINUX, UNSEALED, below_monitor},
+    fixture_path,
 };
 
 const EXECUTE: &str = "execute in ring 0";

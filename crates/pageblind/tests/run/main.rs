@@ -14,6 +14,7 @@ mod help;
 mod hosts_below;
 mod images;
 mod integrity;
+mod intrusions;
 mod limits;
 mod list;
 mod manifests;

@@ -13,12 +13,8 @@ use std::{
 
 use abi::vm::vmpl::DEVICE;
 
-use super::{Folder, PAGEBLIND};
+use super::{Folder, PAGEBLIND, below::LINUX};
 
-const KERNEL: &str = concat!(
-    env!("CARGO_MANIFEST_DIR"),
-    "/../../target/kernels/6.12/vmlinuz"
-);
 /// In the guest's environment.
 const INSIDE: &str = "TESTS_ARE_BELOW_THE_MONITOR";
 /// On the guest's output, before a product and the words that build it.
@@ -33,7 +29,8 @@ pub fn is_inside() -> bool {
 /// Emulated compilers are slow, so it builds for the guest whatever that [asks for](build).
 pub fn run(cpus: usize, words: &[&str]) -> usize {
     let (folder, own) = (Folder::new(), env::current_exe().unwrap());
-    let mut simulate = folder.native(&[PAGEBLIND, "simulate", "--monitor", "--kernel", KERNEL]);
+    let kernel = format!("{LINUX}/vmlinuz");
+    let mut simulate = folder.native(&[PAGEBLIND, "simulate", "--monitor", "--kernel", &kernel]);
     simulate.arg(format!("--cpus={cpus}"));
     // Only there to turn a hang into a failure.
     simulate.args(["--", "timeout", "2h"]).arg(own).args(words);

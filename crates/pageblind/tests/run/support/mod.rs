@@ -1,5 +1,6 @@
 //! A folder to run programs in, natively and shielded.
 
+pub mod below;
 mod container;
 pub mod data;
 pub mod group;
