@@ -57,6 +57,17 @@ pub fn a_thread_that_spins_gives_way() {
     );
 }
 
+pub fn so_does_one_that_naps() {
+    let folder = Folder::new();
+    folder.compile("threads.c", &["-lm"]);
+    for scene in [
+        "a_sleep_that_is_over_at_once_gives_way",
+        "a_waiter_gets_a_lock_that_is_taken_again_at_once",
+    ] {
+        folder.compare(&["--cores", "1"], &["./threads", scene]);
+    }
+}
+
 pub fn threads_get_as_many_cores_as_are_allowed() {
     let folder = stage();
     let busy_threads = |options: &[&str]| {

@@ -136,6 +136,7 @@ list! {
         no_write_or_wake_up_is_lost_while_pages_move,
         nor_under_the_other_defences,
         a_thread_that_spins_gives_way,
+        so_does_one_that_naps,
         #[cfg_attr(not(several_cpus), ignore = "needs two CPUs")]
         threads_get_as_many_cores_as_are_allowed,
         a_thread_has_its_own_settings_name_and_clock,

@@ -223,7 +223,8 @@ fn the_walk_through_goes_as_the_page_says_and_linux_is_refused() {
         // The trial runs on `process`, whose sensor does not work in an emulator. Enclaves get the default.
         if command.starts_with("pageblind init") {
             *command = command.replace("pageblind init", "pageblind init --defence none");
-            *command += r#"; sed -i 's/^preset = .*/preset = "full"/' app.toml; grep preset app.toml"#;
+            *command +=
+                r#"; sed -i 's/^preset = .*/preset = "full"/' app.toml; grep preset app.toml"#;
             lines.push(r#"preset = "full""#);
         }
         if command.starts_with("pageblind tenant attest") {

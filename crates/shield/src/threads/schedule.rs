@@ -40,6 +40,8 @@ impl Threads {
             .clone()
             .find(|thread| self.is_bound_to_first(thread));
         let next = match self.core {
+            // With no other core, a bound thread that only naps would starve the rest.
+            0 if self.most_cores == 1 => waiting.next(),
             0 => bound.or_else(|| waiting.next()),
             _ => waiting.find(|thread| !self.is_bound_to_first(thread)),
         };
