@@ -71,6 +71,8 @@ fn a_sealed_linux_works_and_takes_no_code_that_is_not_signed_or_listed() {
     let expected = "kprobe refused
 function refused
 function_graph refused
+kexec refused
+hibernation refused
 complaints 0
 unsigned refused
 strangers refused
@@ -94,6 +96,8 @@ fn every_injection_succeeds_without_code_integrity() {
     let expected = "kprobe done
 function done
 function_graph done
+kexec done
+hibernation done
 complaints 0
 unsigned done
 strangers done
