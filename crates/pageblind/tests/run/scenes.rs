@@ -10,7 +10,7 @@ use std::{
 };
 
 use crate::support::{
-    Folder, Launch, PAGEBLIND, Running, fixture_path, forbid, group, is_thorough, platform,
+    Folder, Launch, PAGEBLIND, Running, fixture_path, forbid, group, guest, is_thorough, platform,
 };
 
 const NOBODY: u32 = 65534;
@@ -40,7 +40,14 @@ fn play(fixture: &str, options: &[&str], prepare: impl Fn(&mut Command) -> &mut 
     for scene in scenes.lines().filter(is_played) {
         for &words in &[&[&program, scene][..], &[&program, scene, "bystander"]][..ways] {
             println!("{words:?}");
-            let native = prepare(&mut folder.native(words)).end();
+            // QEMU gets far transfers wrong, so a guest compares with this machine's CPU.
+            let native = if fixture == "instructions" && guest::is_inside() {
+                let script = format!("{} > native", words.join(" "));
+                folder.build("native", &["sh", "-c", &script]);
+                folder.native(&["cat", "native"]).end()
+            } else {
+                prepare(&mut folder.native(words)).end()
+            };
             assert_ne!(native.success(), "", "{words:?}");
             let shielded = [
                 &["./pageblind", "run", platform::option()],
