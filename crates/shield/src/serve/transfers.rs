@@ -51,6 +51,13 @@ pub fn vmsplice<P: Platform>(
         let mode = file::status(&mut s.space.platform, fd as i32)?.mode;
         ensure(mode & S_IFMT == S_IFIFO, Errno::EBADF)?;
         let writes = value as u32 & O_ACCMODE != O_RDONLY;
+        // On Linux 6.12, a `write` that faults leaves an empty buffer in the pipe.
+        if writes
+            && let Err(fault) = s.space.get::<u8>(first)
+            && file::is_ready(&mut s.space.platform, fd as i32, POLLOUT)?
+        {
+            return Err(fault);
+        }
         let number = if writes { S::pwritev2 } else { S::preadv2 };
         return Ok(Step::Forward(
             number,
