@@ -18,7 +18,7 @@ use crate::{
     shared, turn,
 };
 
-/// The frames that stay free for what cannot wait.
+/// The frames that stay free for what cannot wait. They are more than a hot tier.
 const RESERVE: u64 = 1024;
 /// How many go at once. As many may come back before the next go, so programs make progress.
 const BATCH: u64 = 256;
@@ -69,9 +69,12 @@ fn sweep(limit: u64, is_urgent: bool, spared: Option<usize>) {
     }
     tlb::withdraw_all(turn::takers());
     let (target, count) = (limit.saturating_sub(BATCH), TABLE.get().count);
-    // A second round also takes what was in use.
-    let turns = if is_urgent { 2 * count } else { count } + 1;
-    for _ in 0..turns {
+    let mut in_use = 0;
+    for turn in 0..=2 * count {
+        // A second round also takes what was in use, unless the next refill would bring all that back.
+        if turn > count && (!is_urgent || in_use <= RESERVE) {
+            break;
+        }
         let task = TABLE.get().tasks[hand.task];
         if task.state != State::Free && task.process == hand.task && Some(hand.task) != spared {
             let range = candidates(task.space);
@@ -80,7 +83,7 @@ fn sweep(limit: u64, is_urgent: bool, spared: Option<usize>) {
                 if frames::usage().0 <= target {
                     return ControlFlow::Break(address);
                 }
-                consider(task.space, address, slot);
+                in_use += u64::from(consider(task.space, address, slot));
                 ControlFlow::Continue(())
             });
             if let ControlFlow::Break(address) = walked {
@@ -107,10 +110,11 @@ fn candidates(space: Tree) -> Range<u64> {
     }
 }
 
-fn consider(space: Tree, address: u64, slot: Slot) {
+/// Says whether the page stays only because it was in use.
+fn consider(space: Tree, address: u64, slot: Slot) -> bool {
     let entry = slot.get();
     if entry & OWNED == 0 || space::is_shared(entry) {
-        return;
+        return false;
     }
     let is_home = HOMES.contains(&address);
     let mapping = match is_home.then(|| space.entry(homes::mapped_at(address))) {
@@ -119,7 +123,8 @@ fn consider(space: Tree, address: u64, slot: Slot) {
         Some(mapped_at) => space.find(mapped_at),
     };
     if let Some(mapping) = mapping.filter(|mapping| mapping.get() & ACCESSED != 0) {
-        return mapping.set(mapping.get() & !ACCESSED);
+        mapping.set(mapping.get() & !ACCESSED);
+        return true;
     }
     if let Some(sealed) = sealed::seal(entry & FRAME, address) {
         slot.set(sealed);
@@ -127,4 +132,5 @@ fn consider(space: Tree, address: u64, slot: Slot) {
             mapping.set((homes::number(address) * PAGE_SIZE) | DORMANT);
         }
     }
+    false
 }
