@@ -19,11 +19,14 @@ measure() {
 row() { measure "${@:3}" && echo "$1|$2|$count|$time"; }
 
 # Each block is a read and a write. The start of the program is taken off.
+# Without the monitor it takes many more calls to rise above the noise of that.
 calls() {
+  local more=1
+  [ -e /dev/pageblind ] || more=$((1000000 / $2))
   measure "${@:3}" busybox dd if=/dev/zero of=/dev/null bs=1 status=none count=0
   local idle_count=$count idle_time=$time
-  measure "${@:3}" busybox dd if=/dev/zero of=/dev/null bs=1 status=none count=$(($2 / 2))
-  echo "$1|$2|$((count - idle_count))|$((time - idle_time))"
+  measure "${@:3}" busybox dd if=/dev/zero of=/dev/null bs=1 status=none count=$((more * $2 / 2))
+  echo "$1|$2|$((count - idle_count))|$(((time - idle_time) / more))"
 }
 
 head -c 4M /dev/urandom >noise
