@@ -16,6 +16,8 @@ use crate::{
 
 /// In nanoseconds.
 const OFTEN: u64 = 200_000;
+/// Too seldom to spend a budget.
+const SELDOM: u64 = 20_000_000;
 const MOST_WATCHED: usize = 512;
 /// The pages that it leaves to ring 0, which works on several at once.
 const LENT: usize = 8;
@@ -138,15 +140,37 @@ impl Hostile {
                 }
             }
             Conduct::PageFault => {
-                let mut places = self.watched.iter_mut();
-                memory.visit_user_code(area, &mut |page| {
-                    places.next().into_iter().for_each(|at| *at = Some(page));
-                })?;
-                let pages = self.watched.iter().flatten();
-                pages.for_each(|&page| memory.ram.map(page, Size::Small, None));
+                if !is_above {
+                    apic::interrupt_every(devices, SELDOM);
+                }
+                self.follow(memory, area)?;
             }
             _ => {}
         }
+        Ok(())
+    }
+
+    /// Takes away ring 3's frames of code. It must find them again whenever the guest has moved them.
+    pub fn follow(&mut self, memory: &mut Memory<impl Ram>, area: &SaveArea) -> Result {
+        if !self.has_struck(Conduct::PageFault) || area.cpl != 3 || area.vmpl != 0 {
+            return Ok(());
+        }
+        let running = memory.translate(area, area.rip);
+        if running.is_ok_and(|(_, at)| self.watched.contains(&Some(at / PAGE * PAGE))) {
+            return Ok(());
+        }
+        for page in self.watched.iter_mut().filter_map(Option::take) {
+            if memory.entry(page)?.state == State::Validated {
+                grant(&mut memory.ram, page);
+            }
+        }
+        self.lent = [None; _];
+        let mut places = self.watched.iter_mut();
+        memory.visit_user_code(area, &mut |page| {
+            places.next().into_iter().for_each(|at| *at = Some(page));
+        })?;
+        let pages = self.watched.iter().flatten();
+        pages.for_each(|&page| memory.ram.map(page, Size::Small, None));
         Ok(())
     }
 
@@ -212,11 +236,12 @@ impl Hostile {
         }
         self.lent.rotate_right(1);
         self.lent[0] = Some(page);
-        ram.map(
-            page,
-            Size::Small,
-            Entry::new(State::Validated, Size::Small).mapping(page),
-        );
+        grant(ram, page);
         true
     }
+}
+
+fn grant(ram: &mut impl Ram, page: u64) {
+    let entry = Entry::new(State::Validated, Size::Small);
+    ram.map(page, Size::Small, entry.mapping(page));
 }

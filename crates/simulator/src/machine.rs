@@ -303,6 +303,7 @@ impl<'rmp, R: Ram, D: Devices> Machine<'rmp, R, D> {
         if is_real {
             self.leave_mark(index, area, code::INTERRUPT, 0)?;
         }
+        self.hostile.follow(&mut self.memory, area)?;
         if is_delivered {
             inject(&mut self.memory, area, Event::interrupt(vector))?;
         }
