@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fs, path::Path, process::Command};
 
-use abi::settings::{OnAlarm, Preset, Settings};
+use abi::settings::{ExitBudget, OnAlarm, Preset, Settings};
 use pageblind_audit::{
     Target,
     model::{Config, Observer, Seen, Sensor, Sight},
@@ -227,14 +227,21 @@ fn three_recent_pages_cut_square_and_multiply_to_first_touches() {
     assert!(none > 0.99 && blur < 0.56);
 }
 
-/// The manual says so, and only this attack keeps its figure from flattering the defence.
+/// The larger burst shows that the attack can read it all.
 #[test]
-fn a_short_exponent_fits_the_spans_of_one_burst() {
+fn the_default_burst_shows_only_part_of_an_exponent() {
     let folder = square_and_multiply();
-    let host = Config::new(Some(Settings::default()), Observer::Selective);
-    let attacks = [(host, &[Method::Reuse { clock: false }][..])];
-    let recoveries = &attack(exponent::case(&folder.path().join("leaky")), &attacks)[0];
-    let right = exponent::accuracy(recoveries);
-    println!("bits right: {right:.3}");
-    assert!(right > 0.9);
+    let mut lax = Settings::default();
+    lax.exit_budget = Some(ExitBudget {
+        burst: 1_000,
+        ..ExitBudget::DEFAULT
+    });
+    let attacks = [Settings::default(), lax].map(|settings| {
+        let host = Config::new(Some(settings), Observer::Selective);
+        (host, &[Method::Reuse { clock: false }][..])
+    });
+    let recoveries = attack(exponent::case(&folder.path().join("leaky")), &attacks);
+    let [default, lax] = [0, 1].map(|index| exponent::accuracy(&recoveries[index]));
+    println!("bits right: {default:.3} by default, {lax:.3} with a burst of 1,000");
+    assert!(default < 0.7 && lax > 0.9);
 }

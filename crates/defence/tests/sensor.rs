@@ -102,14 +102,33 @@ fn a_storm_is_sat_out_for_a_while_and_earns_nothing() {
 }
 
 #[test]
-fn stalls_that_refills_cause_share_a_payment() {
-    let at_once = |exit| Run::new(|_| ()).endures(10, 2, Timing { spans: 1, ..exit });
-    assert_eq!(at_once(QUICK_EXIT), Some(9 * BURST));
-    assert_eq!(at_once(LONG_EXIT), Some(BURST));
+fn a_call_excuses_a_few_stalls_that_refills_cause_and_an_exit_none() {
+    let at_once = |calls, instructions, exit| {
+        let mut run = Run::new(|_| ());
+        run.span(0, 0, Timing { calls, ..QUIET });
+        run.span(instructions, 0, QUIET);
+        run.endures(10, 2, Timing { spans: 1, ..exit })
+    };
+    assert_eq!(at_once(0, 0, QUICK_EXIT), Some(BURST));
+    assert_eq!(at_once(1, 0, QUICK_EXIT), Some(BURST + 8));
+    assert_eq!(at_once(100, 0, QUICK_EXIT), Some(BURST + 8));
+    assert_eq!(at_once(1, 10_000, QUICK_EXIT), Some(BURST));
+    assert_eq!(at_once(1, 0, LONG_EXIT), Some(BURST));
 }
 
 #[test]
-fn a_host_that_spares_the_canary_gets_more_exits_only_of_the_shortest_spans() {
+fn the_cold_caches_after_each_call_do_not_stop_a_server() {
+    let mut run = Run::new(|_| ());
+    run.outgrow();
+    run.span(1, 0, QUIET);
+    for _ in 0..1_000 {
+        assert_eq!(run.span(4_000, 0, Timing { calls: 1, ..QUIET }), None);
+        (0..6).for_each(|_| assert_eq!(run.span(10, 2, SELECTIVE_EXIT), None));
+    }
+}
+
+#[test]
+fn a_host_that_spares_the_canary_pays_for_each_exit() {
     for (exit, waiting, is_large) in [
         (QUICK_EXIT, 2, false),
         (SELECTIVE_EXIT, 2, false),
@@ -122,15 +141,11 @@ fn a_host_that_spares_the_canary_gets_more_exits_only_of_the_shortest_spans() {
         }
         run.span(1, 0, QUIET);
         run.refills();
-        loop {
-            let (pace, paid) = (run.1.pace.instructions, run.0.stats().exits);
-            if run.span(10, waiting, exit) == STOP {
-                break;
-            }
-            assert!(run.refills() && (pace <= 32 || run.0.stats().exits > paid));
+        while run.span(10, waiting, exit) != STOP {
+            assert!(run.refills());
             exits += 1;
         }
-        assert!((BURST..9 * BURST).contains(&exits), "{exits}");
+        assert_eq!(exits, BURST);
     }
     assert_eq!(
         Run::new(|s| s.strict = true).endures(10, 2, SELECTIVE_EXIT),
@@ -163,7 +178,7 @@ fn waiting_for_memory_explains_short_gaps_alone() {
     let mut run = Run::new(|_| ());
     run.span(100, 10_000_000, QUIET);
     run.span(1_000_000, 250_000, QUIET);
-    assert!(run.endures(10, 2, QUICK_EXIT).unwrap() < 9 * BURST);
+    assert_eq!(run.endures(10, 2, QUICK_EXIT), Some(BURST));
 }
 
 #[test]

@@ -387,10 +387,11 @@ impl Hardware {
         }
         if self.ambush == Ambush::Sprung(now) {
             self.exit();
-            let is_paying = self.host.period >= PAYING_PERIOD && self.is_defended;
-            self.ambush = match is_paying {
-                true => Ambush::Sprung(now + AGAIN),
-                false => Ambush::None,
+            self.ambush = match self.host.period {
+                PAYING_PERIOD.. => Ambush::Sprung(now + AGAIN),
+                // It steps through a long span, which one payment covers.
+                1 if u64::from(self.clock.pace.instructions) > AGAIN => Ambush::Sprung(now + 1),
+                _ => Ambush::None,
             };
         }
         if now >= self.wake_at {

@@ -3,7 +3,7 @@
 use abi::settings::{ExitBudget, OnAlarm, Settings};
 use observe::Tactic;
 
-use super::{Config, Observer, Sensor};
+use super::{Config, Sensor};
 
 impl Config {
     pub fn tactic(&self) -> Tactic {
@@ -45,18 +45,13 @@ pub fn budget_to_respect(config: &Config) -> Option<ExitBudget> {
         .filter(|_| config.period.is_none())?;
     // An instruction of a slowed guest earns for its waiting too.
     let earnings = 1 + config.slowdown.saturating_sub(16) / 16 * u64::from(!settings.strict);
-    // Once ten exits have brought the readings close, one that spares the canary pays for nine.
-    let is_cheap = config.observer == Observer::Selective
-        && config.sensor == Sensor::Timestamp
-        && !settings.strict;
-    let more = |burst: u64| burst.saturating_sub(12).saturating_mul(8) * u64::from(is_cheap);
     // Ticks only estimate instructions, and starting to watch may have cost an exit.
     settings
         .budget()
         .filter(|_| stops(settings, config.sensor))
         .map(|budget| ExitBudget {
             every: on_clock(config, budget.every.saturating_add(budget.every / 3 * 2)) / earnings,
-            burst: (budget.burst.saturating_sub(1)).saturating_add(more(budget.burst)),
+            burst: budget.burst.saturating_sub(1),
         })
 }
 

@@ -21,10 +21,10 @@ use crate::{
 const REGULAR: f64 = 0.9;
 /// Windows show little of a run, so a host that interrupts trains on each up to so many times.
 const INTERRUPTED_LESSONS: u64 = 8;
-/// With an exit for so few instructions, a host can watch every span of a run. It then starts early
-/// by one of the leads, so that the spans are short before the secret is used.
-const SHORTEST_SPAN: u64 = 32;
-const LEADS: [u64; 3] = [1_000, 1_500, 2_000];
+/// With an exit for so few instructions, a burst covers a fair part of a run, so a host may watch
+/// every span until it is stopped. It starts early by one of the leads.
+const SHORT_SPAN: u64 = 512;
+const LEADS: [u64; 3] = [0, 1_000, 2_000];
 
 /// The ways in which the observer of `config` may behave, as one training run suggests.
 pub fn all(config: &Config, tape: &Tape, key: &Key, layout: &Layout) -> Result<Vec<Config>> {
@@ -60,7 +60,7 @@ pub fn all(config: &Config, tape: &Tape, key: &Key, layout: &Layout) -> Result<V
                 shifted: period.is_some(),
                 ..config.clone()
             });
-            let leads = LEADS.into_iter().filter(|_| period <= SHORTEST_SPAN);
+            let leads = LEADS.into_iter().filter(|_| period <= SHORT_SPAN);
             let unbroken = leads.map(|lead| Config {
                 period: Some(1),
                 lead,

@@ -10,9 +10,11 @@ const READING_CYCLES: u64 = 150;
 /// Cycles of waiting for memory that make one stall likely, and how many are remembered.
 const STALL_PRICE: u64 = 500;
 const MOST_WAITED: u64 = 64 * STALL_PRICE;
-/// Cold caches stall span after span, and each refill keeps them cold. One payment covers so many
-/// gaps with a whole canary: short ones right after a refill, and any while readings are close.
+/// A call leaves the caches cold, and each refill keeps them so. It excuses so many gaps with a whole
+/// canary: short ones right after a refill, and any while readings are close. They lapse after so many
+/// instructions, and no exit brings any, so a host can neither save them up nor aim them.
 const ECHOES: u64 = 8;
+const ECHOING: u64 = 8_192;
 /// Waiting earns from so many cycles an instruction on, and so many then earn as one instruction.
 const SLOW_CYCLES: u64 = 4;
 const WAITING_PRICE: u64 = 4;
@@ -44,8 +46,9 @@ pub struct Judge {
     /// The cycles beyond one an instruction that the latest clean spans took, less the stalls that
     /// they have explained.
     waited: u64,
-    /// What is left of the last payment's [`ECHOES`].
+    /// What is left of the last call's [`ECHOES`], and the instructions since.
     echoes: u64,
+    since_call: u64,
     /// The pager's faults since the last reading.
     pub faults: u64,
     /// Whether exits have brought the readings so close that a span shows next to nothing.
@@ -57,6 +60,7 @@ impl Judge {
     pub const NEW: Self = Self {
         waited: MOST_WAITED,
         echoes: 0,
+        since_call: 0,
         faults: 0,
         is_close: false,
     };
@@ -83,6 +87,8 @@ impl Judge {
         self.waited =
             (waited.saturating_sub(readings.saturating_add(instructions))).min(MOST_WAITED);
 
+        self.follow_calls(timing.calls, instructions);
+
         let may_be_stall = timing.may_be_stall();
         let is_walk = may_be_stall && overflows;
         let stirred = !timing.is_clean() && !is_walk;
@@ -90,14 +96,10 @@ impl Judge {
         let is_likely = may_be_stall && (overflows || self.waited >= STALL_PRICE);
         let is_whole_gap = timing.gap.is_some() && !timing.lost;
         let is_echo = timing.spans <= 1 && may_be_stall || self.is_close && is_whole_gap;
-        self.echoes *= u64::from(is_echo || self.is_close);
         // A whole canary alone excuses nothing: a host can evict other pages and spare it.
         let exited = suspect
             && !(may_be_stall && take(&mut self.waited, STALL_PRICE))
             && !(is_echo && take(&mut self.echoes, 1));
-        if exited {
-            self.echoes = ECHOES;
-        }
         let working = readings.saturating_add(instructions.saturating_mul(SLOW_CYCLES));
         let waiting = timing.cycles.saturating_sub(working) / WAITING_PRICE;
         let credits = [
@@ -113,6 +115,15 @@ impl Judge {
             credit: credits.into_iter().fold(0, u64::saturating_add),
             stalls_freely: overflows,
         }
+    }
+
+    /// A reading does not say when its calls came, so they count as evenly spaced.
+    fn follow_calls(&mut self, calls: u64, instructions: u64) {
+        (self.echoes, self.since_call) = match instructions.checked_div(calls) {
+            Some(spacing) => (ECHOES, spacing),
+            None => (self.echoes, self.since_call.saturating_add(instructions)),
+        };
+        self.echoes *= u64::from(self.since_call <= ECHOING);
     }
 }
 
