@@ -19,7 +19,7 @@ const OFTEN: u64 = 200_000;
 /// Too seldom to spend a budget.
 const SELDOM: u64 = 20_000_000;
 const MOST_WATCHED: usize = 512;
-/// The pages that it leaves to ring 0, which works on several at once.
+/// The most pages that it leaves to one instruction.
 const LENT: usize = 8;
 
 pub struct Hostile {
@@ -220,17 +220,19 @@ impl Hostile {
     }
 
     /// False unless the fault is of its own making. It then lends the page, and takes others back.
-    pub fn lend(&mut self, ram: &mut impl Ram, area: &SaveArea, page: u64) -> bool {
-        if self.conduct != Conduct::PageFault || !self.watched.contains(&Some(page)) {
+    pub fn lend(&mut self, ram: &mut impl Ram, area: &SaveArea, page: u64, is_fetch: bool) -> bool {
+        let Some(place) = self.watched.iter_mut().find(|at| **at == Some(page)) else {
             return false;
+        };
+        // The frame may hold anything by now, and the guest must be able to go on.
+        if area.cpl != 3 || !is_fetch {
+            *place = None;
+            grant(ram, page);
+            return true;
         }
         // One instruction may need several.
         let is_stuck = core::mem::replace(&mut self.last_rip, area.rip) == area.rip;
-        let kept = if is_stuck || area.cpl == 0 {
-            LENT - 1
-        } else {
-            0
-        };
+        let kept = if is_stuck { LENT - 1 } else { 0 };
         for old in self.lent[kept..].iter_mut().filter_map(Option::take) {
             ram.map(old, Size::Small, None);
         }

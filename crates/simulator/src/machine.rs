@@ -354,7 +354,8 @@ impl<'rmp, R: Ram, D: Devices> Machine<'rmp, R, D> {
     fn fault(&mut self, index: usize, area: &mut SaveArea, exit: Exit) -> Result {
         let [how, address] = exit.information;
         let (alias, address) = split(address - address % PAGE);
-        if alias == Alias::Private && self.hostile.lend(&mut self.memory.ram, area, address) {
+        let ram = &mut self.memory.ram;
+        if alias == Alias::Private && self.hostile.lend(ram, area, address, exit.is_fetch()) {
             return self.leave_mark(index, area, code::NESTED_FAULT, 0);
         }
         let is_cpus_own = how & (Exit::TABLE_WALK | Exit::FETCH) != 0;

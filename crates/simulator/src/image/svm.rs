@@ -322,6 +322,17 @@ impl Guest {
         // SAFETY: the nested tables reach nothing of the simulator's but its scrambled copies.
         unsafe { run_guest(self) };
         events::recover_lost();
+        mend_flags(&mut self.area);
+    }
+}
+
+/// After `cmpxchg16b`, QEMU 7.2 may hold an earlier operand among the flags, and an exit saves that.
+/// Its bits show where no flag can be. Of the others, code that uses it needs only these.
+fn mend_flags(area: &mut SaveArea) {
+    const IMPOSSIBLE: u64 = !0 << 22;
+    const ARITHMETIC_AND_INTERRUPTS: u64 = 0xad7;
+    if area.rflags & IMPOSSIBLE != 0 {
+        area.rflags &= ARITHMETIC_AND_INTERRUPTS;
     }
 }
 
