@@ -12,7 +12,7 @@ const STALL_PRICE: u64 = 500;
 const MOST_WAITED: u64 = 64 * STALL_PRICE;
 /// A call leaves the caches cold, and each refill keeps them so. It excuses so many gaps with a whole
 /// canary: short ones right after a refill, and any while readings are close. They lapse after so many
-/// instructions, and no exit brings any, so a host can neither save them up nor aim them.
+/// instructions, and no exit brings any, so a host cannot save them up.
 const ECHOES: u64 = 8;
 const ECHOING: u64 = 8_192;
 /// Waiting earns from so many cycles an instruction on, and so many then earn as one instruction.
